@@ -1,0 +1,60 @@
+"""Image and video classifiers, with the inputs of fastrnns, cresset and SuperBench."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torchvision
+from torch import nn
+from torch.nn import functional
+
+from torchpace import bench
+
+
+def classifier(
+    make: Callable[[], nn.Module], size: str, classes: int = 1000, **shapes: tuple[int, ...]
+) -> bench.Workload:
+    images = torch.randn(shapes[size])
+    labels = torch.randint(classes, images.shape[:1])
+    return bench.Workload(make(), images, loss=functional.cross_entropy, target=labels)
+
+
+def mnist_cnn(size: str) -> bench.Workload:
+    batch = {"small": 16, "full": 32}[size]
+    model = nn.Sequential(
+        *(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU()),
+        *(nn.MaxPool2d(2), nn.Dropout(0.25), nn.Flatten()),
+        *(nn.Linear(9216, 128), nn.ReLU(), nn.Dropout(0.5)),
+        *(nn.Linear(128, 10), nn.LogSoftmax(1)),
+    )
+    return bench.Workload(
+        model,
+        torch.randn(batch, 1, 28, 28),
+        loss=functional.nll_loss,
+        target=torch.randint(10, (batch,)),
+        # The default epsilon is zero in fp16. Its value doesn't change the time.
+        optimizer=partial(torch.optim.AdamW, eps=1e-4),
+    )
+
+
+zoo = torchvision.models
+
+
+class Classifiers(bench.ModelBenchmark):
+    models = {
+        "resnet18": partial(classifier, zoo.resnet18, small=(2, 3, 64, 64), full=(32, 3, 224, 224)),
+        "resnet50": partial(classifier, zoo.resnet50, small=(2, 3, 64, 64), full=(32, 3, 224, 224)),
+        "resnet50_512": partial(
+            classifier, zoo.resnet50, small=(1, 3, 128, 128), full=(2, 3, 512, 512)
+        ),
+        "vgg19": partial(classifier, zoo.vgg19, small=(1, 3, 32, 32), full=(2, 3, 256, 256)),
+        "r3d_18": partial(
+            classifier,
+            zoo.video.r3d_18,
+            classes=400,
+            small=(1, 3, 4, 32, 32),
+            full=(1, 3, 64, 64, 64),
+        ),
+        "mnist_cnn": mnist_cnn,
+    }
+    params = [list(models), bench.DEVICES, bench.MODES, bench.SIZES, bench.PRECISIONS]

@@ -1,0 +1,236 @@
+"""All knowledge of torch's versions and private interfaces."""
+
+import importlib
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree
+
+from .case import Skipped
+
+_C: Any = torch._C
+VERSION = tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2])
+
+tree_flatten: Callable[[Any], tuple[list[Any], Any]] = _pytree.tree_flatten
+tree_unflatten: Callable[[list[Any], Any], Any] = _pytree.tree_unflatten
+
+
+# Backends
+
+
+def set_backend_flags(*, tf32: bool, vendor_library: bool) -> None:
+    """Pin every flag whose default has changed between releases."""
+    torch.backends.cuda.matmul.allow_tf32 = tf32
+    torch.backends.cudnn.allow_tf32 = tf32
+    torch.backends.cudnn.benchmark = False  # autotuning picks other kernels from run to run
+    torch.backends.cudnn.enabled = vendor_library
+    _C._set_mkldnn_enabled(vendor_library)
+
+
+def backend_flags() -> dict[str, bool]:
+    return {
+        "matmul.allow_tf32": torch.backends.cuda.matmul.allow_tf32,
+        "cudnn.allow_tf32": torch.backends.cudnn.allow_tf32,
+        "cudnn.benchmark": torch.backends.cudnn.benchmark,
+        "cudnn.enabled": torch.backends.cudnn.enabled,
+        "mkldnn.enabled": _C._get_mkldnn_enabled(),
+    }
+
+
+def build_facts() -> dict[str, str | None]:
+    text = torch.__config__.show()
+
+    def find(pattern: str) -> str | None:
+        match = re.search(pattern, text)
+        return match[1] if match else None
+
+    try:
+        cudnn = torch.backends.cudnn.version()
+    except RuntimeError:  # the library that was found isn't the one torch was built with
+        cudnn = None
+    return {
+        "torch": str(torch.__version__),
+        "torch_commit": torch.version.git_version,
+        "cuda": torch.version.cuda,
+        "cudnn": str(cudnn) if cudnn else None,
+        "mkl": find(r"Math Kernel Library Version ([\d.]+)"),
+        "onednn": find(r"MKL-DNN v([\d.]+)"),
+        "cpu_capability": find(r"CPU capability usage: (.+)"),
+    }
+
+
+def missing_kernel(error: BaseException) -> str | None:
+    """The line of `error` that says this build has no kernel for a 16-bit type, if there is one."""
+    match = re.search(
+        r"\"?[\w ]+\"? not implemented for '(Half|BFloat16)'"
+        r"|could not create a primitive descriptor for (an|the) LSTM[\w ]*"
+        r"|DNNL does not support bf16/f16 backward[\w ]*",
+        str(error),
+    )
+    return match[0].strip() if match else None
+
+
+def why_no_fp16_autocast_on_cpu() -> str | None:
+    return None if VERSION >= (2, 3) else "fp16 autocast with loss scaling on a CPU needs torch 2.3"
+
+
+def grad_scaler(device_type: str) -> Any:
+    # A scale that grows overflows sooner or later, and that step skips the optimizer.
+    never = 2**30
+    if VERSION >= (2, 3):
+        amp: Any = torch.amp
+        return amp.GradScaler(device_type, growth_interval=never)
+    return torch.cuda.amp.GradScaler(growth_interval=never)
+
+
+# TorchScript
+
+
+def _jit_function(name: str) -> Callable[..., Any] | None:
+    function: Callable[..., Any] | None = getattr(torch.jit, name, None)
+    if function is None:  # since 2.16 only the private modules have them
+        try:
+            function = getattr(importlib.import_module(f"torch.jit._{name}"), name, None)
+        except ImportError:
+            return None
+    return function
+
+
+def why_no_torchscript() -> str | None:
+    gone = [name for name in ("script", "trace", "freeze") if _jit_function(name) is None]
+    return f"torch {torch.__version__} has no torch.jit.{gone[0]}" if gone else None
+
+
+def torchscript_is_private() -> bool:
+    return not hasattr(torch.jit, "script")
+
+
+def jit(name: str, *args: Any, **kwargs: Any) -> Any:
+    """Call torch.jit's `script`, `trace` or `freeze`, wherever this release keeps it."""
+    function = _jit_function(name)
+    if function is None:
+        raise Skipped(why_no_torchscript())
+    with warnings.catch_warnings():
+        # Deprecation, and shapes fixed by tracing; the result is checked against eager anyway.
+        warnings.simplefilter("ignore")
+        return function(*args, **kwargs)
+
+
+def has_llvm() -> bool:
+    return bool(_C._llvm_enabled())
+
+
+def set_jit_switches(*, executor: str, fuser: str, onednn: bool, traced: bool) -> None:
+    """These are global, and a graph that has run keeps the executor it first ran with."""
+    _C._jit_set_profiling_executor(executor != "legacy")
+    _C._jit_set_profiling_mode(executor == "profiling")
+    # Without LLVM, NNC on a CPU either raises or interprets, a thousand times slower.
+    _C._jit_override_can_fuse_on_cpu(fuser == "old" or (fuser == "te" and has_llvm()))
+    _C._jit_override_can_fuse_on_cpu_legacy(fuser == "old")
+    _C._jit_override_can_fuse_on_gpu(fuser != "none")
+    _C._jit_set_texpr_fuser_enabled(fuser == "te")
+    _C._jit_set_llga_enabled(onednn)
+    _C._jit_set_autocast_mode(not traced)  # a trace has autocast's casts recorded in it
+    if VERSION < (2, 2):
+        _C._jit_set_nvfuser_enabled(False)  # the default on CUDA, and it would pre-empt `te`
+
+
+def legacy_kernels_compiled() -> int:
+    return int(_C._jit_debug_fuser_num_cached_kernel_specs())
+
+
+def count_fused_kernels(names: list[str]) -> int:
+    """Count the fused kernels that ran, from a profile's event names."""
+    launched = sum(name.startswith(("FusionGroup", "fused_", "LlgaPartition")) for name in names)
+    # A legacy group that could not be compiled runs its operators one by one, under this name.
+    return launched - names.count("<fused code>")
+
+
+# torch.compile
+
+
+def why_no_compile() -> str | None:
+    python = sys.version_info[:2]
+    needed = {(3, 11): (2, 1), (3, 12): (2, 4), (3, 13): (2, 6), (3, 14): (2, 10)}.get(python)
+    if needed and needed > VERSION:
+        return "torch.compile on Python {}.{} needs torch {}.{}".format(*python, *needed)
+    return None
+
+
+class CompileWatch(logging.Handler):
+    """Sets Dynamo up afresh, then tells what it did. It reports some fallbacks only in its log."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        dynamo: Any = importlib.import_module("torch._dynamo")
+        inductor: Any = importlib.import_module("torch._inductor.config")
+        dynamo.reset()
+        dynamo.config.suppress_errors = False
+        inductor.compile_threads = 1  # a pool of compilers would outlive a case that is killed
+        self._counters = dynamo.utils.counters
+        self._counters.clear()
+        self.hit_recompile_limit = False
+        logging.getLogger("torch._dynamo").addHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if re.search(r"hit config\.\w*(cache_size|recompile)_limit", record.getMessage()):
+            self.hit_recompile_limit = True
+
+    @property
+    def frames(self) -> int:
+        return int(self._counters["frames"]["total"])
+
+    @property
+    def graphs(self) -> int:
+        return int(self._counters["stats"]["unique_graphs"])
+
+    @property
+    def graph_breaks(self) -> int:
+        return int(sum(self._counters["graph_break"].values()))
+
+    @property
+    def skipped_cuda_graphs(self) -> bool:
+        return bool(self._counters["inductor"]["cudagraph_skips"])
+
+
+def begin_cuda_graph_step() -> None:
+    if VERSION >= (2, 2):
+        torch.compiler.cudagraph_mark_step_begin()
+
+
+# Profiler
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    start_ns: int
+    end_ns: int
+    thread: int
+    cpu_bytes: int
+    """For an allocation on the CPU its size, negative when freed; otherwise 0."""
+
+
+@contextmanager
+def profiled(*, memory: bool = False) -> Iterator[list[Event]]:
+    """The list is filled, in order of start, when the block ends."""
+    events: list[Event] = []
+    with torch.autograd.profiler.profile(profile_memory=memory) as profile:
+        yield events
+    results: Any = profile.kineto_results
+    for raw in results.events():
+        if hasattr(raw, "start_ns"):
+            start, length = raw.start_ns(), raw.duration_ns()
+        else:
+            start, length = raw.start_us() * 1000, raw.duration_us() * 1000
+        on_cpu = raw.name() == "[memory]" and raw.device_type() == _C._autograd.DeviceType.CPU
+        size = raw.nbytes() if on_cpu else 0
+        events.append(Event(raw.name(), start, start + length, raw.start_thread_id(), size))
+    events.sort(key=lambda event: event.start_ns)

@@ -1,0 +1,89 @@
+"""A workload that has been placed on a device, in a precision."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from . import compat
+from .devices import Device
+from .precisions import Precision
+from .workload import Workload
+
+Forward = Callable[[], Any]
+"""Runs the model on its inputs."""
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in compat.tree_flatten(tree)[0] if isinstance(leaf, Tensor)]
+
+
+def with_tensors(tree: Any, tensors: list[Tensor]) -> Any:
+    """A copy of `tree` that holds `tensors` in place of its own."""
+    leaves, structure = compat.tree_flatten(tree)
+    fresh = iter(tensors)
+    swapped = [next(fresh) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    return compat.tree_unflatten(swapped, structure)
+
+
+class _Function(nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+class Instance:
+    def __init__(self, workload: Workload, device: Device, precision: Precision) -> None:
+        self.workload = workload
+        self.device = device
+        self.precision = precision
+        model = workload.model
+        self.model = model if isinstance(model, nn.Module) else _Function(model)
+        self.model.to(device.target)
+        if precision.weights is not torch.float32:
+            self.model.to(precision.weights)
+
+        inputs = self._place(workload.inputs)
+        self.args: tuple[Any, ...] = ()
+        self.kwargs: dict[str, Any] = {}
+        if isinstance(inputs, dict):
+            self.kwargs = inputs
+        else:
+            self.args = inputs if type(inputs) is tuple else (inputs,)
+        self.target = self._place(workload.target)
+
+        self.parameters = [p for p in self.model.parameters() if p.requires_grad]
+        self.leaves = [*self.parameters, *(t for t in tensors_in(inputs) if t.requires_grad)]
+        self._noise: list[Tensor] = []
+
+    def bind(self, model: Callable[..., Any]) -> Forward:
+        args, kwargs = self.args, self.kwargs
+        return lambda: model(*args, **kwargs)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        if self.precision.autocast is None:
+            return nullcontext()
+        # The cache would hand a trace its cast weights as constants.
+        return torch.autocast(self.device.target.type, self.precision.autocast, cache_enabled=False)
+
+    def noise_like(self, outputs: list[Tensor]) -> list[Tensor]:
+        """Fixed random tensors: the gradient for `backward` and the default loss's target."""
+        if not self._noise:
+            generator = torch.Generator().manual_seed(1)
+            self._noise = [
+                torch.randn(t.shape, generator=generator).to(t).detach() for t in outputs
+            ]
+        return self._noise
+
+    def _place(self, tree: Any) -> Any:
+        def place(tensor: Tensor) -> Tensor:
+            dtype = self.precision.weights if tensor.dtype is torch.float32 else tensor.dtype
+            moved = tensor.detach().to(self.device.target, dtype)
+            return moved.requires_grad_(tensor.requires_grad)
+
+        return with_tensors(tree, [place(tensor) for tensor in tensors_in(tree)])

@@ -1,0 +1,28 @@
+"""What the harness has to say beside a number. asv carries nothing but a process's output."""
+
+import json
+import os
+from typing import Any
+
+PREFIX = "torchpace-message: "
+
+
+_collected: list[dict[str, Any]] | None = None
+
+
+def collect() -> list[dict[str, Any]]:
+    """From now on, append messages to the returned list instead of printing them."""
+    global _collected
+    _collected = []
+    return _collected
+
+
+def send(**fields: Any) -> None:
+    """Pass `fields` to torchpace if it started this process, or else show the notes among them."""
+    if _collected is not None:
+        _collected.append(fields)
+    elif os.environ.get("TORCHPACE_MESSAGES"):
+        print("\n" + PREFIX + json.dumps(fields), flush=True)
+    else:
+        for note in fields.get("notes", []):
+            print(f"note: {note}", flush=True)

@@ -1,0 +1,214 @@
+"""The asv class that turns a table of models into benchmarks."""
+
+import inspect
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+import torch
+
+from . import compat, messages, session, trace
+from .case import DEVICES, SIZES, Case, Skipped
+from .fingerprint import fingerprint
+from .modes import MODE_TABLE, MODES, Compiled, TorchScript
+from .precisions import PRECISIONS
+from .session import Session
+from .workload import Builder
+
+HARNESS_VERSION = 1
+"""Raise this when a change to the harness changes what is measured. Every series starts anew."""
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class _Live:
+    """The one case that this process holds.
+
+    asv calls `setup` before every timed call, and the setup of a method gets no `self`.
+    """
+
+    owner: "ModelBenchmark"
+    key: object = None
+    session: Session
+
+
+def _measures(
+    pass_name: str, *, unit: str | None = None, only: type | None = None, cold: bool = False
+) -> Callable[[Method], Method]:
+    """Give a method the setup of its pass. asv runs that after the class's `setup`."""
+
+    def why_not(owner: "ModelBenchmark", *params: str) -> str | None:
+        model, device, mode, size, precision = params
+        case = Case(model, device, mode, size, precision, pass_name)
+        if only and not isinstance(MODE_TABLE[mode](), only):
+            return f"counted in {'torch.compile' if only is Compiled else 'TorchScript'} modes only"
+        return owner.why_skipped(case) or session.why_not(case)
+
+    def setup(model: str, device: str, mode: str, size: str, precision: str) -> None:
+        owner = _Live.owner
+        case = Case(model, device, mode, size, precision, pass_name)
+        if _Live.key != (type(owner), case):
+            if reason := why_not(owner, model, device, mode, size, precision):
+                raise Skipped(reason)
+            with _empty_compile_caches() if cold else nullcontext():
+                _open(owner, case)
+        _Live.session.prepare()
+
+    def decorate(method: Method) -> Method:
+        vars(method).update(setup=setup, _why_not=why_not, _output=_outputs)
+        if unit:
+            vars(method)["unit"] = unit
+        return method
+
+    return decorate
+
+
+def _outputs(*params: str) -> list[torch.Tensor]:
+    return _Live.session.outputs()
+
+
+def _open(owner: "ModelBenchmark", case: Case) -> None:
+    if _Live.key is not None:
+        _Live.key = None
+        _Live.session.close()
+    _Live.session = Session(owner.models[case.model], case)
+    _Live.key = (type(owner), case)
+    facts = {**compat.build_facts(), "threads": torch.get_num_threads()}
+    messages.send(notes=_Live.session.notes, flags=compat.backend_flags(), facts=facts)
+
+
+@contextmanager
+def _empty_compile_caches() -> Iterator[None]:
+    names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TMPDIR")
+    before = {name: os.environ[name] for name in names if name in os.environ}
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(dict.fromkeys(names, folder))
+        tempfile.tempdir = folder  # Inductor keeps precompiled headers here
+        try:
+            yield
+        finally:
+            tempfile.tempdir = None
+            for name in names:
+                del os.environ[name]
+            os.environ.update(before)
+
+
+class ModelBenchmark(ABC):
+    """Subclass this and set `models`. To drop one of the methods, set it to None."""
+
+    param_names = ["model", "device", "mode", "size", "precision"]
+    params: list[list[str]]
+    """By default every model, on every device, in every mode, size and precision."""
+
+    repeat = (3, 10, 5.0)
+    warmup_time = 0.0  # `setup` has warmed the model up
+    version: str
+
+    @property
+    @abstractmethod
+    def models(self) -> Mapping[str, Builder]:
+        """From a model's name to a function that takes the size and returns a Workload."""
+
+    def why_skipped(self, case: Case) -> str | None:
+        """Override this to rule out cases, with a reason, before their model is built."""
+        return None
+
+    def setup(self, *params: str) -> None:
+        _Live.owner = self
+
+    def teardown(self, *params: str) -> None:
+        if _Live.key is not None:
+            _Live.session.check()
+
+    @_measures("forward")
+    def time_forward(self, *params: str) -> None:
+        _Live.session.call()
+
+    @_measures("backward")
+    def time_backward(self, *params: str) -> None:
+        _Live.session.call()
+
+    @_measures("inference")
+    def time_inference(self, *params: str) -> None:
+        _Live.session.call()
+
+    @_measures("train_step")
+    def time_train_step(self, *params: str) -> None:
+        _Live.session.call()
+
+    @_measures("forward", unit="bytes")
+    def track_memory_forward(self, *params: str) -> int:
+        return _peak_bytes(_Live.session)
+
+    @_measures("backward", unit="bytes")
+    def track_memory_backward(self, *params: str) -> int:
+        return _peak_bytes(_Live.session)
+
+    @_measures("inference", unit="bytes")
+    def track_memory_inference(self, *params: str) -> int:
+        return _peak_bytes(_Live.session)
+
+    @_measures("train_step", unit="bytes")
+    def track_memory_train_step(self, *params: str) -> int:
+        return _peak_bytes(_Live.session)
+
+    @_measures("inference", unit="seconds", cold=True)
+    def track_first_call(self, *params: str) -> float:
+        return _Live.session.first_call_seconds
+
+    @_measures("inference", unit="operators")
+    def track_operators(self, *params: str) -> int:
+        return trace.count_operators(_Live.session.call)
+
+    @_measures("inference", unit="kernels", only=TorchScript)
+    def track_fusion_groups(self, *params: str) -> int:
+        return trace.count_fused_kernels(_Live.session.call)
+
+    @_measures("inference", unit="breaks", only=Compiled)
+    def track_graph_breaks(self, *params: str) -> int:
+        assert isinstance(_Live.session.mode, Compiled)
+        return _Live.session.mode.watch.graph_breaks
+
+    def __init_subclass__(cls) -> None:
+        models: Any = cls.models
+        if isinstance(models, property):
+            return  # another base class
+        if "models" in vars(cls) and "params" not in vars(cls):
+            axes = getattr(cls, "params", [[], DEVICES, MODES, SIZES, PRECISIONS])
+            cls.params = [list(models), *axes[1:]]
+        _check_params(cls, list(models))
+        if "version" not in vars(cls):
+            cls.version = _version(cls, models)
+
+
+def _peak_bytes(live: Session) -> int:
+    return live.device.peak_bytes(live.prepare, live.call)
+
+
+def _check_params(cls: type[ModelBenchmark], models: list[str]) -> None:
+    if len(cls.params) != len(cls.param_names):
+        raise ValueError(f"{cls.__name__}.params needs a list each for {cls.param_names}")
+    known = [models, DEVICES, MODES, SIZES, PRECISIONS]
+    for axis, values, valid in zip(cls.param_names, cls.params, known, strict=True):
+        for value in values:
+            if value not in valid and axis != "size":
+                nearest = get_close_matches(str(value).lower(), valid, 1)
+                remedy = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {valid}"
+                raise ValueError(f"{cls.__name__}.params: unknown {axis} {value!r}; {remedy}")
+
+
+def _version(cls: type[ModelBenchmark], models: Mapping[str, Builder]) -> str:
+    """`shared;model=hash,...`, so that a change to one model need not end the others' series."""
+    package = cls.__module__.split(".")[0]
+    own_methods = [
+        method
+        for name, method in inspect.getmembers(cls, inspect.isfunction)
+        if name != "why_skipped" and method.__module__.split(".")[0] == package
+    ]
+    shared = fingerprint([HARNESS_VERSION, own_methods], package)
+    each = (f"{name}={fingerprint(build, package)}" for name, build in sorted(models.items()))
+    return f"{shared};{','.join(each)}"

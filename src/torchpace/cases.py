@@ -1,0 +1,161 @@
+"""Cases, named as asv names them, and their selection by presets and patterns."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .errors import TorchpaceError, suggestion
+from .settings import Rule
+
+Benchmark = Mapping[str, Any]
+"""An entry of asv's benchmarks.json."""
+
+MOST_CASES = 1_000_000
+"""Listing this many takes seconds; measuring them takes weeks."""
+
+
+def case_name(benchmark: str, params: Sequence[str]) -> str:
+    return f"{benchmark}({', '.join(params)})" if params else benchmark
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    index: int = field(compare=False)
+    """Its place in the product of the benchmark's parameters, which is how asv passes them."""
+    params: tuple[str, ...] = field(compare=False)
+    """The `repr` of each value."""
+    benchmark: Benchmark = field(compare=False, repr=False)
+
+
+def cases_of(benchmark: Benchmark) -> Iterator[Case]:
+    for index, params in enumerate(itertools.product(*benchmark["params"])):
+        yield Case(case_name(benchmark["name"], params), index, params, benchmark)
+
+
+def unquoted(value: str) -> str:
+    return value[1:-1] if value[:1] in "'\"" and value[:1] == value[-1:] else value
+
+
+def select(
+    benchmarks: Iterable[Benchmark], patterns: Sequence[str], presets: Mapping[str, list[Rule]]
+) -> list[Case]:
+    """The cases that any pattern matches; with none, the preset `default`, if there is one.
+
+    A pattern is a preset's name, `preset:regex`, a case's whole name, or a regular expression.
+    """
+    benchmarks = sorted(benchmarks, key=lambda benchmark: benchmark["name"])
+    total = sum(math.prod(map(len, benchmark["params"])) for benchmark in benchmarks)
+    if total > MOST_CASES:
+        raise TorchpaceError(
+            f"The suite has {total:,} cases, and the limit is {MOST_CASES:,}. Shorten its `params`."
+        )
+    everything = [case for benchmark in benchmarks for case in cases_of(benchmark)]
+    if not patterns and "default" not in presets:
+        return everything
+    chosen: set[Case] = set()
+    for pattern in patterns or ["default"]:
+        preset, _, rest = pattern.partition(":")
+        if preset in presets:
+            pool = _preset(preset, presets[preset], everything, benchmarks)
+            found = _matching(rest, pool)
+        else:
+            found = _matching(pattern, everything)
+        if not found:
+            raise TorchpaceError(
+                f"No case matches {pattern!r}. {_hint(pattern, benchmarks, presets)}"
+            )
+        chosen.update(found)
+    return [case for case in everything if case in chosen]
+
+
+def _matching(pattern: str, cases: list[Case]) -> list[Case]:
+    if exact := [case for case in cases if case.name == pattern.strip()]:
+        return exact
+    regex = _compile(pattern)
+    return [case for case in cases if regex.search(case.name)]
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise TorchpaceError(
+            f"{pattern!r} is neither a case's whole name nor a regular expression: {error}. "
+            "Put a backslash before a bracket that is part of the name."
+        ) from None
+
+
+def _preset(
+    name: str, rules: list[Rule], everything: list[Case], benchmarks: list[Benchmark]
+) -> list[Case]:
+    if not rules:
+        raise TorchpaceError(f"The preset {name!r} is empty. Give it a rule in asv.conf.json.")
+    found = []
+    for rule in rules:
+        if isinstance(rule, str):
+            matches = _matching(rule, everything)
+        else:
+            matches = _by_values(name, rule, everything, benchmarks)
+        if not matches:
+            raise TorchpaceError(
+                f"In the preset {name!r}, the rule {rule!r} matches no case. "
+                "Correct it in asv.conf.json; `torchpace list -b .` shows every case."
+            )
+        found += matches
+    return found
+
+
+def _by_values(
+    preset: str,
+    rule: Mapping[str, str | list[str]],
+    everything: list[Case],
+    benchmarks: list[Benchmark],
+) -> list[Case]:
+    wanted = {key: [value] if isinstance(value, str) else value for key, value in rule.items()}
+    regexes = [_compile(pattern) for pattern in wanted.pop("benchmark", [""])]
+    known = _values_by_parameter(benchmarks)
+    for key, values in wanted.items():
+        if key not in known:
+            remedy = suggestion(key, ["benchmark", *known])
+            raise TorchpaceError(f"In the preset {preset!r}, {key!r} is no parameter. {remedy}")
+        for value in values:
+            if value not in known[key]:
+                remedy = suggestion(value, known[key])
+                raise TorchpaceError(f"In the preset {preset!r}, {value!r} is no {key}. {remedy}")
+
+    allowed = {}
+    for benchmark in benchmarks:
+        names = benchmark["param_names"]
+        if set(wanted) <= set(names) and any(r.search(benchmark["name"]) for r in regexes):
+            axes = [
+                [value for value in values if key not in wanted or unquoted(value) in wanted[key]]
+                for key, values in zip(names, benchmark["params"], strict=True)
+            ]
+            allowed[benchmark["name"]] = set(itertools.product(*axes))
+    return [case for case in everything if case.params in allowed.get(case.benchmark["name"], ())]
+
+
+def _values_by_parameter(benchmarks: list[Benchmark]) -> dict[str, dict[str, None]]:
+    known: dict[str, dict[str, None]] = {}
+    for benchmark in benchmarks:
+        for key, values in zip(benchmark["param_names"], benchmark["params"], strict=True):
+            known.setdefault(key, {}).update(dict.fromkeys(map(unquoted, values)))
+    return known
+
+
+def _hint(pattern: str, benchmarks: list[Benchmark], presets: Mapping[str, list[Rule]]) -> str:
+    words = dict.fromkeys(presets)
+    for benchmark in benchmarks:
+        words.update(dict.fromkeys(benchmark["name"].split(".")))
+    for values in _values_by_parameter(benchmarks).values():
+        words.update(values)
+    for word in re.findall(r"[A-Za-z][\w-]+", pattern):
+        if not any(word in known for known in words):
+            remedy = suggestion(word, words)
+            if remedy.startswith("Did"):
+                return remedy
+    return "`torchpace list` shows the cases and presets."

@@ -1,0 +1,38 @@
+"""`torchpace releases`"""
+
+from pathlib import Path
+
+from ..config import load_config
+from ..errors import TorchpaceError
+from ..history.index import new_releases
+from ..history.releases import Release, read_releases, write_releases
+from ..plugin.repo import is_release_list
+from ..report.console import out, plural
+from ..settings import settings_of
+
+
+def releases(config: Path, update: bool) -> None:
+    conf = load_config(config)
+    if not is_release_list(conf.repo):
+        raise TorchpaceError(
+            f'"repo" is {conf.repo!r}, which is no release list. `git log` shows that history.'
+        )
+    path = Path(conf.repo)
+    listed = read_releases(path)
+    if not update:
+        for release in listed.releases:
+            out.print(_line(release))
+        return
+    added = list(new_releases(listed, settings_of(conf).index))
+    if added:
+        listed.releases += added
+        write_releases(path, listed)
+    for release in added:
+        out.print(_line(release))
+    out.print(
+        f"Added {plural(len(added), 'release')} to {path}." if added else f"{path} is up to date."
+    )
+
+
+def _line(release: Release) -> str:
+    return f"v{release.version:<9} {release.date}  {release.commit or ''}".rstrip()

@@ -1,0 +1,1 @@
+"""The revisions being tracked, and the environments in which they are installed."""

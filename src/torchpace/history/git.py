@@ -1,0 +1,97 @@
+"""Running git, and turning what users type into commits."""
+
+import os
+import re
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import TorchpaceError, suggestion
+
+
+class GitError(TorchpaceError):
+    pass
+
+
+def git(folder: Path, *args: str, stdin: bytes = b"") -> str:
+    # Inside a git hook these would point every command at the hook's repository.
+    local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    env = {name: value for name, value in os.environ.items() if name not in local}
+    try:
+        done = subprocess.run(
+            ["git", "-C", folder, *args], input=stdin, capture_output=True, env=env
+        )
+    except FileNotFoundError:
+        raise TorchpaceError("git was not found. Install it and put it on PATH.") from None
+    if done.returncode:
+        raise GitError(f"git {args[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout.decode(errors="surrogateescape")
+
+
+@dataclass(frozen=True)
+class History:
+    path: Path
+
+    def find(self, name: str) -> str | None:
+        for candidate in (name, f"v{name}"):
+            try:
+                wanted = f"{candidate}^{{commit}}"
+                return git(self.path, "rev-parse", "--verify", "--end-of-options", wanted).strip()
+            except GitError:
+                continue
+        return None
+
+    def resolve(self, name: str) -> str:
+        """The commit that `name` means. `2.14.1` also means `v2.14.1`."""
+        if commit := self.find(name):
+            return commit
+        refs = git(self.path, "for-each-ref", "--sort=-creatordate", "--format=%(refname:short)")
+        remedy = suggestion(name, refs.split())
+        if git(self.path, "rev-parse", "--is-shallow-repository").strip() == "true":
+            remedy += " This clone is shallow: `git fetch --unshallow` brings the rest."
+        raise TorchpaceError(f"Unknown revision {name!r}. {remedy}")
+
+    def commits(self, spec: str) -> list[str]:
+        """The first-parent commits of a `git rev-list` range, newest first."""
+        try:
+            words = [self._with_hashes(word) for word in shlex.split(spec)]
+        except ValueError as error:
+            raise TorchpaceError(f"Can't read the range {spec!r}: {error}.") from None
+        return git(self.path, "rev-list", "--first-parent", *words, "--").split()
+
+    def read(self, commit: str, file: str) -> str | None:
+        try:
+            return git(self.path, "show", f"{commit}:{file}")
+        except GitError:
+            return None
+
+    def files(self, commit: str, folder: str) -> list[str]:
+        try:
+            listing = git(self.path, "ls-tree", "--name-only", "-z", f"{commit}:{folder}")
+        except GitError:
+            return []
+        return listing.split("\0")[:-1]
+
+    def check_out(self, commit: str, folder: Path) -> None:
+        """Into a clone that borrows this repository's objects, and changes nothing in it."""
+        git(self.path, "clone", "--quiet", "--shared", "--no-checkout", ".", str(folder))
+        if History(folder).find(commit) is None:  # a shallow repository lends nothing
+            git(folder, "fetch", "--quiet", "--update-shallow", "origin", commit)
+        git(folder, "checkout", "--quiet", "--detach", commit)
+        if (folder / ".gitmodules").exists():
+            update = ["submodule", "update", "--quiet", "--init", "--recursive"]
+            git(folder, "-c", "protocol.file.allow=always", *update)
+
+    def label(self, commit: str) -> str:
+        """A tag of the commit, or else its short hash."""
+        tags = git(self.path, "tag", "--points-at", commit).split()
+        return tags[-1] if tags else commit[:8]
+
+    def _with_hashes(self, word: str) -> str:
+        match = re.fullmatch(r"(\^?)([^-].*?)?(?:(\.\.\.?)(.*?))?(\^[!@]|\^-\d*)?", word)
+        if not match or word.isdigit():  # an option of rev-list, or its value
+            return word
+        negation, left, dots, right, suffix = (part or "" for part in match.groups())
+        left, right = (self.resolve(name) if name else "" for name in (left, right))
+        return f"{negation}{left}{dots}{right}{suffix}"

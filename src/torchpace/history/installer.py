@@ -1,0 +1,119 @@
+"""Resolving and installing requirements with uv, and saying plainly why that failed."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from ..errors import BuildError, TorchpaceError
+
+
+def find_python(version: str) -> str:
+    """The interpreter of a version such as `3.11`, outside any virtualenv."""
+    if version == "{}.{}".format(*sys.version_info):
+        return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+    command = [find_uv_bin(), "python", "find", "--system", "--no-project", version]
+    found = subprocess.run(command, capture_output=True, text=True)
+    if found.returncode:
+        raise TorchpaceError(
+            f'Python {version} was not found. Install it, or change "pythons" in asv.conf.json.'
+        )
+    return os.path.realpath(found.stdout.strip())
+
+
+def default_index() -> str | None:
+    """The mirror that this machine is set to use in place of PyPI, if any."""
+    names = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
+    return next((os.environ[name] for name in names if os.environ.get(name)), None)
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+@dataclass(frozen=True)
+class Installer:
+    downloads: Path
+    """uv's cache. It sits beside the environments, so that they can be hard links into it."""
+    index: str | None = None
+    """Takes precedence over the default index for every package that it has."""
+    timeout: float = 600
+
+    def resolve(self, python: str, requirements: Sequence[str]) -> list[str]:
+        """Pin `requirements` and all that they need."""
+        args = ["pip", "compile", "-", "--no-header", "--no-annotate", "--python", python]
+        pins = self._uv(*args, *self._indexes(), stdin="\n".join(requirements)).splitlines()
+        # Options such as --extra-index-url are needed again to install the pins.
+        return [*(line for line in requirements if re.match("--|-[if] ", line)), *pins]
+
+    def install(self, python: Path, pins: Sequence[str]) -> None:
+        # Without bytecode, whichever case first imports a module would be timed compiling it.
+        args = ["pip", "install", "-r", "-", "--no-deps", "--compile-bytecode", "--python"]
+        self._uv(*args, str(python), *self._indexes(), stdin="\n".join(pins))
+
+    def build_wheel(
+        self, python: str, source: Path, folder: Path, variables: Mapping[str, str]
+    ) -> None:
+        args = ["build", "--wheel", "--python", python, "--out-dir", str(folder), str(source)]
+        self._uv(*args, *self._indexes(), variables=variables)
+
+    def forget(self, packages: Sequence[str]) -> None:
+        """Drop downloads. Environments that link to them keep their files."""
+        if packages:
+            self._uv("cache", "clean", *packages)
+
+    def _indexes(self) -> list[str]:
+        mirror = default_index()
+        return [
+            *(["--index", self.index] if self.index else []),
+            *(["--default-index", mirror] if mirror else []),
+        ]
+
+    def _uv(self, *args: str, stdin: str = "", variables: Mapping[str, str] | None = None) -> str:
+        self.downloads.mkdir(parents=True, exist_ok=True)
+        command = [find_uv_bin(), "--quiet", "--color=never", f"--cache-dir={self.downloads}"]
+        try:
+            done = subprocess.run(
+                [*command, *args],
+                input=stdin,
+                capture_output=True,
+                text=True,
+                env={**os.environ, **(variables or {})},
+                timeout=self.timeout,
+                cwd=self.downloads.parent,  # away from any project whose uv settings would apply
+            )
+        except subprocess.TimeoutExpired:
+            raise BuildError(
+                f'installing took over {self.timeout:.0f} s. Raise "install_timeout" in '
+                "asv.conf.json; what was downloaded is kept."
+            ) from None
+        if done.returncode:
+            raise BuildError(self._explain(done.stderr))
+        return done.stdout
+
+    def _explain(self, output: str) -> str:
+        text = without_credentials(" ".join(re.sub("[×╰─▶├│]", " ", output).split()))  # noqa: RUF001
+        if re.search("No space left|Disk quota exceeded", text):
+            return (
+                f"the disk of {self.downloads.parent} is full. Free some space, lower the "
+                "`cache_size` setting, or move the cache with TORCHPACE_CACHE."
+            )
+        if re.search("error sending request|Request failed after|network was disabled", text, re.I):
+            host = re.search(r"https?://([^/\s`)]+)", text)
+            return (
+                f"the package index{f' at {host[1]}' if host else ''} can't be reached. Check "
+                "the network and the `index` setting; revisions installed before still run."
+            )
+        if match := re.search(r"(\S+) has no (usable )?wheels|(\S+) depends on Python[<>=]", text):
+            tags = re.search(r"hint: .*", text)
+            return (
+                f"{match[1] or match[3]} has no wheel for this Python or platform"
+                f"{f' ({tags[0][6:]})' if tags else ''}. "
+                'Name a Python that it supports under "pythons" in asv.conf.json.'
+            )
+        return f"uv says: {text[:1500]}"

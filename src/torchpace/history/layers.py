@@ -1,0 +1,163 @@
+"""A commit's own code, in a thin virtualenv on top of the shared one that has its dependencies."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from importlib.metadata import PathDistribution
+from pathlib import Path
+from typing import Any
+from zipfile import Path as ZipPath
+
+from asv.util import UserError, interpolate_command
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from ..errors import BuildError
+from ..store.atomic import write_atomically
+from .cache import Lease
+from .environments import Environments, create_virtualenv
+from .git import History
+from .projects import Project
+
+NEEDS = "torchpace-needs.json"
+BUILD_TOOLS = ["pip", "build", "setuptools", "wheel"]
+"""What asv's own environments offer to a build_command."""
+
+
+@dataclass(frozen=True)
+class Layers:
+    conf: Any
+    environments: Environments
+    requirements: Sequence[str]
+    """Those of asv's matrix."""
+    variables: Mapping[str, str]
+    """The matrix's build variables, and asv's own."""
+
+    def obtain(self, history: History, commit: str, project: Project, label: str) -> list[Lease]:
+        """Lease the commit's layer and the environment under it, in that order."""
+        conf = self.conf
+
+        def base_for(needs: Sequence[str]) -> Lease:
+            return self.environments.obtain([*self.requirements, *needs], label)
+
+        def build(layer: Path) -> None:
+            self.environments.say(f"Building {label}")
+            self._build(layer, history, commit, project, base_for)
+
+        commands = [conf.repo_subdir, conf.build_command, conf.install_command]
+        key = self.environments.key(commit, commands, self.requirements, self.variables)
+        with ExitStack() as unless_done:
+            layer = unless_done.enter_context(closing(self.environments.entry(key, build)))
+            base = base_for(json.loads((layer.path / NEEDS).read_text()))
+            unless_done.callback(base.close)
+            _link(layer.path, base.path)
+            unless_done.pop_all()
+        return [layer, base]
+
+    def _build(
+        self,
+        layer: Path,
+        history: History,
+        commit: str,
+        project: Project,
+        base_for: Callable[[Sequence[str]], Lease],
+    ) -> None:
+        conf, installer = self.conf, self.environments.installer
+        create_virtualenv(self.environments.python, layer)
+        history.check_out(commit, layer / "project")
+        source, wheels = layer / "project" / conf.repo_subdir, layer / "wheels"
+        wheels.mkdir()
+        tools = [*BUILD_TOOLS, *project.build_requirements]
+        tools = tools if conf.build_command or conf.install_command else []
+        needs = [*project.requirements, *tools]
+        names = {"commit": commit, "env_dir": layer, "build_dir": source, "build_cache_dir": wheels}
+
+        def run(commands: str | list[str], cwd: Path) -> None:
+            with closing(base_for(needs)) as base:
+                _link(layer, base.path)
+                for command in [commands] if isinstance(commands, str) else commands:
+                    self._run(command, names, cwd, [layer / "bin", base.path / "bin"])
+
+        if conf.build_command:
+            run(conf.build_command, source)
+        elif conf.build_command is None and project.is_package:
+            installer.build_wheel(self.environments.python, source, wheels, self.variables)
+        if wheel := self._own_wheel(wheels):
+            names["wheel_file"] = wheel
+            needs = list(dict.fromkeys([*(_dependencies(wheel) or project.requirements), *tools]))
+        if conf.install_command:
+            run(conf.install_command, source)
+        elif wheel:
+            installer.install(layer / "bin" / "python", [wheel.as_uri()])
+        else:  # no package: the checkout is the code
+            folders = [folder for folder in (source, source / "src") if folder.is_dir()]
+            (_site(layer) / "torchpace-project.pth").write_text("".join(f"{f}\n" for f in folders))
+        if wheel and not tools:
+            shutil.rmtree(layer / "project")
+        shutil.rmtree(wheels)
+        (layer / NEEDS).write_text(json.dumps(needs))
+
+    def _own_wheel(self, folder: Path) -> Path | None:
+        """`pip wheel` also leaves the wheels of the dependencies there."""
+        wheels = {canonicalize_name(path.name.split("-")[0]): path for path in folder.glob("*.whl")}
+        needed = {
+            canonicalize_name(Requirement(line).name)
+            for wheel in wheels.values()
+            for line in _dependencies(wheel)
+        }
+        roots = [path for name, path in wheels.items() if name not in needed]
+        own = wheels.get(canonicalize_name(self.conf.project))
+        if own is None and len(roots) > 1:
+            raise BuildError('build_command made several wheels. Name yours as "project".')
+        return own or next(iter(roots), None)
+
+    def _run(self, command: str, names: Mapping[str, object], cwd: Path, path: list[Path]) -> None:
+        asv = {f"ASV_{name.upper()}": str(value) for name, value in names.items()}
+        variables = {**self.variables, **asv, "ASV_CONF_DIR": str(Path.cwd())}
+        known = {name[4:].lower(): v for name, v in variables.items() if name.startswith("ASV_")}
+        try:
+            args, extra, codes, folder = interpolate_command(command, known)
+        except UserError as error:
+            raise BuildError(str(error)) from None
+        env = {**os.environ, **variables, **extra, "PIP_USER": "false"}
+        env["PATH"] = os.pathsep.join([*map(str, path), env.get("PATH", os.defpath)])
+        env.pop("PYTHONPATH", None)
+        if args[0] == "pip":  # the script belongs to the shared environment, and would change it
+            args = ["python", "-m", *args]
+        try:
+            done = subprocess.run(
+                args,
+                cwd=folder or cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                timeout=self.conf.install_timeout,
+            )
+        except subprocess.TimeoutExpired:
+            raise BuildError(f'`{command}` took too long. Raise "install_timeout".') from None
+        if codes is not None and done.returncode not in codes:
+            tail = "\n".join(done.stdout.decode(errors="replace").splitlines()[-15:])
+            raise BuildError(f"`{command}` exited with status {done.returncode}:\n{tail}")
+
+
+def _dependencies(wheel: Path) -> list[str]:
+    info = next(path for path in ZipPath(wheel).iterdir() if path.name.endswith(".dist-info"))
+    lines = PathDistribution(info).requires or []  # type: ignore[arg-type, unused-ignore]
+    return [line for line in lines if "extra ==" not in line]
+
+
+def _site(environment: Path) -> Path:
+    return next(environment.glob("lib/*/site-packages"))
+
+
+def _link(layer: Path, base: Path) -> None:
+    # Named to be read last, so that the commit's own code comes first on the path.
+    path = _site(layer) / "zz-torchpace-base.pth"
+    text = f"import site; site.addsitedir({str(_site(base))!a})\n"
+    if not path.exists() or path.read_text() != text:
+        write_atomically(path, text)

@@ -1,0 +1,1 @@
+"""Starting workers, and scheduling their turns and pairs."""

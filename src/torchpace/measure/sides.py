@@ -1,0 +1,113 @@
+"""A revision being measured, and the parent processes from which its workers are forked."""
+
+import random
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from ..cases import Benchmark, Case
+from ..errors import BuildError
+from ..history.revisions import Installation
+from .processes import IMPORT_TIMEOUT, NoNumber, Parent, Worker
+
+MOST_PARENTS = 3
+"""Forks share their parent's memory layout, and its luck. Pairs rotate over this many a side."""
+RENEWAL_SHARE = 0.1
+"""The share of the time that may go into starting new parents."""
+CHEAP_START = 0.3
+"""Parents that start within this many seconds are renewed for every pair."""
+
+
+class Side:
+    def __init__(self, label: str, installation: Installation, suite: Path) -> None:
+        self.label = label
+        self.installation = installation
+        self.suite = suite
+        self.parents: list[Parent] = []
+        self._caches: dict[str, Path | NoNumber] = {}
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    def add_parent(self, hash_seed: int) -> Parent:
+        if len(self.parents) == MOST_PARENTS:
+            self.parents.pop(0).close()
+        seed = {"PYTHONHASHSEED": str(hash_seed)}
+        self.parents.append(Parent(self.installation, self.suite, seed))
+        return self.parents[-1]
+
+    def parent(self, turn: int = -1) -> Parent:
+        for dead in [parent for parent in self.parents if not parent.usable]:
+            dead.close()
+            self.parents.remove(dead)
+        return self.parents[turn % len(self.parents)] if self.parents else self.add_parent(1)
+
+    def discover(self) -> list[Benchmark]:
+        try:
+            benchmarks: list[Benchmark] = self.ask_once("discover", IMPORT_TIMEOUT)["benchmarks"]
+        except NoNumber as error:
+            where = [line.strip() for line in error.output.splitlines() if str(self.suite) in line]
+            raise BuildError(
+                f"The suite in {self.suite.name}/ can't be imported with {self.label}: "
+                f"{error.reason}{f' ({where[-1]})' if where else ''}"
+            ) from None
+        return benchmarks
+
+    def ask_once(self, do: str, timeout: float, **arguments: Any) -> dict[str, Any]:
+        with closing(Worker(self.parent(), timeout)) as worker:
+            return worker.ask(do, **arguments)
+
+    def cache_folder(self, case: Case, timeout: float) -> Path | None:
+        """Run the case's `setup_cache`, once for this revision, and return where it ran."""
+        key = case.benchmark.get("setup_cache_key")
+        if key is None:
+            return None
+        if key not in self._caches:
+            self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="torchpace-")
+            folder = tempfile.mkdtemp(dir=self._scratch.name)
+            limit = case.benchmark.get("setup_cache_timeout") or timeout
+            try:
+                self.ask_once("fill_cache", limit, name=case.benchmark["name"], folder=folder)
+                self._caches[key] = Path(folder)
+            except NoNumber as error:
+                self._caches[key] = NoNumber(
+                    error.status, f"setup_cache: {error.reason}", error.output
+                )
+        cached = self._caches[key]
+        if isinstance(cached, NoNumber):
+            raise cached
+        return cached
+
+    def close(self) -> None:
+        while self.parents:
+            self.parents.pop().close()
+        if self._scratch:
+            self._scratch.cleanup()
+        self.installation.close()
+
+
+class Renewal:
+    """Decides when the sides get new parents: all at once, and never while a turn is timed."""
+
+    def __init__(self, rng: random.Random) -> None:
+        self.rng = rng
+        self.seconds = 0.0
+        """Spent on starting parents so far."""
+        self._cost = 0.0
+        self._last = time.monotonic()
+
+    def renew(self, sides: Sequence[Side]) -> None:
+        start = time.monotonic()
+        seed = self.rng.randrange(1, 2**32)  # the same on all sides: one difference fewer
+        for parent in [side.add_parent(seed) for side in sides]:
+            with suppress(NoNumber):  # the case that needs it next starts another, and reports
+                parent.wait_until_ready()
+        self._last = time.monotonic()
+        self._cost = self._last - start
+        self.seconds += self._cost
+
+    def renew_if_due(self, sides: Sequence[Side]) -> None:
+        due = time.monotonic() - self._last > self._cost / RENEWAL_SHARE
+        if due or self._cost < CHEAP_START or not all(side.parents for side in sides):
+            self.renew(sides)

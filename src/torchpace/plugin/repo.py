@@ -1,0 +1,52 @@
+"""Histories as asv sees them."""
+
+from pathlib import Path
+from typing import Any
+
+from asv.plugins.git import Git
+from asv.repo import NoSuchNameError
+
+from ..errors import TorchpaceError
+from ..history.generated import generated_repo
+from ..history.git import History
+from ..settings import settings_of
+
+
+class Repository(Git):
+    """A git repository in which `2.14.1` means `v2.14.1`, and a bad range is a plain error."""
+
+    dvcs = "torchpace"
+
+    @property
+    def history(self) -> History:
+        return History(Path(self._path))
+
+    def get_hash_from_name(self, name: str | None) -> str:
+        if commit := self.history.find(self.get_branch_name(name)):
+            return commit
+        raise NoSuchNameError(name)
+
+    def get_hashes_from_range(self, range_spec: str) -> list[str]:
+        return self.history.commits(range_spec)
+
+
+def is_release_list(repo: str) -> bool:
+    return repo.endswith(".json")
+
+
+def use_history(conf: Any) -> None:
+    """Point the config at a Repository, generating it first if "repo" names a release list."""
+    if is_release_list(conf.repo):
+        conf.repo = str(generated_repo(Path(conf.repo), settings_of(conf).cache_path))
+    if conf.dvcs == "git" or (conf.dvcs is None and Git.url_match(conf.repo)):
+        conf.dvcs = Repository.dvcs
+
+
+def open_repository(conf: Any) -> Repository:
+    use_history(conf)
+    if conf.dvcs != Repository.dvcs:
+        raise TorchpaceError(
+            f'"repo" is {conf.repo!r}, which is no git repository or release list. '
+            "Name the folder that holds .git, or a URL that ends in .git."
+        )
+    return Repository(conf.repo, conf.project)

@@ -1,0 +1,177 @@
+"""asv's Results, saved atomically and case by case, with notes, and versioned model by model."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import asv.commands.find
+import asv.commands.run
+import asv.results
+from asv.console import log
+from asv.runner import BenchmarkResult
+
+from ..cases import Benchmark, case_name
+from ..outcomes import failure_reason
+from ..store.folder import Record
+from ..store.notes import CaseNote
+from ..store.results import Cell, Params
+from ..store.versions import case_version
+
+_stored_for_commit = asv.results.iter_results_for_machine_and_hash
+
+
+class Told(BenchmarkResult):
+    """A benchmark's result, with what its processes said, by parameter index."""
+
+    notes: dict[int, CaseNote]
+    facts: dict[str, Any]
+
+
+@dataclass
+class _Fresh:
+    benchmark: Benchmark
+    outcomes: dict[Params, tuple[Cell, CaseNote]] = field(default_factory=dict)
+
+
+class CaseResults(asv.results.Results):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.fresh: dict[str, _Fresh] = {}
+        """What this process measured. Only that is saved, into the file as it is by then."""
+        self.environment: dict[str, Any] = {}
+        self.provisional = False
+        """`--quick`: its single cold calls must not replace real results."""
+        self.attempted: dict[str, CaseNote] | None = None
+        """When set, a benchmark counts as done only if all its selected cases are in here."""
+
+    def load_data(self, result_dir: str) -> None:
+        self.record(result_dir).read()  # sets a damaged file aside
+        super().load_data(result_dir)
+
+    def record(self, result_dir: str) -> Record:
+        keys = ("commit_hash", "env_name", "date", "params", "python", "requirements", "env_vars")
+        return Record(
+            Path(result_dir), {key: getattr(self, f"_{key}") for key in keys}, log.warning
+        )
+
+    def add_result(
+        self,
+        benchmark: Benchmark,
+        result: Any,
+        selected_idx: Sequence[int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().add_result(benchmark, result, **kwargs)
+        name, axes = benchmark["name"], benchmark["params"]
+        values = super().get_result_value(name, axes)
+        stats, samples = self.get_result_stats(name, axes), self.get_result_samples(name, axes)
+        self.environment.update(getattr(result, "facts", {}))
+        earlier = self.fresh.get(name, _Fresh(benchmark)).outcomes
+        fresh = self.fresh[name] = _Fresh(benchmark)
+        combinations = list(itertools.product(*axes))
+        for index in range(len(values)) if selected_idx is None else selected_idx:
+            params = combinations[index]
+            cell = Cell(values[index], stats[index], samples[index])
+            note = getattr(result, "notes", {}).get(index) or CaseNote(
+                status="failed", reason=failure_reason(result.stderr or "", 1)
+            )
+            if cell.measured:
+                note.status, note.reason = "ok", None
+            elif cell.value is None and note.status != "failed":
+                note.status, note.reason = "failed", "the benchmark returned no number"
+            note.version = case_version(benchmark["version"], params)
+            failed_before = params in earlier and earlier[params][0].value is None
+            fresh.outcomes[params] = earlier[params] if failed_before else (cell, note)
+        if any(cell.value is None for cell, _ in fresh.outcomes.values()):
+            self.errcode[name] = self.errcode[name] or 1  # also when only an earlier round failed
+
+    def remove_samples(self, key: str, selected_idx: object = None) -> None:
+        """Saving replaces a case's samples anyway."""
+
+    def save(self, result_dir: str) -> None:
+        if not self.fresh:
+            return
+        with self.record(result_dir).edit() as (file, notes):
+            notes.environment.update(self.environment)
+            totals = {key: value for key, value in self.duration.items() if key.startswith("<")}
+            file.header.setdefault("durations", {}).update(totals)
+            for name, fresh in self.fresh.items():
+                row = file.row_for(fresh.benchmark)
+                row.started_at, row.duration = self.started_at[name], self.duration.get(name)
+                row.profile = self._profiles.get(name)
+                for params, (cell, note) in fresh.outcomes.items():
+                    if not (self.provisional and _is_real(row.cells.get(params))):
+                        row.put(params, cell)
+                        notes.cases[case_name(name, params)] = note
+
+    def get_result_keys(self, benchmarks: Any) -> set[str]:
+        for name in self._results.keys() & benchmarks.keys():
+            self._keep_unchanged_models(name, benchmarks[name].get("version"))
+        keys: set[str] = super().get_result_keys(benchmarks)
+        return {key for key in keys if self._is_complete(key, benchmarks)}
+
+    def get_result_value(self, key: str, params: list[list[str]]) -> list[Any]:
+        if key in self.fresh:  # `asv find` ignores None, and must ignore what wasn't selected
+            outcomes = self.fresh[key].outcomes
+            cells = (outcomes[p][0] if p in outcomes else None for p in itertools.product(*params))
+            return [cell.value if cell and cell.measured else None for cell in cells]
+        stored: dict[Params, Any] = {}
+        if key in self._results:
+            combinations = itertools.product(*self.get_result_params(key))
+            stored = dict(zip(combinations, self._results[key] or itertools.repeat(None)))  # noqa: B905
+        return [stored.get(combination, math.nan) for combination in itertools.product(*params)]
+
+    def get_result_stats(self, key: str, params: list[list[str]]) -> Any:
+        return super().get_result_stats(key, params) if key in self._results else None
+
+    def get_result_samples(self, key: str, params: list[list[str]]) -> Any:
+        return super().get_result_samples(key, params) if key in self._results else None
+
+    def _keep_unchanged_models(self, name: str, version: str | None) -> None:
+        old = self.benchmark_version.get(name)
+        if old in (None, version):
+            return
+        combinations = list(itertools.product(*self.get_result_params(name)))
+        kept = [case_version(old, p) == case_version(version, p) for p in combinations]
+        if any(kept):
+            for table, gone in (
+                (self._results, math.nan),
+                (self._stats, None),
+                (self._samples, None),
+            ):
+                values = table[name] or [None] * len(kept)
+                table[name] = [v if keep else gone for v, keep in zip(values, kept, strict=True)]
+            self.benchmark_version[name] = version
+
+    def _is_complete(self, name: str, benchmarks: Any) -> bool:
+        if self.attempted is None or not benchmarks[name]["params"]:
+            return True
+        axes = benchmarks[name]["params"]
+        combinations, values = list(itertools.product(*axes)), self.get_result_value(name, axes)
+        return all(
+            not Cell(values[index]).skipped
+            or (
+                (note := self.attempted.get(case_name(name, combinations[index]))) is not None
+                and note.status == "skipped"
+            )
+            for index in benchmarks.benchmark_selection[name]
+        )
+
+
+def _is_real(cell: Cell | None) -> bool:
+    return cell is not None and cell.measured and (cell.stats or {}).get("repeat") != 1
+
+
+def _done_for_commit(results_dir: str, machine: str, commit: str) -> Iterator[CaseResults]:
+    """For `--skip-existing`, which would otherwise count the cases that `-b` left out as done."""
+    for results in _stored_for_commit(results_dir, machine, commit):
+        results.attempted = results.record(results_dir).read()[1].cases
+        yield results
+
+
+def install() -> None:
+    asv.results.Results = asv.commands.run.Results = asv.commands.find.Results = CaseResults
+    asv.commands.run.iter_results_for_machine_and_hash = _done_for_commit

@@ -1,0 +1,49 @@
+"""The side file of a result file: what was installed, and what there is to say about each case."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ..errors import TorchpaceError
+from .results import Damaged
+
+SUFFIX = ".notes"
+"""Not .json, which asv would read as results."""
+
+
+class CaseNote(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    status: Literal["ok", "skipped", "failed"]
+    version: str | None = None
+    reason: str | None = None
+    notes: list[str] = []
+    flags: dict[str, bool] = {}
+    """The backend flags while the case ran."""
+
+
+class Notes(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    format: Literal[1] = 1
+    environment: dict[str, Any] = {}
+    cases: dict[str, CaseNote] = {}
+
+    def dumps(self) -> str:
+        data = {"format": self.format, **self.model_dump(exclude_defaults=True)}
+        return json.dumps(data, sort_keys=True, separators=(",", ":"))
+
+
+def read_notes(result_path: Path) -> Notes:
+    path = result_path.with_suffix(SUFFIX)
+    try:
+        return Notes.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return Notes()
+    except ValidationError as invalid:
+        problem = invalid.errors()[0]
+        if problem["loc"] == ("format",):
+            raise TorchpaceError(f"{path} is in a newer format. Upgrade torchpace.") from None
+        raise Damaged(problem["msg"]) from None
