@@ -193,7 +193,8 @@ class CompileWatch(logging.Handler):
 
     @property
     def graph_breaks(self) -> int:
-        return int(sum(self._counters["graph_break"].values()))
+        # Dynamo's own counter counts a break once for each function that it is nested in.
+        return max(1, self.graphs - 1) if self._counters["graph_break"] else 0
 
     @property
     def skipped_cuda_graphs(self) -> bool:

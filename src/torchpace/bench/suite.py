@@ -60,6 +60,7 @@ def _measures(
 
     def decorate(method: Method) -> Method:
         vars(method).update(setup=setup, _why_not=why_not, _output=_outputs)
+        vars(method)["torchpace"] = True  # asv copies this into benchmarks.json
         if unit:
             vars(method)["unit"] = unit
         return method

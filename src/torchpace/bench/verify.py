@@ -38,9 +38,9 @@ def require_finite(tensors: list[Tensor], what: str) -> None:
     for tensor in tensors:
         values = tensor.detach().coalesce().values() if tensor.is_sparse else tensor.detach()
         # A sum is finite only if every term is, and it needs no temporary the size of the tensor.
-        if values.is_floating_point() and not math.isfinite(values.sum()):
-            if not bool(values.isfinite().all()):
-                raise Failed(f"the {what} hold NaN or infinity")
+        suspect = values.is_floating_point() and not math.isfinite(values.sum())
+        if suspect and not bool(values.isfinite().all()):
+            raise Failed(f"the {what} hold NaN or infinity")
 
 
 def require_sound(done: Pass) -> list[str]:

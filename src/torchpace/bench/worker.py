@@ -90,7 +90,8 @@ class Worker:
         wanted = self.benchmark.warmup_time
         end = time.perf_counter() + (0.1 if wanted < 0 else wanted)
         helpers, own = _helper_cpu_seconds(), time.thread_time()
-        costs, calls = [], 1
+        costs: list[float] = []
+        calls = 1
         while not costs or time.perf_counter() < end:
             start = time.perf_counter()
             self._time(calls)

@@ -25,7 +25,8 @@ class Workspace:
         self.suite = Path(self.conf.benchmark_dir).absolute()
         if not (self.suite / "__init__.py").is_file():
             raise TorchpaceError(
-                f'There is no {self.conf.benchmark_dir}/__init__.py. Add it, or correct "benchmark_dir".'
+                f"There is no {self.conf.benchmark_dir}/__init__.py. "
+                'Add it, or correct "benchmark_dir".'
             )
 
     def heads(self) -> list[str]:

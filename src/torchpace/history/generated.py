@@ -6,7 +6,7 @@ Results are stored under these commits' hashes, so nothing that enters a commit 
 import hashlib
 import shutil
 import tempfile
-from datetime import datetime, time, timezone
+from datetime import UTC, datetime, time
 from pathlib import Path
 
 from filelock import FileLock
@@ -50,7 +50,8 @@ def _import_stream(listed: ReleaseList) -> bytes:
         # A patch that appears after a newer series branches off its own series.
         parent = max((earlier for earlier in marks if earlier < version), default=None)
         marks[version] = len(marks) + 1
-        parts.append(_commit(listed.package, release, marks[version], parent and marks[parent]))
+        base = marks[parent] if parent else None
+        parts.append(_commit(listed.package, release, marks[version], base))
     heads = {f"release/{v.major}.{v.minor}": marks[v] for v in sorted(marks)}
     heads["main"] = marks[max(marks)]
     parts += [f"reset refs/heads/{name}\nfrom :{mark}\n\n" for name, mark in heads.items()]
@@ -58,7 +59,7 @@ def _import_stream(listed: ReleaseList) -> bytes:
 
 
 def _commit(package: str, release: Release, mark: int, parent: int | None) -> str:
-    noon = int(datetime.combine(release.date, time(12), timezone.utc).timestamp())
+    noon = int(datetime.combine(release.date, time(12), UTC).timestamp())
     message = f"{package} {release.version}\n"
     if release.commit:
         message += f"\nUpstream-Commit: {release.commit}\n"

@@ -2,9 +2,8 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
-
 import tomllib
+from dataclasses import dataclass
 
 from ..errors import BuildError
 from .git import History

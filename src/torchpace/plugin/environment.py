@@ -16,7 +16,7 @@ Tagged = dict[tuple[str, str], str]
 """From `build` or `nobuild` and a variable's name to its value."""
 
 
-class NotInstalled(util.UserError, util.ProcessError):  # type: ignore[misc]
+class NotInstalled(util.UserError, util.ProcessError):
     """`asv run` goes on to the next commit after a ProcessError; `asv` prints a UserError."""
 
     def __init__(self, label: str) -> None:

@@ -14,11 +14,11 @@ class UnattendedMachine(Machine):
     @classmethod
     def load(cls, machine_name: str | None = None, _path: str | None = None, **_: Any) -> Any:
         machine = cls()
-        vars(machine).update(this_machine(machine_name, _path))
+        machine.__dict__.update(this_machine(machine_name, _path))
         return machine
 
     def save(self, results_dir: str) -> None:
-        save_machine(Path(results_dir), vars(self))
+        save_machine(Path(results_dir), dict(vars(self)))
 
 
 def install() -> None:

@@ -53,7 +53,7 @@ class _QuietHandler(SimpleHTTPRequestHandler):
 
 def server_for(site: Path, port: int) -> ThreadingHTTPServer:
     try:
-        return ThreadingHTTPServer(("127.0.0.1", port), partial(_QuietHandler, directory=site))  # type: ignore[arg-type]
+        return ThreadingHTTPServer(("127.0.0.1", port), partial(_QuietHandler, directory=site))
     except OSError as error:
         raise TorchpaceError(
             f"Can't serve on port {port}: {error.strerror}. Choose another with --port."

@@ -8,7 +8,7 @@ from ..cases import unquoted
 
 
 def case_version(version: str | None, params: Sequence[str]) -> str | None:
-    """The part of a benchmark's version that concerns one case. Its first parameter is the model."""
+    """The part of a benchmark's version that concerns one case, whose model comes first."""
     if version is None or not params or (parts := _parts(version)) is None:
         return version
     shared, models = parts

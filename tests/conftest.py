@@ -1,0 +1,46 @@
+"""Imports nothing but pytest at the top, so that tests/bench runs wherever torch does."""
+
+import os
+import subprocess
+
+import pytest
+
+os.environ["OMP_NUM_THREADS"] = "1"  # a process with an OpenMP pool can't be forked
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    """Keeps the tests out of the user's machine file and environments. Downloads are shared."""
+    from uv import find_uv_bin
+
+    folder = tmp_path_factory.mktemp("home")
+    downloads = subprocess.check_output([find_uv_bin(), "cache", "dir"], text=True).strip()
+    os.makedirs(downloads, exist_ok=True)  # noqa: PTH103
+    (folder / "cache").mkdir()
+    (folder / "cache" / "downloads").symlink_to(downloads)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", os.path.expanduser("~/.config"))  # noqa: PTH111
+        patch.setenv("HOME", str(folder))
+        patch.setenv("TORCHPACE_CACHE", str(folder / "cache"))
+        patch.setenv("TORCHPACE_MACHINE", "box")
+        patch.setenv("COLUMNS", "200")
+        for role in ("AUTHOR", "COMMITTER"):
+            patch.setenv(f"GIT_{role}_NAME", "tests")
+            patch.setenv(f"GIT_{role}_EMAIL", "tests@example.invalid")
+        yield folder
+
+
+@pytest.fixture
+def project(home, tmp_path):
+    """A git repository with a config, a module `toy` and a suite on a scripted clock."""
+    from projects import Project
+
+    return Project.with_toy(tmp_path / "project")
+
+
+@pytest.fixture
+def releases(home, tmp_path):
+    """A workspace that tracks three releases of a package `toy` on a local index."""
+    from projects import Project
+
+    return Project.with_releases(tmp_path / "workspace", home / "index")

@@ -1,0 +1,190 @@
+"""Small real projects, package indexes and command lines for the end-to-end tests."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchpace.store.notes import read_notes
+from torchpace.store.results import read_results, result_paths
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+
+SUITE = """
+import toy
+
+class Clock:
+    now = 0.0
+
+class Toy:
+    params = [["a", "b"]]
+    param_names = ["model"]
+    timer = staticmethod(lambda: Clock.now)
+    number, repeat, rounds, warmup_time = 1, 10, 1, 0
+
+    def setup(self, model):
+        pass
+
+    def time_call(self, model):
+        Clock.now += toy.COST[model]
+"""
+A, B = "suite.Toy.time_call('a')", "suite.Toy.time_call('b')"
+
+
+@dataclass
+class Done:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        """All output, with the line breaks of asv's wrapping undone."""
+        return " ".join((self.out + self.err).split())
+
+
+class Project:
+    def __init__(self, path):
+        self.path = path
+        self.config = {}
+        path.mkdir(parents=True, exist_ok=True)
+
+    @classmethod
+    def with_toy(cls, path):
+        project = cls(path)
+        project.git("init", "--quiet", "--initial-branch=main")
+        project.configure(**_CONFIG, repo=".")
+        project.write(".gitignore", "/results\n/html\n/env\n__pycache__\n")
+        project.suite(SUITE)
+        project.costs(a=1.0, b=1.0)
+        return project
+
+    @classmethod
+    def with_releases(cls, path, index):
+        project = cls(path)
+        rows = []
+        for day, (version, cost) in enumerate([("1.0.0", 1), ("1.1.0", 1), ("2.0.0", 3)], 1):
+            add_wheel(index, "toy", version, {"toy.py": f"COST = dict(a={cost}, b=1)"})
+            rows.append({"version": version, "date": f"2024-01-0{day}"})
+        listed = {"format": 1, "package": "toy", "upstream": "https://example.invalid/toy"}
+        project.write("releases.json", json.dumps({**listed, "releases": rows}))
+        project.configure(**_CONFIG, repo="releases.json", torchpace={"index": index.as_uri()})
+        project.suite(SUITE)
+        return project
+
+    def write(self, name, text):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+
+    def configure(self, **keys):
+        self.config = {key: v for key, v in {**self.config, **keys}.items() if v is not None}
+        self.write("asv.conf.json", json.dumps(self.config))
+
+    def settings(self, **keys):
+        self.configure(torchpace={**self.config.get("torchpace", {}), **keys})
+
+    def suite(self, text):
+        self.write("benchmarks/__init__.py", "")
+        self.write("benchmarks/suite.py", text)
+
+    def costs(self, tag=None, **costs):
+        self.write("toy.py", f"COST = {costs}")
+        return self.commit(tag)
+
+    def commit(self, tag=None, message="change"):
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--allow-empty", "-m", message)
+        if tag:
+            self.git("tag", tag)
+        return self.git("rev-parse", "HEAD")
+
+    def git(self, *args):
+        return subprocess.check_output(["git", *args], cwd=self.path, text=True).strip()
+
+    def start(self, program, *args, env=None, **options):
+        return subprocess.Popen(
+            [BIN / program, *map(str, args)],
+            cwd=self.path,
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            **options,
+        )
+
+    def run(self, program, *args, code=0, **options):
+        process = self.start(program, *args, **options)
+        out, err = process.communicate(timeout=600)
+        assert process.returncode == code, out + err
+        assert "Traceback" not in out + err
+        return Done(process.returncode, out, err)
+
+    def asv(self, *args, **options):
+        return self.run("asv", *args, **options)
+
+    def torchpace(self, *args, **options):
+        return self.run("torchpace", *args, **options)
+
+    def report(self, *args, **options):
+        """Run a command with --json, and return what it wrote."""
+        path = self.path.parent / "report.json"
+        path.unlink(missing_ok=True)
+        self.last = self.torchpace(*args, "--json", path, **options)
+        return json.loads(path.read_text(), parse_constant=_not_strict)
+
+    def cases(self, *args, **options):
+        return {case["name"]: case for case in self.report(*args, **options)["cases"]}
+
+    def result_files(self):
+        """Oldest commit first."""
+        paths = result_paths(self.path / "results")
+        return sorted(paths, key=lambda path: read_results(path).header["date"])
+
+    def values(self, path):
+        return {
+            f"{name}({', '.join(params)})" if params else name: cell.value
+            for name, row in read_results(path).rows.items()
+            for params, cell in row.cells.items()
+        }
+
+    def notes(self, path):
+        return read_notes(path)
+
+
+_CONFIG = {
+    "version": 1,
+    "project": "toy",
+    "branches": ["main"],
+    "plugins": [".torchpace.plugin"],
+    "environment_type": "torchpace",
+    "launch_method": "forkserver",
+}
+
+
+def _not_strict(constant):
+    raise AssertionError(f"{constant} is not JSON")
+
+
+def add_wheel(index, name, version, files, tag="py3-none-any"):
+    """Put a wheel on a simple index in the folder `index`."""
+    folder = index / name
+    folder.mkdir(parents=True, exist_ok=True)
+    info = f"{name}-{version}.dist-info"
+    files = {
+        **files,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(folder / f"{name}-{version}-{tag}.whl", "w") as wheel:
+        for path, text in files.items():
+            wheel.writestr(zipfile.ZipInfo(path, (2024, 2, 3, 0, 0, 0)), text)
+    links = (f'<a href="{path.name}">{path.name}</a>' for path in sorted(folder.glob("*.whl")))
+    (folder / "index.html").write_text("\n".join(links))

@@ -1,0 +1,91 @@
+import errno
+import math
+import os
+
+import pytest
+from asv.results import Results
+from hypothesis import given, settings, strategies
+
+from torchpace.errors import TorchpaceError
+from torchpace.store.folder import Record
+from torchpace.store.notes import CaseNote
+from torchpace.store.results import Cell
+
+HEADER = {
+    "commit_hash": "a" * 40,
+    "env_name": "env",
+    "date": 1,
+    "params": {"machine": "box"},
+    "python": "3.11",
+    "requirements": {},
+    "env_vars": {},
+}
+AXES = [["'a'", "'b'", "'c'"], ["1", "2"]]
+BENCHMARK = {"name": "time_x", "params": AXES, "version": "1"}
+
+
+def put(record, params, value):
+    with record.edit() as (results, notes):
+        results.row_for(BENCHMARK).put(params, Cell(value))
+        notes.cases[str(params)] = CaseNote(status="ok")
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(
+    strategies.dictionaries(
+        strategies.tuples(*map(strategies.sampled_from, AXES)),
+        strategies.none() | strategies.floats(0, 1e6),
+        min_size=1,
+    )
+)
+def test_asv_reads_each_stored_case_under_its_own_parameters(tmp_path_factory, cells):
+    record = Record(tmp_path_factory.mktemp("results"), HEADER, pytest.fail)
+    for params, value in cells.items():
+        put(record, params, value)
+    theirs = Results.load(str(record.path))
+    for params, value in cells.items():
+        assert theirs.get_result_value("time_x", [[p] for p in params]) == [value]
+    ours = record.read()[0].rows["time_x"].cells
+    assert {params: cell.value for params, cell in ours.items()} == cells
+
+
+def test_a_skipped_case_is_no_number(tmp_path):
+    record = Record(tmp_path, HEADER, pytest.fail)
+    put(record, ("'a'", "1"), math.nan)
+    assert record.read()[0].rows == {}
+
+
+def test_a_full_disk_leaves_the_stored_file_whole(tmp_path, monkeypatch):
+    record = Record(tmp_path, HEADER, pytest.fail)
+    put(record, ("'a'", "1"), 1.0)
+    before = {path: path.read_bytes() for path in record.path.parent.iterdir()}
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        put(record, ("'b'", "1"), 2.0)
+    assert {path: path.read_bytes() for path in record.path.parent.iterdir()} == before
+
+
+@pytest.mark.parametrize("suffix", [".json", ".notes"])
+@pytest.mark.parametrize("damage", ["", '{"version": 2, "resu', "[]"])
+def test_a_damaged_file_is_named_and_kept(tmp_path, suffix, damage):
+    warnings = []
+    record = Record(tmp_path, HEADER, warnings.append)
+    put(record, ("'a'", "1"), 1.0)
+    path = record.path.with_suffix(suffix)
+    path.write_text(damage)
+    put(record, ("'b'", "1"), 2.0)
+    assert path.with_name(f"{path.name}.damaged1").read_text() == damage
+    assert [str(path) in warning for warning in warnings] == [True]
+
+
+def test_a_file_from_a_later_release_is_left_alone(tmp_path):
+    record = Record(tmp_path, HEADER, pytest.fail)
+    put(record, ("'a'", "1"), 1.0)
+    record.path.with_suffix(".notes").write_text('{"format": 2}')
+    with pytest.raises(TorchpaceError, match="newer format"):
+        put(record, ("'b'", "1"), 2.0)
+    assert record.path.with_suffix(".notes").read_text() == '{"format": 2}'
