@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -31,6 +33,17 @@ Bench = Annotated[
 Preset = Annotated[
     str | None, typer.Option(metavar="NAME", help="A preset's cases; -b then searches within them.")
 ]
+Environment = Annotated[
+    str | None,
+    typer.Option("--environment", "-E", metavar="NAME", help="One environment of asv's matrix."),
+]
+Threshold = Annotated[
+    str | None, typer.Option(metavar="5%", help="The smallest change that matters. Default: 5%.")
+]
+Budget = Annotated[
+    str | None, typer.Option(metavar="20s", help="The time to spend on a case. Default: 20s.")
+]
+Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as JSON too.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -57,12 +70,67 @@ def _list(
     ] = None,
     bench: Bench = None,
     preset: Preset = None,
+    environment: Environment = None,
     config: Config = CONFIG,
 ) -> None:
     """Show cases, presets, and why a case can't run on this machine."""
     from .commands.listing import list_cases
+    from .commands.workspace import Choices
 
-    list_cases(config, revision, bench or [], preset)
+    list_cases(Choices(config, bench, preset, environment), revision)
+
+
+@app.command("run")
+def _run(
+    ranges: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RANGE]...",
+            help="Revisions, ranges such as A..B, or ALL, NEW or TAGS. By default the newest.",
+        ),
+    ] = None,
+    bench: Bench = None,
+    preset: Preset = None,
+    threshold: Threshold = None,
+    budget: Budget = None,
+    force: Annotated[bool, typer.Option("--force", help="Measure stored cases again.")] = False,
+    environment: Environment = None,
+    config: Config = CONFIG,
+) -> None:
+    """Measure revisions in rotation, into results/."""
+    from .commands.run import run
+    from .commands.workspace import Choices
+
+    choices = Choices(config, bench, preset, environment, threshold, budget)
+    with _resumable():
+        raise typer.Exit(run(choices, ranges or [], force))
+
+
+@app.command("compare")
+def _compare(
+    a: Annotated[str, typer.Argument(help="The revision before.")],
+    b: Annotated[str, typer.Argument(help="The revision after.")],
+    bench: Bench = None,
+    preset: Preset = None,
+    threshold: Threshold = None,
+    budget: Budget = None,
+    json: Json = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the report as Markdown too.")
+    ] = None,
+    environment: Environment = None,
+    config: Config = CONFIG,
+) -> None:
+    """Say for each case whether B is slower than A.
+
+    Exit code: 0 nothing is slower, 1 something is, 2 wrong usage, 3 a case failed.
+    """
+    from .commands.compare import Files, compare_revisions
+    from .commands.workspace import Choices
+
+    choices = Choices(config, bench, preset, environment, threshold, budget)
+    with _resumable():
+        raise typer.Exit(compare_revisions(choices, a, b, Files(json, markdown)))
 
 
 @app.command("releases")
@@ -96,6 +164,15 @@ def _doctor(config: Config = CONFIG) -> None:
     from .commands.doctor import doctor
 
     doctor(config)
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("\nInterrupted. The same command goes on from here.", file=sys.stderr)
+        raise typer.Exit(130) from None
 
 
 def main() -> None:

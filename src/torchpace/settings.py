@@ -10,6 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ByteSize,
     ConfigDict,
     Field,
@@ -18,6 +19,7 @@ from pydantic import (
 )
 
 from .errors import TorchpaceError, suggestion
+from .quantities import parse_seconds, parse_share
 
 Rule = str | dict[str, str | list[str]]
 """A regular expression on case names, or the values wanted for `benchmark` and each parameter."""
@@ -32,6 +34,8 @@ def _requirement(text: str) -> str:
 
 
 RequirementText = Annotated[str, AfterValidator(_requirement)]
+Share = Annotated[float, BeforeValidator(parse_share)]
+Seconds = Annotated[float, BeforeValidator(parse_seconds)]
 
 
 class Settings(BaseModel):
@@ -43,6 +47,8 @@ class Settings(BaseModel):
     requirements: list[RequirementText] = []
     requirements_when: dict[RequirementText, list[RequirementText]] = {}
     presets: dict[str, list[Rule]] = {}
+    threshold: Share = 0.05
+    budget: Seconds = 20.0
     cache_dir: Path | None = None
     cache_size: ByteSize = ByteSize(30 * 10**9)
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from asv_runner._aux import update_sys_path
 from asv_runner.discovery import disc_modules
 
-from . import channel, worker
+from . import channel, layout, worker
 
 
 def die_with_parent(wanted: bool) -> None:
@@ -33,6 +33,7 @@ def serve(control: socket.socket, suite: str) -> None:
     # A module that fails here fails again in the workers of its own cases, and of no others.
     for _ in disc_modules(Path(suite).name, ignore_import_errors=True):
         pass
+    layout.fill_holes()
     die_with_parent(False)
     workers = set()
     try:
@@ -40,7 +41,7 @@ def serve(control: socket.socket, suite: str) -> None:
         while True:
             request, descriptors = channel.receive(control)
             if request["do"] == "fork":
-                pid = _fork(control, descriptors, suite)
+                pid = _fork(control, descriptors, suite, request["seed"])
                 workers.add(pid)
                 channel.send(control, {"pid": pid})
             else:
@@ -53,7 +54,7 @@ def serve(control: socket.socket, suite: str) -> None:
             _reap(pid)
 
 
-def _fork(control: socket.socket, descriptors: Sequence[int], suite: str) -> int:
+def _fork(control: socket.socket, descriptors: Sequence[int], suite: str, seed: int) -> int:
     connection, output = descriptors
     sys.stdout.flush()
     sys.stderr.flush()
@@ -72,7 +73,7 @@ def _fork(control: socket.socket, descriptors: Sequence[int], suite: str) -> int
         os.set_inheritable(connection, False)
         with suppress(OSError):  # when memory runs out, the kernel should pick this process
             Path("/proc/self/oom_score_adj").write_text("1000")
-        worker.serve(socket.socket(fileno=connection), suite)
+        layout.run_scattered(seed, lambda: worker.serve(socket.socket(fileno=connection), suite))
         status = 0
     except BaseException:
         traceback.print_exc()

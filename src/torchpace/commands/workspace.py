@@ -1,23 +1,48 @@
 """What the commands that run a suite have in common: the config, its history and its cases."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from ..analysis.verdicts import Rules
 from ..cases import Benchmark, Case, select
 from ..config import load_config
 from ..errors import TorchpaceError, suggestion
 from ..history.revisions import MatrixEntry, Revisions
+from ..measure.sampling import Plan
 from ..measure.sides import Side
 from ..plugin.environment import matrix_entries
 from ..plugin.repo import open_repository
+from ..quantities import parse_seconds, parse_share
 from ..report.console import say
 from ..settings import settings_of
 
+ASV_TIMEOUT = 60.0
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The options that several commands share, as they were typed."""
+
+    config: Path
+    bench: Sequence[str] | None = None
+    preset: str | None = None
+    environment: str | None = None
+    threshold: str | None = None
+    budget: str | None = None
+
 
 class Workspace:
-    def __init__(self, config: Path) -> None:
-        self.conf = load_config(config)
+    def __init__(self, choices: Choices) -> None:
+        self.choices = choices
+        threshold = _parsed("--threshold", choices.threshold, parse_share)
+        budget = _parsed("--budget", choices.budget, parse_seconds)
+        self.conf = load_config(choices.config)
         self.settings = settings_of(self.conf)
+        self.threshold = threshold or self.settings.threshold
+        self.budget = budget or self.settings.budget
+        self.patterns = self._patterns(choices.bench or [], choices.preset)
         self.repository = open_repository(self.conf)
         self.repository.pull()
         self.history = self.repository.history
@@ -35,8 +60,8 @@ class Workspace:
         names = [name or fallback for name in self.conf.branches]
         return list(dict.fromkeys(map(self.history.resolve, names)))
 
-    def entries(self, name: str | None = None) -> list[MatrixEntry]:
-        entries = matrix_entries(self.conf)
+    def entries(self) -> list[MatrixEntry]:
+        entries, name = matrix_entries(self.conf), self.choices.environment
         if name is None:
             return entries
         if chosen := [entry for entry in entries if entry.name == name]:
@@ -44,11 +69,40 @@ class Workspace:
         remedy = suggestion(name, [entry.name for entry in entries])
         raise TorchpaceError(f"There is no environment {name!r}. {remedy}")
 
+    def entry(self) -> MatrixEntry:
+        first, *others = self.entries()
+        if others:
+            names = ", ".join(entry.name for entry in others)
+            say(f"Using the environment {first.name}; -E chooses among the others: {names}")
+        return first
+
+    def label(self, typed: str, commit: str) -> str:
+        """A revision goes by the name that the user gave it, unless that is its hash."""
+        return self.history.label(commit) if re.fullmatch(r"[0-9a-f]{7,}", typed) else typed
+
     def side(self, entry: MatrixEntry, commit: str, label: str | None = None) -> Side:
         installation = Revisions(self.conf, entry, say).install(self.history, commit)
         return Side(label or self.history.label(commit), installation, self.suite)
 
-    def patterns(self, bench: Sequence[str], preset: str | None) -> list[str]:
+    def select(self, benchmarks: Sequence[Benchmark], preset: str | None = None) -> list[Case]:
+        if not benchmarks:
+            raise TorchpaceError(
+                f"{self.conf.benchmark_dir}/ holds no benchmark. Add a function named time_*."
+            )
+        return select(benchmarks, [preset] if preset else self.patterns, self.settings.presets)
+
+    def rules(self, case: Case, comparisons: int) -> Rules:
+        return Rules(self.threshold, max(1, comparisons))
+
+    def plans(self, cases: Sequence[Case], sides: Sequence[Side], steps: int = 1) -> list[Plan]:
+        """The cases that can run share the report's error rate, over `steps` comparisons each."""
+        for side in sides:
+            side.survey(cases)
+        runnable = sum(not all(side.why_not(case) for side in sides) for case in cases)
+        timeout = self.conf.default_benchmark_timeout or ASV_TIMEOUT
+        return [Plan(self.rules(case, runnable * steps), self.budget, timeout) for case in cases]
+
+    def _patterns(self, bench: Sequence[str], preset: str | None) -> list[str]:
         """`--preset` narrows what `-b` finds."""
         if preset is None:
             return list(bench)
@@ -57,9 +111,9 @@ class Workspace:
             raise TorchpaceError(f"asv.conf.json has no preset {preset!r}. {remedy}")
         return [f"{preset}:{pattern}" for pattern in bench] or [preset]
 
-    def select(self, benchmarks: Sequence[Benchmark], patterns: Sequence[str]) -> list[Case]:
-        if not benchmarks:
-            raise TorchpaceError(
-                f"{self.conf.benchmark_dir}/ holds no benchmark. Add a function named time_*."
-            )
-        return select(benchmarks, patterns, self.settings.presets)
+
+def _parsed(option: str, text: str | None, parse: Callable[[str], float]) -> float | None:
+    try:
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise TorchpaceError(f"{option}: {error}.") from None

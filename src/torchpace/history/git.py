@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,6 +52,12 @@ class History:
         if git(self.path, "rev-parse", "--is-shallow-repository").strip() == "true":
             remedy += " This clone is shallow: `git fetch --unshallow` brings the rest."
         raise TorchpaceError(f"Unknown revision {name!r}. {remedy}")
+
+    def existing(self, names: Sequence[str]) -> set[str]:
+        """The full hashes of those that are commits here."""
+        asked = "".join(f"{name}^{{commit}}\n" for name in names).encode()
+        lines = git(self.path, "cat-file", "--batch-check", stdin=asked).splitlines()
+        return {line.split()[0] for line in lines if line.split()[1] == "commit"}
 
     def commits(self, spec: str) -> list[str]:
         """The first-parent commits of a `git rev-list` range, newest first."""

@@ -48,6 +48,9 @@ def steady_variables(threads: str) -> dict[str, str]:
         # These keep what it keeps at best: every block under its largest threshold, 32 MiB.
         "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
         "MALLOC_TRIM_THRESHOLD_": str(2**36),
+        # Tensors are aligned, and the scraps cut off to align them go to these two caches. There
+        # they keep a freed tensor's block from being used again, so the heap grows on random calls.
+        "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
     }
 
 

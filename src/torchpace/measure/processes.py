@@ -13,7 +13,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 
@@ -31,7 +31,7 @@ _LENGTH = struct.Struct("<I")
 class NoNumber(Exception):
     """A process was skipped or has failed."""
 
-    def __init__(self, status: str, reason: str, output: str = "") -> None:
+    def __init__(self, status: Literal["skipped", "failed"], reason: str, output: str = "") -> None:
         super().__init__(reason)
         self.status = status
         self.reason = reason
@@ -185,14 +185,15 @@ class Parent(_Process):
 
 
 class Worker(_Process):
-    def __init__(self, parent: Parent, timeout: float) -> None:
+    def __init__(self, parent: Parent, timeout: float, seed: int = 0) -> None:
+        """Workers with the same `seed` get the same memory layout."""
         parent.wait_until_ready()
         super().__init__()
         self.parent = parent
         self.timeout = timeout
         self.heard = Heard("")
         try:
-            parent.send("fork", [self._their_socket.fileno(), self._their_pipe])
+            parent.send("fork", [self._their_socket.fileno(), self._their_pipe], seed=seed)
             self.pid = parent.receive(60)["pid"]
         finally:
             self._handed_over()
@@ -216,8 +217,11 @@ class Worker(_Process):
     def resume(self) -> None:
         self._signal(signal.SIGCONT)
 
-    def _kill(self) -> int:
+    def end(self) -> None:
         self._signal(signal.SIGKILL)
+
+    def _kill(self) -> int:
+        self.end()
         if self.parent.usable:
             with suppress(NoNumber):
                 self.parent.send("reap", pid=self.pid)

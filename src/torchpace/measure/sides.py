@@ -5,8 +5,11 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from ..cases import Benchmark, Case
 from ..errors import BuildError
@@ -15,6 +18,8 @@ from .processes import IMPORT_TIMEOUT, NoNumber, Parent, Worker
 
 MOST_PARENTS = 3
 """Forks share their parent's memory layout, and its luck. Pairs rotate over this many a side."""
+SPARE_MEMORY = 0.5
+"""With less than this share of the memory available, a side keeps one parent."""
 RENEWAL_SHARE = 0.1
 """The share of the time that may go into starting new parents."""
 CHEAP_START = 0.3
@@ -27,11 +32,14 @@ class Side:
         self.installation = installation
         self.suite = suite
         self.parents: list[Parent] = []
+        self._reasons: dict[Case, str | None] = {}
         self._caches: dict[str, Path | NoNumber] = {}
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     def add_parent(self, hash_seed: int) -> Parent:
-        if len(self.parents) == MOST_PARENTS:
+        memory = psutil.virtual_memory()
+        most = MOST_PARENTS if memory.available > SPARE_MEMORY * memory.total else 1
+        while len(self.parents) >= most:
             self.parents.pop(0).close()
         seed = {"PYTHONHASHSEED": str(hash_seed)}
         self.parents.append(Parent(self.installation, self.suite, seed))
@@ -53,6 +61,19 @@ class Side:
                 f"{error.reason}{f' ({where[-1]})' if where else ''}"
             ) from None
         return benchmarks
+
+    def survey(self, cases: Sequence[Case]) -> None:
+        """Learn which cases can't run here, at one process a benchmark in place of one a case."""
+        for name, group in groupby(cases, lambda case: case.benchmark["name"]):
+            asked = list(group)
+            if "torchpace" in asked[0].benchmark:  # no other benchmark can tell in advance
+                with suppress(NoNumber):  # each case meets the same error, and reports it
+                    params = [case.params for case in asked]
+                    reply = self.ask_once("survey", IMPORT_TIMEOUT, name=name, cases=params)
+                    self._reasons.update(zip(asked, reply["reasons"], strict=True))
+
+    def why_not(self, case: Case) -> str | None:
+        return self._reasons.get(case)
 
     def ask_once(self, do: str, timeout: float, **arguments: Any) -> dict[str, Any]:
         with closing(Worker(self.parent(), timeout)) as worker:
@@ -107,7 +128,9 @@ class Renewal:
         self._cost = self._last - start
         self.seconds += self._cost
 
-    def renew_if_due(self, sides: Sequence[Side]) -> None:
+    def renew_if_due(self, sides: Sequence[Side], rotations_made: int) -> None:
         due = time.monotonic() - self._last > self._cost / RENEWAL_SHARE
-        if due or self._cost < CHEAP_START or not all(side.parents for side in sides):
+        if due or (self._cost < CHEAP_START and rotations_made):
             self.renew(sides)
+        elif without := [side for side in sides if not side.parents]:
+            self.renew(without)

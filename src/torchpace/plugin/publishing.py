@@ -9,6 +9,7 @@ from asv.benchmarks import Benchmarks
 from asv.commands.publish import Publish
 
 from ..errors import TorchpaceError
+from ..report.relative import write_relative
 from ..report.site import install_explorer, staged
 from ..store.results import Damaged, Params, read_results, result_paths
 
@@ -29,6 +30,7 @@ def publish(conf: Any, **kwargs: Any) -> None:
         scratch.html_dir = str(site)
         _run(scratch, **kwargs)
         install_explorer(site)
+        write_relative(site, results_dir)
 
 
 class _MeasuredBenchmarks:

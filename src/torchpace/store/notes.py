@@ -13,6 +13,19 @@ SUFFIX = ".notes"
 """Not .json, which asv would read as results."""
 
 
+class Paired(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    rotation: str
+    """The same in the notes of all revisions that were measured together."""
+    levels: dict[str, list[float]]
+    """For this commit and each anchor, a log time a process with the drift taken out."""
+    output_differs: list[str] = []
+    """The commits of the rotation that compute something else."""
+    apart: bool = False
+    """The processes didn't fit in memory together, and took no turns."""
+
+
 class CaseNote(BaseModel):
     model_config = ConfigDict(extra="allow")
 
@@ -22,6 +35,8 @@ class CaseNote(BaseModel):
     notes: list[str] = []
     flags: dict[str, bool] = {}
     """The backend flags while the case ran."""
+    page_faults: int | None = None
+    paired: Paired | None = None
 
 
 class Notes(BaseModel):

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from asv.results import get_filename
+
 from ..cases import Benchmark
 from ..errors import TorchpaceError
 from .versions import case_version
@@ -85,7 +87,7 @@ class ResultFile:
 
     def cell(self, benchmark: Benchmark, params: Params) -> Cell | None:
         row = self.rows.get(benchmark["name"])
-        return row.current(benchmark["version"]).get(params) if row else None
+        return row.current(benchmark.get("version")).get(params) if row else None
 
     def row_for(self, benchmark: Benchmark) -> Row:
         """The row to add to, rid of cases whose code has changed since they were measured."""
@@ -125,6 +127,16 @@ def result_paths(results_dir: Path, machine: str | None = None) -> Iterator[Path
     for machine_file in sorted(results_dir.glob("*/machine.json")):
         if machine in (None, machine_file.parent.name):
             yield from sorted(p for p in machine_file.parent.glob("*.json") if p != machine_file)
+
+
+def stored_prefixes(results_dir: Path, machine: str, environment: str) -> list[str]:
+    """The start of the hash of each commit that has a result file."""
+    prefixes = (path.name[:8] for path in result_paths(results_dir, machine))
+    return [
+        prefix
+        for prefix in dict.fromkeys(prefixes)
+        if (results_dir / get_filename(machine, prefix, environment)).exists()
+    ]
 
 
 def _decode(columns: dict[str, Any]) -> Row:

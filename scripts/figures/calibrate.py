@@ -1,0 +1,237 @@
+"""How often verdicts are wrong, and what they cost, beside stock asv. Run nothing else meanwhile.
+
+The cases are twenty of the bundled suite's. A planted slowdown spins for a share of the time that
+each call has just taken, so its true size is known. Stock asv gets its best settings: the fork
+server, a model built once a process, interleaved rounds, and the same threshold as `--factor`.
+"""
+
+import argparse
+import math
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .lab import Lab, conclude, lab, neighbour, table
+
+PLANTED = """
+import time
+import planted
+from torchpace.bench.session import Session
+
+def call(self, real=Session.call):
+    start = time.perf_counter()
+    real(self)
+    end = start + (time.perf_counter() - start) * (1 + planted.SLOWDOWN)
+    while time.perf_counter() < end:
+        pass
+
+Session.call = call
+"""
+CASES = {
+    "time_forward": [
+        *["cudnn", "py", "resnet18", "linear", "bmm", "conv2d", "batch_norm", "softmax"],
+        *["cat", "multinomial"],
+    ],
+    "time_backward": ["cudnn", "mnist_cnn", "gelu", "layer_norm", "embedding"],
+    "time_inference": ["aten", "resnet18", "mnist_cnn"],
+    "time_train_step": ["mnist_cnn", "jit_premul"],
+}
+PRESET = [
+    {"benchmark": name, "model": models, "device": "cpu", "mode": "eager"}
+    | {"size": "small", "precision": "fp32"}
+    for name, models in CASES.items()
+]
+SLOWDOWNS = (1, 2, 3, 5, 10)
+REGRESSIONS = [("2.6.0", "2.7.0", "multinomial"), ("2.4.1", "2.5.0", "sdpa_math")]
+ASV_ROW = re.compile(r"^\| +([-+]?) +\|[^|]+\|[^|]+\| +~?([\d.]+) +\| (\S.*?) +\|$", re.MULTILINE)
+
+Targets = dict[str, bool]
+
+
+@dataclass
+class Tally:
+    """Several reports on the same two revisions, from both tools."""
+
+    reports: list[list[dict[str, Any]]] = field(default_factory=list)
+    seconds: float = 0.0
+    asv_marks: list[str] = field(default_factory=list)
+    asv_ratios: list[float] = field(default_factory=list)
+    asv_seconds: float = 0.0
+
+    @property
+    def cases(self) -> list[dict[str, Any]]:
+        return [case for report in self.reports for case in report]
+
+    @property
+    def verdicts(self) -> Counter[str]:
+        return Counter(case["verdict"] for case in self.cases)
+
+    def add(self, place: Lab, after: str, percent: float | None, with_asv: bool = True) -> None:
+        threshold = ["--threshold", f"{percent}%"] if percent else []
+        report, done = place.report("compare", "base", after, *threshold)
+        self.reports.append(report["cases"])
+        self.seconds += done.seconds
+        if with_asv:
+            options = ["--factor", str(1 + (percent or 5) / 100), "--no-only-changed"]
+            options += ["--interleave-rounds", "--record-samples"]
+            done = place.run("asv", "continuous", *options, "base", after, codes=(0, 1))
+            rows = ASV_ROW.findall(done.output)
+            assert len(rows) == len(report["cases"]), done.output
+            self.asv_marks += [mark for mark, _, _ in rows]
+            self.asv_ratios += [float(ratio) for _, ratio, _ in rows]
+            self.asv_seconds += done.seconds
+
+
+def prepare(place: Lab) -> None:
+    place.with_suite()
+    place.with_history()
+    place.write("benchmarks/__init__.py", PLANTED)
+    place.configure(presets={"default": PRESET})
+    for tag, percent in [("base", 0), ("same", 0), *((f"plus{p}", p) for p in SLOWDOWNS)]:
+        place.write("planted.py", f"SLOWDOWN = {percent / 100}\n")
+        place.commit(tag)
+        place.run("torchpace", "list", tag)  # installs it, off the clock
+
+
+def covers(case: dict[str, Any], truth: float) -> bool:
+    return bool(case["low"] <= truth <= case["high"])
+
+
+def error(ratios: Sequence[float]) -> str:
+    logs = [math.log(ratio) for ratio in ratios]
+    return f"{math.sqrt(statistics.fmean(x * x for x in logs)):.1%} ({max(map(abs, logs)):.1%})"
+
+
+def identical(place: Lab) -> Targets:
+    tallies = {"quiet": Tally(), "bursty neighbour": Tally()}
+    for _ in range(5):
+        for name, tally in tallies.items():
+            with neighbour(name != "quiet"):
+                tally.add(place, "same", 3)
+    rows = [
+        [
+            *(name, len(t.cases), t.verdicts["slower"] + t.verdicts["faster"]),
+            *(t.verdicts["unsure"], sum(covers(case, 1) for case in t.cases)),
+            *(error([case["ratio"] for case in t.cases]), f"{t.seconds / len(t.cases):.1f} s"),
+            *(sum(map(bool, t.asv_marks)), error(t.asv_ratios)),
+            f"{t.asv_seconds / len(t.cases):.1f} s",
+        ]
+        for name, t in tallies.items()
+    ]
+    head = ["identical code, 3%", "cases", "flagged", "unsure", "intervals that cover 1"]
+    head += ["error, rms (worst)", "a case", "asv: flagged", "asv: error", "asv: a case"]
+    table(head, rows)
+    reports = [report for tally in tallies.values() for report in tally.reports]
+    verdicts = Counter(case["verdict"] for report in reports for case in report)
+    missing = sum(not all(covers(case, 1) for case in report) for report in reports)
+    print(f"Reports with an interval that misses 1: {missing} of {len(reports)}\n")
+    return {
+        "identical code is never slower or faster": not verdicts["slower"] + verdicts["faster"],
+        "at most 10% unsure": verdicts["unsure"] <= 0.1 * verdicts.total(),
+        # At the claimed 5% a report, more than two in ten would happen one time in a hundred.
+        "intervals cover as often as they claim": missing <= 2,
+    }
+
+
+def planted(place: Lab) -> Targets:
+    rows, targets = [], {}
+    for percent in (5, 10, 3, 2, 1):
+        tally, threshold = Tally(), 3 if percent == 5 else percent / 2
+        for _ in range(3 if percent == 5 else 1):
+            tally.add(place, f"plus{percent}", threshold)
+        count, found = len(tally.cases), tally.verdicts["slower"]
+        covered = sum(covers(case, 1 + percent / 100) for case in tally.cases)
+        rows.append(
+            [
+                *(percent, f"{threshold:g}%", count, found, tally.verdicts["unsure"], covered),
+                f"{tally.seconds / count:.1f} s",
+                *(tally.asv_marks.count("+"), tally.asv_marks.count("-")),
+            ]
+        )
+        if percent == 5:
+            targets["a 5% slowdown is slower in at least 95% of cases"] = found >= 0.95 * count
+    head = ["planted slowdown", "threshold", "cases", "slower", "unsure", "intervals that cover it"]
+    rows = [[f"{row[0]}%", *row[1:]] for row in sorted(rows)]
+    table([*head, "a case", "asv: slower", "asv: faster"], rows)
+    return targets
+
+
+def cost(place: Lab) -> Targets:
+    tally = Tally()
+    tally.add(place, "same", None)
+    count, times = len(tally.cases), [1000 * case["before"] for case in tally.cases]
+    share = sum(case["timed_seconds"] for case in tally.cases) / tally.seconds
+    row = [count, f"{min(times):.1f} to {max(times):.0f} ms", f"{tally.seconds / count:.1f} s"]
+    row += [f"{share:.0%}", statistics.median(case["pairs"] for case in tally.cases)]
+    head = ["cases at the default threshold", "a call", "a case", "share in timed calls"]
+    table([*head, "pairs, median", "asv: a case"], [[*row, f"{tally.asv_seconds / count:.1f} s"]])
+    return {"a case takes at most 6 s": tally.seconds / count <= 6}
+
+
+def threads(place: Lab) -> Targets:
+    """The machine drifts, so each case is run paired and alone several times, in alternation."""
+    from torchpace.store.results import read_results, result_paths
+
+    place.configure(threads=2)
+    rows, ratios = [], []
+    for method, model in [
+        *(("time_forward", model) for model in ("cudnn", "linear", "softmax")),
+        *[("time_inference", "resnet18"), ("time_train_step", "mnist_cnn")],
+    ]:
+        pattern, paired, alone = rf"default:{method}\('{model}'", [], []
+        for _ in range(3):
+            report, _ = place.report("compare", "base", "same", "-b", pattern, "--budget", "2s")
+            paired.append(statistics.fmean(report["cases"][0][s] for s in ("before", "after")))
+            place.run("asv", "run", "base^!", "-b", pattern, "-a", "repeat=50", "-a", "rounds=3")
+            newest = max(result_paths(place.path / "results"), key=lambda p: p.stat().st_mtime)
+            alone += [
+                cell.value
+                for name, row in read_results(newest).rows.items()
+                for params, cell in row.cells.items()
+                if cell.value and name.endswith(method) and params[0] == repr(model)
+            ]
+        ratios.append(statistics.median(a / b for a, b in zip(paired, alone, strict=True)))
+        times = (f"{1000 * statistics.median(side):.1f} ms" for side in (alone, paired))
+        rows.append([f"{method} {model}", *times, f"{ratios[-1]:.2f}"])
+    place.configure(threads=1)
+    table(["two threads", "alone (asv)", "paired", "ratio, median of 3"], rows)
+    return {"with two threads, paired is within 10% of alone": all(0.9 < r < 1.1 for r in ratios)}
+
+
+def regressions(_: Lab) -> Targets:
+    rows, found = [], []
+    with lab() as place:
+        place.with_suite()
+        for good, bad, model in REGRESSIONS:
+            pattern = f"quick:'{model}', 'cpu'"
+            report, done = place.report("compare", good, bad, "-b", pattern)
+            (case,) = report["cases"]
+            ratio = "{ratio:.2f} ({low:.2f} to {high:.2f})".format(**case)
+            stock = place.run("asv", "continuous", good, bad, "-b", pattern, codes=(0, 1))
+            marks = [f"{mark} {value}" for mark, value, _ in ASV_ROW.findall(stock.output)]
+            rows.append([model, f"{good} to {bad}", case["verdict"], ratio, done.code, *marks])
+            found.append(case["verdict"] == "slower" and done.code == 1)
+    table(["known regression", "releases", "verdict", "ratio", "exit code", "asv"], rows)
+    return {"both known regressions are slower, with exit code 1": all(found)}
+
+
+PARTS = {part.__name__: part for part in (cost, threads, regressions, identical, planted)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/calibrate", description=__doc__)
+    parser.add_argument("--part", action="append", choices=PARTS, help="by default all")
+    targets: Targets = {}
+    parts = parser.parse_args().part or list(PARTS)
+    with lab() as place:
+        prepare(place)
+        for name in parts:
+            targets |= PARTS[name](place)
+    conclude(targets)
+
+
+if __name__ == "__main__":
+    main()

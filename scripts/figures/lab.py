@@ -1,0 +1,131 @@
+"""What the measuring scripts share: a scratch project, a noisy neighbour, and a table."""
+
+import json
+import multiprocessing
+import os
+import platform
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asv.util import get_cpu_info
+
+ROOT = Path(__file__).resolve().parents[2]
+TORCH = "2.16.0"
+
+
+@dataclass(frozen=True)
+class Run:
+    code: int
+    output: str
+    seconds: float
+
+
+class Lab:
+    """A folder with this repo's config, in which commands are run as a user runs them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = json.loads((ROOT / "asv.conf.json").read_text())
+        shutil.copy(ROOT / "releases.json", path)
+        self.configure()
+
+    def with_suite(self) -> None:
+        shutil.copytree(ROOT / "benchmarks", self.path / "benchmarks")
+
+    def with_history(self) -> None:
+        """Track a git repository here, which pins torch, in place of torch's releases."""
+        self.git("init", "--quiet", "--initial-branch=main")
+        self.write("requirements.txt", f"torch=={TORCH}\n")
+        self.write(".gitignore", "/results\n/html\n/env\n/benchmarks\n*.json\n__pycache__\n")
+        self.config.update(repo=".", project="lab")
+        self.configure()
+
+    def configure(self, **settings: Any) -> None:
+        self.config["torchpace"].update(settings)
+        self.write("asv.conf.json", json.dumps(self.config))
+
+    def write(self, name: str, text: str) -> None:
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(text)
+
+    def commit(self, tag: str) -> str:
+        self.git("add", "--all")
+        identity = ["-c", "user.name=lab", "-c", "user.email=lab@example.invalid"]
+        self.git(*identity, "commit", "--quiet", "--allow-empty", "-m", tag)
+        self.git("tag", tag)
+        return self.git("rev-parse", "HEAD")
+
+    def git(self, *args: str) -> str:
+        return subprocess.check_output(["git", *args], cwd=self.path, text=True).strip()
+
+    def run(self, program: str, *args: str, codes: Sequence[int] = (0,)) -> Run:
+        start = time.monotonic()
+        done = subprocess.run(
+            [sys.executable, "-m", program, *args],
+            cwd=self.path,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        if done.returncode not in codes:
+            sys.exit(f"{done.stdout}\n{program} {' '.join(args)} exited with {done.returncode}")
+        return Run(done.returncode, done.stdout, time.monotonic() - start)
+
+    def report(self, *args: str, codes: Sequence[int] = (0, 1)) -> tuple[dict[str, Any], Run]:
+        done = self.run("torchpace", *args, "--json", "report.json", codes=codes)
+        return json.loads((self.path / "report.json").read_text()), done
+
+
+@contextmanager
+def lab() -> Iterator[Lab]:
+    with tempfile.TemporaryDirectory(prefix="torchpace-lab-") as folder:
+        yield Lab(Path(folder))
+
+
+@contextmanager
+def neighbour(wanted: bool = True) -> Iterator[None]:
+    """A process a core, each copying 64 MB over and over in bursts, for half of the time."""
+    count = (os.cpu_count() or 1) if wanted else 0
+    processes = [multiprocessing.Process(target=_bursts, daemon=True) for _ in range(count)]
+    for process in processes:
+        process.start()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+
+
+def _bursts() -> None:
+    rng, source, target = random.Random(), bytearray(b"x" * 2**26), bytearray(2**26)
+    parent = os.getppid()
+    while os.getppid() == parent:
+        end = time.monotonic() + rng.uniform(0.05, 1.0)
+        while time.monotonic() < end:
+            target[:] = source
+        time.sleep(rng.uniform(0.05, 1.0))
+
+
+def table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """In Markdown, ready for the docs."""
+    for cells in (head, ["---"] * len(head), *rows):
+        print(f"| {' | '.join(map(str, cells))} |")
+    print(flush=True)
+
+
+def conclude(targets: dict[str, bool]) -> None:
+    for target, met in targets.items():
+        print(f"{'met' if met else 'MISSED'}: {target}")
+    print(f"{get_cpu_info()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    sys.exit(not all(targets.values()))

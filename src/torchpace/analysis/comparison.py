@@ -1,0 +1,133 @@
+"""One case on two revisions, and a report of many."""
+
+import math
+import statistics
+from collections import Counter
+from typing import Literal
+
+from pydantic import BaseModel, computed_field
+
+from .measurements import Measurement, Series
+from .outputs import outputs_differ
+from .verdicts import Rules, Verdict
+
+FEWEST_EQUAL_COUNTS = 3
+"""A count that is the same in this many processes of both sides has not changed."""
+BUDGET_MARGIN = 1.25
+APART = "the two sides don't fit in memory together, so they took no turns"
+
+
+class Judgement(BaseModel):
+    verdict: Verdict
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None
+
+
+class Comparison(Judgement):
+    name: str
+    unit: str = "seconds"
+    threshold: float
+    before: float | None = None
+    after: float | None = None
+    pairs: int = 0
+    output_differs: bool = False
+    notes: list[str] = []
+    budget_needed: float | None = None
+    """For `unsure`: the seconds that would settle it, if ratio and noise stay as they are."""
+    page_faults: tuple[float, float] | None = None
+    seconds: float = 0.0
+    timed_seconds: float = 0.0
+
+
+class Revision(BaseModel):
+    label: str
+    commit: str
+
+
+class Report(BaseModel):
+    format: Literal[1] = 1
+    before: Revision
+    after: Revision
+    cases: list[Comparison]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def geometric_mean(self) -> float | None:
+        """Of the times. Bytes and counts don't belong in one mean with them."""
+        ratios = [case.ratio for case in self.cases if case.ratio and case.unit == "seconds"]
+        return statistics.geometric_mean(ratios) if ratios else None
+
+    def counts(self) -> Counter[Verdict]:
+        return Counter(case.verdict for case in self.cases)
+
+    def exit_code(self) -> int:
+        counts = self.counts()
+        if counts["failed"] or counts["skipped"] == len(self.cases):
+            return 3
+        return 1 if counts["slower"] else 0
+
+
+def judge(before: Series, after: Series, rules: Rules, *, timed: bool) -> Judgement:
+    pairs = len(before.values)
+    if not timed and len(set(before.values)) == len(set(after.values)) == 1:
+        return _judge_exact(before.values[0], after.values[0], pairs, rules)
+    if not timed and min(*before.values, *after.values) <= 0:
+        return Judgement(verdict="unsure", reason="values that vary and reach zero have no ratio")
+    interval = rules.interval(_log_ratios(before, after))
+    verdict = rules.verdict(interval) if pairs >= rules.fewest_pairs else "unsure"
+    return Judgement(verdict=verdict, **vars(interval))
+
+
+def _judge_exact(before: float, after: float, pairs: int, rules: Rules) -> Judgement:
+    ratio = 1.0 if before == after else after / before if before > 0 and after >= 0 else None
+    verdict: Verdict = "slower" if after > before else "faster"
+    if ratio is not None and 1 / (1 + rules.threshold) <= ratio <= 1 + rules.threshold:
+        verdict = "same"
+    if pairs < (FEWEST_EQUAL_COUNTS if verdict == "same" else rules.fewest_pairs):
+        verdict = "unsure"
+    return Judgement(verdict=verdict, ratio=ratio, low=ratio, high=ratio)
+
+
+def compare(
+    name: str, unit: str, measured: Measurement, labels: tuple[str, str], rules: Rules
+) -> Comparison:
+    before, after = measured.series
+    case = Comparison(name=name, unit=unit, threshold=rules.threshold, verdict="unsure")
+    case.seconds, case.timed_seconds = measured.seconds, measured.timed_seconds
+    for status in ("failed", "skipped"):
+        reasons = [side.reason if side.status == status else None for side in measured.series]
+        if any(reasons):
+            return case.model_copy(update={"verdict": status, "reason": _either(reasons, labels)})
+
+    case = case.model_copy(update=dict(judge(before, after, rules, timed=measured.timed)))
+    case.before, case.after = (statistics.median(side.values) for side in measured.series)
+    case.pairs = len(before.values)
+    case.output_differs = outputs_differ(before.signatures, after.signatures)
+    for note in dict.fromkeys([*before.notes, *after.notes]):
+        case.notes.append(
+            _either([note if note in s.notes else None for s in (before, after)], labels)
+        )
+    if measured.one_at_a_time:
+        case.notes.append(APART)
+    if before.faults and after.faults:
+        case.page_faults = statistics.median(before.faults), statistics.median(after.faults)
+    if case.verdict == "unsure" and case.reason is None:
+        needed = rules.pairs_to_settle(_log_ratios(before, after))
+        if needed is None:
+            case.reason = "no budget would settle it: at this noise it is too near the threshold"
+        elif case.seconds:
+            case.budget_needed = math.ceil(BUDGET_MARGIN * needed * case.seconds / case.pairs)
+    return case
+
+
+def _log_ratios(before: Series, after: Series) -> list[float]:
+    return [b - a for a, b in zip(before.levels, after.levels, strict=True)]
+
+
+def _either(texts: list[str | None], labels: tuple[str, str]) -> str:
+    """What both sides say, or else each one's text after its label."""
+    if texts[0] == texts[1]:
+        return str(texts[0])
+    return "; ".join(f"{label}: {text}" for label, text in zip(labels, texts, strict=True) if text)

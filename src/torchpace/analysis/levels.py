@@ -1,0 +1,23 @@
+"""From the turns of processes that ran together to one number each, with the drift taken out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+TRIM = 0.25
+"""The share of the rounds dropped at each end: those in which something hit one side only."""
+SHORTEST = 1e-12
+"""Stands in for a time of zero, which a coarse timer can give."""
+
+
+def levels_of_turns(turns: Sequence[Sequence[float]]) -> list[float]:
+    """`turns[side][round]` is seconds a call. The difference of two levels is their log ratio."""
+    logs = np.log(np.maximum(np.array(turns), SHORTEST))
+    ordered = np.sort(logs - np.median(logs, axis=0), axis=1)
+    cut = int(TRIM * ordered.shape[1])
+    return [float(level) for level in ordered[:, cut : ordered.shape[1] - cut].mean(axis=1)]
+
+
+def levels_apart(values: Sequence[Sequence[float]]) -> list[float]:
+    """For processes that took no turns, so that nothing cancels."""
+    return [float(np.log(max(np.median(side), SHORTEST))) for side in values]

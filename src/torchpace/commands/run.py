@@ -1,0 +1,202 @@
+"""`torchpace run`"""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import pairwise
+
+from ..analysis.anchors import anchors_for, in_groups
+from ..analysis.comparison import Report, Revision
+from ..cases import Case
+from ..errors import BuildError
+from ..history.ranges import commits_in, oldest_first
+from ..history.revisions import MatrixEntry
+from ..measure.sampling import Plan, measure
+from ..measure.sides import Renewal, Side
+from ..report.console import out, plural, say, warn
+from ..report.progress import progress_bar
+from ..report.terminal import print_report
+from ..store.machine import gpu_facts, save_machine, this_machine
+from ..store.recall import recall
+from ..store.results import stored_prefixes
+from ..store.series import Shelf
+from ..store.suite import save_suite
+from .compare import excuse_older_revisions
+from .workspace import Choices, Workspace
+
+FEWEST_SAMPLES = 7
+"""asv's test needs 7 against 7 to find anything."""
+
+
+def run(choices: Choices, ranges: Sequence[str], force: bool) -> int:
+    workspace = Workspace(choices)
+    return max([_Run(workspace, entry, force).all(ranges) for entry in workspace.entries()])
+
+
+class _Run:
+    """In one environment of the matrix."""
+
+    def __init__(self, workspace: Workspace, entry: MatrixEntry, force: bool) -> None:
+        self.workspace, self.entry, self.force = workspace, entry, force
+        self.history = workspace.history
+        self.machine = this_machine()
+        self.shelf = Shelf(workspace.results_dir, self._header, warn)
+        self.renewal = Renewal(random.Random())
+        self.broken: set[str] = set()
+        """Commits that can't be installed."""
+        self.done: set[tuple[str, Case]] = set()
+        """What this run has stored."""
+        self._dates: dict[str, int] = {}
+
+    def all(self, ranges: Sequence[str]) -> int:
+        workspace = self.workspace
+        prefixes = stored_prefixes(workspace.results_dir, self.machine["machine"], self.entry.name)
+        self.stored = self.history.existing(prefixes)
+        wanted = commits_in(self.history, ranges, workspace.heads(), self.stored)
+        if not wanted:
+            out.print("There is no new revision to measure.")
+            return 0
+        self.order = oldest_first(self.history, [*wanted, *self.stored])
+        wanted = sorted(wanted, key=self.order.index)
+        cases = self._discover(wanted)
+        pending = {commit: self._pending(commit, cases) for commit in wanted}
+        unfinished = [commit for commit in wanted if pending[commit]]
+        if already := sum(len(cases) - len(todo) for todo in pending.values()):
+            say(f"Keeping {plural(already, 'stored result')}; --force measures them again")
+        for group in in_groups(unfinished):
+            self._measure_group({commit: pending[commit] for commit in group}, cases)
+        return self._conclude(wanted, cases)
+
+    def _header(self, commit: str) -> dict[str, object]:
+        entry = self.entry
+        if commit not in self._dates:
+            self._dates[commit] = self.workspace.repository.get_date(commit)
+        return {
+            "commit_hash": commit,
+            "env_name": entry.name,
+            "date": self._dates[commit],
+            "params": {**self.machine, "python": entry.python, **entry.requirements},
+            "python": entry.python,
+            "requirements": dict(entry.requirements),
+            "env_vars": dict(entry.variables),
+        }
+
+    def _discover(self, wanted: list[str]) -> list[Case]:
+        """With the newest revision that can import the suite."""
+        problem = BuildError("No revision could be installed, so nothing was measured.")
+        for commit in reversed(wanted):
+            with ExitStack() as stack:
+                for side in self._open([commit], stack).values():
+                    try:
+                        benchmarks = side.discover()
+                    except BuildError as error:
+                        problem = error
+                        continue
+                    cases = self.workspace.select(benchmarks)
+                    save_machine(self.workspace.results_dir, self.machine)
+                    save_suite(self.workspace.results_dir, {b["name"]: b for b in benchmarks})
+                    return cases
+        raise problem
+
+    def _pending(self, commit: str, cases: list[Case]) -> set[Case]:
+        return {case for case in cases if self.force or not self.shelf.get(commit, case).done}
+
+    def _open(self, commits: Sequence[str], stack: ExitStack) -> dict[str, Side]:
+        sides = {}
+        for commit in commits:
+            try:
+                if commit not in self.broken:
+                    side = self.workspace.side(self.entry, commit)
+                    sides[commit] = stack.enter_context(closing(side))
+            except BuildError as error:
+                self.broken.add(commit)
+                warn(str(error))
+        return sides
+
+    def _measure_group(self, pending: dict[str, set[Case]], cases: list[Case]) -> None:
+        with ExitStack() as stack:
+            sides = self._open(list(pending), stack)
+            cases = [case for case in cases if any(case in pending[commit] for commit in sides)]
+            if not cases:
+                return
+            self.renewal.renew(list(sides.values()))
+            plans = dict(
+                zip(
+                    cases,
+                    self.workspace.plans(cases, list(sides.values()), len(sides)),
+                    strict=True,
+                )
+            )
+            batches: dict[tuple[str, ...], list[Case]] = defaultdict(list)
+            for case in cases:
+                new = [commit for commit in sides if case in pending[commit]]
+                batches[self._anchors(case, new, sides)].append(case)
+            runnable = {c for c in cases if not all(side.why_not(c) for side in sides.values())}
+            say(f"Measuring {', '.join(side.label for side in sides.values())}")
+            with progress_bar(len(runnable)) as step:
+                for anchors, batch in batches.items():
+                    with ExitStack() as inner:
+                        opened = self._open([a for a in anchors if a not in sides], inner)
+                        for case in batch:
+                            if case in runnable:
+                                step(case.name)
+                            new = [commit for commit in sides if case in pending[commit]]
+                            taking_part = {
+                                commit: side
+                                for commit, side in (sides | opened).items()
+                                if commit in new or commit in anchors
+                            }
+                            self._measure_case(case, taking_part, new, plans[case])
+
+    def _anchors(self, case: Case, new: list[str], sides: dict[str, Side]) -> tuple[str, ...]:
+        if all(sides[commit].why_not(case) for commit in new):
+            return ()
+        known = {*self.stored, *(commit for commit, other in self.done if other == case)}
+        usable = known - self.broken - set(new)
+        return anchors_for(new, {c for c in usable if self.shelf.get(c, case).measured}, self.order)
+
+    def _measure_case(self, case: Case, sides: dict[str, Side], new: list[str], plan: Plan) -> None:
+        commits = sorted(sides, key=self.order.index)
+        plan = replace(plan, fewest_samples=FEWEST_SAMPLES, needed=list(map(commits.index, new)))
+        measured = measure(case, [sides[commit] for commit in commits], plan, self.renewal)
+        excuse_older_revisions(measured)
+        facts = gpu_facts()
+        environments = {c: {**facts, "packages": sides[c].installation.packages} for c in new}
+        self.shelf.put(case, measured, commits, environments)
+        self.done.update((commit, case) for commit in new)
+
+    def _conclude(self, wanted: list[str], cases: list[Case]) -> int:
+        usable = [commit for commit in wanted if commit not in self.broken]
+        earlier = [c for c in self.order[: self.order.index(wanted[0])] if c in self.stored]
+        steps = list(pairwise([*earlier[-1:], *usable] if len(usable) != 2 else usable))
+        for commits in steps:
+            before, after = (Revision(label=self.history.label(c), commit=c) for c in commits)
+            runnable = sum(self.shelf.get(after.commit, case).measured for case in cases)
+            compared = [
+                recall(self.shelf, case, before, after, self.workspace.rules(case, runnable))
+                for case in cases
+            ]
+            report = Report(before=before, after=after, cases=compared)
+            print_report(report, None if len(steps) == 1 else ("slower", "faster"))
+
+        stored = {
+            (commit, case): self.shelf.get(commit, case) for commit in usable for case in cases
+        }
+        failed = {key: one.note for key, one in stored.items() if not one.done}
+        for (commit, case), note in failed.items():
+            warn(f"Failed on {self.history.label(commit)}: {case.name}: {note and note.reason}")
+        numbers = sum(one.measured for one in stored.values())
+        skipped = len(stored) - numbers - len(failed)
+        if not numbers:
+            for reason in dict.fromkeys(
+                s.note.reason for s in stored.values() if s.done and s.note
+            ):
+                warn(f"Skipped: {reason}")
+        out.print(
+            f"\n{self.workspace.results_dir}/ holds {plural(numbers, 'result')} of these cases for "
+            f"{plural(len(usable), 'revision')} in {self.entry.name}; {skipped} skipped, "
+            f"{len(failed)} failed. `torchpace publish` makes the dashboard."
+        )
+        return 3 if failed or not numbers or len(usable) < len(wanted) else 0

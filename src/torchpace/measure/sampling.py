@@ -1,0 +1,128 @@
+"""Measuring one case: fresh processes, rotation after rotation, until its verdicts are in."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from ..analysis.comparison import judge
+from ..analysis.levels import levels_apart, levels_of_turns
+from ..analysis.measurements import Measurement, Series
+from ..analysis.verdicts import LOOKS, Rules
+from ..cases import Case
+from .processes import NoNumber
+from .rotation import SECONDS_A_SIDE, Rotations, Sample, SideFailed, is_timed
+from .sides import Renewal, Side
+
+OVERRUN = 5
+"""A case may take this many budgets to complete the fewest rotations that allow a verdict."""
+KEPT_LINES = 30
+
+
+@dataclass(frozen=True)
+class Plan:
+    rules: Rules
+    budget: float
+    """Seconds for two sides. More sides get more in proportion."""
+    timeout: float
+    """For benchmarks that have none of their own."""
+    fewest_samples: int = 0
+    """Of a value that varies, even once its verdicts are in."""
+    needed: Sequence[int] | None = None
+    """The sides of which one is enough to go on. By default all must give a number."""
+
+    def is_done(self, series: Sequence[Series], timed: bool, seconds: float) -> bool:
+        """`series` are those of the sides that are still there, oldest first."""
+        count = len(series[0].values)
+        if count < LOOKS[0]:
+            return False
+        varies = timed or any(len(set(side.values)) > 1 for side in series)
+        fewest = max(self.rules.fewest_pairs, self.fewest_samples)
+        budget = self.budget * len(series) / 2
+        if count >= LOOKS[-1] or seconds >= budget * (OVERRUN if count < fewest else 1):
+            return True
+        if varies and (count < fewest or count not in LOOKS):
+            return False
+        judged = (judge(a, b, self.rules, timed=timed) for a, b in pairwise(series))
+        return all(one.verdict != "unsure" or one.reason for one in judged)
+
+    def can_go_on(self, series: Sequence[Series]) -> bool:
+        if self.needed is None:
+            return all(side.status == "ok" for side in series)
+        return any(series[index].status == "ok" for index in self.needed)
+
+
+def measure(
+    case: Case,
+    sides: Sequence[Side],
+    plan: Plan,
+    renewal: Renewal,
+    clock: Callable[[], float] = time.monotonic,
+) -> Measurement:
+    """`sides` are in the history's order, and each is judged against the one before it."""
+    series = {side: Series() for side in sides}
+    for side in sides:
+        if reason := side.why_not(case):
+            series[side] = Series(status="skipped", reason=reason)
+    # A small budget goes further in many short rotations than in a few long ones.
+    seconds_a_side = min(SECONDS_A_SIDE, plan.budget / plan.rules.fewest_pairs / 8)
+    rotations = Rotations(case, plan.timeout, renewal.rng, seconds_a_side)
+    timed, start = is_timed(case), clock() - renewal.seconds
+
+    def spent() -> float:
+        """New parents serve all cases, so they count against no case's budget."""
+        return clock() - renewal.seconds - start
+
+    while plan.can_go_on(list(series.values())):
+        alive = [side for side in sides if series[side].status == "ok"]
+        if plan.is_done([series[side] for side in alive], timed, spent()):
+            break
+        renewal.renew_if_due(sides, rotations.count)
+        try:
+            samples = rotations.next(alive)
+        except SideFailed as failure:
+            series[failure.side] = _without_number(failure.problem)
+            if rotations.count == 0 and not plan.can_go_on(list(series.values())):
+                _try_the_others(rotations, series)
+            continue
+        turns = [samples[side].values for side in alive]
+        together = timed and not rotations.one_at_a_time
+        for side, level in zip(
+            alive, (levels_of_turns if together else levels_apart)(turns), strict=True
+        ):
+            _add(series[side], samples[side], level, timed)
+
+    return Measurement(
+        series=list(series.values()),
+        timed=timed,
+        one_at_a_time=timed and rotations.one_at_a_time,
+        seconds=spent(),
+        timed_seconds=rotations.timed_seconds,
+    )
+
+
+def _try_the_others(rotations: Rotations, series: dict[Side, Series]) -> None:
+    """Whether a case fails on one side or on both decides who has to mend it."""
+    for side in [side for side in series if series[side].status == "ok"]:
+        try:
+            rotations.next([side])
+        except SideFailed as failure:
+            series[side] = _without_number(failure.problem)
+
+
+def _without_number(problem: NoNumber) -> Series:
+    printed = "\n".join(problem.output.splitlines()[-KEPT_LINES:])
+    return Series(status=problem.status, reason=problem.reason, printed=printed)
+
+
+def _add(series: Series, sample: Sample, level: float, timed: bool) -> None:
+    series.values.append(statistics.median(sample.values))
+    series.levels.append(level)
+    series.calls = sample.calls
+    if timed:
+        series.faults.append(sample.faults)
+    if sample.signature is not None:
+        series.signatures.append(sample.signature)
+    series.notes = list(dict.fromkeys([*series.notes, *sample.heard.notes]))
+    series.flags, series.facts = sample.heard.flags, sample.heard.facts

@@ -1,0 +1,62 @@
+"""Numbers with no more digits than their noise supports."""
+
+import math
+
+from ..analysis.comparison import Comparison, Judgement
+
+_SCALES = {
+    "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
+    "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
+}
+WIDE = 0.1
+"""An interval wider than this, in the logarithm, leaves a value two digits."""
+
+
+def quantity(value: float, unit: str, digits: int = 3) -> str:
+    if unit not in _SCALES and value == round(value) and abs(value) < 1e15:
+        return f"{value:,.0f}"
+    rounded = float(f"{value:.{digits}g}")
+    scales = _SCALES.get(unit, [(1, "")])
+    scale, name = next((entry for entry in scales if abs(rounded) >= entry[0]), scales[-1])
+    return f"{_significant(rounded / scale, 0 if name == 'B' else digits)} {name}".strip()
+
+
+def values_of(case: Comparison) -> list[str]:
+    """Before and after."""
+    noisy = case.low and case.high and math.log(case.high / case.low) > WIDE
+    values = (case.before, case.after)
+    return ["" if v is None else quantity(v, case.unit, 2 if noisy else 3) for v in values]
+
+
+def ratio_of(case: Judgement) -> str:
+    """Such as `1.12 (1.10 to 1.14)`. The interval is rounded outward."""
+    if case.ratio is None or case.low is None or case.high is None:
+        return ""
+    if case.low == case.high:
+        return f"{_significant(case.ratio, 3)} (exact)"
+    if case.high > 1000 * case.low:
+        return f"{_significant(case.ratio, 2)} (very uncertain)"
+    # One digit of the narrower half of the interval, or two if that digit is a 1.
+    half = min(case.ratio - case.low, case.high - case.ratio)
+    places = max(0, -math.floor(math.log10(min(half / 2, case.low))))
+    step = 10**places
+    low, high = math.floor(case.low * step) / step, math.ceil(case.high * step) / step
+    return f"{case.ratio:.{places}f} ({low:.{places}f} to {high:.{places}f})"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def duration(seconds: float) -> str:
+    """As --budget takes it, rounded up."""
+    if seconds < 100:
+        return f"{math.ceil(seconds)}s"
+    return f"{math.ceil(seconds / 60)}m" if seconds < 6000 else f"{math.ceil(seconds / 3600)}h"
+
+
+def _significant(value: float, digits: int) -> str:
+    if value and not 1e-6 <= abs(value) < 1e15:
+        return f"{value:.{max(digits - 1, 0)}e}"
+    places = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:,.{max(places, 0)}f}"

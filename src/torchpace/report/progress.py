@@ -1,0 +1,47 @@
+"""A progress bar on standard error. In a log, where nothing can be redrawn, a line a step."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.table import Column
+
+from .console import err
+
+WIDTH = 20
+
+
+@contextmanager
+def progress_bar(total: int) -> Iterator[Callable[[str], None]]:
+    """Yields a function to call at the start of each step, with its name."""
+    name = Column(no_wrap=True, overflow="ellipsis", ratio=1)
+    bar = progress.Progress(
+        progress.BarColumn(WIDTH),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", markup=False, table_column=name),
+        console=err,
+        auto_refresh=False,  # a thread that redraws would take turns with the benchmarks
+        expand=True,
+        transient=True,
+        disable=not err.is_interactive,
+    )
+    task = bar.add_task("", total=total)
+    done = 0
+
+    def step(description: str) -> None:
+        nonlocal done
+        if err.is_interactive:
+            bar.update(task, completed=done, description=description, refresh=True)
+        else:
+            filled = "#" * (WIDTH * done // total)
+            err.print(f"[{filled:.<{WIDTH}}] {done + 1}/{total} {description}")
+        done += 1
+
+    if err.is_interactive:
+        bar.start()
+    try:
+        yield step
+    finally:
+        if err.is_interactive:
+            bar.stop()

@@ -1,0 +1,44 @@
+"""A comparison as a table in the terminal."""
+
+from collections.abc import Collection
+
+from rich.text import Text
+
+from ..analysis.comparison import Report
+from ..analysis.verdicts import Verdict
+from . import wording
+from .console import out
+from .digits import ratio_of, values_of
+
+STYLES = {"slower": "bold red", "failed": "bold red", "faster": "green", "unsure": "yellow"}
+HEADINGS = ["verdict", "before", "after", "ratio (interval)"]
+
+
+def print_report(report: Report, only: Collection[Verdict] | None = None) -> None:
+    """A case's name ends its line and is never cut, so that it can be pasted into -b."""
+    out.print(Text(f"\n{wording.headline(report)}", style="bold"))
+    cases = [case for case in wording.in_order(report) if only is None or case.verdict in only]
+    rows = [[case.verdict, *values_of(case), ratio_of(case)] for case in cases]
+    widths = [max(map(len, column)) for column in zip(HEADINGS, *rows, strict=True)]
+
+    def line(cells: list[str], name: str) -> str:
+        aligned = (f"{c:{side}{w}}" for c, side, w in zip(cells, "<>><", widths, strict=True))
+        return "  ".join([*aligned, name])
+
+    if cases:
+        out.print(Text(f"\n{line(HEADINGS, 'case')}", style="dim"))
+    notes = wording.numbered_notes(cases)
+    indent = " " * (widths[0] + 2)
+    for case, cells in zip(cases, rows, strict=True):
+        marks = "".join(f" [{notes[note]}]" for note in case.notes)
+        out.print(Text(line(cells, case.name + marks), style=STYLES.get(case.verdict, "")))
+        for remark in wording.remarks(case):
+            out.print(f"{indent}{remark}")
+    if cases:
+        out.print()
+    for note, number in notes.items():
+        out.print(f"[{number}] {note}", style="dim")
+    if only is None:
+        for text in wording.skip_lines(report):
+            out.print(text, style="dim")
+    out.print(wording.footer(report))

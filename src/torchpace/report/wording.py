@@ -1,0 +1,63 @@
+"""What every format of a comparison says, and in which order."""
+
+import math
+from collections import defaultdict
+
+from ..analysis.comparison import Comparison, Report
+from ..analysis.verdicts import Verdict
+from .console import plural
+from .digits import duration, percent
+
+ORDER: list[Verdict] = ["slower", "failed", "faster", "unsure", "same", "skipped"]
+
+
+def in_order(report: Report) -> list[Comparison]:
+    """What changed comes first, and the largest change first of all."""
+
+    def rank(case: Comparison) -> tuple[int, bool, float]:
+        size = abs(math.log(case.ratio)) if case.ratio else math.inf
+        changed = case.verdict in ("slower", "faster")
+        return ORDER.index(case.verdict), not (changed or case.output_differs), -size * changed
+
+    return sorted((case for case in report.cases if case.verdict != "skipped"), key=rank)
+
+
+def headline(report: Report) -> str:
+    counts = report.counts()
+    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in ORDER if counts[verdict])
+    return f"{report.after.label} against {report.before.label}: {tally}"
+
+
+def remarks(case: Comparison) -> list[str]:
+    """What concerns this case alone. Notes are often shared, and go under the table."""
+    found = [case.reason] if case.reason else []
+    if case.output_differs:
+        found.append("the output differs")
+    if case.budget_needed:
+        found.append(f"--budget {duration(case.budget_needed)} should settle it")
+    return found
+
+
+def numbered_notes(cases: list[Comparison]) -> dict[str, int]:
+    notes = dict.fromkeys(note for case in cases for note in case.notes)
+    return {note: number for number, note in enumerate(notes, 1)}
+
+
+def skip_lines(report: Report) -> list[str]:
+    by_reason = defaultdict(list)
+    for case in report.cases:
+        if case.verdict == "skipped":
+            by_reason[case.reason].append(case.name)
+    return [
+        f"Skipped {names[0] if len(names) == 1 else plural(len(names), 'case')}: {reason}"
+        for reason, names in by_reason.items()
+    ]
+
+
+def footer(report: Report) -> str:
+    thresholds = sorted({case.threshold for case in report.cases})
+    text = f"Threshold {' to '.join(dict.fromkeys(map(percent, (thresholds[0], thresholds[-1]))))}."
+    if report.geometric_mean is None:
+        return text
+    count = sum(bool(case.ratio) and case.unit == "seconds" for case in report.cases)
+    return f"Geometric mean of {plural(count, 'time')}: {report.geometric_mean:.2f}. {text}"

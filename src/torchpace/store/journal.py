@@ -1,0 +1,58 @@
+"""The cases that an unfinished command has done, kept in the cache until it has done them all."""
+
+import hashlib
+import json
+import shutil
+import time
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+
+from .atomic import write_atomically
+
+FORMAT = 1
+"""Part of the key, so a journal in another format is never read."""
+KEPT_SECONDS = 7 * 86400
+
+Entry = TypeVar("Entry", bound=BaseModel)
+
+
+class Journal(Generic[Entry]):
+    def __init__(self, cache: Path, kind: type[Entry], *inputs: object) -> None:
+        """`inputs` is all that the command's outcome depends on."""
+        self.kind = kind
+        self.folder = cache / "journals" / _digest([FORMAT, version("torchpace"), *inputs])
+        for old in self.folder.parent.glob("*"):
+            with suppress(OSError):
+                if time.time() - old.stat().st_mtime > KEPT_SECONDS:
+                    shutil.rmtree(old)
+
+    def get(self, name: str) -> Entry | None:
+        try:
+            return self.kind.model_validate_json((self.folder / _digest(name)).read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def put(self, name: str, entry: Entry) -> None:
+        write_atomically(self.folder / _digest(name), entry.model_dump_json())
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def folder_digest(folder: Path) -> str:
+    """Changes with the suite's code. Its data may be large, so only size and date are read."""
+    parts = []
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and "__pycache__" not in path.parts:
+            stat = path.stat()
+            content = path.read_bytes().hex() if path.suffix == ".py" else stat.st_mtime_ns
+            parts.append([str(path.relative_to(folder)), stat.st_size, content])
+    return _digest(parts)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, default=repr).encode()).hexdigest()[:24]

@@ -1,0 +1,58 @@
+"""Comparing two revisions from what a rotation stored of them."""
+
+from ..analysis.comparison import Comparison, Revision, compare
+from ..analysis.measurements import Measurement, Series
+from ..analysis.verdicts import Rules
+from ..cases import Case
+from .series import Shelf, Stored, rotations_in
+
+NOT_PAIRED = "the two were not measured together; `torchpace compare` pairs them"
+
+
+def recall(shelf: Shelf, case: Case, before: Revision, after: Revision, rules: Rules) -> Comparison:
+    commits = before.commit, after.commit
+    stored = [shelf.get(commit, case) for commit in commits]
+    return from_stored(case, stored, commits, (before.label, after.label), rules)
+
+
+def from_stored(
+    case: Case,
+    stored: list[Stored],
+    commits: tuple[str, str],
+    labels: tuple[str, str],
+    rules: Rules,
+) -> Comparison:
+    series = [_series(one) for one in stored]
+    shared = next((r for r in rotations_in(stored) if set(commits) <= r.keys()), None)
+    varies = any(one.cell and one.cell.stats for one in stored)
+    medians = [one.cell.value if one.cell else None for one in stored]
+    unit = case.benchmark["unit"]
+    if all(side.status == "ok" for side in series):
+        if varies and shared is None:
+            return Comparison(
+                name=case.name,
+                unit=unit,
+                threshold=rules.threshold,
+                verdict="unsure",
+                reason=NOT_PAIRED,
+                before=medians[0],
+                after=medians[1],
+            )
+        for side, commit in zip(series, commits, strict=True):
+            side.levels = shared[commit] if varies and shared else [0.0] * rules.fewest_pairs
+            side.values *= len(side.levels)
+    paired = [one.paired for one in stored if one.paired]
+    apart = any(one.apart for one in paired)
+    measured = Measurement(series=series, timed=varies, one_at_a_time=apart)
+    compared = compare(case.name, unit, measured, labels, rules)
+    compared.output_differs = any(set(commits) & set(one.output_differs) for one in paired)
+    return compared
+
+
+def _series(stored: Stored) -> Series:
+    cell, note = stored.cell, stored.note
+    if stored.measured and cell and cell.value is not None:
+        return Series(values=[cell.value], notes=note.notes if note else [])
+    if note and note.status != "ok":
+        return Series(status=note.status, reason=note.reason)
+    return Series(status="skipped", reason="not measured")

@@ -1,0 +1,85 @@
+import json
+import re
+
+import pytest
+from projects import SUITE, A, B
+
+from torchpace.store.results import read_results
+
+FAST = ["--budget", "3s"]
+DRIFTING = SUITE.replace("toy.COST[model]", "toy.COST[model] * float(os.environ['MACHINE'])")
+
+
+def test_a_range_is_stored_so_that_stock_asv_reads_it(releases):
+    done = releases.torchpace("run", "1.0.0", "v1.0.0..v2.0.0", *FAST)
+    assert re.search(r"v2.0.0 against v1.1.0: 1 slower, 1 same\n+.*\nslower .*'a'", done.out)
+    paths = releases.result_files()
+    assert [releases.values(path)[A] for path in paths] == [1, 1, 3]
+    cell = read_results(paths[0]).rows[A[:-5]].cells[("'a'",)]
+    assert len(cell.samples) == cell.stats["repeat"] >= 3
+    assert releases.notes(paths[2]).environment["packages"]["toy"] == "2.0.0"
+
+    assert re.search(rf"\+ .*{re.escape(A)}", releases.asv("compare", "1.1.0", "2.0.0").out)
+    assert "time_call" not in releases.asv("run", "ALL", "--skip-existing").out
+    releases.asv("run", "v2.0.0^!", "-b", B)
+    assert releases.result_files() == paths
+
+
+def test_there_is_one_sample_a_process_and_enough_of_them_for_asv(project):
+    project.suite("import os\ndef track_pid(): return 1e9 + os.getpid()")
+    project.torchpace("run")
+    (cell,) = read_results(project.result_files()[0]).rows["suite.track_pid"].cells.values()
+    assert len(set(cell.samples)) == len(cell.samples) == 7
+
+
+def test_a_revision_added_later_is_tied_to_the_history_whatever_the_machine_did(project):
+    project.suite("import os\n" + DRIFTING)
+    first = project.git("rev-parse", "HEAD")
+    project.torchpace("run", "-b", A, *FAST, env={"MACHINE": "1"})
+    stored = project.result_files()[0].read_bytes()
+    for cost, machine in ((1.0, "2"), (1.5, "0.5")):
+        project.costs(a=cost)
+        done = project.torchpace("run", "NEW", "-b", A, *FAST, env={"MACHINE": machine})
+    assert "1 slower" in done.out
+
+    paths = {read_results(path).header["commit_hash"]: path for path in project.result_files()}
+    assert paths[first].read_bytes() == stored
+    project.torchpace("publish")
+    (series,) = json.loads((project.path / "html" / "relative.json").read_text())["series"]
+    assert [project.values(paths[point["commit"]])[A] for point in series["points"]] == [1, 2, 0.75]
+    assert [point["ratio"] for point in series["points"]] == pytest.approx([1, 1, 1.5], rel=1e-4)
+
+
+def test_work_already_done_is_skipped_case_by_case(project):
+    project.suite("import os\n" + DRIFTING)
+    project.torchpace("run", "-b", A, *FAST, env={"MACHINE": "1"})
+    project.torchpace("run", *FAST, env={"MACHINE": "2"})
+    (path,) = project.result_files()
+    assert project.values(path) == {A: 1, B: 2}
+    project.torchpace("run", "-b", A, "--force", *FAST, env={"MACHINE": "3"})
+    assert project.values(path) == {A: 3, B: 2}
+
+
+def test_a_changed_benchmark_is_measured_again(project):
+    project.torchpace("run", "-b", A, *FAST)
+    project.suite(SUITE.replace("toy.COST[model]", "5"))
+    project.torchpace("run", "-b", A, *FAST)
+    assert project.values(project.result_files()[0]) == {A: 5}
+
+
+def test_a_revision_that_fails_or_does_not_install_leaves_the_others_measured(project):
+    project.costs("crashes", b=1.0)
+    project.write("requirements.txt", "six==0.0.1")
+    project.commit("uninstallable")
+    project.git("rm", "--quiet", "requirements.txt")
+    project.costs("good", a=2.0, b=1.0)
+    done = project.torchpace("run", "ALL", *FAST, code=3)
+    assert done.err.count("Can't install uninstallable") == 1
+    assert f"Failed on crashes: {A}: KeyError: 'a'" in done.err
+    values = [project.values(path) for path in project.result_files()]
+    assert sorted(map(str, (v[A] for v in values))) == ["1.0", "2.0", "None"]
+    assert [v[B] for v in values] == [1, 1, 1]
+
+
+def test_an_empty_range_is_an_error(releases):
+    assert "is empty" in releases.torchpace("run", "2.0.0..1.0.0", code=2).err

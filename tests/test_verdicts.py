@@ -1,0 +1,182 @@
+"""The error rate, on seeded simulations that go through the same steps as a real comparison."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies
+
+from torchpace.analysis.anchors import anchors_for, in_groups
+from torchpace.analysis.comparison import Report, Revision, compare, judge
+from torchpace.analysis.levels import levels_of_turns
+from torchpace.analysis.measurements import Measurement, Series
+from torchpace.analysis.outputs import outputs_differ
+from torchpace.analysis.relative import relative_series
+from torchpace.analysis.verdicts import ERROR_RATE, Rules
+from torchpace.bench.signature import signature
+from torchpace.measure.sampling import Plan
+
+ROUNDS = 12
+PAIR_SECONDS = 0.5
+
+
+def gaussian(rng):
+    return rng.normal(0, 0.01, (2, 1)) + rng.normal(0, 0.03, (2, ROUNDS))
+
+
+def heavy_tails(rng):
+    spikes = rng.pareto(1.5, (2, ROUNDS)) * (rng.random((2, ROUNDS)) < 0.1)
+    return 0.006 * rng.standard_t(2, (2, 1)) + rng.normal(0, 0.02, (2, ROUNDS)) + spikes
+
+
+def drift(rng):
+    """The machine wanders, and jumps by up to double, while the sides go in random order."""
+    steps = rng.normal(0, 0.02, 2 * ROUNDS) + 0.7 * (rng.random(2 * ROUNDS) < 0.03)
+    return rng.permuted(steps.cumsum().reshape(ROUNDS, 2), axis=1).T + rng.normal(0, 0.01, (2, 1))
+
+
+def two_kinds_of_process(rng):
+    return 0.08 * (rng.random((2, 1)) < 0.5) + rng.normal(0, 0.003, (2, ROUNDS))
+
+
+def simulate(noise, rng, ratio, rules, budget=20):
+    plan, series = Plan(rules, budget, 60), [Series(), Series()]
+    while not plan.is_done(series, True, PAIR_SECONDS * len(series[0].values)):
+        turns = np.exp(noise(rng)) * [[1], [ratio]]
+        for side, values, level in zip(series, turns, levels_of_turns(turns), strict=True):
+            side.values.append(float(np.median(values)))
+            side.levels.append(level)
+    measured = Measurement(series=series, seconds=PAIR_SECONDS * len(series[0].values))
+    return compare("case", "seconds", measured, ("A", "B"), rules)
+
+
+@pytest.mark.parametrize("noise", [gaussian, heavy_tails, drift, two_kinds_of_process])
+def test_on_identical_code_few_reports_hold_a_wrong_interval_or_verdict(noise):
+    rng, rules = np.random.default_rng(0), Rules(0.03, 5)
+    reports = [[simulate(noise, rng, 1, rules) for _ in range(5)] for _ in range(200)]
+    missed = [any(not case.low <= 1 <= case.high for case in report) for report in reports]
+    flagged = [any(case.verdict in ("slower", "faster") for case in report) for report in reports]
+    assert np.mean(flagged) <= np.mean(missed) <= ERROR_RATE
+
+
+@pytest.mark.parametrize("noise", [gaussian, heavy_tails, drift])
+def test_a_slowdown_past_the_threshold_is_found_and_covered(noise):
+    rng = np.random.default_rng(1)
+    cases = [simulate(noise, rng, 1.05, Rules(0.03, 20)) for _ in range(200)]
+    assert np.mean([case.verdict == "slower" for case in cases]) >= 0.95
+    assert np.mean([case.low <= 1.05 <= case.high for case in cases]) >= 0.99
+
+
+def test_a_clear_case_takes_the_fewest_pairs_and_a_close_one_more():
+    rng, rules = np.random.default_rng(2), Rules(0.05, 20)
+    clear, close = ([simulate(gaussian, rng, r, rules).pairs for _ in range(20)] for r in (2, 1.04))
+    assert set(clear) == {rules.fewest_pairs}
+    assert np.median(close) > 2 * rules.fewest_pairs
+
+
+def test_the_budget_that_unsure_names_usually_settles_it():
+    rng, rules = np.random.default_rng(3), Rules(0.02, 10)
+    cases = [simulate(gaussian, rng, 1, rules, budget=4) for _ in range(100)]
+    budgets = [case.budget_needed for case in cases if case.budget_needed]
+    assert len(budgets) > 60
+    assert min(budgets) > 4
+    again = [simulate(gaussian, rng, 1, rules, budget).verdict for budget in budgets]
+    assert again.count("same") >= 0.7 * len(again)
+
+
+def test_calls_of_seconds_get_the_pairs_that_a_verdict_needs_within_limits():
+    plan = Plan(Rules(0.05, 20), 20, 60)
+    four = [Series(values=[1.0] * 4, levels=[0.0] * 4)] * 2
+    assert not plan.is_done(four, True, seconds=60)
+    assert plan.is_done(four, True, seconds=101)
+
+
+@settings(derandomize=True)
+@given(strategies.lists(strategies.floats(-0.3, 0.3), min_size=3, max_size=30))
+def test_swapping_the_sides_mirrors_the_verdict(levels):
+    one = Series(values=[1.0] * len(levels), levels=[0.0] * len(levels))
+    other = Series(values=[1.0] * len(levels), levels=levels)
+    there, back = (judge(*pair, Rules(0.05), timed=True) for pair in ((one, other), (other, one)))
+    assert there.low * back.high == pytest.approx(1)
+    assert back.verdict == {"slower": "faster", "faster": "slower"}.get(
+        there.verdict, there.verdict
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "ratio"),
+    [(12, 12, "same", 1), (0, 0, "same", 1), (10, 12, "slower", 1.2), (100, 101, "same", 1.01),
+     (0, 2, "slower", None), (2, 0, "faster", 0), (-3, -5, "faster", None)],
+)  # fmt: skip
+def test_counts_are_compared_exactly(before, after, verdict, ratio):
+    sides = (Series(values=[value] * 3) for value in (before, after))
+    judged = judge(*sides, Rules(0.05), timed=False)
+    assert (judged.verdict, judged.ratio) == (verdict, ratio)
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "code"),
+    [("same unsure faster skipped", 0), ("same slower", 1), ("slower failed", 3), ("skipped", 3)],
+)
+def test_the_exit_code_follows_the_worst_verdict(verdicts, code):
+    side = Revision(label="a", commit="a")
+    cases = [{"name": v, "verdict": v, "threshold": 0.05} for v in verdicts.split()]
+    assert Report(before=side, after=side, cases=cases).exit_code() == code
+
+
+def test_outputs_differ_beyond_rounding_unless_they_are_random():
+    def differ(*outputs):
+        signatures = [signature({"y": output}) for output in outputs]
+        return outputs_differ(signatures[:2], signatures[2:])
+
+    x = np.linspace(1, 2, 5000)
+    assert not differ(x, x, x + 1e-6, x + 1e-6)
+    assert differ(x, x, x * 1.01, x * 1.01)
+    assert differ(x, x, x[1:], x[1:])
+    assert differ(1.0, 1.0, math.nan, math.nan)
+    assert not differ(x, -x, 2 * x, 3 * x)
+
+
+def history_errors(rng, count, choose_anchors):
+    """Add one revision at a time, each on a machine that has drifted, and fit the series."""
+    order = [str(number) for number in range(count)]
+    truth = dict(zip(order, rng.normal(0, 0.05, count).cumsum(), strict=True))
+    rotations = []
+    for number in range(1, count):
+        sides = [*choose_anchors([order[number]], order[:number], order), order[number]]
+        machine = rng.normal(0, 0.3, 7)
+        rotations.append({s: truth[s] + machine + rng.normal(0, 0.015, 7) for s in sides})
+    points = relative_series(rotations, order)
+    errors = [math.log(points[s].ratio) - (truth[s] - truth["0"]) for s in order[1:]]
+    return np.array(errors), np.array([points[s].error for s in order[1:]])
+
+
+def test_errors_do_not_pile_up_along_a_history():
+    rng = np.random.default_rng(4)
+    runs = [history_errors(rng, 100, anchors_for) for _ in range(10)]
+    errors, claimed = (np.array(part) for part in zip(*runs, strict=True))
+    chained = [history_errors(rng, 100, lambda new, old, order: old[-1:])[0] for _ in range(10)]
+
+    def rms(values):
+        return np.sqrt(np.mean(np.square(values)))
+
+    assert rms(errors[:, -20:]) < 1.3 * rms(errors[:, :20]) < 0.012
+    assert rms(np.array(chained)[:, -20:]) > 5 * rms(errors[:, -20:])
+    assert 0.8 < rms(errors / claimed) < 1.2
+
+
+def test_revisions_that_no_rotation_ties_together_have_separate_references():
+    rotations = [
+        {"a": [0, 0, 0], "b": [1, 1, 1]},
+        {"c": [0, 0, 0], "d": [0, 0, 0], "gone": [0] * 3},
+    ]
+    points = relative_series(rotations, "abcde")
+    assert {name: p.reference for name, p in points.items()} == dict(
+        zip("abcd", "aacc", strict=True)
+    )
+    assert points["b"].ratio == pytest.approx(math.e)
+
+
+def test_a_range_is_measured_in_groups_of_neighbours():
+    assert in_groups("abcdefghi") == ["abc", "def", "ghi"]
+    assert in_groups("") == []
