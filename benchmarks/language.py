@@ -14,7 +14,7 @@ def transformer(size: str) -> bench.Workload:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "enable_nested_tensor")  # about its own defaults
         model = nn.Transformer()
-    return bench.Workload(model, (torch.randn(shape), torch.randn(shape)))
+    return bench.Workload(model, (torch.randn(shape), torch.randn(shape)), batch=shape[1])
 
 
 class Transformers(bench.ModelBenchmark):

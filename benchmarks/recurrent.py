@@ -25,7 +25,8 @@ SHAPES = {"small": _Shape(20, 16, 256), "full": _Shape(100, 64, 512)}
 def lstm(make: Callable[[int], nn.Module], size: str, layers: int = 1) -> bench.Workload:
     steps, batch, width = SHAPES[size]
     state = (torch.randn(layers, batch, width), torch.randn(layers, batch, width))
-    return bench.Workload(make(width), (torch.randn(steps, batch, width), state), script=True)
+    inputs = torch.randn(steps, batch, width), state
+    return bench.Workload(make(width), inputs, batch=batch, script=True)
 
 
 def cudnn(size: str) -> bench.Workload:
@@ -54,7 +55,8 @@ def dropout(size: str) -> bench.Workload:
 def variable_length(make: Callable[[int], nn.Module], size: str) -> bench.Workload:
     steps, batch, width = SHAPES[size]
     lengths = torch.randint(3 * steps // 10, steps, (batch,)).tolist()
-    return bench.Workload(make(width), [torch.randn(n, width) for n in lengths], script=True)
+    sequences = [torch.randn(length, width) for length in lengths]
+    return bench.Workload(make(width), sequences, batch=batch, script=True)
 
 
 BREAK_ONEDNN = ("jit_premul", "jit_premul_bias", "jit_layernorm", "varlen_looped")

@@ -16,7 +16,9 @@ def classifier(
 ) -> bench.Workload:
     images = torch.randn(shapes[size])
     labels = torch.randint(classes, images.shape[:1])
-    return bench.Workload(make(), images, loss=functional.cross_entropy, target=labels)
+    return bench.Workload(
+        make(), images, loss=functional.cross_entropy, target=labels, batch=len(images)
+    )
 
 
 def mnist_cnn(size: str) -> bench.Workload:
@@ -32,6 +34,7 @@ def mnist_cnn(size: str) -> bench.Workload:
         torch.randn(batch, 1, 28, 28),
         loss=functional.nll_loss,
         target=torch.randint(10, (batch,)),
+        batch=batch,
         # The default epsilon is zero in fp16. Its value doesn't change the time.
         optimizer=partial(torch.optim.AdamW, eps=1e-4),
     )

@@ -49,8 +49,9 @@ class Done:
 
 
 class Project:
-    def __init__(self, path):
+    def __init__(self, path, programs=BIN):
         self.path = path
+        self.programs = programs
         self.config = {}
         path.mkdir(parents=True, exist_ok=True)
 
@@ -86,6 +87,9 @@ class Project:
         self.config = {key: v for key, v in {**self.config, **keys}.items() if v is not None}
         self.write("asv.conf.json", json.dumps(self.config))
 
+    def load_config(self):
+        self.config = json.loads((self.path / "asv.conf.json").read_text())
+
     def settings(self, **keys):
         self.configure(torchpace={**self.config.get("torchpace", {}), **keys})
 
@@ -109,9 +113,9 @@ class Project:
 
     def start(self, program, *args, env=None, **options):
         return subprocess.Popen(
-            [BIN / program, *map(str, args)],
+            [self.programs / program, *map(str, args)],
             cwd=self.path,
-            env={**os.environ, **(env or {})},
+            env={**{k: v for k, v in os.environ.items() if "PYTEST" not in k}, **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -134,7 +138,7 @@ class Project:
 
     def report(self, *args, **options):
         """Run a command with --json, and return what it wrote."""
-        path = self.path.parent / "report.json"
+        path = Path.home() / "report.json"
         path.unlink(missing_ok=True)
         self.last = self.torchpace(*args, "--json", path, **options)
         return json.loads(path.read_text(), parse_constant=_not_strict)

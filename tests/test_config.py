@@ -107,3 +107,28 @@ def test_the_command_line_imports_nothing_heavy():
     code = "import sys, json, torchpace.cli; print(json.dumps(list(sys.modules)))"
     imported = json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT))
     assert not {"torch", "asv", "numpy", "scipy", "pydantic"} & set(imported)
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "`vision.Nets.time_forward('resnet18', 'eager')`",
+        "vision.Nets.time_forward('resnet18', 'eager') [1] [2]",
+        "vision.Nets.time_forward('resnet18', 'eager') [box/torchpace-py3.11]",
+        "time_forward(resnet18, eager)",
+    ],
+)
+def test_a_name_is_found_as_any_report_or_shell_leaves_it(pasted):
+    assert names([pasted]) == ["forward('resnet18', 'eager')"]
+
+
+def test_a_presets_values_may_be_in_capitals():
+    assert names(["p"], {"p": [{"mode": "EAGER"}]}) == names([])
+
+
+def test_a_misspelt_or_misplaced_key_is_pointed_out(load, capsys):
+    conf = load(b'{"repo": ".", "brnaches": [], "threads": 2, "torchpace": {"gpu": "CUDA:1"}}')
+    assert settings_of(conf).gpu == 1
+    said = capsys.readouterr().err
+    assert 'Did you mean "branches"?' in said
+    assert 'Move it under "torchpace"' in said

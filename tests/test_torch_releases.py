@@ -8,6 +8,8 @@ from projects import ROOT, Project
 
 JIT = "recurrent.LSTMs.{}('jit', '{}', '{}', 'small', 'fp32')"
 
+pytestmark = pytest.mark.xdist_group("torch")  # one worker, which installs each release once
+
 
 @pytest.fixture
 def workspace(home, tmp_path):

@@ -6,13 +6,19 @@ server, a model built once a process, interleaved rounds, and the same threshold
 """
 
 import argparse
+import contextlib
 import math
 import re
 import statistics
+import subprocess
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+from torchpace.commands.workspace import Choices, Workspace
 
 from .lab import Lab, conclude, lab, neighbour, table
 
@@ -44,6 +50,28 @@ PRESET = [
     | {"size": "small", "precision": "fp32"}
     for name, models in CASES.items()
 ]
+HALF = [rule | {"model": rule["model"][::2]} for rule in PRESET]
+"""Every other case, for the thresholds so narrow that most cases take their whole budget."""
+THREADED = [
+    ("recurrent.LSTMs.time_forward", "cudnn"),
+    ("operators.Operators.time_forward", "linear"),
+    ("vision.Classifiers.time_inference", "resnet18"),
+    ("vision.Classifiers.time_train_step", "mnist_cnn"),
+]
+ALONE = """
+import importlib, statistics, sys, time
+module, suite, method = sys.argv[1].split(".")
+suite = getattr(importlib.import_module(f"benchmarks.{module}"), suite)()
+call, params = getattr(suite, method), (sys.argv[2], "cpu", "eager", "small", "fp32")
+suite.setup(*params)
+seconds = []
+while sum(seconds) < 2:
+    call.setup(*params)
+    start = time.perf_counter()
+    call(*params)
+    seconds.append(time.perf_counter() - start)
+print(statistics.median(seconds))
+"""
 SLOWDOWNS = (1, 2, 3, 5, 10)
 REGRESSIONS = [("2.6.0", "2.7.0", "multinomial"), ("2.4.1", "2.5.0", "sdpa_math")]
 ASV_ROW = re.compile(r"^\| +([-+]?) +\|[^|]+\|[^|]+\| +~?([\d.]+) +\| (\S.*?) +\|$", re.MULTILINE)
@@ -69,27 +97,29 @@ class Tally:
     def verdicts(self) -> Counter[str]:
         return Counter(case["verdict"] for case in self.cases)
 
-    def add(self, place: Lab, after: str, percent: float | None, with_asv: bool = True) -> None:
-        threshold = ["--threshold", f"{percent}%"] if percent else []
-        report, done = place.report("compare", "base", after, *threshold)
+    def add(self, place: Lab, after: str, percent: float, preset: str = "default") -> None:
+        options = ["-b", preset, "--threshold", f"{percent}%"]
+        report, done = place.report("compare", "base", after, *options)
         self.reports.append(report["cases"])
         self.seconds += done.seconds
-        if with_asv:
-            options = ["--factor", str(1 + (percent or 5) / 100), "--no-only-changed"]
-            options += ["--interleave-rounds", "--record-samples"]
-            done = place.run("asv", "continuous", *options, "base", after, codes=(0, 1))
-            rows = ASV_ROW.findall(done.output)
-            assert len(rows) == len(report["cases"]), done.output
-            self.asv_marks += [mark for mark, _, _ in rows]
-            self.asv_ratios += [float(ratio) for _, ratio, _ in rows]
-            self.asv_seconds += done.seconds
+        unclear = [case["name"] for case in report["cases"] if case["verdict"] == "unsure"]
+        print(f"{after} at {percent}%, {done.seconds:.0f} s; unsure: {unclear}", file=sys.stderr)
+
+        options = ["-b", preset, "--factor", str(1 + percent / 100), "--no-only-changed"]
+        options += ["--interleave-rounds", "--record-samples"]
+        done = place.run("asv", "continuous", *options, "base", after, codes=(0, 1))
+        rows = ASV_ROW.findall(done.output)
+        assert len(rows) == len(report["cases"]), done.output
+        self.asv_marks += [mark for mark, _, _ in rows]
+        self.asv_ratios += [float(ratio) for _, ratio, _ in rows]
+        self.asv_seconds += done.seconds
 
 
 def prepare(place: Lab) -> None:
     place.with_suite()
     place.with_history()
     place.write("benchmarks/__init__.py", PLANTED)
-    place.configure(presets={"default": PRESET})
+    place.configure(presets={"default": PRESET, "half": HALF})
     for tag, percent in [("base", 0), ("same", 0), *((f"plus{p}", p) for p in SLOWDOWNS)]:
         place.write("planted.py", f"SLOWDOWN = {percent / 100}\n")
         place.commit(tag)
@@ -141,7 +171,7 @@ def planted(place: Lab) -> Targets:
     for percent in (5, 10, 3, 2, 1):
         tally, threshold = Tally(), 3 if percent == 5 else percent / 2
         for _ in range(3 if percent == 5 else 1):
-            tally.add(place, f"plus{percent}", threshold)
+            tally.add(place, f"plus{percent}", threshold, "default" if percent >= 5 else "half")
         count, found = len(tally.cases), tally.verdicts["slower"]
         covered = sum(covers(case, 1 + percent / 100) for case in tally.cases)
         rows.append(
@@ -161,7 +191,7 @@ def planted(place: Lab) -> Targets:
 
 def cost(place: Lab) -> Targets:
     tally = Tally()
-    tally.add(place, "same", None)
+    tally.add(place, "same", 5)
     count, times = len(tally.cases), [1000 * case["before"] for case in tally.cases]
     share = sum(case["timed_seconds"] for case in tally.cases) / tally.seconds
     row = [count, f"{min(times):.1f} to {max(times):.0f} ms", f"{tally.seconds / count:.1f} s"]
@@ -172,32 +202,31 @@ def cost(place: Lab) -> Targets:
 
 
 def threads(place: Lab) -> Targets:
-    """The machine drifts, so each case is run paired and alone several times, in alternation."""
-    from torchpace.store.results import read_results, result_paths
+    """Alone is a plain process that calls the case in a loop: asv's polling would take a core.
 
+    The machine drifts, so paired and alone alternate, and the median of their ratios counts.
+    """
     place.configure(threads=2)
     rows, ratios = [], []
-    for method, model in [
-        *(("time_forward", model) for model in ("cudnn", "linear", "softmax")),
-        *[("time_inference", "resnet18"), ("time_train_step", "mnist_cnn")],
-    ]:
-        pattern, paired, alone = rf"default:{method}\('{model}'", [], []
-        for _ in range(3):
+    with contextlib.chdir(place.path):
+        workspace = Workspace(Choices(Path("asv.conf.json")))
+        side = workspace.side(workspace.entry(), workspace.history.resolve("base"))
+    for name, model in THREADED:
+        pattern, paired, alone = rf"default:{name}\('{model}'", [], []
+        for _ in range(5):
             report, _ = place.report("compare", "base", "same", "-b", pattern, "--budget", "2s")
             paired.append(statistics.fmean(report["cases"][0][s] for s in ("before", "after")))
-            place.run("asv", "run", "base^!", "-b", pattern, "-a", "repeat=50", "-a", "rounds=3")
-            newest = max(result_paths(place.path / "results"), key=lambda p: p.stat().st_mtime)
-            alone += [
-                cell.value
-                for name, row in read_results(newest).rows.items()
-                for params, cell in row.cells.items()
-                if cell.value and name.endswith(method) and params[0] == repr(model)
-            ]
+            command = [str(side.installation.python), "-c", ALONE, name, model]
+            env = side.installation.environ()
+            alone.append(
+                float(subprocess.check_output(command, cwd=place.path, env=env).split()[-1])
+            )
         ratios.append(statistics.median(a / b for a, b in zip(paired, alone, strict=True)))
-        times = (f"{1000 * statistics.median(side):.1f} ms" for side in (alone, paired))
-        rows.append([f"{method} {model}", *times, f"{ratios[-1]:.2f}"])
+        times = (f"{1000 * statistics.median(values):.1f} ms" for values in (alone, paired))
+        rows.append([f"{name.rpartition('.')[2]} {model}", *times, f"{ratios[-1]:.2f}"])
+    side.close()
     place.configure(threads=1)
-    table(["two threads", "alone (asv)", "paired", "ratio, median of 3"], rows)
+    table(["two threads", "alone", "paired", "ratio, median of 5"], rows)
     return {"with two threads, paired is within 10% of alone": all(0.9 < r < 1.1 for r in ratios)}
 
 

@@ -17,6 +17,12 @@ MOST_CASES = 1_000_000
 """Listing this many takes seconds; measuring them takes weeks."""
 
 
+BUILT_IN: dict[str, list[Rule]] = {"default": [{"except": []}]}
+_PUNCTUATION = re.compile(r"""['"\s]""")
+MANY_CASES = 1000
+MANY_CASES_ADVICE = "That may take hours. `-b default:PATTERN` searches within a preset."
+
+
 def case_name(benchmark: str, params: Sequence[str]) -> str:
     return f"{benchmark}({', '.join(params)})" if params else benchmark
 
@@ -36,6 +42,12 @@ def cases_of(benchmark: Benchmark) -> Iterator[Case]:
         yield Case(case_name(benchmark["name"], params), index, params, benchmark)
 
 
+def is_timed(case: Case) -> bool:
+    """Whether the worker times its calls. Other benchmarks measure themselves."""
+    method = case.benchmark["name"].rpartition(".")[2]
+    return case.benchmark["type"] == "time" and not re.match("timeraw_|Timeraw[A-Z_]", method)
+
+
 def unquoted(value: str) -> str:
     return value[1:-1] if value[:1] in "'\"" and value[:1] == value[-1:] else value
 
@@ -43,7 +55,7 @@ def unquoted(value: str) -> str:
 def select(
     benchmarks: Iterable[Benchmark], patterns: Sequence[str], presets: Mapping[str, list[Rule]]
 ) -> list[Case]:
-    """The cases that any pattern matches; with none, the preset `default`, if there is one.
+    """The cases that any pattern matches; with none, the preset `default`.
 
     A pattern is a preset's name, `preset:regex`, a case's whole name, or a regular expression.
     """
@@ -54,16 +66,15 @@ def select(
             f"The suite has {total:,} cases, and the limit is {MOST_CASES:,}. Shorten its `params`."
         )
     everything = [case for benchmark in benchmarks for case in cases_of(benchmark)]
-    if not patterns and "default" not in presets:
-        return everything
+    presets = {**BUILT_IN, **presets}
     chosen: set[Case] = set()
     for pattern in patterns or ["default"]:
         preset, _, rest = pattern.partition(":")
         if preset in presets:
             pool = _preset(preset, presets[preset], everything, benchmarks)
-            found = _matching(rest, pool)
+            found = matching(rest, pool)
         else:
-            found = _matching(pattern, everything)
+            found = matching(pattern, everything)
         if not found:
             raise TorchpaceError(
                 f"No case matches {pattern!r}. {_hint(pattern, benchmarks, presets)}"
@@ -72,9 +83,57 @@ def select(
     return [case for case in everything if case in chosen]
 
 
-def _matching(pattern: str, cases: list[Case]) -> list[Case]:
-    if exact := [case for case in cases if case.name == pattern.strip()]:
+def with_value(cases: Iterable[Case], axis: str, value: str) -> list[Case]:
+    """Those of `cases` that have this parameter, with it set to `value`."""
+    changed: dict[Case, None] = {}
+    known: dict[str, None] = {}
+    for case in cases:
+        benchmark = case.benchmark
+        if axis in benchmark["param_names"]:
+            at = benchmark["param_names"].index(axis)
+            known.update(dict.fromkeys(map(unquoted, benchmark["params"][at])))
+            for text in benchmark["params"][at]:
+                if unquoted(text).lower() == value.lower():
+                    changed[
+                        _case_of(benchmark, (*case.params[:at], text, *case.params[at + 1 :]))
+                    ] = None
+    if not changed:
+        remedy = suggestion(value, known) if known else f"None has a parameter {axis!r}."
+        raise TorchpaceError(f"No selected benchmark has the {axis} {value!r}. {remedy}")
+    return list(changed)
+
+
+def _case_of(benchmark: Benchmark, params: tuple[str, ...]) -> Case:
+    index = 0
+    for values, value in zip(benchmark["params"], params, strict=True):
+        index = index * len(values) + values.index(value)
+    return Case(case_name(benchmark["name"], params), index, params, benchmark)
+
+
+def _is_usual(case: Case) -> bool:
+    """Of an axis on which a ModelBenchmark left every value, only the first is usual."""
+    marker, benchmark = case.benchmark.get("torchpace"), case.benchmark
+    if not isinstance(marker, dict):
+        return True
+    for axis, values, value in zip(
+        benchmark["param_names"], benchmark["params"], case.params, strict=True
+    ):
+        whole = marker["whole_axes"].get(axis) == len(values)
+        if whole and (value != values[0] or (axis == "mode" and marker["for_compilers"])):
+            return False
+    return True
+
+
+def matching(pattern: str, cases: Sequence[Case]) -> list[Case]:
+    # Reports put marks after a name, and a shell may have eaten its quotes.
+    pasted = re.sub(r"( +\[[^\]]*\])+$", "", pattern.strip().strip("`"))
+    if exact := [case for case in cases if case.name == pasted]:
         return exact
+    if "(" in pasted:
+        start, bare = pasted.partition("(")[0] + "(", _PUNCTUATION.sub("", pasted)
+        near = [case for case in cases if start in case.name]
+        if found := [case for case in near if _PUNCTUATION.sub("", case.name).endswith(bare)]:
+            return found
     regex = _compile(pattern)
     return [case for case in cases if regex.search(case.name)]
 
@@ -96,8 +155,15 @@ def _preset(
         raise TorchpaceError(f"The preset {name!r} is empty. Give it a rule in asv.conf.json.")
     found = []
     for rule in rules:
+        if not isinstance(rule, str) and set(rule) == {"except"}:  # may well match nothing
+            regexes = list(map(_compile, _listed(rule["except"])))
+            others = {
+                b["name"] for b in benchmarks if not any(r.search(b["name"]) for r in regexes)
+            }
+            found += [c for c in everything if c.benchmark["name"] in others and _is_usual(c)]
+            continue
         if isinstance(rule, str):
-            matches = _matching(rule, everything)
+            matches = matching(rule, everything)
         else:
             matches = _by_values(name, rule, everything, benchmarks)
         if not matches:
@@ -109,22 +175,30 @@ def _preset(
     return found
 
 
+def _listed(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value
+
+
 def _by_values(
     preset: str,
     rule: Mapping[str, str | list[str]],
     everything: list[Case],
     benchmarks: list[Benchmark],
 ) -> list[Case]:
-    wanted = {key: [value] if isinstance(value, str) else value for key, value in rule.items()}
+    wanted = {key: _listed(value) for key, value in rule.items()}
     regexes = [_compile(pattern) for pattern in wanted.pop("benchmark", [""])]
     known = _values_by_parameter(benchmarks)
     for key, values in wanted.items():
         if key not in known:
             remedy = suggestion(key, ["benchmark", *known])
             raise TorchpaceError(f"In the preset {preset!r}, {key!r} is no parameter. {remedy}")
-        for value in values:
+        spelling = {value.lower(): value for value in known[key]}
+        wanted[key] = [v if v in known[key] else spelling.get(v.lower(), v) for v in values]
+        for value in wanted[key]:
             if value not in known[key]:
                 remedy = suggestion(value, known[key])
+                if value.lower().startswith("cuda:"):
+                    remedy = "Write 'cuda' here, and the GPU's number in the `gpu` setting."
                 raise TorchpaceError(f"In the preset {preset!r}, {value!r} is no {key}. {remedy}")
 
     allowed = {}

@@ -10,6 +10,22 @@ from typing import Annotated
 import typer
 
 from .errors import TorchpaceError, describe_os_error
+from .options import (
+    CONFIG,
+    After,
+    Before,
+    Bench,
+    Budget,
+    Config,
+    Device,
+    Environment,
+    Json,
+    Markdown,
+    Modes,
+    Preset,
+    Threshold,
+    Torch,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -18,32 +34,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-CONFIG = Path("asv.conf.json")
-Config = Annotated[Path, typer.Option("--config", metavar="PATH", help="asv's config file.")]
-Bench = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--bench",
-        "-b",
-        metavar="REGEX",
-        help="Cases: a regular expression, a whole name or a preset. May be repeated.",
-    ),
-]
-Preset = Annotated[
-    str | None, typer.Option(metavar="NAME", help="A preset's cases; -b then searches within them.")
-]
-Environment = Annotated[
-    str | None,
-    typer.Option("--environment", "-E", metavar="NAME", help="One environment of asv's matrix."),
-]
-Threshold = Annotated[
-    str | None, typer.Option(metavar="5%", help="The smallest change that matters. Default: 5%.")
-]
-Budget = Annotated[
-    str | None, typer.Option(metavar="20s", help="The time to spend on a case. Default: 20s.")
-]
-Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as JSON too.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -63,6 +53,22 @@ def _torchpace(
     """Find out whether a commit or a torch upgrade made your PyTorch models slower."""
 
 
+@app.command("init")
+def _init(
+    releases: Annotated[
+        bool, typer.Option("--releases", help="Track torch's releases with the bundled suite.")
+    ] = False,
+    github: Annotated[
+        bool, typer.Option("--github", help="Also write GitHub Actions workflows.")
+    ] = False,
+    config: Config = CONFIG,
+) -> None:
+    """Start tracking the Python project in this folder. Nothing is overwritten."""
+    from .commands.init import init
+
+    init(config, releases, github)
+
+
 @app.command("list")
 def _list(
     revision: Annotated[
@@ -70,6 +76,7 @@ def _list(
     ] = None,
     bench: Bench = None,
     preset: Preset = None,
+    device: Device = None,
     environment: Environment = None,
     config: Config = CONFIG,
 ) -> None:
@@ -77,7 +84,7 @@ def _list(
     from .commands.listing import list_cases
     from .commands.workspace import Choices
 
-    list_cases(Choices(config, bench, preset, environment), revision)
+    list_cases(Choices(config, bench, preset, environment, device=device), revision)
 
 
 @app.command("run")
@@ -91,6 +98,7 @@ def _run(
     ] = None,
     bench: Bench = None,
     preset: Preset = None,
+    device: Device = None,
     threshold: Threshold = None,
     budget: Budget = None,
     force: Annotated[bool, typer.Option("--force", help="Measure stored cases again.")] = False,
@@ -101,22 +109,26 @@ def _run(
     from .commands.run import run
     from .commands.workspace import Choices
 
-    choices = Choices(config, bench, preset, environment, threshold, budget)
+    choices = Choices(config, bench, preset, environment, threshold, budget, device)
     with _resumable():
         raise typer.Exit(run(choices, ranges or [], force))
 
 
 @app.command("compare")
 def _compare(
-    a: Annotated[str, typer.Argument(help="The revision before.")],
-    b: Annotated[str, typer.Argument(help="The revision after.")],
+    a: Before = None,
+    b: After = None,
     bench: Bench = None,
     preset: Preset = None,
+    device: Device = None,
+    torch: Torch = None,
+    modes: Modes = None,
     threshold: Threshold = None,
     budget: Budget = None,
     json: Json = None,
-    markdown: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the report as Markdown too.")
+    markdown: Markdown = None,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the report as JUnit XML too.")
     ] = None,
     environment: Environment = None,
     config: Config = CONFIG,
@@ -126,11 +138,31 @@ def _compare(
     Exit code: 0 nothing is slower, 1 something is, 2 wrong usage, 3 a case failed.
     """
     from .commands.compare import Files, compare_revisions
+    from .commands.contenders import Request
     from .commands.workspace import Choices
 
-    choices = Choices(config, bench, preset, environment, threshold, budget)
+    choices = Choices(config, bench, preset, environment, threshold, budget, device)
+    request, files = Request(a, b, torch, modes), Files(json, markdown, junit)
     with _resumable():
-        raise typer.Exit(compare_revisions(choices, a, b, Files(json, markdown)))
+        raise typer.Exit(compare_revisions(choices, request, files))
+
+
+@app.command("export")
+def _export(
+    file: Annotated[
+        Path | None, typer.Argument(help="A .csv or .jsonl file. By default standard output.")
+    ] = None,
+    form: Annotated[
+        str | None, typer.Option("--format", metavar="csv|jsonl", help="Default: by FILE, or csv.")
+    ] = None,
+    bench: Bench = None,
+    config: Config = CONFIG,
+) -> None:
+    """Write the stored results as a table, one row for each case on each revision."""
+    from .commands.export import export
+    from .commands.workspace import Choices
+
+    export(Choices(config, bench), file, form)
 
 
 @app.command("releases")

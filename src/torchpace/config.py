@@ -1,6 +1,8 @@
 """Loading asv.conf.json for the `torchpace` command."""
 
 import os
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,8 @@ import json5
 from asv.config import Config
 
 from .errors import TorchpaceError
-from .settings import settings_of
+from .report.console import warn
+from .settings import Settings, settings_of
 
 MOST_BYTES = 100_000
 """The JSON5 parser reads about this much in a second."""
@@ -47,7 +50,19 @@ def load_config(path: Path) -> Any:
         if key in data and not isinstance(data[key], kind):
             raise TorchpaceError(f'{path}: "{key}" is {data[key]!r}. It must be {words}.')
     data.pop("version", None)
+    for message in misspelt_keys(data):
+        warn(message)
     conf = Config.from_json(data)
     settings_of(conf)
     os.chdir(path.absolute().parent)
     return conf
+
+
+def misspelt_keys(keys: Collection[str]) -> Iterator[str]:
+    """asv ignores unknown keys, and other plugins have their own, so these are only warnings."""
+    known = [*vars(Config()), "version", "build_cache_size", "wheel_cache_size", "torchpace"]
+    for key in keys:
+        if key in Settings.model_fields:
+            yield f'asv.conf.json: "{key}" is ignored here. Move it under "torchpace".'
+        elif key not in known and (nearest := get_close_matches(key.lower(), known, 1, 0.8)):
+            yield f'asv.conf.json: "{key}" is ignored. Did you mean "{nearest[0]}"?'

@@ -21,11 +21,13 @@ class Heard:
     notes: list[str] = field(default_factory=list)
     flags: dict[str, bool] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
+    batch: int | None = None
 
     def add(self, message: dict[str, Any]) -> None:
         self.notes += message.get("notes", [])
         self.flags.update(message.get("flags", {}))
         self.facts.update(message.get("facts", {}))
+        self.batch = message.get("batch", self.batch)
 
 
 def hear(output: str) -> Heard:

@@ -48,6 +48,7 @@ class Settings(BaseModel):
     requirements_when: dict[RequirementText, list[RequirementText]] = {}
     presets: dict[str, list[Rule]] = {}
     threshold: Share = 0.05
+    thresholds: dict[str, Share] = {}
     budget: Seconds = 20.0
     cache_dir: Path | None = None
     cache_size: ByteSize = ByteSize(30 * 10**9)
@@ -58,6 +59,14 @@ class Settings(BaseModel):
         if index is not None and not re.match(r"(https?|file)://", index):
             raise ValueError(f"{index!r} is not a URL; it must start with https:// or file://")
         return index
+
+    @field_validator("gpu", mode="before")
+    @classmethod
+    def _may_be_a_device(cls, gpu: Any) -> Any:
+        match = (
+            re.fullmatch(r"(?:cuda:)?(\d+)", gpu.strip().lower()) if isinstance(gpu, str) else None
+        )
+        return int(match[1]) if match else gpu
 
     @field_validator("presets", mode="before")
     @classmethod

@@ -69,4 +69,4 @@ def test_peak_memory_is_that_of_the_pass_and_is_freed_afterwards():
 def test_a_gpu_that_is_not_there_is_named(monkeypatch):
     session(gated, device="cuda")
     monkeypatch.setenv("TORCHPACE_GPU", "99")
-    assert "the `gpu` setting is 99" in why_not(case(device="cuda"))
+    assert "GPU 99 was chosen" in why_not(case(device="cuda"))

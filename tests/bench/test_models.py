@@ -10,7 +10,7 @@ from benchmarks.language import Transformers
 from benchmarks.operators import Operators
 from benchmarks.recurrent import LSTMs
 from benchmarks.vision import Classifiers
-from torchpace.bench.instance import tensors_in
+from torchpace.bench.trees import tensors_in
 
 SAME_AS_NN_LSTM = [
     *[("cudnn", "eager"), ("aten", "eager"), ("py", "eager")],

@@ -34,6 +34,8 @@ class Comparison(Judgement):
     pairs: int = 0
     output_differs: bool = False
     notes: list[str] = []
+    printed: str = ""
+    """For `failed`: the end of the process's output."""
     budget_needed: float | None = None
     """For `unsure`: the seconds that would settle it, if ratio and noise stay as they are."""
     page_faults: tuple[float, float] | None = None
@@ -44,6 +46,8 @@ class Comparison(Judgement):
 class Revision(BaseModel):
     label: str
     commit: str
+    packages: dict[str, str] = {}
+    """Those in which it differs from the other revision."""
 
 
 class Report(BaseModel):
@@ -69,13 +73,18 @@ class Report(BaseModel):
         return 1 if counts["slower"] else 0
 
 
-def judge(before: Series, after: Series, rules: Rules, *, timed: bool) -> Judgement:
+def judge(
+    before: Series, after: Series, rules: Rules, *, timed: bool, last: bool = False
+) -> Judgement:
+    """`last` says that no more pairs will come."""
     pairs = len(before.values)
     if not timed and len(set(before.values)) == len(set(after.values)) == 1:
         return _judge_exact(before.values[0], after.values[0], pairs, rules)
     if not timed and min(*before.values, *after.values) <= 0:
         return Judgement(verdict="unsure", reason="values that vary and reach zero have no ratio")
-    interval = rules.interval(_log_ratios(before, after))
+    interval = rules.interval(_log_ratios(before, after), last=False)
+    if last and rules.verdict(interval) == "unsure":
+        interval = rules.interval(_log_ratios(before, after), last=True)
     verdict = rules.verdict(interval) if pairs >= rules.fewest_pairs else "unsure"
     return Judgement(verdict=verdict, **vars(interval))
 
@@ -99,9 +108,12 @@ def compare(
     for status in ("failed", "skipped"):
         reasons = [side.reason if side.status == status else None for side in measured.series]
         if any(reasons):
+            case.printed = (after.printed or before.printed) if status == "failed" else ""
             return case.model_copy(update={"verdict": status, "reason": _either(reasons, labels)})
 
-    case = case.model_copy(update=dict(judge(before, after, rules, timed=measured.timed)))
+    case = case.model_copy(
+        update=dict(judge(before, after, rules, timed=measured.timed, last=True))
+    )
     case.before, case.after = (statistics.median(side.values) for side in measured.series)
     case.pairs = len(before.values)
     case.output_differs = outputs_differ(before.signatures, after.signatures)

@@ -22,6 +22,7 @@ class Series(BaseModel):
     faults: list[float] = []
     """Page faults a call."""
     signatures: list[Signature] = []
+    batch: int | None = None
     notes: list[str] = []
     flags: dict[str, bool] = {}
     facts: dict[str, Any] = {}

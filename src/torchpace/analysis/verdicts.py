@@ -21,6 +21,9 @@ ERROR_RATE = 0.05
 LOOKS = (3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 25, 32, 40, 55, 80, 120, 200)
 """The numbers of pairs after which a verdict is sought. The end of the budget is one more look."""
 
+LAST_LOOK_SHARE = 0.4
+"""Of the error rate. A case that is open at any other look can still take more pairs."""
+
 TRIM_ONE_IN = 10
 """At each end. A process with unlucky memory would otherwise widen the interval for long."""
 
@@ -39,7 +42,7 @@ class Interval:
 class Rules:
     threshold: float
     comparisons: int = 1
-    """How many ratios the report holds. They share its error rate equally, as do their looks."""
+    """How many ratios the report holds. They share its error rate equally."""
 
     @property
     def fewest_pairs(self) -> int:
@@ -51,9 +54,9 @@ class Rules:
         enough = math.ceil(math.log(ERROR_RATE / self.comparisons / 2) / math.log(1 / 4))
         return next(look for look in LOOKS if look >= enough)
 
-    def interval(self, log_ratios: Sequence[float]) -> Interval:
+    def interval(self, log_ratios: Sequence[float], *, last: bool) -> Interval:
         centre, spread = _centre_and_spread(log_ratios)
-        half = self._half_width(spread, len(log_ratios))
+        half = self._half_width(spread, len(log_ratios), last)
         return Interval(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
 
     def verdict(self, interval: Interval) -> Verdict:
@@ -70,12 +73,13 @@ class Rules:
         size, limit = abs(centre), math.log1p(self.threshold)
         room = size if size > limit else limit - size
         later = (look for look in LOOKS if look >= max(len(log_ratios) + 1, self.fewest_pairs))
-        return next((look for look in later if self._half_width(spread, look) < room), None)
+        return next((look for look in later if self._half_width(spread, look, True) < room), None)
 
-    def _half_width(self, spread: float, pairs: int) -> float:
-        looks = len(LOOKS) - LOOKS.index(self.fewest_pairs) + 1
+    def _half_width(self, spread: float, pairs: int, last: bool) -> float:
+        looks = len(LOOKS) - LOOKS.index(self.fewest_pairs)
+        share = LAST_LOOK_SHARE if last else (1 - LAST_LOOK_SHARE) / looks
         freedom = pairs - 2 * (pairs // TRIM_ONE_IN) - 1
-        sampling = _quantile(freedom, ERROR_RATE / self.comparisons / looks) * spread / pairs**0.5
+        sampling = _quantile(freedom, share * ERROR_RATE / self.comparisons) * spread / pairs**0.5
         return min(math.hypot(sampling, PARENT_BIAS), 100.0)  # exp must not overflow
 
 

@@ -43,7 +43,7 @@ class Cuda(Device):
             return "no CUDA device: torch finds no GPU with a driver that it can use"
         count = torch.cuda.device_count()
         if self.target.index >= count:
-            return f"the `gpu` setting is {self.target.index}, but the GPUs are 0 to {count - 1}"
+            return f"GPU {self.target.index} was chosen, but the GPUs are 0 to {count - 1}"
         return None
 
     def activate(self) -> None:
@@ -70,3 +70,9 @@ DEVICE_TABLE: dict[str, Callable[[], Device]] = {
     "cpu": Device,
     "cuda": lambda: Cuda(int(os.environ.get("TORCHPACE_GPU", "0"))),
 }
+
+
+def device_named(name: str) -> Device:
+    """`cuda` is the GPU of the `gpu` setting, and `cuda:1` that one whatever the setting."""
+    kind, _, index = name.partition(":")
+    return Cuda(int(index)) if index else DEVICE_TABLE[kind]()

@@ -1,31 +1,19 @@
 """A workload that has been placed on a device, in a precision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from . import compat
 from .devices import Device
 from .precisions import Precision
+from .trees import tensors_in, with_tensors
 from .workload import Workload
 
 Forward = Callable[[], Any]
 """Runs the model on its inputs."""
-
-
-def tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in compat.tree_flatten(tree)[0] if isinstance(leaf, Tensor)]
-
-
-def with_tensors(tree: Any, tensors: list[Tensor]) -> Any:
-    """A copy of `tree` that holds `tensors` in place of its own."""
-    leaves, structure = compat.tree_flatten(tree)
-    fresh = iter(tensors)
-    swapped = [next(fresh) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-    return compat.tree_unflatten(swapped, structure)
 
 
 class _Function(nn.Module):
@@ -51,14 +39,16 @@ class Instance:
         inputs = self._place(workload.inputs)
         self.args: tuple[Any, ...] = ()
         self.kwargs: dict[str, Any] = {}
-        if isinstance(inputs, dict):
-            self.kwargs = inputs
+        if isinstance(inputs, Mapping):
+            self.kwargs = dict(inputs)
         else:
             self.args = inputs if type(inputs) is tuple else (inputs,)
+        self.kwargs.update(self._place(workload.kwargs or {}))
         self.target = self._place(workload.target)
 
         self.parameters = [p for p in self.model.parameters() if p.requires_grad]
-        self.leaves = [*self.parameters, *(t for t in tensors_in(inputs) if t.requires_grad)]
+        given = tensors_in((self.args, self.kwargs))
+        self.leaves = [*self.parameters, *(tensor for tensor in given if tensor.requires_grad)]
         self._noise: list[Tensor] = []
 
     def bind(self, model: Callable[..., Any]) -> Forward:

@@ -8,8 +8,9 @@ from typing import Any
 from torch import Tensor, compile, nn
 
 from . import compat, trace
-from .case import Case, Failed
-from .instance import Forward, Instance, tensors_in, with_tensors
+from .case import Case, Failed, Skipped
+from .instance import Forward, Instance
+from .trees import tensors_in, with_tensors
 
 
 class Mode:
@@ -36,12 +37,16 @@ class Mode:
         return []
 
 
+_scripted_with: dict[type, tuple[str, str]] = {}
+
+
 class TorchScript(Mode):
     compiles = True
 
     def __init__(self, executor: str, fuser: str) -> None:
         self.executor = executor
         self.fuser = fuser
+        self._setting = executor, fuser
         # The profiling executor watches one call and optimizes in the next. It does that for the
         # model, for the differentiable graphs that come of it, and for their backward graphs.
         self.settling_calls = 6 if executor == "profiling" else 2
@@ -58,6 +63,8 @@ class TorchScript(Mode):
         )
         if traced:
             return _traced(instance, lambda module: module)
+        if _scripted_with.setdefault(type(instance.model), self._setting) != self._setting:
+            raise Skipped("a scripted class keeps its first executor: run one such mode a process")
         return instance.bind(compat.jit("script", instance.model))
 
     def compilations(self) -> int:

@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from . import compat
 from .case import Skipped
-from .instance import Forward, Instance, tensors_in
+from .instance import Forward, Instance
+from .trees import tensors_in
 
 
 class Pass:
@@ -106,8 +107,9 @@ class TrainStep(Pass):
         return 0 if self._scaler is None else float(self._scaler.get_scale())
 
     def _loss(self) -> Tensor:
-        if self.instance.workload.loss is not None:
-            return self.instance.workload.loss(self.output, self.instance.target)
+        loss, target = self.instance.workload.loss, self.instance.target
+        if loss is not None:
+            return loss(self.output) if target is None else loss(self.output, target)
         outputs = self._differentiable_outputs()
         pairs = zip(outputs, self.instance.noise_like(outputs), strict=True)
         return torch.stack([functional.mse_loss(a.float(), b.float()) for a, b in pairs]).sum()

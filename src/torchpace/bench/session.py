@@ -12,18 +12,19 @@ import torch
 
 from . import compat, verify
 from .case import Case, Failed, Skipped
-from .devices import DEVICE_TABLE
-from .instance import Instance, tensors_in
+from .devices import device_named
+from .instance import Instance
 from .modes import MODE_TABLE
 from .passes import PASS_TABLE, Pass
 from .precisions import PRECISION_TABLE
+from .trees import tensors_in
 from .warmup import MOST_CALLS, warm_up
-from .workload import Builder
+from .workload import Builder, workload_from
 
 
 def why_not(case: Case) -> str | None:
     """Why `case` can't run here, as far as that is known without building its model."""
-    device = DEVICE_TABLE[case.device]()
+    device = device_named(case.device)
     return (
         device.why_unavailable()
         or PRECISION_TABLE[case.precision].why_not(device)
@@ -34,7 +35,7 @@ def why_not(case: Case) -> str | None:
 class Session:
     def __init__(self, build: Builder, case: Case) -> None:
         self.case = case
-        self.device = DEVICE_TABLE[case.device]()
+        self.device = device_named(case.device)
         self.mode = MODE_TABLE[case.mode]()
         self.notes: list[str] = []
         with _skipping_what_cannot_run():
@@ -73,7 +74,7 @@ class Session:
         torch.set_num_threads(int(os.environ.get("TORCHPACE_THREADS", "1")))
         self.device.activate()
         _seed()
-        workload = build(self.case.size)
+        workload = workload_from(build, self.case.size)
         precision = PRECISION_TABLE[self.case.precision]
         compat.set_backend_flags(tf32=precision.tf32, vendor_library=workload.vendor_library)
         instance = Instance(workload, self.device, precision)

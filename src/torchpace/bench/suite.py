@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +18,7 @@ from .fingerprint import fingerprint
 from .modes import MODE_TABLE, MODES, Compiled, TorchScript
 from .precisions import PRECISIONS
 from .session import Session
-from .workload import Builder
+from .workload import Builder, takes_size
 
 HARNESS_VERSION = 1
 """Raise this when a change to the harness changes what is measured. Every series starts anew."""
@@ -43,14 +44,16 @@ def _measures(
 
     def why_not(owner: "ModelBenchmark", *params: str) -> str | None:
         model, device, mode, size, precision = params
-        case = Case(model, device, mode, size, precision, pass_name)
+        case = Case(model, device.lower(), mode, size, precision, pass_name)
         if only and not isinstance(MODE_TABLE[mode](), only):
             return f"counted in {'torch.compile' if only is Compiled else 'TorchScript'} modes only"
+        if size != owner.params[3][0] and not takes_size(owner.models[model]):
+            return "the model's function takes no size"
         return owner.why_skipped(case) or session.why_not(case)
 
     def setup(model: str, device: str, mode: str, size: str, precision: str) -> None:
         owner = _Live.owner
-        case = Case(model, device, mode, size, precision, pass_name)
+        case = Case(model, device.lower(), mode, size, precision, pass_name)
         if _Live.key != (type(owner), case):
             if reason := why_not(owner, model, device, mode, size, precision):
                 raise Skipped(reason)
@@ -60,7 +63,9 @@ def _measures(
 
     def decorate(method: Method) -> Method:
         vars(method).update(setup=setup, _why_not=why_not, _output=_outputs)
-        vars(method)["torchpace"] = True  # asv copies this into benchmarks.json
+        # asv copies this into benchmarks.json, where the built-in default preset reads it.
+        axes = {"mode": len(MODES), "size": len(SIZES), "precision": len(PRECISIONS)}
+        vars(method)["torchpace"] = {"whole_axes": axes, "for_compilers": bool(only or cold)}
         if unit:
             vars(method)["unit"] = unit
         return method
@@ -79,7 +84,8 @@ def _open(owner: "ModelBenchmark", case: Case) -> None:
     _Live.session = Session(owner.models[case.model], case)
     _Live.key = (type(owner), case)
     facts = {**compat.build_facts(), "threads": torch.get_num_threads()}
-    messages.send(notes=_Live.session.notes, flags=compat.backend_flags(), facts=facts)
+    notes, batch = _Live.session.notes, _Live.session.instance.workload.batch
+    messages.send(notes=notes, flags=compat.backend_flags(), facts=facts, batch=batch)
 
 
 @contextmanager
@@ -112,7 +118,7 @@ class ModelBenchmark(ABC):
     @property
     @abstractmethod
     def models(self) -> Mapping[str, Builder]:
-        """From a model's name to a function that takes the size and returns a Workload."""
+        """From a model's name to a function that returns (model, inputs) or a Workload."""
 
     def why_skipped(self, case: Case) -> str | None:
         """Override this to rule out cases, with a reason, before their model is built."""
@@ -178,6 +184,8 @@ class ModelBenchmark(ABC):
         models: Any = cls.models
         if isinstance(models, property):
             return  # another base class
+        if not (isinstance(models, Mapping) and models and all(map(callable, models.values()))):
+            raise ValueError(f'{cls.__name__}.models must be like {{"name": function}}')
         if "models" in vars(cls) and "params" not in vars(cls):
             axes = getattr(cls, "params", [[], DEVICES, MODES, SIZES, PRECISIONS])
             cls.params = [list(models), *axes[1:]]
@@ -196,7 +204,8 @@ def _check_params(cls: type[ModelBenchmark], models: list[str]) -> None:
     known = [models, DEVICES, MODES, SIZES, PRECISIONS]
     for axis, values, valid in zip(cls.param_names, cls.params, known, strict=True):
         for value in values:
-            if value not in valid and axis != "size":
+            usual = re.sub(r"^cuda:\d+$", "cuda", str(value).lower()) if axis == "device" else value
+            if usual not in valid and axis != "size":
                 nearest = get_close_matches(str(value).lower(), valid, 1)
                 remedy = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {valid}"
                 raise ValueError(f"{cls.__name__}.params: unknown {axis} {value!r}; {remedy}")

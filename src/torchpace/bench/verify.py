@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from .case import Failed
-from .instance import tensors_in
 from .passes import Pass
+from .trees import tensors_in
 
 GRADIENT_SLACK = 50
 """Gradients get this many times the outputs' tolerance, up to MOST_GRADIENT_ERROR.

@@ -1,10 +1,13 @@
 """A model with its inputs, as a suite describes it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import torch
+
+from .case import Failed
 
 
 @dataclass(frozen=True)
@@ -17,13 +20,24 @@ class Workload:
     inputs: Any
     """A tuple of positional arguments, a dict of keyword arguments, or the only argument."""
 
-    loss: Callable[[Any, Any], torch.Tensor] | None = None
-    """`loss(output, target)`. The default is the squared error against fixed random tensors."""
+    _: KW_ONLY
+
+    kwargs: Mapping[str, Any] | None = None
+    """Keyword arguments to go with positional `inputs`."""
+
+    loss: Callable[..., torch.Tensor] | None = None
+    """`loss(output, target)`, or `loss(output)` if there is no target.
+
+    The default is the squared error against fixed random tensors.
+    """
 
     target: Any = None
 
     optimizer: Callable[[list[torch.nn.Parameter]], torch.optim.Optimizer] | None = None
     """Takes the parameters. The default is SGD with momentum."""
+
+    batch: int | None = None
+    """How many samples one call handles, for throughput."""
 
     script: bool = False
     """Whether the executor-fuser modes script the model. Otherwise they trace it."""
@@ -32,5 +46,25 @@ class Workload:
     """False switches cuDNN and oneDNN off for as long as the case runs."""
 
 
-Builder = Callable[[str], Workload]
-"""Takes the size, `small` or `full`."""
+Builder = Callable[..., Workload | tuple[Any, Any]]
+"""Takes the size, `small` or `full`, or nothing. A pair is a model and its inputs."""
+
+
+def takes_size(build: Builder) -> bool:
+    """Whether it has a parameter `size`, or needs an argument by whatever name."""
+    return any(
+        p.name == "size" or (p.default is p.empty and p.kind < p.VAR_POSITIONAL)
+        for p in inspect.signature(build).parameters.values()
+    )
+
+
+def workload_from(build: Builder, size: str) -> Workload:
+    built: object = build(size) if takes_size(build) else build()
+    if isinstance(built, tuple) and len(built) == 2 and callable(built[0]):
+        built = Workload(*built)
+    if not isinstance(built, Workload):
+        raise Failed(
+            f"the model's function returned a {type(built).__name__}; it must return "
+            "(model, inputs) or a Workload, with several inputs in a tuple or a dict"
+        )
+    return built

@@ -5,14 +5,20 @@ from contextlib import closing
 
 from rich.text import Text
 
+from ..cases import select
 from ..report.console import out, plural
+from .contenders import newest
 from .workspace import Choices, Workspace
 
 
 def list_cases(choices: Choices, revision: str | None) -> None:
     workspace = Workspace(choices)
-    commit = workspace.history.resolve(revision) if revision else workspace.heads()[0]
-    with closing(workspace.side(workspace.entry(), commit)) as side:
+    if revision:
+        side = workspace.side(workspace.entry(), workspace.history.resolve(revision))
+    else:
+        latest = newest(workspace)
+        side = workspace.side(workspace.entry(), latest.commit, history=latest.history)
+    with closing(side):
         benchmarks = side.discover()
         cases = workspace.select(benchmarks)
         side.survey(cases)
@@ -35,5 +41,5 @@ def list_cases(choices: Choices, revision: str | None) -> None:
     runnable = len(cases) - len(reasons)
     out.print(f"\n{runnable:,} of {plural(len(cases), 'case')}{source} can run with {side.label}.")
     if presets:
-        sizes = [f"{name} ({len(workspace.select(benchmarks, name)):,})" for name in presets]
+        sizes = [f"{name} ({len(select(benchmarks, [name], presets)):,})" for name in presets]
         out.print(f"Presets: {', '.join(sizes)}. Choose one with --preset, or any case with -b.")

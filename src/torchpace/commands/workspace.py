@@ -6,19 +6,30 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..analysis.verdicts import Rules
-from ..cases import Benchmark, Case, select
+from ..cases import (
+    BUILT_IN,
+    MANY_CASES_ADVICE,
+    Benchmark,
+    Case,
+    cases_of,
+    matching,
+    select,
+    with_value,
+)
 from ..config import load_config
 from ..errors import TorchpaceError, suggestion
+from ..history.git import History
 from ..history.revisions import MatrixEntry, Revisions
 from ..measure.sampling import Plan
 from ..measure.sides import Side
 from ..plugin.environment import matrix_entries
 from ..plugin.repo import open_repository
 from ..quantities import parse_seconds, parse_share
-from ..report.console import say
+from ..report.console import say, warn
 from ..settings import settings_of
 
 ASV_TIMEOUT = 60.0
+MANY_RUNNABLE = 200
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,7 @@ class Choices:
     environment: str | None = None
     threshold: str | None = None
     budget: str | None = None
+    device: str | None = None
 
 
 class Workspace:
@@ -39,7 +51,16 @@ class Workspace:
         threshold = _parsed("--threshold", choices.threshold, parse_share)
         budget = _parsed("--budget", choices.budget, parse_seconds)
         self.conf = load_config(choices.config)
+        self.device, _, gpu = (choices.device or "").strip().lower().partition(":")
+        if gpu:
+            if self.device != "cuda" or not gpu.isdecimal():
+                raise TorchpaceError(
+                    f"--device: write cpu, cuda or cuda:1, not {choices.device!r}."
+                )
+            self.conf.torchpace = {**getattr(self.conf, "torchpace", {}), "gpu": int(gpu)}
         self.settings = settings_of(self.conf)
+        self._thresholds: dict[Case, float] = {}
+        self.has_working_tree = (Path(self.conf.repo) / ".git").exists()
         self.threshold = threshold or self.settings.threshold
         self.budget = budget or self.settings.budget
         self.patterns = self._patterns(choices.bench or [], choices.preset)
@@ -54,11 +75,12 @@ class Workspace:
                 'Add it, or correct "benchmark_dir".'
             )
 
+    def branches(self) -> list[str]:
+        fallback = next((name for name in ("master", "main") if self.history.find(name)), "HEAD")
+        return [name or fallback for name in self.conf.branches]
+
     def heads(self) -> list[str]:
-        """The newest commit of each configured branch."""
-        fallback = self.history.find(self.repository.get_branch_name()) or "HEAD"
-        names = [name or fallback for name in self.conf.branches]
-        return list(dict.fromkeys(map(self.history.resolve, names)))
+        return list(dict.fromkeys(map(self.history.resolve, self.branches())))
 
     def entries(self) -> list[MatrixEntry]:
         entries, name = matrix_entries(self.conf), self.choices.environment
@@ -80,25 +102,49 @@ class Workspace:
         """A revision goes by the name that the user gave it, unless that is its hash."""
         return self.history.label(commit) if re.fullmatch(r"[0-9a-f]{7,}", typed) else typed
 
-    def side(self, entry: MatrixEntry, commit: str, label: str | None = None) -> Side:
-        installation = Revisions(self.conf, entry, say).install(self.history, commit)
-        return Side(label or self.history.label(commit), installation, self.suite)
+    def side(
+        self,
+        entry: MatrixEntry,
+        commit: str,
+        label: str | None = None,
+        history: History | None = None,
+        torch: str | None = None,
+    ) -> Side:
+        history = history or self.history
+        installation = Revisions(self.conf, entry, say, torch).install(history, commit)
+        return Side(label or history.label(commit), installation, self.suite)
 
-    def select(self, benchmarks: Sequence[Benchmark], preset: str | None = None) -> list[Case]:
+    def select(self, benchmarks: Sequence[Benchmark], whole_suite: bool = True) -> list[Case]:
         if not benchmarks:
             raise TorchpaceError(
                 f"{self.conf.benchmark_dir}/ holds no benchmark. Add a function named time_*."
             )
-        return select(benchmarks, [preset] if preset else self.patterns, self.settings.presets)
+        cases = select(benchmarks, self.patterns, self.settings.presets)
+        if self.device:
+            cases = with_value(cases, "device", self.device)
+        if whole_suite and self.settings.thresholds:
+            self._match_thresholds([case for b in benchmarks for case in cases_of(b)])
+        return cases
+
+    def _match_thresholds(self, everything: list[Case]) -> None:
+        for pattern, threshold in reversed(self.settings.thresholds.items()):  # the first wins
+            if not (matches := matching(pattern, everything)):
+                raise TorchpaceError(
+                    f'asv.conf.json: under "thresholds", {pattern!r} matches no case. '
+                    "`torchpace list -b .` shows every case."
+                )
+            self._thresholds.update(dict.fromkeys(matches, threshold))
 
     def rules(self, case: Case, comparisons: int) -> Rules:
-        return Rules(self.threshold, max(1, comparisons))
+        return Rules(self._thresholds.get(case, self.threshold), max(1, comparisons))
 
     def plans(self, cases: Sequence[Case], sides: Sequence[Side], steps: int = 1) -> list[Plan]:
         """The cases that can run share the report's error rate, over `steps` comparisons each."""
         for side in sides:
             side.survey(cases)
         runnable = sum(not all(side.why_not(case) for side in sides) for case in cases)
+        if runnable > MANY_RUNNABLE and set(self.patterns) - self.settings.presets.keys():
+            warn(f"{runnable:,} cases are selected. {MANY_CASES_ADVICE}")
         timeout = self.conf.default_benchmark_timeout or ASV_TIMEOUT
         return [Plan(self.rules(case, runnable * steps), self.budget, timeout) for case in cases]
 
@@ -106,8 +152,9 @@ class Workspace:
         """`--preset` narrows what `-b` finds."""
         if preset is None:
             return list(bench)
-        if preset not in self.settings.presets:
-            remedy = suggestion(preset, self.settings.presets)
+        presets = BUILT_IN | self.settings.presets
+        if preset not in presets:
+            remedy = suggestion(preset, presets)
             raise TorchpaceError(f"asv.conf.json has no preset {preset!r}. {remedy}")
         return [f"{preset}:{pattern}" for pattern in bench] or [preset]
 

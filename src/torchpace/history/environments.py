@@ -16,14 +16,21 @@ from ..settings import Settings
 from ..store.atomic import write_atomically
 from .cache import Cache, Lease
 from .installer import Installer
+from .overrides import with_torch
 
 PINS = "torchpace-pins.txt"
 
 
 class Environments:
     def __init__(
-        self, settings: Settings, python: str, timeout: float, say: Callable[[str], None]
+        self,
+        settings: Settings,
+        python: str,
+        timeout: float,
+        say: Callable[[str], None],
+        torch: str | None,
     ) -> None:
+        self.torch = torch
         self.settings = settings
         self.python = python
         self.say = say
@@ -53,6 +60,7 @@ class Environments:
         """Resolved once and remembered: a rerun gets the same packages, and needs no network."""
         runner = f"asv-runner=={version('asv-runner')}"
         wanted = [*requirements, *self.settings.requirements, runner, "pympler"]  # for mem_*
+        wanted = with_torch(wanted, self.torch)
         memo = self.cache.root / "pins" / self.key(wanted, self.settings.requirements_when)
         if not memo.exists():
             # Exact pins are known up front, and a condition may be what makes them resolvable.

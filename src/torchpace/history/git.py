@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +27,8 @@ def git(folder: Path, *args: str, stdin: bytes = b"") -> str:
     except FileNotFoundError:
         raise TorchpaceError("git was not found. Install it and put it on PATH.") from None
     if done.returncode:
-        raise GitError(f"git {args[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+        command = next(arg for arg in args if re.fullmatch("[a-z][a-z-]*", arg))
+        raise GitError(f"git {command} failed: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout.decode(errors="surrogateescape")
 
 
@@ -34,8 +36,14 @@ def git(folder: Path, *args: str, stdin: bytes = b"") -> str:
 class History:
     path: Path
 
+    @property
+    def state(self) -> str:
+        """What sets this history's commits apart from git's own. See WorkingTree."""
+        return ""
+
     def find(self, name: str) -> str | None:
-        for candidate in (name, f"v{name}"):
+        # A fresh clone, as in CI, has most branches only as the remote's.
+        for candidate in (name, f"v{name}", f"refs/remotes/origin/{name}"):
             try:
                 wanted = f"{candidate}^{{commit}}"
                 return git(self.path, "rev-parse", "--verify", "--end-of-options", wanted).strip()
@@ -48,10 +56,25 @@ class History:
         if commit := self.find(name):
             return commit
         refs = git(self.path, "for-each-ref", "--sort=-creatordate", "--format=%(refname:short)")
-        remedy = suggestion(name, refs.split())
-        if git(self.path, "rev-parse", "--is-shallow-repository").strip() == "true":
-            remedy += " This clone is shallow: `git fetch --unshallow` brings the rest."
-        raise TorchpaceError(f"Unknown revision {name!r}. {remedy}")
+        remedy = suggestion(name, refs.split()) if refs else "The repository has no commit yet."
+        raise TorchpaceError(f"Unknown revision {name!r}. {remedy}{self.shallow_advice()}")
+
+    def merge_base(self, one: str, other: str) -> str:
+        try:
+            return git(self.path, "merge-base", one, other).strip()
+        except GitError:
+            advice = self.shallow_advice() or " Name the two revisions in place of A...B."
+            raise TorchpaceError(
+                f"The two revisions have no common ancestor here.{advice}"
+            ) from None
+
+    def shallow_advice(self) -> str:
+        if git(self.path, "rev-parse", "--is-shallow-repository").strip() != "true":
+            return ""
+        return (
+            " This clone is shallow. `git fetch --unshallow origin '+refs/heads/*:refs/remotes/"
+            "origin/*'` deepens it; in GitHub Actions, give the checkout `fetch-depth: 0`."
+        )
 
     def existing(self, names: Sequence[str]) -> set[str]:
         """The full hashes of those that are commits here."""
@@ -87,8 +110,20 @@ class History:
             git(folder, "fetch", "--quiet", "--update-shallow", "origin", commit)
         git(folder, "checkout", "--quiet", "--detach", commit)
         if (folder / ".gitmodules").exists():
-            update = ["submodule", "update", "--quiet", "--init", "--recursive"]
-            git(folder, "-c", "protocol.file.allow=always", *update)
+            for entry in git(folder, "ls-files", "--stage", "-z").split("\0"):
+                if entry.startswith("160000 "):
+                    self._check_out_submodule(entry.partition("\t")[2], entry.split()[1], folder)
+
+    def _check_out_submodule(self, name: str, commit: str, folder: Path) -> None:
+        """From the user's own copy if that has the commit, which may never have been pushed."""
+        own = History(self.path / name)
+        if (own.path / ".git").exists() and own.find(commit):
+            return own.check_out(commit, folder / name)
+        with suppress(GitError):  # a relative URL starts from the real origin
+            origin = git(self.path, "remote", "get-url", "origin").strip()
+            git(folder, "remote", "set-url", "origin", origin)
+        update = ["submodule", "update", "--quiet", "--init", "--recursive", "--", name]
+        git(folder, "-c", "protocol.file.allow=always", *update)
 
     def label(self, commit: str) -> str:
         """A tag of the commit, or else its short hash."""

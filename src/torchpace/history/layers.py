@@ -49,7 +49,10 @@ class Layers:
             self._build(layer, history, commit, project, base_for)
 
         commands = [conf.repo_subdir, conf.build_command, conf.install_command]
-        key = self.environments.key(commit, commands, self.requirements, self.variables)
+        # Compiled code fits only the torch that it was built against.
+        settings = self.environments.settings
+        packages = [self.requirements, settings.requirements, self.environments.torch]
+        key = self.environments.key(commit, history.state, commands, packages, self.variables)
         with ExitStack() as unless_done:
             layer = unless_done.enter_context(closing(self.environments.entry(key, build)))
             base = base_for(json.loads((layer.path / NEEDS).read_text()))

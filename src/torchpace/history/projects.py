@@ -22,6 +22,7 @@ class Project:
 
 
 def read_project(history: History, commit: str, folder: str) -> Project:
+    folder = "" if folder == "." else folder
     names = history.files(commit, folder)
     if not names:
         raise BuildError(f'it has no files in {folder or "its root"}. Check "repo_subdir".')

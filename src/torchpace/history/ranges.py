@@ -16,6 +16,8 @@ def commits_in(
         if spec in ("ALL", "NEW"):
             since = [f"^{commit}" for commit in stored] if spec == "NEW" else []
             found = _rev_list(history, "--first-parent", revisions=[*heads, *since])
+            if spec == "ALL" and (advice := history.shallow_advice()):
+                raise TorchpaceError(f"ALL would miss commits.{advice}")
             commits += heads if spec == "NEW" and not stored else found
         elif spec == "TAGS":
             commits += _rev_list(history, "--no-walk", "--tags", revisions=[])

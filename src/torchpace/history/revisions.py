@@ -1,6 +1,7 @@
 """Installing one revision of a history, ready for benchmarks to run in."""
 
 import os
+import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,8 @@ ENVIRONMENT_TYPE = "torchpace"
 @dataclass(frozen=True)
 class Installation:
     commit: str
+    source: str
+    """The commit, and any uncommitted edits."""
     variables: Mapping[str, str]
     packages: Mapping[str, str]
     leases: Sequence[Lease]
@@ -57,12 +60,15 @@ class MatrixEntry:
 
 
 class Revisions:
-    def __init__(self, conf: Any, entry: MatrixEntry, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, conf: Any, entry: MatrixEntry, say: Callable[[str], None], torch: str | None = None
+    ) -> None:
+        """`torch` is a version to install whatever the revisions ask for."""
         self.conf = conf
         self.entry = entry
         self.settings = settings_of(conf)
         python = find_python(entry.python)
-        self.environments = Environments(self.settings, python, conf.install_timeout, say)
+        self.environments = Environments(self.settings, python, conf.install_timeout, say, torch)
         self._matrix = [_requirement(*item) for item in entry.requirements.items()]
         self._asv_variables = {
             "ASV": "true",
@@ -73,6 +79,7 @@ class Revisions:
 
     def install(self, history: History, commit: str) -> Installation:
         label = history.label(commit)
+        label += f" with torch {self.environments.torch}" if self.environments.torch else ""
         try:
             leases = self._leases(history, commit, label)
             variables = self._variables(leases[0].path, leases[-1].path)
@@ -80,10 +87,11 @@ class Revisions:
             raise BuildError(f"Can't install {label}: {error}") from None
         except OSError as error:
             raise BuildError(f"Can't install {label}. {describe_os_error(error)}") from None
-        return Installation(commit, variables, versions_of(pins_of(leases[-1].path)), leases)
+        packages = versions_of(pins_of(leases[-1].path))
+        return Installation(commit, commit + history.state, variables, packages, leases)
 
     def _leases(self, history: History, commit: str, label: str) -> list[Lease]:
-        project = read_project(history, commit, self.conf.repo_subdir)
+        project = read_project(history, commit, posixpath.normpath(f"./{self.conf.repo_subdir}"))
         if not project.has_code:
             return [self.environments.obtain([*self._matrix, *project.requirements], label)]
         variables = {**self.entry.build_variables, **self._asv_variables}

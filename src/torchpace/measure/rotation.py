@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from ..cases import Case
+from ..cases import Case, is_timed
 from ..outcomes import Heard
 from .processes import NoNumber, Worker
 from .sides import Side
@@ -48,12 +48,6 @@ class SideFailed(Exception):
     def __init__(self, side: Side, problem: NoNumber) -> None:
         self.side = side
         self.problem = problem
-
-
-def is_timed(case: Case) -> bool:
-    """Whether the worker times its calls. Other benchmarks measure themselves."""
-    method = case.benchmark["name"].rpartition(".")[2]
-    return case.benchmark["type"] == "time" and not re.match("timeraw_|Timeraw[A-Z_]", method)
 
 
 class Rotations:
@@ -121,7 +115,7 @@ class Rotations:
             if folder is None:
                 folder = Path(tempfile.mkdtemp(dir=parent.scratch))
                 stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            name, params = self.case.benchmark["name"], self.case.params
+            name, params = self.case.benchmark["name"], side.own(self.case).params
             arguments[side] = {"name": name, "params": params, "folder": str(folder)}
         start = time.monotonic()
         # Nothing is timed yet, so processes that need one core each may set up side by side,

@@ -10,9 +10,9 @@ from ..analysis.comparison import judge
 from ..analysis.levels import levels_apart, levels_of_turns
 from ..analysis.measurements import Measurement, Series
 from ..analysis.verdicts import LOOKS, Rules
-from ..cases import Case
+from ..cases import Case, is_timed
 from .processes import NoNumber
-from .rotation import SECONDS_A_SIDE, Rotations, Sample, SideFailed, is_timed
+from .rotation import SECONDS_A_SIDE, Rotations, Sample, SideFailed
 from .sides import Renewal, Side
 
 OVERRUN = 5
@@ -126,3 +126,4 @@ def _add(series: Series, sample: Sample, level: float, timed: bool) -> None:
         series.signatures.append(sample.signature)
     series.notes = list(dict.fromkeys([*series.notes, *sample.heard.notes]))
     series.flags, series.facts = sample.heard.flags, sample.heard.facts
+    series.batch = sample.heard.batch

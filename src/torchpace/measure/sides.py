@@ -32,6 +32,8 @@ class Side:
         self.installation = installation
         self.suite = suite
         self.parents: list[Parent] = []
+        self.stand_ins: dict[Case, Case] = {}
+        """What this side runs in place of a case, when the sides differ in a parameter."""
         self._reasons: dict[Case, str | None] = {}
         self._caches: dict[str, Path | NoNumber] = {}
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
@@ -68,9 +70,12 @@ class Side:
             asked = list(group)
             if "torchpace" in asked[0].benchmark:  # no other benchmark can tell in advance
                 with suppress(NoNumber):  # each case meets the same error, and reports it
-                    params = [case.params for case in asked]
+                    params = [self.own(case).params for case in asked]
                     reply = self.ask_once("survey", IMPORT_TIMEOUT, name=name, cases=params)
                     self._reasons.update(zip(asked, reply["reasons"], strict=True))
+
+    def own(self, case: Case) -> Case:
+        return self.stand_ins.get(case, case)
 
     def why_not(self, case: Case) -> str | None:
         return self._reasons.get(case)

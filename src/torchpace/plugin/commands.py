@@ -6,7 +6,9 @@ from typing import Any
 
 from asv import util
 from asv.commands import Command
+from asv.console import log
 
+from ..config import misspelt_keys
 from ..errors import TorchpaceError, describe_os_error
 from ..history.revisions import ENVIRONMENT_TYPE
 from ..settings import settings_of
@@ -38,6 +40,8 @@ def _guarded(run: Callable[..., Any]) -> Callable[..., Any]:
 
 def _prepare(conf: Any, args: Namespace) -> None:
     settings_of(conf)
+    for message in misspelt_keys(vars(conf)):
+        log.warning(message)
     use_history(conf)
     if conf.environment_type == ENVIRONMENT_TYPE and hasattr(args, "parallel"):
         args.parallel = 1  # asv would install in other processes; uv is parallel by itself

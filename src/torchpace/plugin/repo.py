@@ -22,9 +22,16 @@ class Repository(Git):
         return History(Path(self._path))
 
     def get_hash_from_name(self, name: str | None) -> str:
-        if commit := self.history.find(self.get_branch_name(name)):
+        if commit := self.history.find(name or self.get_branch_name()):
             return commit
         raise NoSuchNameError(name)
+
+    def get_branch_name(self, branch: str | None = None) -> str:
+        name = str(super().get_branch_name(branch))
+        # asv hands the name to git, which doesn't look among the remote's branches.
+        remote = f"origin/{name}"
+        only_remote = not self.history.existing([name]) and self.history.existing([remote])
+        return remote if only_remote else name
 
     def get_hashes_from_range(self, range_spec: str) -> list[str]:
         return self.history.commits(range_spec)

@@ -68,7 +68,7 @@ class _Listener:
             timed_out = code == util.TIMEOUT_RETCODE
             reason = timeout_reason(timeout) if timed_out else failure_reason(heard.text, code)
             note = CaseNote(status="failed", reason=reason)
-        note.notes, note.flags = heard.notes, heard.flags
+        note.notes, note.flags, note.batch = heard.notes, heard.flags, heard.batch
         self.facts.update(heard.facts)
         index = name.rpartition("-")[2]
         self.notes[int(index) if index.isdigit() else 0] = note

@@ -6,11 +6,9 @@ from typing import Any
 from asv.benchmarks import Benchmarks
 from asv.console import log
 
-from ..cases import select
+from ..cases import MANY_CASES, MANY_CASES_ADVICE, select
 from ..settings import settings_of
 from ..store.suite import save_suite
-
-MANY_CASES = 1000
 
 _discover = Benchmarks.discover
 
@@ -44,8 +42,8 @@ def _discover_and_select(
 
     source = f" (preset {'default'!r})" if not patterns and "default" in presets else ""
     log.info(f"Selected {len(cases)} case{'s' * (len(cases) != 1)}{source}")
-    if len(cases) > MANY_CASES and "default" in presets and not presets.keys() & set(patterns):
-        log.warning("That may take days. `-b default:PATTERN` searches within a preset.")
+    if len(cases) > MANY_CASES and set(patterns) - presets.keys():
+        log.warning(MANY_CASES_ADVICE)
     return benchmarks
 
 

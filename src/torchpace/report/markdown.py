@@ -33,6 +33,8 @@ def _document(report: Report, cases: list[Comparison], shown: int) -> str:
         parts.append(f"{plural(len(cases) - shown, 'more case')} did not fit; the JSON has all.")
     if skips := wording.skip_lines(report):
         parts.append("\n".join(f"- {escape(line)}" for line in skips[:20]))
+    if changes := wording.package_changes(report):
+        parts.append(escape(changes))
     return "\n\n".join([*parts, wording.footer(report)]) + "\n"
 
 

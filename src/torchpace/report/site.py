@@ -11,12 +11,20 @@ from pathlib import Path
 
 from ..errors import TorchpaceError
 
+OURS = ("index.json", "graphs")
+"""A folder with neither was not published by asv."""
+
 
 @contextmanager
 def staged(site: Path, keep: Sequence[Path]) -> Iterator[Path]:
     """Yields a path to build at. It replaces `site` only if the block succeeds."""
     site = site.resolve()
-    if any(path.resolve().is_relative_to(site) for path in keep):
+    foreign = (
+        site.is_dir()
+        and any(site.iterdir())
+        and not any(map(Path.exists, map(site.joinpath, OURS)))
+    )
+    if foreign or any(path.resolve().is_relative_to(site) for path in keep):
         raise TorchpaceError(
             f'Publishing replaces {site}, which holds more than a site. Change "html_dir".'
         )

@@ -41,4 +41,6 @@ def print_report(report: Report, only: Collection[Verdict] | None = None) -> Non
     if only is None:
         for text in wording.skip_lines(report):
             out.print(text, style="dim")
+    if changes := wording.package_changes(report):
+        out.print(changes, style="dim")
     out.print(wording.footer(report))

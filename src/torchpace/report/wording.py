@@ -1,6 +1,7 @@
 """What every format of a comparison says, and in which order."""
 
 import math
+import re
 from collections import defaultdict
 
 from ..analysis.comparison import Comparison, Report
@@ -33,9 +34,29 @@ def remarks(case: Comparison) -> list[str]:
     found = [case.reason] if case.reason else []
     if case.output_differs:
         found.append("the output differs")
+    if place := _last_own_frame(case.printed):
+        found.append(f"at {place}")
     if case.budget_needed:
         found.append(f"--budget {duration(case.budget_needed)} should settle it")
     return found
+
+
+def _last_own_frame(traceback: str) -> str | None:
+    """The innermost line of a traceback that is neither torch's nor the harness's."""
+    frames = re.findall(r'^ *File "(/.+)", line (\d+), in (.+)', traceback, re.MULTILINE)
+    for path, line, function in reversed(frames):
+        if not re.search(r"/(torch|torchpace/bench|asv_runner)/|/python3[\d.]+/(?!site-p)", path):
+            return f"{'/'.join(path.split('/')[-2:])}:{line}, in {function}"
+    return None
+
+
+def package_changes(report: Report) -> str:
+    """Whatever differs beside the code may be the cause."""
+    before, after = report.before.packages, report.after.packages
+    names = sorted(before.keys() | after.keys(), key=lambda n: (not n.startswith("torch"), n))
+    changes = [f"{n} {before.get(n, 'none')} to {after.get(n, 'none')}" for n in names[:3]]
+    more = f", and {len(names) - 3} more" if len(names) > 3 else ""
+    return f"Packages that differ: {', '.join(changes)}{more}." if names else ""
 
 
 def numbered_notes(cases: list[Comparison]) -> dict[str, int]:

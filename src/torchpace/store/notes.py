@@ -35,6 +35,7 @@ class CaseNote(BaseModel):
     notes: list[str] = []
     flags: dict[str, bool] = {}
     """The backend flags while the case ran."""
+    batch: int | None = None
     page_faults: int | None = None
     paired: Paired | None = None
 

@@ -86,7 +86,7 @@ class Shelf:
         for commit, environment in environments.items():
             series = by_commit[commit]
             note = CaseNote(status=series.status, reason=series.reason)
-            note.notes, note.flags = series.notes, series.flags
+            note.notes, note.flags, note.batch = series.notes, series.flags, series.batch
             note.version = case_version(case.benchmark.get("version"), case.params)
             if series.faults:
                 note.page_faults = round(statistics.median(series.faults))

@@ -1,0 +1,144 @@
+"""`torchpace init`"""
+
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..config import load_config
+from ..errors import TorchpaceError
+from ..history.git import GitError, History, git
+from ..report.console import out
+from .workflows import TEMPLATES, workflows
+
+ASV_CONFIGS = [
+    f"{folder}asv.conf.{suffix}"
+    for folder in ("", "benchmarks/", "asv_bench/", "asv_benchmarks/", "benchmark/")
+    for suffix in ("json", "jsonc")
+]
+SUITE_FOLDERS = ("benchmarks", "benchmark", "bench")
+"""setuptools takes none of these for a package of the project."""
+
+
+def init(config: Path, releases: bool, github: bool) -> None:
+    start = Path.cwd()
+    config = config.absolute()
+    nearby = [] if releases or config.name != "asv.conf.json" else ASV_CONFIGS
+    places = [config, *(config.parent / name for name in nearby)]
+    existing = next((path for path in places if path.exists()), None)
+    option = ""
+    if existing:
+        config = existing
+        out.print(f"{os.path.relpath(config)} is already there, and works as it is.")
+        advice = "`torchpace list` shows its cases, and `torchpace compare A B` compares them."
+    elif releases:
+        _write_new(_release_workspace(config), start)
+        advice = (
+            "Next: `torchpace run main~1 main --preset quick`. Add your own files to benchmarks/."
+        )
+    else:
+        files, branch = _project_files(config)
+        _write_new(files, start)
+        advice = f"Next: put your model in models.py, then run `torchpace compare {branch}`."
+    if config != start / "asv.conf.json":
+        option = f" Run commands in {os.path.relpath(config.parent)}/, or give them --config."
+    if github:
+        _write_new(workflows(load_config(config), _git_root(config.parent)), start)
+    out.print(advice + option)
+
+
+def _write_new(files: Mapping[Path, str], start: Path) -> None:
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with path.open("x", encoding="utf-8") as file:
+                file.write(text)
+            out.print(f"Wrote {os.path.relpath(path, start)}")
+        except FileExistsError:
+            out.print(f"Kept {os.path.relpath(path, start)}, which was already there")
+
+
+def _release_workspace(config: Path) -> dict[Path, str]:
+    package = Path(__file__).resolve().parents[1]
+    source = package / "workspace" if (package / "workspace").is_dir() else package.parents[1]
+    paths = [source / "releases.json", *sorted((source / "benchmarks").glob("*.py"))]
+    files = {config.parent / path.relative_to(source): path.read_text() for path in paths}
+    return {**files, config: (source / "asv.conf.json").read_text()}
+
+
+def _project_files(config: Path) -> tuple[dict[Path, str], str]:
+    folder = config.parent
+    root = _git_root(folder)
+    branch = _default_branch(History(root))
+    suite = next((name for name in SUITE_FOLDERS if _is_free(folder / name)), None)
+    if suite is None:
+        raise TorchpaceError(
+            f"{', '.join(SUITE_FOLDERS)} are all in use, and asv would import every file in them. "
+            "Rename one of these folders."
+        )
+    keys: dict[str, Any] = {
+        "version": 1,
+        "project": _project_name(folder),
+        "repo": os.path.relpath(root, folder.resolve()),
+        "repo_subdir": os.path.relpath(folder.resolve(), root),
+        "dvcs": "git",
+        "branches": [branch],
+        "benchmark_dir": suite,
+        # Many projects have a results/ of their own.
+        **{f"{n}_dir": n if _is_free(folder / n) else f".asv/{n}" for n in ("results", "html")},
+        "env_dir": ".asv/env",
+        "plugins": [".torchpace.plugin"],
+        "environment_type": "torchpace",
+        "launch_method": "forkserver",
+        "default_benchmark_timeout": 900,
+        "install_timeout": 3600,
+        "torchpace": {
+            "threshold": "5%",
+            "requirements": ["torch", "numpy", "setuptools"],
+            "requirements_when": {"torch<2.3": ["numpy<2", "setuptools<70"]},
+        },
+    }
+    if keys["repo_subdir"] == ".":
+        del keys["repo_subdir"]
+    lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in keys.items())
+    files = {
+        folder / suite / "__init__.py": "",
+        folder / suite / "models.py": (TEMPLATES / "models.py.txt").read_text(),
+        config: f"{{\n{lines}\n}}\n",  # last: with it there, `init` has nothing left to do
+    }
+    return files, branch
+
+
+def _is_free(folder: Path) -> bool:
+    return not os.path.lexists(folder) or (folder.is_dir() and not any(folder.iterdir()))
+
+
+def _git_root(folder: Path) -> Path:
+    try:
+        return Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n"))
+    except GitError:
+        raise TorchpaceError(
+            f"{folder} is in no git repository, so it has no commits to compare. Run `git init` "
+            "and commit, or track torch's releases with `torchpace init --releases`."
+        ) from None
+
+
+def _default_branch(history: History) -> str:
+    def symbolic(name: str) -> list[str]:
+        try:
+            return [git(history.path, "symbolic-ref", "--short", name).strip()]
+        except GitError:
+            return []
+
+    remote = [name.removeprefix("origin/") for name in symbolic("refs/remotes/origin/HEAD")]
+    usual = [name for name in (*remote, "main", "master", "trunk") if history.find(name)]
+    return [*usual, *symbolic("HEAD"), "HEAD"][0]
+
+
+def _project_name(folder: Path) -> str:
+    with suppress(OSError, ValueError, LookupError):
+        return str(tomllib.loads((folder / "pyproject.toml").read_text())["project"]["name"])
+    return folder.resolve().name

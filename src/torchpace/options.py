@@ -1,0 +1,53 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+CONFIG = Path("asv.conf.json")
+Config = Annotated[Path, typer.Option("--config", metavar="PATH", help="asv's config file.")]
+Bench = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--bench",
+        "-b",
+        metavar="REGEX",
+        help="Cases: a regular expression, a whole name or a preset. May be repeated.",
+    ),
+]
+Preset = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A preset's cases; -b then searches within them.")
+]
+Environment = Annotated[
+    str | None,
+    typer.Option("--environment", "-E", metavar="NAME", help="One environment of asv's matrix."),
+]
+Threshold = Annotated[
+    str | None, typer.Option(metavar="5%", help="The smallest change that matters. Default: 5%.")
+]
+Budget = Annotated[
+    str | None, typer.Option(metavar="20s", help="The time to spend on a case. Default: 20s.")
+]
+Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as JSON too.")]
+Markdown = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the report as Markdown too.")
+]
+Device = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Run the cases on cpu, cuda or cuda:1 only.")
+]
+Before = Annotated[
+    str | None,
+    typer.Argument(help="The revision before, or A...B for B against their merge base."),
+]
+After = Annotated[
+    str | None, typer.Argument(help="The revision after. By default the working tree.")
+]
+Torch = Annotated[
+    tuple[str, str] | None,
+    typer.Option(metavar="OLD NEW", help="Compare two torch versions on the same code."),
+]
+Modes = Annotated[
+    tuple[str, str] | None,
+    typer.Option(metavar="OLD NEW", help="Compare two modes, such as eager compile."),
+]

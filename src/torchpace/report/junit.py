@@ -1,0 +1,39 @@
+"""A comparison as JUnit XML, which CI systems show as tests."""
+
+import re
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from ..analysis.comparison import Comparison, Report
+from . import wording
+from .digits import ratio_of, values_of
+
+ELEMENTS = {"slower": "failure", "failed": "error", "skipped": "skipped", "unsure": "skipped"}
+NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def junit(report: Report) -> str:
+    kinds = [ELEMENTS.get(case.verdict) for case in report.cases]
+    totals = {
+        "tests": str(len(kinds)),
+        "failures": str(kinds.count("failure")),
+        "errors": str(kinds.count("error")),
+        "skipped": str(kinds.count("skipped")),
+        "time": f"{sum(case.seconds for case in report.cases):.3f}",
+    }
+    root = Element("testsuites", totals)
+    suite = SubElement(root, "testsuite", totals, name="torchpace")
+    for case, kind in zip(report.cases, kinds, strict=True):
+        group = case.name.partition("(")[0].rpartition(".")[0]
+        name = case.name.removeprefix(f"{group}.")
+        test = SubElement(suite, "testcase", classname=group, name=name, time=f"{case.seconds:.3f}")
+        if kind:
+            SubElement(test, kind, message=_summary(case))
+        SubElement(test, "system-out").text = "\n".join([_summary(case), *case.notes, case.printed])
+    indent(root)
+    text = tostring(root, encoding="unicode")
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{NOT_XML.sub("?", text)}\n'
+
+
+def _summary(case: Comparison) -> str:
+    change = " to ".join(filter(None, values_of(case)))
+    return "; ".join(filter(None, [case.verdict, change, ratio_of(case), *wording.remarks(case)]))
