@@ -53,7 +53,7 @@ def simulate(noise, rng, ratio, rules, budget=20):
 @pytest.mark.parametrize("noise", [gaussian, heavy_tails, drift, two_kinds_of_process])
 def test_on_identical_code_few_reports_hold_a_wrong_interval_or_verdict(noise):
     rng, rules = np.random.default_rng(0), Rules(0.03, 5)
-    reports = [[simulate(noise, rng, 1, rules) for _ in range(5)] for _ in range(200)]
+    reports = [[simulate(noise, rng, 1, rules) for _ in range(5)] for _ in range(300)]
     missed = [any(not case.low <= 1 <= case.high for case in report) for report in reports]
     flagged = [any(case.verdict in ("slower", "faster") for case in report) for report in reports]
     assert np.mean(flagged) <= np.mean(missed) <= ERROR_RATE
@@ -109,7 +109,7 @@ def test_swapping_the_sides_mirrors_the_verdict(levels):
      (0, 2, "slower", None), (2, 0, "faster", 0), (-3, -5, "faster", None)],
 )  # fmt: skip
 def test_counts_are_compared_exactly(before, after, verdict, ratio):
-    sides = (Series(values=[value] * 3) for value in (before, after))
+    sides = (Series(values=[value] * 4) for value in (before, after))
     judged = judge(*sides, Rules(0.05), timed=False)
     assert (judged.verdict, judged.ratio) == (verdict, ratio)
 

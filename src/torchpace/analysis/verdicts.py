@@ -21,8 +21,8 @@ ERROR_RATE = 0.05
 LOOKS = (3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 25, 32, 40, 55, 80, 120, 200)
 """The numbers of pairs after which a verdict is sought. The end of the budget is one more look."""
 
-LAST_LOOK_SHARE = 0.4
-"""Of the error rate. A case that is open at any other look can still take more pairs."""
+RUNS_SHARE, LAST_LOOK_SHARE, OTHER_LOOKS_SHARE = 0.25, 0.25, 0.5
+"""Of the error rate. The last look gets most: at any other, an open case can take more pairs."""
 
 TRIM_ONE_IN = 10
 """At each end. A process with unlucky memory would otherwise widen the interval for long."""
@@ -51,7 +51,8 @@ class Rules:
         If processes come in a fast and a slow kind, a pair is fast-then-slow one time in four at
         most. A run of such pairs looks like a change with no variance, and fools any t-test.
         """
-        enough = math.ceil(math.log(ERROR_RATE / self.comparisons / 2) / math.log(1 / 4))
+        each_direction = RUNS_SHARE * ERROR_RATE / self.comparisons / 2
+        enough = math.ceil(math.log(each_direction) / math.log(1 / 4))
         return next(look for look in LOOKS if look >= enough)
 
     def interval(self, log_ratios: Sequence[float], *, last: bool) -> Interval:
@@ -77,7 +78,7 @@ class Rules:
 
     def _half_width(self, spread: float, pairs: int, last: bool) -> float:
         looks = len(LOOKS) - LOOKS.index(self.fewest_pairs)
-        share = LAST_LOOK_SHARE if last else (1 - LAST_LOOK_SHARE) / looks
+        share = LAST_LOOK_SHARE if last else OTHER_LOOKS_SHARE / looks
         freedom = pairs - 2 * (pairs // TRIM_ONE_IN) - 1
         sampling = _quantile(freedom, share * ERROR_RATE / self.comparisons) * spread / pairs**0.5
         return min(math.hypot(sampling, PARENT_BIAS), 100.0)  # exp must not overflow
