@@ -18,6 +18,21 @@ def levels_of_turns(turns: Sequence[Sequence[float]]) -> list[float]:
     return [float(level) for level in ordered[:, cut : ordered.shape[1] - cut].mean(axis=1)]
 
 
+def error_of_turns(turns: Sequence[Sequence[float]]) -> float:
+    """About the largest standard error among the log ratios of each side to the one before."""
+    ratios = np.diff(np.log(np.maximum(np.array(turns), SHORTEST)), axis=0)
+    if not len(ratios):
+        return 0.0
+    rounds = ratios.shape[1]
+    cut = rounds // 8
+    ordered = np.sort(ratios, axis=1)
+    winsorized = ordered.clip(ordered[:, [cut]], ordered[:, [rounds - 1 - cut]])
+    # Less 2 under the root: a few rounds understate their own spread.
+    return float(
+        winsorized.std(axis=1, ddof=1).max() * rounds / (rounds - 2 * cut) / (rounds - 2) ** 0.5
+    )
+
+
 def levels_apart(values: Sequence[Sequence[float]]) -> list[float]:
     """For processes that took no turns, so that nothing cancels."""
     return [float(np.log(max(np.median(side), SHORTEST))) for side in values]

@@ -15,6 +15,7 @@ from typing import Any
 
 import psutil
 
+from ..analysis.levels import error_of_turns
 from ..cases import Case, is_timed
 from ..outcomes import Heard
 from .processes import NoNumber, Worker
@@ -26,8 +27,11 @@ SHORT_CALL = 0.003
 """Cold caches weigh on calls shorter than this, so their turns start with an untimed call."""
 SHORT_THREADED_CALL = 0.05
 """The same for calls that must first wake their threads up."""
-SECONDS_A_SIDE = 0.15
+SECONDS_A_SIDE = 0.25
+"""At most. Beyond this, a fresh pair is worth more than further rounds."""
 FEWEST_ROUNDS, MOST_ROUNDS = 2, 200
+PRECISE_AFTER = 3, 0.05
+"""The rounds, and the seconds a side, from which a pair may end because it is precise enough."""
 
 OUT_OF_MEMORY = re.compile(r"out of memory|too little free memory|memory ran out|MemoryError", re.I)
 
@@ -54,9 +58,16 @@ class Rotations:
     """Measures one case, one set of fresh processes at a time."""
 
     def __init__(
-        self, case: Case, timeout: float, rng: random.Random, seconds_a_side: float
+        self,
+        case: Case,
+        timeout: float,
+        rng: random.Random,
+        seconds_a_side: float,
+        precision: float = 0.0,
     ) -> None:
+        """Turns go on until the ratios' standard error is under `precision`, or time is up."""
         self.seconds_a_side = seconds_a_side
+        self.precision = precision
         self.case = case
         self.timeout = case.benchmark.get("timeout") or timeout
         self.rng = rng
@@ -145,8 +156,17 @@ class Rotations:
         turns = dict(zip(workers, plan, strict=True))
         # A pair that was dear to set up should give more in return.
         seconds = max(self.seconds_a_side * len(workers), min(self._setup_seconds, 2.0))
-        end, rounds, order = time.monotonic() + seconds, 0, list(workers)
-        while rounds < FEWEST_ROUNDS or (time.monotonic() < end and rounds < MOST_ROUNDS):
+        start, rounds, order = time.monotonic(), 0, list(workers)
+
+        def enough() -> bool:
+            elapsed = time.monotonic() - start
+            if elapsed >= seconds or rounds >= MOST_ROUNDS:
+                return True
+            if rounds < PRECISE_AFTER[0] or elapsed < PRECISE_AFTER[1] * len(workers):
+                return False
+            return error_of_turns([sample.values for sample in samples.values()]) < self.precision
+
+        while rounds < FEWEST_ROUNDS or not enough():
             self.rng.shuffle(order)
             for side in order:
                 calls, lead_in = turns[side]

@@ -17,6 +17,9 @@ from .sides import Renewal, Side
 
 OVERRUN = 5
 """A case may take this many budgets to complete the fewest rotations that allow a verdict."""
+PAIR_PRECISION = 0.4
+"""As a share of the threshold. About ten such pairs settle a case. Fewer, more precise ones take
+longer in all, because Student's quantile is steep at so few degrees of freedom."""
 KEPT_LINES = 30
 
 
@@ -67,7 +70,8 @@ def measure(
             series[side] = Series(status="skipped", reason=reason)
     # A small budget goes further in many short rotations than in a few long ones.
     seconds_a_side = min(SECONDS_A_SIDE, plan.budget / plan.rules.fewest_pairs / 8)
-    rotations = Rotations(case, plan.timeout, renewal.rng, seconds_a_side)
+    precision = PAIR_PRECISION * plan.rules.threshold
+    rotations = Rotations(case, plan.timeout, renewal.rng, seconds_a_side, precision)
     timed, start = is_timed(case), clock() - renewal.seconds
 
     def spent() -> float:

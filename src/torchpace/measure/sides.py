@@ -20,7 +20,7 @@ MOST_PARENTS = 3
 """Forks share their parent's memory layout, and its luck. Pairs rotate over this many a side."""
 SPARE_MEMORY = 0.5
 """With less than this share of the memory available, a side keeps one parent."""
-RENEWAL_SHARE = 0.1
+RENEWAL_SHARE = 0.05
 """The share of the time that may go into starting new parents."""
 CHEAP_START = 0.3
 """Parents that start within this many seconds are renewed for every pair."""
