@@ -2,11 +2,11 @@
 
 import resource
 import signal
-import time
 from contextlib import suppress
 
 import psutil
 import pytest
+from projects import wait_for
 
 FOUR_CASES = """
 import os, pathlib, subprocess, time
@@ -28,13 +28,6 @@ COMMANDS = {
     "run": ["run", "ALL", "--budget=2s"],
     "compare": ["compare", "HEAD~", "HEAD", "--budget=2s"],
 }
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def is_gone(process):

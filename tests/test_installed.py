@@ -121,7 +121,7 @@ def test_every_python_example_in_the_docs_runs_under_pytest_benchmark(home, tmp_
         project.write(f"benchmarks/example{number}.py", code)
     options = ["asv.conf.json", "-o", "pythonpath=.", "--benchmark-max-time=0.01"]
 
-    project.run("pytest", *options, "-k", "cpu", "--benchmark-autosave")
+    project.run("pytest", *options, "-k", "not cuda", "--benchmark-autosave")
     (saved,) = (tmp_path / ".benchmarks").glob("*/0001_*.json")
     names = [entry["name"] for entry in json.loads(saved.read_text())["benchmarks"]]
     assert {name.split(".")[0] for name in names} == {f"example{n}" for n in range(len(codes))}

@@ -130,6 +130,9 @@ def _compare(
     junit: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the report as JUnit XML too.")
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Profile each slower case, and name its cause.")
+    ] = False,
     environment: Environment = None,
     config: Config = CONFIG,
 ) -> None:
@@ -144,7 +147,60 @@ def _compare(
     choices = Choices(config, bench, preset, environment, threshold, budget, device)
     request, files = Request(a, b, torch, modes), Files(json, markdown, junit)
     with _resumable():
-        raise typer.Exit(compare_revisions(choices, request, files))
+        raise typer.Exit(compare_revisions(choices, request, files, explain))
+
+
+@app.command("explain")
+def _explain(
+    a: Before = None,
+    b: After = None,
+    bench: Bench = None,
+    preset: Preset = None,
+    device: Device = None,
+    torch: Torch = None,
+    modes: Modes = None,
+    threshold: Threshold = None,
+    budget: Budget = None,
+    json: Json = None,
+    traces: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write Chrome traces of both sides.")
+    ] = None,
+    reproduce: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write and try a script of the top operator, for a bug."),
+    ] = None,
+    environment: Environment = None,
+    config: Config = CONFIG,
+) -> None:
+    """Say which operators account for the change from A to B."""
+    from .commands.contenders import Request
+    from .commands.explain import explain
+    from .commands.workspace import Choices
+
+    choices = Choices(config, bench, preset, environment, threshold, budget, device)
+    raise typer.Exit(explain(choices, Request(a, b, torch, modes), json, traces, reproduce))
+
+
+@app.command("bisect")
+def _bisect(
+    good: Annotated[str, typer.Argument(help="A revision from before the change.")],
+    bad: Annotated[str, typer.Argument(help="A later revision that has it.")],
+    bench: Bench = None,
+    preset: Preset = None,
+    device: Device = None,
+    threshold: Threshold = None,
+    budget: Budget = None,
+    json: Json = None,
+    environment: Environment = None,
+    config: Config = CONFIG,
+) -> None:
+    """Find the revisions at which a case changed."""
+    from .commands.bisect import bisect
+    from .commands.workspace import Choices
+
+    choices = Choices(config, bench, preset, environment, threshold, budget, device)
+    with _resumable():
+        raise typer.Exit(bisect(choices, good, bad, json))
 
 
 @app.command("export")

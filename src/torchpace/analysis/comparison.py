@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, computed_field
 
+from .explanation import Explanation
 from .measurements import Measurement, Series
 from .outputs import outputs_differ
 from .verdicts import Rules, Verdict
@@ -25,7 +26,7 @@ class Judgement(BaseModel):
     reason: str | None = None
 
 
-class Comparison(Judgement):
+class Comparison(Explanation, Judgement):
     name: str
     unit: str = "seconds"
     threshold: float

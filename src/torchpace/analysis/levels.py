@@ -13,9 +13,12 @@ SHORTEST = 1e-12
 def levels_of_turns(turns: Sequence[Sequence[float]]) -> list[float]:
     """`turns[side][round]` is seconds a call. The difference of two levels is their log ratio."""
     logs = np.log(np.maximum(np.array(turns), SHORTEST))
-    ordered = np.sort(logs - np.median(logs, axis=0), axis=1)
-    cut = int(TRIM * ordered.shape[1])
-    return [float(level) for level in ordered[:, cut : ordered.shape[1] - cut].mean(axis=1)]
+    return [trimmed_mean(side) for side in logs - np.median(logs, axis=0)]
+
+
+def trimmed_mean(rounds: Sequence[float] | np.ndarray) -> float:
+    cut = int(TRIM * len(rounds))
+    return float(np.sort(rounds)[cut : len(rounds) - cut].mean())
 
 
 def error_of_turns(turns: Sequence[Sequence[float]]) -> float:

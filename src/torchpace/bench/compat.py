@@ -5,9 +5,10 @@ import logging
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -64,6 +65,12 @@ def build_facts() -> dict[str, str | None]:
         "onednn": find(r"MKL-DNN v([\d.]+)"),
         "cpu_capability": find(r"CPU capability usage: (.+)"),
     }
+
+
+def build_flags() -> dict[str, str]:
+    settings = torch.__config__.show().partition("Build settings: ")[2]
+    flags = dict(re.findall(r"([A-Z][A-Z_0-9]+)=(.*?),(?: |$)", settings))
+    return {name: value for name, value in flags.items() if not re.search("VERSION|SHA", name)}
 
 
 def missing_kernel(error: BaseException) -> str | None:
@@ -201,6 +208,11 @@ class CompileWatch(logging.Handler):
         return bool(self._counters["inductor"]["cudagraph_skips"])
 
 
+def dynamo_has_compiled() -> bool:
+    dynamo: Any = sys.modules.get("torch._dynamo")
+    return bool(dynamo and dynamo.utils.counters["frames"]["total"])
+
+
 def begin_cuda_graph_step() -> None:
     if VERSION >= (2, 2):
         torch.compiler.cudagraph_mark_step_begin()
@@ -209,29 +221,94 @@ def begin_cuda_graph_step() -> None:
 # Profiler
 
 
+_TYPE_NAMES = {
+    **{"float": "float32", "double": "float64", "c10::Half": "float16", "bool": "bool"},
+    **{"c10::BFloat16": "bfloat16", "long int": "int64", "int": "int32", "short int": "int16"},
+    **{"signed char": "int8", "unsigned char": "uint8", "c10::complex<float>": "complex64"},
+}
+
+
+@dataclass(frozen=True)
+class Argument:
+    dtype: str | None
+    """None for what is no tensor."""
+    shape: list[int]
+    value: Any
+
+
 @dataclass(frozen=True)
 class Event:
     name: str
     start_ns: int
     end_ns: int
-    thread: int
-    cpu_bytes: int
+    thread: int = 0
+    cpu_bytes: int = 0
     """For an allocation on the CPU its size, negative when freed; otherwise 0."""
+    on_gpu: bool = False
+    annotation: bool = False
+    """A `record_function` range, where this release can tell."""
+    sequence: int = -1
+    """Shared by a forward operator and its backward."""
+    correlation: int = 0
+    launched_by: int = 0
+    """For a kernel, the `correlation` of its operator."""
+    arguments: Sequence[Argument] = ()
 
 
 @contextmanager
-def profiled(*, memory: bool = False) -> Iterator[list[Event]]:
-    """The list is filled, in order of start, when the block ends."""
+def profiled(
+    *, memory: bool = False, shapes: bool = False, export: str | None = None
+) -> Iterator[list[Event]]:
+    """The list is filled, in order of start, when the block ends. `export` names a Chrome trace."""
     events: list[Event] = []
-    with torch.autograd.profiler.profile(profile_memory=memory) as profile:
+    options: dict[str, Any] = {"profile_memory": memory, "record_shapes": shapes}
+    if shapes and torch.cuda.is_initialized():
+        options |= {"use_device": "cuda"} if VERSION >= (2, 4) else {"use_cuda": True}
+    with torch.autograd.profiler.profile(use_kineto=True, **options) as profile:
         yield events
+    if export:
+        profile.export_chrome_trace(export)
     results: Any = profile.kineto_results
-    for raw in results.events():
-        if hasattr(raw, "start_ns"):
-            start, length = raw.start_ns(), raw.duration_ns()
-        else:
-            start, length = raw.start_us() * 1000, raw.duration_us() * 1000
-        on_cpu = raw.name() == "[memory]" and raw.device_type() == _C._autograd.DeviceType.CPU
-        size = raw.nbytes() if on_cpu else 0
-        events.append(Event(raw.name(), start, start + length, raw.start_thread_id(), size))
-    events.sort(key=lambda event: event.start_ns)
+    events += sorted((_event(raw, shapes) for raw in results.events()), key=lambda e: e.start_ns)
+
+
+def _event(raw: Any, shapes: bool) -> Event:
+    if hasattr(raw, "start_ns"):
+        start, length = raw.start_ns(), raw.duration_ns()
+    else:
+        start, length = raw.start_us() * 1000, raw.duration_us() * 1000
+    on_cpu = raw.device_type() == _C._autograd.DeviceType.CPU
+    user_scope = 7
+    return Event(
+        raw.name(),
+        start,
+        start + length,
+        raw.start_thread_id(),
+        cpu_bytes=raw.nbytes() if on_cpu and raw.name() == "[memory]" else 0,
+        on_gpu=not on_cpu,
+        annotation=raw.scope() == user_scope and not re.search("Compiled", raw.name()),
+        sequence=raw.sequence_nr(),
+        correlation=raw.correlation_id(),
+        launched_by=raw.linked_correlation_id(),
+        arguments=_arguments(raw) if shapes else (),
+    )
+
+
+def _arguments(raw: Any) -> list[Argument]:
+    values = raw.concrete_inputs() if hasattr(raw, "concrete_inputs") else []
+    seen = zip_longest(raw.dtypes(), raw.shapes(), values)
+    return [Argument(_TYPE_NAMES.get(kind), shape or [], value) for kind, shape, value in seen]
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    kind: str
+    required: bool
+
+
+def signatures(name: str) -> Iterator[tuple[str, list[Slot]]]:
+    """Each overload of an ATen operator, with its arguments."""
+    for schema in _C._jit_get_schemas_for_operator(f"aten::{name}"):
+        slots = [Slot(a.name, str(a.type), not a.has_default_value()) for a in schema.arguments]
+        yield schema.overload_name or "default", slots

@@ -62,7 +62,7 @@ def _measures(
         _Live.session.prepare()
 
     def decorate(method: Method) -> Method:
-        vars(method).update(setup=setup, _why_not=why_not, _output=_outputs)
+        vars(method).update(setup=setup, _why_not=why_not, _output=_outputs, _counts=_counts)
         # asv copies this into benchmarks.json, where the built-in default preset reads it.
         axes = {"mode": len(MODES), "size": len(SIZES), "precision": len(PRECISIONS)}
         vars(method)["torchpace"] = {"whole_axes": axes, "for_compilers": bool(only or cold)}
@@ -75,6 +75,14 @@ def _measures(
 
 def _outputs(*params: str) -> list[torch.Tensor]:
     return _Live.session.outputs()
+
+
+def _counts() -> dict[str, int]:
+    live = _Live.session
+    counts = {"peak memory": _peak_bytes(live)}
+    if isinstance(live.mode, Compiled):
+        counts["graph breaks"] = live.mode.watch.graph_breaks
+    return counts
 
 
 def _open(owner: "ModelBenchmark", case: Case) -> None:

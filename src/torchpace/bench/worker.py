@@ -14,13 +14,16 @@ import time
 import timeit
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.discovery import get_benchmark_from_name, list_benchmarks
 
 from . import channel, messages, survey
 from .signature import signature
+
+if TYPE_CHECKING:
+    from .profiling import Profiler
 
 Reply = dict[str, Any]
 
@@ -36,6 +39,7 @@ class Worker:
         self.suite = suite
         self._fresh = True
         """Whether `setup` has run since the last call."""
+        self._live_profiler: Profiler | None = None
 
     def discover(self) -> Reply:
         text = io.StringIO()
@@ -114,9 +118,49 @@ class Worker:
         function = getattr(self.benchmark.func, "_output", self.benchmark.func)
         return {"signature": signature(function(*self._arguments))}
 
+    def locate(self) -> Reply:
+        self._call()  # a benchmark may import torch late
+        if "torch" in sys.modules:
+            self._profiler().locate()
+        return {"uses_torch": "torch" in sys.modules}
+
+    def profile(self, calls: int) -> Reply:
+        self._call()  # refills the caches
+        return self._profiler().profile(calls)
+
+    def describe(self) -> Reply:
+        from . import compat
+
+        own = getattr(self.benchmark.func, "_counts", dict)
+        facts = {**compat.build_facts(), **compat.build_flags(), **compat.backend_flags()}
+        return {"counts": self._profiler().counts() | own(), "facts": facts}
+
+    def recipes(self, name: str, inputs: str) -> Reply:
+        self._call()
+        return {"recipes": self._profiler().recipes(name, inputs)}
+
+    def export(self, path: str) -> Reply:
+        self._call()
+        if "torch" not in sys.modules:
+            raise _Skip("the benchmark runs no torch code to trace")
+        self._profiler().export(path)
+        return {}
+
     def teardown(self) -> Reply:
         self.benchmark.do_teardown()
         return {}
+
+    def _profiler(self) -> "Profiler":
+        from .profiling import Profiler  # imports torch, which a suite need not have
+
+        if self._live_profiler is None:
+            function, arguments = self.benchmark.func, self._arguments
+            self._live_profiler = Profiler(self._reset, lambda: function(*arguments))
+        return self._live_profiler
+
+    def _call(self) -> None:
+        self._reset()
+        self.benchmark.func(*self._arguments)
 
     def _reset(self) -> None:
         if not self._fresh:

@@ -18,6 +18,7 @@ from ..report.progress import progress_bar
 from ..report.terminal import print_report
 from ..store.journal import Journal, folder_digest
 from .contenders import Contest, Request, contest
+from .explaining import explained, store
 from .workspace import Choices, Workspace
 
 NOT_THERE_YET = re.compile(r"ImportError|ModuleNotFoundError|AttributeError: module ")
@@ -30,15 +31,15 @@ class Files:
     junit: Path | None = None
 
 
-def compare_revisions(choices: Choices, request: Request, files: Files) -> int:
+def compare_revisions(choices: Choices, request: Request, files: Files, explain: bool) -> int:
     files = Files(**{name: output_path(path) for name, path in vars(files).items()})
     workspace = Workspace(choices)
     with contest(workspace, request) as running:
         plans = workspace.plans(running.cases, running.sides)
         inputs = [(s.label, s.installation.prefix, s.installation.variables) for s in running.sides]
         cache, suite = workspace.settings.cache_path, folder_digest(workspace.suite)
-        journal = Journal(cache, Comparison, inputs, suite, plans)
-        compared = _compare_all(running, plans, journal)
+        journal = Journal(cache, Comparison, inputs, suite, plans, explain)
+        compared = _compare_all(running, plans, journal, explain)
         before, after = running.revisions()
 
     report = Report(before=before, after=after, cases=compared)
@@ -46,12 +47,13 @@ def compare_revisions(choices: Choices, request: Request, files: Files) -> int:
     write_report(files.json, report)
     write_report(files.markdown, markdown(report))
     write_report(files.junit, junit(report))
+    store(workspace, running, report)
     journal.discard()
     return report.exit_code()
 
 
 def _compare_all(
-    running: Contest, plans: Sequence[Plan], journal: Journal[Comparison]
+    running: Contest, plans: Sequence[Plan], journal: Journal[Comparison], explain: bool
 ) -> list[Comparison]:
     cases, sides = running.cases, running.sides
     done = {case.name: found for case in cases if (found := journal.get(case.name))}
@@ -64,6 +66,8 @@ def _compare_all(
             if case in runnable:
                 step(case.name)
             done[case.name] = compare_case(case, sides, plan, running.renewal)
+            if explain and done[case.name].verdict == "slower":
+                done[case.name] = explained(running, case, plan, done[case.name])
             if done[case.name].verdict not in ("failed", "skipped"):  # those get another chance
                 journal.put(case.name, done[case.name])
     return [done[case.name] for case in cases]
@@ -73,7 +77,10 @@ def compare_case(case: Case, sides: Sequence[Side], plan: Plan, renewal: Renewal
     measured = measure(case, sides, plan, renewal)
     if sides[0].installation.source != sides[1].installation.source:
         excuse_older_revisions(measured)
-    labels = sides[0].label, sides[1].label
+    return conclude(case, measured, (sides[0].label, sides[1].label), plan)
+
+
+def conclude(case: Case, measured: Measurement, labels: tuple[str, str], plan: Plan) -> Comparison:
     return compare(case.name, case.benchmark["unit"], measured, labels, plan.rules)
 
 

@@ -40,6 +40,8 @@ class Contest:
     sides: list[Side]
     cases: list[Case]
     renewal: Renewal
+    of_commits: bool
+    """Whether the sides are two commits as they are, with nothing edited or overridden."""
 
     def revisions(self) -> list[Revision]:
         """Each with those of its packages that the other lacks or has in another version."""
@@ -75,7 +77,8 @@ def contest(workspace: Workspace, request: Request) -> Iterator[Contest]:
             sides[0].stand_ins = {
                 case: with_value([case], "mode", request.modes[0])[0] for case in cases
             }
-        yield Contest(sides, cases, renewal)
+        edited = any(contender.history.state for contender in contenders)
+        yield Contest(sides, cases, renewal, not (edited or request.torch or request.modes))
 
 
 def _contenders(workspace: Workspace, request: Request) -> list[Contender]:

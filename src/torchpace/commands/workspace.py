@@ -30,6 +30,7 @@ from ..settings import settings_of
 
 ASV_TIMEOUT = 60.0
 MANY_RUNNABLE = 200
+MOST_DETAILED = 10
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,28 @@ class Workspace:
             cases = with_value(cases, "device", self.device)
         if whole_suite and self.settings.thresholds:
             self._match_thresholds([case for b in benchmarks for case in cases_of(b)])
+        return cases
+
+    def few(self, cases: list[Case], sides: Sequence[Side]) -> list[Case]:
+        """For commands that take minutes a case. Of many, those in the default preset count."""
+
+        def runnable(among: list[Case]) -> list[Case]:
+            for side in sides:
+                side.survey(among)
+            return [case for case in among if not any(side.why_not(case) for side in sides)]
+
+        if len(cases) > MOST_DETAILED and self.patterns:
+            benchmarks = sides[-1].discover()
+            usual = set(select(benchmarks, [], self.settings.presets))
+            if narrowed := [case for case in cases if case in usual]:
+                say(f"{len(cases):,} cases match; taking those in the preset 'default'")
+                cases = narrowed
+        cases = runnable(cases) or cases[:MOST_DETAILED]
+        if len(cases) > MOST_DETAILED:
+            raise TorchpaceError(
+                f"{len(cases):,} cases are selected, and this command takes {MOST_DETAILED}. "
+                f'Name one with -b, such as -b "{cases[0].name}".'
+            )
         return cases
 
     def _match_thresholds(self, everything: list[Case]) -> None:

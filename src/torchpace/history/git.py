@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import TorchpaceError, suggestion
+from ..outcomes import one_line
 
 
 class GitError(TorchpaceError):
@@ -129,6 +130,9 @@ class History:
         """A tag of the commit, or else its short hash."""
         tags = git(self.path, "tag", "--points-at", commit).split()
         return tags[-1] if tags else commit[:8]
+
+    def subject(self, commit: str) -> str:
+        return one_line(git(self.path, "show", "--no-patch", "--format=%s", commit))
 
     def _with_hashes(self, word: str) -> str:
         match = re.fullmatch(r"(\^?)([^-].*?)?(?:(\.\.\.?)(.*?))?(\^[!@]|\^-\d*)?", word)

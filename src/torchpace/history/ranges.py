@@ -32,6 +32,21 @@ def commits_in(
     return list(dict.fromkeys(commits))
 
 
+def line_between(history: History, good: str, bad: str) -> list[str]:
+    """From `good` to `bad` along first parents, so that a merged branch is one step."""
+    first, last = history.resolve(good), history.resolve(bad)
+    later = _rev_list(history, "--first-parent", "--reverse", revisions=[f"^{first}", last])
+    if not later:
+        problem = "are the same commit" if first == last else "are in the wrong order"
+        raise TorchpaceError(f"{good} and {bad} {problem}. Name the older revision first.")
+    if history.merge_base(first, last) != first:
+        raise TorchpaceError(
+            f"{good} is no ancestor of {bad}. Start from `git merge-base {good} {bad}`."
+        )
+    descendants = set(_rev_list(history, "--ancestry-path", revisions=[f"^{first}", last]))
+    return [first, *(commit for commit in later if commit in descendants)]
+
+
 def oldest_first(history: History, commits: Collection[str]) -> list[str]:
     """By date, but never a commit before its parent."""
     wanted = set(commits)

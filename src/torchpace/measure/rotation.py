@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -94,6 +94,18 @@ class Rotations:
                 samples |= self._together([side])
         self.count += 1
         return samples
+
+    @contextmanager
+    def live(self, sides: Sequence[Side]) -> Iterator[Callable[..., dict[str, Any]]]:
+        """Fresh processes, set up and warm. Yields `ask(side, request, **arguments)`."""
+        with ExitStack() as stack:
+            workers = self._start(sides, stack)
+            self._warm_up(workers)
+            if self._single_threaded:
+                _share_a_core(list(workers.values()))
+            yield lambda side, do, **arguments: self._ask(side, workers[side], do, **arguments)
+            self._ask_all(workers, "teardown", at_once=True)
+        self.count += 1
 
     def _is_count(self) -> bool:
         """Whether the case measures something that a busy neighbour can't change."""

@@ -105,11 +105,14 @@ class Side:
             raise cached
         return cached
 
-    def close(self) -> None:
+    def stop(self) -> None:
         while self.parents:
             self.parents.pop().close()
         if self._scratch:
             self._scratch.cleanup()
+
+    def close(self) -> None:
+        self.stop()
         self.installation.close()
 
 

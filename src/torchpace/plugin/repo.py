@@ -44,6 +44,7 @@ def is_release_list(repo: str) -> bool:
 def use_history(conf: Any) -> None:
     """Point the config at a Repository, generating it first if "repo" names a release list."""
     if is_release_list(conf.repo):
+        conf.release_list = conf.repo
         conf.repo = str(generated_repo(Path(conf.repo), settings_of(conf).cache_path))
     if conf.dvcs == "git" or (conf.dvcs is None and Git.url_match(conf.repo)):
         conf.dvcs = Repository.dvcs

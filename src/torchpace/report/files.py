@@ -22,6 +22,10 @@ def output_path(path: Path | None) -> Path | None:
     return path
 
 
+def output_folder(path: Path | None) -> Path | None:
+    return None if path is None else (output_path(path / "file") or path).parent
+
+
 def write_report(path: Path | None, content: str | BaseModel) -> None:
     if path is None:
         return

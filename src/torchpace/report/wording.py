@@ -32,6 +32,8 @@ def headline(report: Report) -> str:
 def remarks(case: Comparison) -> list[str]:
     """What concerns this case alone. Notes are often shared, and go under the table."""
     found = [case.reason] if case.reason else []
+    if case.cause and case.verdict in ("slower", "faster"):
+        found.append(f"cause: {case.cause}")
     if case.output_differs:
         found.append("the output differs")
     if place := _last_own_frame(case.printed):

@@ -1,0 +1,119 @@
+"""Explaining one compared case, for `explain` and `compare --explain`."""
+
+import re
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from ..analysis.comparison import Comparison, Report, compare
+from ..analysis.explanation import Explanation, Reproduction, differences, explain_change, leading
+from ..cases import Case, cases_of, is_timed, unquoted
+from ..measure.profiles import Profiling
+from ..measure.rotation import SideFailed
+from ..measure.sampling import Plan, measure
+from ..measure.sides import Renewal, Side
+from ..report.console import warn
+from ..report.reproducer import script
+from ..store.explanations import save_explanations
+from ..store.machine import this_machine
+from .contenders import Contest
+from .workspace import Workspace
+
+UNCHANGED = {
+    "same": "nothing to explain: the change is within the threshold",
+    "unsure": "nothing is blamed: it is not sure that there is a change",
+}
+
+
+def explained(running: Contest, case: Case, plan: Plan, compared: Comparison) -> Comparison:
+    if compared.verdict in ("failed", "skipped"):
+        return compared
+    try:
+        explanation = _explanation(running, case, plan, compared)
+    except SideFailed as failure:
+        cause = f"could not be profiled on {failure.side.label}: {failure.problem.reason}"
+        explanation = Explanation(cause=cause)
+    packages = differences(*(side.installation.packages for side in running.sides))
+    main = {name: packages[name] for name in packages if name.startswith("torch")}
+    facts = explanation.environment
+    flags = {name: facts[name] for name in facts if name.isupper()}
+    explanation.environment = {**main, **{n: facts[n] for n in facts if n not in flags}, **flags}
+    explanation.environment |= {n: v for n, v in packages.items() if n not in facts}
+    return compared.model_copy(update=dict(explanation))
+
+
+def _explanation(running: Contest, case: Case, plan: Plan, compared: Comparison) -> Explanation:
+    if compared.verdict in UNCHANGED:
+        return Explanation(cause=UNCHANGED[compared.verdict])
+    if not (is_timed(case) and compared.before and compared.ratio):
+        return Explanation(cause="only time_ benchmarks are broken down by operator")
+    profiling = Profiling(case, running.sides, plan.timeout, running.renewal)
+    found = profiling.profiles(compared.before)
+    if not found.pairs:
+        return Explanation(cause="the benchmark runs no torch code to profile")
+    explanation = explain_change(found.pairs, compared.before * (compared.ratio - 1))
+    explanation.counts = differences(*found.counts)
+    explanation.environment = differences(*found.facts)
+    return explanation
+
+
+def reproduction(
+    workspace: Workspace, running: Contest, case: Case, plan: Plan, compared: Comparison
+) -> Reproduction | None:
+    """The leading operator by itself or, if that shows nothing, the one that calls it."""
+    operator = leading(compared.operators)
+    if operator is None or not operator.sites:
+        return None
+    site = operator.sites[0]
+    side, inputs = running.sides[1], site.inputs_after
+    if inputs is None:
+        side, inputs = running.sides[0], site.inputs_before or ""
+    profiling = Profiling(case, running.sides, plan.timeout, running.renewal)
+    params = dict(zip(case.benchmark["param_names"], map(unquoted, case.params), strict=True))
+    device = params.get("device", "cpu").lower()
+    device = f"cuda:{workspace.settings.gpu}" if device == "cuda" else device
+    tried = []
+    for recipe in profiling.recipes(side, operator.name, inputs):
+        text = script(recipe, device, workspace.settings.threads)
+        alone = _compare_script(text, running, plan)
+        tried.append(
+            Reproduction(
+                operator=f"aten::{recipe['name']}",
+                reproduces=alone.verdict == compared.verdict,
+                ratio=alone.ratio,
+                reason=alone.reason or f"its verdict is `{alone.verdict}`",
+                script=text,
+            )
+        )
+        if tried[-1].reproduces:
+            return tried[-1].model_copy(update={"reason": None})
+    return next(iter(tried), None)
+
+
+def _compare_script(text: str, running: Contest, plan: Plan) -> Comparison:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        suite = Path(folder, "suite")
+        suite.mkdir()
+        (suite / "__init__.py").touch()
+        (suite / "script.py").write_text(text)
+        sides = [Side(side.label, side.installation, suite) for side in running.sides]
+        for side in sides:
+            stack.callback(side.stop)
+        renewal = Renewal(running.renewal.rng)
+        renewal.renew(sides)
+        (case,) = cases_of(sides[1].discover()[0])
+        plan = replace(plan, rules=replace(plan.rules, comparisons=1))
+        measured = measure(case, sides, plan, renewal)
+    return compare(case.name, "seconds", measured, (sides[0].label, sides[1].label), plan.rules)
+
+
+def store(workspace: Workspace, running: Contest, report: Report) -> None:
+    """Only what compares two commits as they are has a place in a history."""
+    if running.of_commits:
+        folder = workspace.results_dir / this_machine()["machine"]
+        save_explanations(folder, workspace.entries()[0].name, report, warn)
+
+
+def file_stem(case: Case) -> str:
+    return re.sub(r"[^\w.]+", "-", case.name).strip("-")[:150]

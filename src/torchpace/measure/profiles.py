@@ -1,0 +1,62 @@
+"""Profiling a case on two revisions, in turns and over several pairs of processes."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..analysis.operators import Profile
+from ..cases import Case
+from .rotation import Rotations
+from .sides import Renewal, Side
+
+PAIRS = 6
+SECONDS_A_PAIR = 1.0
+FEWEST_ROUNDS, MOST_ROUNDS = 4, 24
+TURN_SECONDS, MOST_CALLS = 0.01, 20
+
+
+@dataclass
+class Profiles:
+    pairs: list[list[tuple[Profile, Profile]]] = field(default_factory=list)
+    """Empty if the benchmark doesn't use torch."""
+    counts: list[dict[str, int]] = field(default_factory=list)
+    facts: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Profiling:
+    """Every method raises SideFailed if a process does."""
+
+    def __init__(self, case: Case, sides: list[Side], timeout: float, renewal: Renewal) -> None:
+        self.sides = sides
+        self.rng = renewal.rng
+        self.rotations = Rotations(case, timeout, self.rng, 0)
+
+    def profiles(self, seconds_a_call: float) -> Profiles:
+        calls = max(1, min(MOST_CALLS, round(TURN_SECONDS / max(seconds_a_call, 1e-9))))
+        found = Profiles()
+        for _ in range(PAIRS):
+            with self.rotations.live(self.sides) as ask:
+                if not all(ask(side, "locate")["uses_torch"] for side in self.sides):
+                    break
+                rounds: list[tuple[Profile, Profile]] = []
+                end = time.monotonic() + SECONDS_A_PAIR
+                while len(rounds) < (MOST_ROUNDS if time.monotonic() < end else FEWEST_ROUNDS):
+                    order = self.rng.sample(self.sides, 2)
+                    turns = {side: Profile(**ask(side, "profile", calls=calls)) for side in order}
+                    rounds.append((turns[self.sides[0]], turns[self.sides[1]]))
+                found.pairs.append(rounds)
+                if not found.counts:
+                    replies = [ask(side, "describe") for side in self.sides]
+                    found.counts = [reply["counts"] for reply in replies]
+                    found.facts = [reply["facts"] for reply in replies]
+        return found
+
+    def recipes(self, side: Side, name: str, inputs: str) -> list[dict[str, Any]]:
+        with self.rotations.live([side]) as ask:
+            return list(ask(side, "recipes", name=name, inputs=inputs)["recipes"])
+
+    def export(self, side: Side, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with self.rotations.live([side]) as ask:
+            ask(side, "export", path=str(path))

@@ -1,0 +1,121 @@
+import itertools
+import signal
+
+import numpy as np
+import pytest
+from projects import SUITE, A, wait_for
+
+from torchpace.analysis.bisection import Bisection
+from torchpace.analysis.comparison import judge
+from torchpace.analysis.measurements import Series
+from torchpace.analysis.verdicts import Rules
+
+FAST = ["--budget", "1s"]
+
+
+def search(steps, broken=(), noise=0.0, seed=0):
+    """On 64 commits. `steps` gives the factor by which the time changes at some of them."""
+    rng, rules, asked = np.random.default_rng(seed), Rules(0.05, 12), []
+    truth = np.log([steps.get(position, 1) for position in range(65)]).cumsum()
+
+    def probe(positions, confirming):
+        asked.append(positions)
+        if set(positions) & set(broken):
+            return None
+        sides = [
+            Series(values=[1] * 12, levels=list(truth[p] + rng.normal(0, noise, 12)))
+            for p in positions
+        ]
+        return [judge(a, b, rules, timed=True, last=True) for a, b in itertools.pairwise(sides)]
+
+    (ends,) = probe([0, 64], False)
+    found = Bisection(probe, ends.verdict, 0.05).steps(0, 64, ends)
+    return [(step.good, step.bad) for step in found], asked
+
+
+@pytest.mark.parametrize("culprit", [1, 23, 32, 64])
+def test_one_step_is_found_in_six_probes_and_confirmed_against_its_parent(culprit):
+    found, asked = search({culprit: 1.1})
+    assert found == [(culprit - 1, culprit)]
+    assert len(asked) == 1 + 6 + 1
+    assert asked[-1] == [culprit - 1, culprit]
+
+
+@pytest.mark.parametrize(
+    ("steps", "culprits"),
+    [
+        ({10: 1.1, 11: 1.2, 50: 1.1}, [10, 11, 50]),
+        ({10: 1.03, 50: 1.03}, [10, 50]),
+        ({10: 1.5, 50: 0.9}, [10]),
+        ({40: 0.5}, [40]),
+    ],
+)
+def test_each_step_in_the_direction_of_the_ends_is_found(steps, culprits):
+    assert search(steps)[0] == [(culprit - 1, culprit) for culprit in culprits]
+
+
+def test_a_creep_is_reported_as_a_range_and_not_pinned_on_a_commit():
+    found, _ = search(dict.fromkeys(range(1, 65), 1.002))
+    assert found
+    assert all(bad - good >= 16 for good, bad in found)
+
+
+def test_broken_commits_are_stepped_around_or_become_part_of_a_range():
+    assert search({20: 1.1}, broken=[32, 16])[0] == [(19, 20)]
+    assert search({20: 1.1}, broken=[19, 20])[0] == [(18, 21)]
+    found, asked = search({5: 1.1}, broken=range(24, 41))
+    assert found == [(4, 5)]
+    assert sum(24 <= positions[1] <= 40 for positions in asked) <= 4
+
+
+def test_noise_may_widen_a_culprit_to_a_range_but_blames_no_other_commit():
+    exact = []
+    for seed, culprit in enumerate(np.random.default_rng(0).integers(1, 65, 200)):
+        ((good, bad),) = search({culprit: 1.1}, noise=0.025, seed=seed)[0]
+        assert good < culprit <= bad
+        exact.append(bad - good == 1)
+    assert np.mean(exact) >= 0.95
+
+
+def test_a_release_is_named_with_its_upstream_link(releases):
+    report = releases.report("bisect", "1.0.0", "2.0.0", "-b", A, *FAST)
+    (culprit,) = report["culprits"]
+    assert (culprit["tag"], culprit["ratio"]) == ("v2.0.0", pytest.approx(3))
+    assert len(culprit["commit"]) == 40
+    assert "https://example.invalid/toy/compare/v1.1.0...v2.0.0" in releases.last.out
+
+
+def test_ends_that_do_not_differ_get_no_culprit(releases):
+    assert releases.report("bisect", "1.0.0", "1.1.0", "-b", A, *FAST)["culprits"] == []
+    assert "doesn't differ between v1.0.0 and v1.1.0" in releases.last.out
+    assert "wrong order" in releases.torchpace("bisect", "2.0.0", "1.0.0", code=2).err
+
+
+def test_memory_is_bisected_around_commits_that_do_not_build_or_run(project):
+    project.suite("import toy\ndef track_bytes(): return toy.COST['a']\ntrack_bytes.unit = 'bytes'")
+    commits = []
+    for number, cost in enumerate([1, 2, 2, None, 2, 2, 4]):
+        project.write("requirements.txt", "six==0.0.1" if number == 2 else "")
+        commits.append(project.costs(a=cost))
+    report = project.report("bisect", "HEAD~7", "HEAD")
+    assert [culprit["suspects"] for culprit in report["culprits"]] == [[commits[1]], [commits[6]]]
+    assert set(report["broken"]) == set(commits[2:4])
+
+
+def test_an_interrupted_bisection_goes_on_where_it_was(project):
+    trap = """import os, pathlib, time
+        here = pathlib.Path(os.environ["ASV_CONF_DIR"])
+        (here / f"ran{toy.COST['n']}").touch()
+        while toy.COST["n"] == 3 and (here / "trap").exists():
+            time.sleep(0.01)"""
+    commits = [project.costs(a=1.0 if n < 4 else 2.0, n=n) for n in range(5)]
+    project.suite(SUITE.replace("pass", trap))
+    project.write("trap", "")
+    command = ["bisect", "HEAD~4", "HEAD", "-b", A, *FAST]
+    with project.start("torchpace", *command) as first:
+        wait_for((project.path / "ran3").exists)
+        first.send_signal(signal.SIGKILL)
+    for path in [project.path / "trap", *project.path.glob("ran*")]:
+        path.unlink()
+    assert project.report(*command)["culprits"][0]["commit"] == commits[4]
+    assert not (project.path / "ran0").exists()
