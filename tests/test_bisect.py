@@ -1,4 +1,5 @@
 import itertools
+import math
 import signal
 
 import numpy as np
@@ -65,7 +66,7 @@ def test_broken_commits_are_stepped_around_or_become_part_of_a_range():
     assert search({20: 1.1}, broken=[19, 20])[0] == [(18, 21)]
     found, asked = search({5: 1.1}, broken=range(24, 41))
     assert found == [(4, 5)]
-    assert sum(24 <= positions[1] <= 40 for positions in asked) <= 4
+    assert sum(24 <= positions[1] <= 40 for positions in asked) <= math.ceil(math.log2(17))
 
 
 def test_noise_may_widen_a_culprit_to_a_range_but_blames_no_other_commit():

@@ -110,6 +110,7 @@ def test_a_worker_that_misbehaves_fails_its_own_case_only(project):
         def time_kills_its_parent():
             os.kill(os.getppid(), signal.SIGKILL)
             time.sleep(99)
+        def track_infinite(): return float("inf")
         def track_text(): return "many"
         def track_talkative():
             print("x" * 1_000_000)
@@ -171,6 +172,6 @@ def test_a_damaged_result_file_is_named_set_aside_and_measured_again(project):
     project.torchpace("run")
     (path,) = project.result_files()
     path.write_text("{damage")
-    assert f"{path.name} is damaged" in project.torchpace("run").text
+    assert f"{path.name} is damaged" in project.torchpace("run", "NEW").text
     assert path.with_name(f"{path.name}.damaged1").read_text() == "{damage"
     assert project.values(path) == {"suite.track_n": 1}

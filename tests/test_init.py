@@ -52,8 +52,10 @@ def test_outside_git_init_says_what_to_do(home, tmp_path):
 def test_init_releases_writes_the_bundled_suite_and_overwrites_nothing(home, tmp_path):
     place = Project(tmp_path)
     place.write("benchmarks/vision.py", "mine")
-    assert "Kept benchmarks/vision.py" in place.torchpace("init", "--releases").out
-    assert (tmp_path / "benchmarks/vision.py").read_text() == "mine"
+    assert "vision.py, which is in use" in place.torchpace("init", "--releases", code=2).err
+    (tmp_path / "benchmarks/vision.py").rename(tmp_path / "benchmarks/__init__.py")
+    assert "Kept benchmarks/__init__.py" in place.torchpace("init", "--releases").out
+    assert (tmp_path / "benchmarks/__init__.py").read_text() == "mine"
     for name in ("asv.conf.json", "releases.json", "benchmarks/recurrent.py"):
         assert (tmp_path / name).read_text() == (ROOT / name).read_text()
 

@@ -167,3 +167,17 @@ def test_a_shallow_clone_works_as_far_as_it_reaches_and_says_how_to_deepen_it(em
     assert sizes(clone, "main...HEAD") == (1, 2)
     clone.asv("run")
     assert clone.values(clone.result_files()[0]) == {NAME: 1}
+
+
+def test_results_do_not_break_a_flat_projects_build_and_a_broken_build_says_why(empty, tmp_path):
+    empty.write("pyproject.toml", PYPROJECT)
+    empty.write("toy/__init__.py", "SIZE = 1")
+    empty.commit()
+    initialise(empty)
+    empty.torchpace("run")
+    empty.commit()
+    empty.torchpace("compare", "HEAD")
+    empty.write("second/__init__.py", "")
+    done = empty.torchpace("compare", "HEAD", "--markdown", tmp_path / "s.md", code=3)
+    assert "Multiple top-level packages" in done.err
+    assert "Multiple top-level packages" in (tmp_path / "s.md").read_text()

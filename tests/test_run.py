@@ -83,3 +83,32 @@ def test_a_revision_that_fails_or_does_not_install_leaves_the_others_measured(pr
 
 def test_an_empty_range_is_an_error(releases):
     assert "is empty" in releases.torchpace("run", "2.0.0..1.0.0", code=2).err
+
+
+def test_each_step_is_reported_against_its_own_ancestor(project):
+    project.suite("import toy\ndef track_n(): return toy.COST['a']")
+    project.commit("stored")
+    project.torchpace("run")
+    project.git("switch", "--quiet", "--create", "side")
+    project.costs("sibling", a=0.1)
+    project.git("switch", "--quiet", "main")
+    project.costs("bad", a=10)
+    project.commit("harmless")
+    for ranges in (["NEW"], ["sibling", "bad", "harmless"]):
+        printed = project.torchpace("run", *ranges).out
+        assert "bad against stored: 1 slower" in printed
+        assert "harmless against bad: 1 same" in printed
+    assert "sibling against stored: 1 faster" in printed
+
+
+def test_values_at_or_below_zero_and_sets_as_parameters_get_verdicts(project):
+    project.suite("""
+        import random, toy
+        def track_negative(): return -10 / toy.COST["a"] + random.SystemRandom().random() / 100
+        def track_from_zero(): return (toy.COST["a"] - 1) * (99 + random.SystemRandom().random())
+        def track_set(words): return len(words) * toy.COST["a"]
+        track_set.params = [[set("abcdefgh")]]
+    """)
+    project.costs(a=2.0)
+    assert "3 slower" in project.torchpace("run", "ALL").out
+    assert "3 slower" in project.torchpace("compare", "HEAD~", "HEAD", code=1).out

@@ -25,7 +25,7 @@ def gaussian(rng):
 
 
 def heavy_tails(rng):
-    spikes = rng.pareto(1.5, (2, ROUNDS)) * (rng.random((2, ROUNDS)) < 0.1)
+    spikes = np.log1p(rng.pareto(0.7, (2, ROUNDS))) * (rng.random((2, ROUNDS)) < 0.1)
     return 0.006 * rng.standard_t(2, (2, 1)) + rng.normal(0, 0.02, (2, ROUNDS)) + spikes
 
 
@@ -106,7 +106,8 @@ def test_swapping_the_sides_mirrors_the_verdict(levels):
 @pytest.mark.parametrize(
     ("before", "after", "verdict", "ratio"),
     [(12, 12, "same", 1), (0, 0, "same", 1), (10, 12, "slower", 1.2), (100, 101, "same", 1.01),
-     (0, 2, "slower", None), (2, 0, "faster", 0), (-3, -5, "faster", None)],
+     (0, 2, "slower", None), (2, 0, "faster", 0), (-3, -5, "faster", None),
+     (-1000, -999, "same", None)],
 )  # fmt: skip
 def test_counts_are_compared_exactly(before, after, verdict, ratio):
     sides = (Series(values=[value] * 4) for value in (before, after))

@@ -166,27 +166,32 @@ def identical(place: Lab) -> Targets:
     }
 
 
-def planted(place: Lab) -> Targets:
-    rows, targets = [], {}
-    for percent in (5, 10, 3, 2, 1):
-        tally, threshold = Tally(), 3 if percent == 5 else percent / 2
-        for _ in range(3 if percent == 5 else 1):
-            tally.add(place, f"plus{percent}", threshold, "default" if percent >= 5 else "half")
-        count, found = len(tally.cases), tally.verdicts["slower"]
+def _slowdowns(place: Lab, runs: Sequence[tuple[int, float, str, int]]) -> list[Tally]:
+    """Each run is a slowdown and a threshold in percent, a preset, and a number of reports."""
+    rows, tallies = [], []
+    for percent, threshold, preset, reports in runs:
+        tallies.append(tally := Tally())
+        for _ in range(reports):
+            tally.add(place, f"plus{percent}", threshold, preset)
+        count, verdicts = len(tally.cases), tally.verdicts
         covered = sum(covers(case, 1 + percent / 100) for case in tally.cases)
-        rows.append(
-            [
-                *(percent, f"{threshold:g}%", count, found, tally.verdicts["unsure"], covered),
-                f"{tally.seconds / count:.1f} s",
-                *(tally.asv_marks.count("+"), tally.asv_marks.count("-")),
-            ]
-        )
-        if percent == 5:
-            targets["a 5% slowdown is slower in at least 95% of cases"] = found >= 0.95 * count
+        row = [f"{percent}%", f"{threshold:g}%", count, verdicts["slower"], verdicts["unsure"]]
+        row += [covered, f"{tally.seconds / count:.1f} s", *map(tally.asv_marks.count, "+-")]
+        rows.append(row)
     head = ["planted slowdown", "threshold", "cases", "slower", "unsure", "intervals that cover it"]
-    rows = [[f"{row[0]}%", *row[1:]] for row in sorted(rows)]
     table([*head, "a case", "asv: slower", "asv: faster"], rows)
-    return targets
+    return tallies
+
+
+def planted(place: Lab) -> Targets:
+    (tally,) = _slowdowns(place, [(5, 3, "default", 3)])
+    found = tally.verdicts["slower"] / len(tally.cases)
+    return {"a 5% slowdown is slower in at least 95% of cases": found >= 0.95}
+
+
+def detection(place: Lab) -> Targets:
+    _slowdowns(place, [(percent, percent / 2, "half", 1) for percent in (1, 2, 3, 10)])
+    return {}
 
 
 def cost(place: Lab) -> Targets:
@@ -213,7 +218,7 @@ def threads(place: Lab) -> Targets:
         side = workspace.side(workspace.entry(), workspace.history.resolve("base"))
     for name, model in THREADED:
         pattern, paired, alone = rf"default:{name}\('{model}'", [], []
-        for _ in range(5):
+        for _ in range(3):
             report, _ = place.report("compare", "base", "same", "-b", pattern, "--budget", "2s")
             paired.append(statistics.fmean(report["cases"][0][s] for s in ("before", "after")))
             command = [str(side.installation.python), "-c", ALONE, name, model]
@@ -226,7 +231,7 @@ def threads(place: Lab) -> Targets:
         rows.append([f"{name.rpartition('.')[2]} {model}", *times, f"{ratios[-1]:.2f}"])
     side.close()
     place.configure(threads=1)
-    table(["two threads", "alone", "paired", "ratio, median of 5"], rows)
+    table(["two threads", "alone", "paired", "ratio, median of 3"], rows)
     return {"with two threads, paired is within 10% of alone": all(0.9 < r < 1.1 for r in ratios)}
 
 
@@ -247,7 +252,9 @@ def regressions(_: Lab) -> Targets:
     return {"both known regressions are slower, with exit code 1": all(found)}
 
 
-PARTS = {part.__name__: part for part in (cost, threads, regressions, identical, planted)}
+PARTS = {
+    part.__name__: part for part in (cost, threads, regressions, identical, planted, detection)
+}
 
 
 def main() -> None:

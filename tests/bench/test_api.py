@@ -1,7 +1,9 @@
 """Models as users describe them."""
 
+import itertools
 from collections import UserDict, namedtuple
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 import torch
@@ -107,3 +109,30 @@ def test_a_second_torchscript_mode_in_one_process_gives_no_number():
     session(gated, mode="legacy-none")
     with pytest.raises(Skipped, match="keeps its first executor"):
         session(gated, mode="profiling-none")
+
+
+@pytest.mark.parametrize("mode", ["eager", "simple-none"])
+@pytest.mark.parametrize(
+    "wrap", [lambda m: m.forward, lambda m: lambda x: m(x), lambda m: partial(m, scale=3)]
+)
+def test_the_module_behind_a_method_or_closure_is_cast_evaluated_and_trained(wrap, mode):
+    net = Net()
+    session(lambda: (wrap(net), ones()), "inference", mode, "bf16")
+    assert (net.training, net.weight.dtype) == (False, torch.bfloat16)
+    session(lambda: (wrap(net), ones()), "train_step", mode, "bf16")
+    assert net.training
+    assert net.weight.grad is not None
+
+
+def test_masked_logits_lazy_modules_and_varying_shapes_are_no_failure():
+    masked = Net(lambda y: y.masked_fill(torch.eye(2, 4).bool(), -torch.inf))
+    assert session(lambda: (masked, ones()), "backward", "simple-none").outputs()[0].isinf().any()
+    assert len(session(lambda: (nn.LazyLinear(3), ones()), "train_step").instance.parameters) == 2
+    lengths = itertools.cycle([1, 2])
+    live = session(lambda: (Net(lambda y: y[: next(lengths)]), ones()), "train_step")
+    assert {len(live.outputs()[0]) for _ in range(2)} == {1, 2}
+
+
+def test_a_class_with_misspelt_models_is_an_error_not_an_empty_suite():
+    with pytest.raises(ValueError, match="has `model`; did you mean `models`"):
+        type("Typo", (bench.ModelBenchmark,), {"model": {"m": gated}})

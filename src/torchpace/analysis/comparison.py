@@ -10,7 +10,7 @@ from pydantic import BaseModel, computed_field
 from .explanation import Explanation
 from .measurements import Measurement, Series
 from .outputs import outputs_differ
-from .verdicts import Rules, Verdict
+from .verdicts import Interval, Rules, Verdict
 
 FEWEST_EQUAL_COUNTS = 3
 """A count that is the same in this many processes of both sides has not changed."""
@@ -78,26 +78,20 @@ def judge(
     before: Series, after: Series, rules: Rules, *, timed: bool, last: bool = False
 ) -> Judgement:
     """`last` says that no more pairs will come."""
-    pairs = len(before.values)
+    pairs, changes = len(before.values), _log_ratios(before, after)
+    old, new = before.values[0], after.values[0]
     if not timed and len(set(before.values)) == len(set(after.values)) == 1:
-        return _judge_exact(before.values[0], after.values[0], pairs, rules)
-    if not timed and min(*before.values, *after.values) <= 0:
-        return Judgement(verdict="unsure", reason="values that vary and reach zero have no ratio")
-    interval = rules.interval(_log_ratios(before, after), last=False)
+        ratio = 1.0 if old == new else new / old if old > 0 and new >= 0 else None
+        size = math.exp(changes[0]) if ratio is None else ratio
+        verdict = rules.verdict(Interval(size, size, size))
+        if pairs < (FEWEST_EQUAL_COUNTS if verdict == "same" else rules.fewest_pairs):
+            verdict = "unsure"
+        return Judgement(verdict=verdict, ratio=ratio, low=ratio, high=ratio)
+    interval = rules.interval(changes, last=False)
     if last and rules.verdict(interval) == "unsure":
-        interval = rules.interval(_log_ratios(before, after), last=True)
+        interval = rules.interval(changes, last=True)
     verdict = rules.verdict(interval) if pairs >= rules.fewest_pairs else "unsure"
-    return Judgement(verdict=verdict, **vars(interval))
-
-
-def _judge_exact(before: float, after: float, pairs: int, rules: Rules) -> Judgement:
-    ratio = 1.0 if before == after else after / before if before > 0 and after >= 0 else None
-    verdict: Verdict = "slower" if after > before else "faster"
-    if ratio is not None and 1 / (1 + rules.threshold) <= ratio <= 1 + rules.threshold:
-        verdict = "same"
-    if pairs < (FEWEST_EQUAL_COUNTS if verdict == "same" else rules.fewest_pairs):
-        verdict = "unsure"
-    return Judgement(verdict=verdict, ratio=ratio, low=ratio, high=ratio)
+    return Judgement(verdict=verdict, **(vars(interval) if _have_ratio(before, after) else {}))
 
 
 def compare(
@@ -126,7 +120,7 @@ def compare(
         case.notes.append(APART)
     if before.faults and after.faults:
         case.page_faults = statistics.median(before.faults), statistics.median(after.faults)
-    if case.verdict == "unsure" and case.reason is None:
+    if case.verdict == "unsure":
         needed = rules.pairs_to_settle(_log_ratios(before, after))
         if needed is None:
             case.reason = "no budget would settle it: at this noise it is too near the threshold"
@@ -135,8 +129,16 @@ def compare(
     return case
 
 
+def _have_ratio(before: Series, after: Series) -> bool:
+    return min(*before.values, *after.values) > 0
+
+
 def _log_ratios(before: Series, after: Series) -> list[float]:
-    return [b - a for a, b in zip(before.levels, after.levels, strict=True)]
+    """For values that reach zero or below, their differences as shares of their size."""
+    if before.levels and _have_ratio(before, after):
+        return [b - a for a, b in zip(before.levels, after.levels, strict=True)]
+    size = max(statistics.fmean(map(abs, side.values)) for side in (before, after)) or 1
+    return [(b - a) / size for a, b in zip(before.values, after.values, strict=True)]
 
 
 def _either(texts: list[str | None], labels: tuple[str, str]) -> str:

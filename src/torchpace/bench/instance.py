@@ -1,6 +1,8 @@
 """A workload that has been placed on a device, in a precision."""
 
-from collections.abc import Callable, Mapping
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -20,9 +22,31 @@ class _Function(nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         self.function = function
+        # So that they are moved, cast, trained and put in eval mode with it.
+        self.uses = nn.ModuleList(dict.fromkeys(_modules_of(function)))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+
+def _modules_of(thing: object, depth: int = 0) -> Iterator[nn.Module]:
+    """The modules that a method is bound to, or that a function has captured."""
+    held: list[object] = []
+    if isinstance(thing, nn.Module):
+        yield thing
+    elif inspect.ismethod(thing):
+        held = [thing.__self__]
+    elif isinstance(thing, functools.partial):
+        held = [thing.func, *thing.args, *thing.keywords.values()]
+    elif inspect.isfunction(thing):
+        seen = inspect.getclosurevars(thing)
+        held = [*seen.nonlocals.values(), *seen.globals.values(), *(thing.__defaults__ or ())]
+    elif isinstance(thing, list | tuple | dict):
+        held = list(thing.values() if isinstance(thing, dict) else thing)
+    elif depth <= 1 and not (inspect.ismodule(thing) or inspect.isclass(thing)):
+        held = list(getattr(thing, "__dict__", {}).values())  # such as a pipeline
+    for one in held if depth < 3 else []:
+        yield from _modules_of(one, depth + 1)
 
 
 class Instance:
@@ -46,6 +70,9 @@ class Instance:
         self.kwargs.update(self._place(workload.kwargs or {}))
         self.target = self._place(workload.target)
 
+        if any(isinstance(p, nn.UninitializedParameter) for p in self.model.parameters()):
+            with torch.no_grad():
+                self.bind(self.model)()  # lazy modules take their shapes from a first call
         self.parameters = [p for p in self.model.parameters() if p.requires_grad]
         given = tensors_in((self.args, self.kwargs))
         self.leaves = [*self.parameters, *(tensor for tensor in given if tensor.requires_grad)]
@@ -63,7 +90,7 @@ class Instance:
 
     def noise_like(self, outputs: list[Tensor]) -> list[Tensor]:
         """Fixed random tensors: the gradient for `backward` and the default loss's target."""
-        if not self._noise:
+        if [t.shape for t in self._noise] != [t.shape for t in outputs]:
             generator = torch.Generator().manual_seed(1)
             self._noise = [
                 torch.randn(t.shape, generator=generator).to(t).detach() for t in outputs

@@ -41,7 +41,10 @@ class Pass:
     def _differentiable_outputs(self) -> list[Tensor]:
         outputs = [tensor for tensor in tensors_in(self.output) if tensor.requires_grad]
         if not outputs:
-            raise Skipped("no output of this workload has a gradient")
+            raise Skipped(
+                "no tensor in the output has a gradient; for an output that is no tensor, tuple, "
+                "list, mapping or dataclass, return its tensors"
+            )
         return outputs
 
     def _zero_gradients(self) -> None:

@@ -191,6 +191,8 @@ class ModelBenchmark(ABC):
     def __init_subclass__(cls) -> None:
         models: Any = cls.models
         if isinstance(models, property):
+            if near := get_close_matches("models", vars(cls).keys() - {"models"}, 1, 0.8):
+                raise ValueError(f"{cls.__name__} has `{near[0]}`; did you mean `models`?")
             return  # another base class
         if not (isinstance(models, Mapping) and models and all(map(callable, models.values()))):
             raise ValueError(f'{cls.__name__}.models must be like {{"name": function}}')

@@ -29,7 +29,7 @@ def snapshot(done: Pass) -> Snapshot:
     """Copies, because the next call may reuse the memory."""
     leaves = done.instance.leaves if done.makes_gradients else []
     return Snapshot(
-        [tensor.detach().clone() for tensor in tensors_in(done.output)],
+        [_unmasked(tensor).detach().clone() for tensor in tensors_in(done.output)],
         [torch.zeros_like(t) if t.grad is None else t.grad.detach().clone() for t in leaves],
     )
 
@@ -43,9 +43,17 @@ def require_finite(tensors: list[Tensor], what: str) -> None:
             raise Failed(f"the {what} hold NaN or infinity")
 
 
+def _unmasked(tensor: Tensor) -> Tensor:
+    """Minus infinity is how logits are masked."""
+    plain = tensor.is_floating_point() and not tensor.is_sparse
+    if plain and not math.isfinite(tensor.detach().sum()):
+        return tensor.detach().masked_fill(tensor.isneginf(), 0)
+    return tensor
+
+
 def require_sound(done: Pass) -> list[str]:
     """Check one finished call, and return what to note about it."""
-    require_finite(tensors_in(done.output), "outputs")
+    require_finite([_unmasked(tensor) for tensor in tensors_in(done.output)], "outputs")
     if not done.makes_gradients:
         return []
     leaves = done.instance.leaves

@@ -87,6 +87,8 @@ class Worker:
             raise TypeError(f"the benchmark returned {value!r}, which is no number")
         if math.isnan(value):
             raise _Skip("the benchmark returned NaN")
+        if math.isinf(value):
+            raise ValueError(f"the benchmark returned {value}, which can't be compared")
         return {"value": float(value)}
 
     def warm_up(self) -> Reply:
@@ -193,9 +195,15 @@ def _values(benchmark: Any, params: list[str]) -> tuple[Any, ...]:
     """Parameters go by their repr: their positions may differ from one revision to the next."""
     try:
         axes = zip(benchmark._params, benchmark.params, params, strict=True)
-        return tuple(values[names.index(name)] for values, names, name in axes)
+        return tuple(values[_position(name, names)] for values, names, name in axes)
     except ValueError:
         raise _Skip("this revision doesn't have these parameters") from None
+
+
+def _position(name: str, names: list[str]) -> int:
+    if name in names or "{" not in name:
+        return names.index(name)
+    return [sorted(other) for other in names].index(sorted(name))  # a set, in this process's order
 
 
 def _helper_cpu_seconds() -> float:

@@ -1,19 +1,21 @@
 """`torchpace compare`"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..analysis.comparison import Comparison, Report, compare
 from ..analysis.measurements import Measurement
 from ..cases import Case
+from ..errors import BuildError
 from ..measure.sampling import Plan, measure
 from ..measure.sides import Renewal, Side
 from ..report.console import plural, say
 from ..report.files import output_path, write_report
 from ..report.junit import junit
-from ..report.markdown import markdown
+from ..report.markdown import escape, markdown
 from ..report.progress import progress_bar
 from ..report.terminal import print_report
 from ..store.journal import Journal, folder_digest
@@ -21,7 +23,11 @@ from .contenders import Contest, Request, contest
 from .explaining import explained, store
 from .workspace import Choices, Workspace
 
-NOT_THERE_YET = re.compile(r"ImportError|ModuleNotFoundError|AttributeError: module ")
+NOT_THERE_YET = re.compile(
+    r"ImportError|ModuleNotFoundError|AttributeError: .* has no attribute"
+    r"|TypeError: .* (unexpected keyword argument|positional argument)"
+)
+"""How a benchmark fails on a revision that lacks the interface which it uses."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Files:
 def compare_revisions(choices: Choices, request: Request, files: Files, explain: bool) -> int:
     files = Files(**{name: output_path(path) for name, path in vars(files).items()})
     workspace = Workspace(choices)
-    with contest(workspace, request) as running:
+    with _failure_in(files.markdown), contest(workspace, request) as running:
         plans = workspace.plans(running.cases, running.sides)
         inputs = [(s.label, s.installation.prefix, s.installation.variables) for s in running.sides]
         cache, suite = workspace.settings.cache_path, folder_digest(workspace.suite)
@@ -50,6 +56,16 @@ def compare_revisions(choices: Choices, request: Request, files: Files, explain:
     store(workspace, running, report)
     journal.discard()
     return report.exit_code()
+
+
+@contextmanager
+def _failure_in(summary: Path | None) -> Iterator[None]:
+    """A pull request's summary should say why there is no comparison."""
+    try:
+        yield
+    except BuildError as error:
+        write_report(summary, f"### Nothing was compared\n\n{escape(str(error))}\n")
+        raise
 
 
 def _compare_all(

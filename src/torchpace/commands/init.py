@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -29,7 +31,7 @@ def init(config: Path, releases: bool, github: bool) -> None:
     nearby = [] if releases or config.name != "asv.conf.json" else ASV_CONFIGS
     places = [config, *(config.parent / name for name in nearby)]
     existing = next((path for path in places if path.exists()), None)
-    option = ""
+    root = _git_root(config.parent) if github else None
     if existing:
         config = existing
         out.print(f"{os.path.relpath(config)} is already there, and works as it is.")
@@ -42,12 +44,13 @@ def init(config: Path, releases: bool, github: bool) -> None:
     else:
         files, branch = _project_files(config)
         _write_new(files, start)
-        advice = f"Next: put your model in models.py, then run `torchpace compare {branch}`."
+        command = f"torchpace compare {shlex.quote(branch)}"
+        advice = f"Next: put your model in models.py, then run `{command}`."
     if config != start / "asv.conf.json":
-        option = f" Run commands in {os.path.relpath(config.parent)}/, or give them --config."
-    if github:
-        _write_new(workflows(load_config(config), _git_root(config.parent)), start)
-    out.print(advice + option)
+        advice += f" Give each command `--config {shlex.quote(os.path.relpath(config))}`."
+    if root:
+        _write_new(workflows(load_config(config), config.name, root), start)
+    out.print(advice)
 
 
 def _write_new(files: Mapping[Path, str], start: Path) -> None:
@@ -66,6 +69,20 @@ def _release_workspace(config: Path) -> dict[Path, str]:
     source = package / "workspace" if (package / "workspace").is_dir() else package.parents[1]
     paths = [source / "releases.json", *sorted((source / "benchmarks").glob("*.py"))]
     files = {config.parent / path.relative_to(source): path.read_text() for path in paths}
+    outputs = [config.parent / "html" / "index.json", config.parent / "results" / "benchmarks.json"]
+    used = [mark.parent for mark in outputs if not (_is_free(mark.parent) or mark.exists())]
+    for path in files:
+        if (
+            path.exists()
+            and path.name != "__init__.py"
+            and path.read_bytes() != files[path].encode()
+        ):
+            used.append(path)
+    if used:
+        raise TorchpaceError(
+            f"The workspace needs {os.path.relpath(used[0])}, which is in use. "
+            "Run this in a new folder."
+        )
     return {**files, config: (source / "asv.conf.json").read_text()}
 
 
@@ -87,8 +104,7 @@ def _project_files(config: Path) -> tuple[dict[Path, str], str]:
         "dvcs": "git",
         "branches": [branch],
         "benchmark_dir": suite,
-        # Many projects have a results/ of their own.
-        **{f"{n}_dir": n if _is_free(folder / n) else f".asv/{n}" for n in ("results", "html")},
+        **{f"{name}_dir": _output_folder(folder, name) for name in ("results", "html")},
         "env_dir": ".asv/env",
         "plugins": [".torchpace.plugin"],
         "environment_type": "torchpace",
@@ -112,17 +128,29 @@ def _project_files(config: Path) -> tuple[dict[Path, str], str]:
     return files, branch
 
 
+def _output_folder(project: Path, name: str) -> str:
+    """Hidden if the name is in use, or if setuptools would take the folder for a package."""
+    files = [project / file for file in ("pyproject.toml", "setup.py", "setup.cfg")]
+    text = "".join(path.read_text(errors="replace") for path in files if path.is_file())
+    explicit = re.search(
+        r"\bpackages *=|py.modules|package.dir|build-backend *= *.(?!setuptools)\w", text
+    )
+    guesses = bool(text) and not explicit and not (project / "src").is_dir()
+    return f".asv/{name}" if guesses or not _is_free(project / name) else name
+
+
 def _is_free(folder: Path) -> bool:
     return not os.path.lexists(folder) or (folder.is_dir() and not any(folder.iterdir()))
 
 
 def _git_root(folder: Path) -> Path:
     try:
-        return Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n"))
+        nearest = next(path for path in (folder, *folder.parents) if path.is_dir())
+        return Path(git(nearest, "rev-parse", "--show-toplevel").rstrip("\n"))
     except GitError:
         raise TorchpaceError(
             f"{folder} is in no git repository, so it has no commits to compare. Run `git init` "
-            "and commit, or track torch's releases with `torchpace init --releases`."
+            "and commit. Only `torchpace init --releases`, without --github, needs none."
         ) from None
 
 

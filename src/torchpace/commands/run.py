@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import pairwise
 
 from ..analysis.anchors import anchors_for, in_groups
 from ..analysis.comparison import Report, Revision
 from ..cases import Case
 from ..errors import BuildError
-from ..history.ranges import commits_in, oldest_first
+from ..history.ranges import commits_in, oldest_first, steps_to
 from ..history.revisions import MatrixEntry
 from ..measure.sampling import Plan, measure
 from ..measure.sides import Renewal, Side
@@ -53,7 +52,7 @@ class _Run:
     def all(self, ranges: Sequence[str]) -> int:
         workspace = self.workspace
         prefixes = stored_prefixes(workspace.results_dir, self.machine["machine"], self.entry.name)
-        self.stored = self.history.existing(prefixes)
+        self.stored = set(filter(self.shelf.has, self.history.existing(prefixes)))
         wanted = commits_in(self.history, ranges, workspace.heads(), self.stored)
         if not wanted:
             out.print("There is no new revision to measure.")
@@ -169,8 +168,7 @@ class _Run:
 
     def _conclude(self, wanted: list[str], cases: list[Case]) -> int:
         usable = [commit for commit in wanted if commit not in self.broken]
-        earlier = [c for c in self.order[: self.order.index(wanted[0])] if c in self.stored]
-        steps = list(pairwise([*earlier[-1:], *usable] if len(usable) != 2 else usable))
+        steps = steps_to(self.history, usable, {*usable, *self.stored})
         for commits in steps:
             before, after = (Revision(label=self.history.label(c), commit=c) for c in commits)
             runnable = sum(self.shelf.get(after.commit, case).measured for case in cases)
@@ -179,7 +177,9 @@ class _Run:
                 for case in cases
             ]
             report = Report(before=before, after=after, cases=compared)
-            print_report(report, None if len(steps) == 1 else ("slower", "faster"))
+            print_report(
+                report, None if len(usable) <= 2 and commits == steps[-1] else ("slower", "faster")
+            )
 
         stored = {
             (commit, case): self.shelf.get(commit, case) for commit in usable for case in cases

@@ -12,11 +12,12 @@ from ..history.installer import without_credentials
 TEMPLATES = Path(__file__).parents[1] / "templates"
 
 
-def workflows(conf: Any, root: Path) -> dict[Path, str]:
+def workflows(conf: Any, config_name: str, root: Path) -> dict[Path, str]:
     """Call this in the config's folder."""
     values = {  # a JSON string is a YAML string
         "SOURCE": json.dumps(_source()),
         "FOLDER": json.dumps(os.path.relpath(Path.cwd(), root)),
+        "CONFIG": json.dumps(config_name),
         "RESULTS": json.dumps(conf.results_dir),
         "SITE": json.dumps(os.path.relpath(conf.html_dir, root)),
         "PYTHON": str(conf.pythons[0]),

@@ -76,7 +76,9 @@ class Installer:
 
     def _uv(self, *args: str, stdin: str = "", variables: Mapping[str, str] | None = None) -> str:
         self.downloads.mkdir(parents=True, exist_ok=True)
-        command = [find_uv_bin(), "--quiet", "--color=never", f"--cache-dir={self.downloads}"]
+        command = [find_uv_bin(), "--color=never", f"--cache-dir={self.downloads}"]
+        if args[0] != "build":  # only a build's own output says why it failed
+            command.append("--quiet")
         try:
             done = subprocess.run(
                 [*command, *args],
@@ -116,4 +118,9 @@ class Installer:
                 f"{f' ({tags[0][6:]})' if tags else ''}. "
                 'Name a Python that it supports under "pythons" in asv.conf.json.'
             )
+        if "build backend returned an error" in text:
+            printed = re.split(r"(?m)^\W*(?:error: )?Failed to build", without_credentials(output))[
+                0
+            ]
+            return "its build failed:\n" + "\n".join(printed.strip().splitlines()[-20:] or [text])
         return f"uv says: {text[:1500]}"

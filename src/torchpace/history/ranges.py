@@ -54,6 +54,24 @@ def oldest_first(history: History, commits: Collection[str]) -> list[str]:
     return [commit for commit in listed if commit in wanted]
 
 
+def steps_to(
+    history: History, commits: Sequence[str], among: Collection[str]
+) -> list[tuple[str, str]]:
+    """Each commit after its nearest first-parent ancestor in `among`, if it has one."""
+    listing = git(
+        history.path, "rev-list", "--parents", "--stdin", stdin="\n".join(commits).encode()
+    )
+    parents = {line[0]: line[1] for line in map(str.split, listing.splitlines()) if line[1:]}
+    steps = []
+    for commit in commits:
+        ancestor = parents.get(commit)
+        while ancestor and ancestor not in among:
+            ancestor = parents.get(ancestor)
+        if ancestor:
+            steps.append((ancestor, commit))
+    return steps
+
+
 def _rev_list(history: History, *options: str, revisions: Sequence[str]) -> list[str]:
     lines = "".join(f"{revision}\n" for revision in revisions)
     return git(history.path, "rev-list", *options, "--stdin", stdin=lines.encode()).split()

@@ -48,7 +48,7 @@ class Plan:
         if varies and (count < fewest or count not in LOOKS):
             return False
         judged = (judge(a, b, self.rules, timed=timed) for a, b in pairwise(series))
-        return all(one.verdict != "unsure" or one.reason for one in judged)
+        return all(one.verdict != "unsure" for one in judged)
 
     def can_go_on(self, series: Sequence[Series]) -> bool:
         if self.needed is None:

@@ -128,7 +128,8 @@ class Renewal:
 
     def renew(self, sides: Sequence[Side]) -> None:
         start = time.monotonic()
-        seed = self.rng.randrange(1, 2**32)  # the same on all sides: one difference fewer
+        # The same on all sides. The first is fixed, as names of cases may hold the repr of a set.
+        seed = self.rng.randrange(1, 2**32) if self.seconds else 1
         for parent in [side.add_parent(seed) for side in sides]:
             with suppress(NoNumber):  # the case that needs it next starts another, and reports
                 parent.wait_until_ready()

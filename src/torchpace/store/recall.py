@@ -1,8 +1,10 @@
 """Comparing two revisions from what a rotation stored of them."""
 
+import math
+
 from ..analysis.comparison import Comparison, Revision, compare
 from ..analysis.measurements import Measurement, Series
-from ..analysis.verdicts import Rules
+from ..analysis.verdicts import LOOKS, Rules
 from ..cases import Case
 from .series import Shelf, Stored, rotations_in
 
@@ -28,23 +30,27 @@ def from_stored(
     medians = [one.cell.value if one.cell else None for one in stored]
     unit = case.benchmark["unit"]
     if all(side.status == "ok" for side in series):
-        if varies and shared is None:
+        samples = [one.cell.samples or [] for one in stored if one.cell]
+        count = min(map(len, filter(None, samples)), default=rules.fewest_pairs)
+        for side, own in zip(series, samples, strict=True):
+            side.values = own[:count] or side.values * count
+        if shared and varies:
+            for side, commit, median in zip(series, commits, medians, strict=True):
+                side.levels = shared[commit]
+                side.values = [median or 0.0] * len(side.levels)
+        elif varies and (unit == "seconds" or count < LOOKS[0]):  # only times drift
+            known = {"name": case.name, "unit": unit, "before": medians[0], "after": medians[1]}
             return Comparison(
-                name=case.name,
-                unit=unit,
-                threshold=rules.threshold,
-                verdict="unsure",
-                reason=NOT_PAIRED,
-                before=medians[0],
-                after=medians[1],
+                **known, threshold=rules.threshold, verdict="unsure", reason=NOT_PAIRED
             )
-        for side, commit in zip(series, commits, strict=True):
-            side.levels = shared[commit] if varies and shared else [0.0] * rules.fewest_pairs
-            side.values *= len(side.levels)
+        elif min(*series[0].values, *series[1].values) > 0:
+            for side in series:
+                side.levels = list(map(math.log, side.values))
     paired = [one.paired for one in stored if one.paired]
     apart = any(one.apart for one in paired)
     measured = Measurement(series=series, timed=varies, one_at_a_time=apart)
     compared = compare(case.name, unit, measured, labels, rules)
+    compared.before, compared.after = medians if compared.pairs else (None, None)
     compared.output_differs = any(set(commits) & set(one.output_differs) for one in paired)
     return compared
 

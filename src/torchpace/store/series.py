@@ -67,10 +67,18 @@ class Shelf:
         self._record: Callable[[str], Record] = lambda c: Record(results_dir, header_of(c), warn)
         self._files: dict[str, tuple[ResultFile, Notes]] = {}
 
+    def has(self, commit: str) -> bool:
+        """Not if its file turns out to be damaged, and is set aside."""
+        self._read(commit)
+        return self._record(commit).path.exists()
+
     def get(self, commit: str, case: Case) -> Stored:
+        return Stored.find(*self._read(commit), case)
+
+    def _read(self, commit: str) -> tuple[ResultFile, Notes]:
         if commit not in self._files:
             self._files[commit] = self._record(commit).read()
-        return Stored.find(*self._files[commit], case)
+        return self._files[commit]
 
     def put(
         self,

@@ -12,6 +12,7 @@ concurrency:
 env:
   # What pip installs torchpace from: a git URL or a wheel's URL.
   TORCHPACE_SOURCE: @SOURCE@
+  ASV_CONFIG: @CONFIG@
 
 jobs:
   compare:
@@ -30,7 +31,7 @@ jobs:
       - name: Compare with the base branch
         working-directory: @FOLDER@
         run: >-
-          torchpace compare 'HEAD^' HEAD --markdown "$GITHUB_STEP_SUMMARY"
+          torchpace compare 'HEAD^' HEAD --config "$ASV_CONFIG" --markdown "$GITHUB_STEP_SUMMARY"
           --junit "$RUNNER_TEMP/torchpace/junit.xml" --json "$RUNNER_TEMP/torchpace/report.json"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

@@ -14,6 +14,7 @@ concurrency: torchpace-nightly
 env:
   # What pip installs torchpace from: a git URL or a wheel's URL.
   TORCHPACE_SOURCE: @SOURCE@
+  ASV_CONFIG: @CONFIG@
   TORCHPACE_MACHINE: github
   RESULTS: @RESULTS@
 
@@ -49,7 +50,7 @@ jobs:
       - name: Measure
         id: measure
         continue-on-error: true # one failed case must not cost the others their results
-        run: torchpace run
+        run: torchpace run --config "$ASV_CONFIG"
       - name: Store the results
         run: |
           cp -R "$RESULTS/." "$RUNNER_TEMP/stored/results"
@@ -59,7 +60,7 @@ jobs:
           git -c user.name=torchpace -c user.email=torchpace@localhost commit -m "Add results"
           git push origin HEAD:refs/heads/torchpace-results
       - name: Publish
-        run: torchpace publish
+        run: torchpace publish --config "$ASV_CONFIG"
       - uses: actions/upload-pages-artifact@v3
         with:
           path: @SITE@
