@@ -7,18 +7,23 @@ server, a model built once a process, interleaved rounds, and the same threshold
 
 import argparse
 import contextlib
+import functools
 import math
 import re
+import signal
 import statistics
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torchpace.cases import Case, unquoted
+from torchpace.commands.contenders import Contest, Request, contest
 from torchpace.commands.workspace import Choices, Workspace
+from torchpace.measure.rotation import SECONDS_A_SIDE, Rotations
 
 from .lab import Lab, conclude, lab, neighbour, table
 
@@ -64,14 +69,16 @@ module, suite, method = sys.argv[1].split(".")
 suite = getattr(importlib.import_module(f"benchmarks.{module}"), suite)()
 call, params = getattr(suite, method), (sys.argv[2], "cpu", "eager", "small", "fp32")
 suite.setup(*params)
-seconds = []
-while sum(seconds) < 2:
-    call.setup(*params)
-    start = time.perf_counter()
-    call(*params)
-    seconds.append(time.perf_counter() - start)
-print(statistics.median(seconds))
+for _ in sys.stdin:
+    seconds = []
+    while sum(seconds) < 0.5:
+        call.setup(*params)
+        start = time.perf_counter()
+        call(*params)
+        seconds.append(time.perf_counter() - start)
+    print(statistics.median(seconds), flush=True)
 """
+ALTERNATIONS = 15
 SLOWDOWNS = (1, 2, 3, 5, 10)
 REGRESSIONS = [("2.6.0", "2.7.0", "multinomial"), ("2.4.1", "2.5.0", "sdpa_math")]
 ASV_ROW = re.compile(r"^\| +([-+]?) +\|[^|]+\|[^|]+\| +~?([\d.]+) +\| (\S.*?) +\|$", re.MULTILINE)
@@ -135,9 +142,9 @@ def error(ratios: Sequence[float]) -> str:
     return f"{math.sqrt(statistics.fmean(x * x for x in logs)):.1%} ({max(map(abs, logs)):.1%})"
 
 
-def identical(place: Lab) -> Targets:
+def identical(place: Lab, reports: int = 5) -> Targets:
     tallies = {"quiet": Tally(), "bursty neighbour": Tally()}
-    for _ in range(5):
+    for _ in range(reports):
         for name, tally in tallies.items():
             with neighbour(name != "quiet"):
                 tally.add(place, "same", 3)
@@ -154,12 +161,13 @@ def identical(place: Lab) -> Targets:
     head = ["identical code, 3%", "cases", "flagged", "unsure", "intervals that cover 1"]
     head += ["error, rms (worst)", "a case", "asv: flagged", "asv: error", "asv: a case"]
     table(head, rows)
-    reports = [report for tally in tallies.values() for report in tally.reports]
-    verdicts = Counter(case["verdict"] for report in reports for case in report)
-    missing = sum(not all(covers(case, 1) for case in report) for report in reports)
-    print(f"Reports with an interval that misses 1: {missing} of {len(reports)}\n")
+    made = [report for tally in tallies.values() for report in tally.reports]
+    verdicts = Counter(case["verdict"] for report in made for case in report)
+    missing = sum(not all(covers(case, 1) for case in report) for report in made)
+    print(f"Reports with an interval that misses 1: {missing} of {len(made)}\n")
     return {
         "identical code is never slower or faster": not verdicts["slower"] + verdicts["faster"],
+        "at least 200 cases": verdicts.total() >= 200,
         "at most 10% unsure": verdicts["unsure"] <= 0.1 * verdicts.total(),
         # At the claimed 5% a report, more than two in ten would happen one time in a hundred.
         "intervals cover as often as they claim": missing <= 2,
@@ -212,27 +220,44 @@ def threads(place: Lab) -> Targets:
     The machine drifts, so paired and alone alternate, and the median of their ratios counts.
     """
     place.configure(threads=2)
+    patterns = [rf"default:{name}\('{model}'" for name, model in THREADED]
     rows, ratios = [], []
     with contextlib.chdir(place.path):
-        workspace = Workspace(Choices(Path("asv.conf.json")))
-        side = workspace.side(workspace.entry(), workspace.history.resolve("base"))
-    for name, model in THREADED:
-        pattern, paired, alone = rf"default:{name}\('{model}'", [], []
-        for _ in range(3):
-            report, _ = place.report("compare", "base", "same", "-b", pattern, "--budget", "2s")
-            paired.append(statistics.fmean(report["cases"][0][s] for s in ("before", "after")))
-            command = [str(side.installation.python), "-c", ALONE, name, model]
-            env = side.installation.environ()
-            alone.append(
-                float(subprocess.check_output(command, cwd=place.path, env=env).split()[-1])
-            )
-        ratios.append(statistics.median(a / b for a, b in zip(paired, alone, strict=True)))
-        times = (f"{1000 * statistics.median(values):.1f} ms" for values in (alone, paired))
-        rows.append([f"{name.rpartition('.')[2]} {model}", *times, f"{ratios[-1]:.2f}"])
-    side.close()
+        workspace = Workspace(Choices(Path("asv.conf.json"), patterns))
+        with contest(workspace, Request("base", "same")) as running:
+            for case in running.cases:
+                alone, paired = _alone_and_paired(case, running, place)
+                ratios.append(statistics.median(p / a for a, p in zip(alone, paired, strict=True)))
+                times = (f"{1000 * statistics.median(values):.1f} ms" for values in (alone, paired))
+                label = f"{case.benchmark['name'].rpartition('.')[2]} {unquoted(case.params[0])}"
+                rows.append([label, *times, f"{ratios[-1]:.2f}"])
     place.configure(threads=1)
-    table(["two threads", "alone", "paired", "ratio, median of 3"], rows)
+    table(["two threads", "alone", "paired", f"ratio, median of {ALTERNATIONS}"], rows)
     return {"with two threads, paired is within 10% of alone": all(0.9 < r < 1.1 for r in ratios)}
+
+
+def _alone_and_paired(case: Case, running: Contest, place: Lab) -> tuple[list[float], list[float]]:
+    installation, alone, paired = running.sides[0].installation, [], []
+    rotations = Rotations(case, 60, running.renewal.rng, SECONDS_A_SIDE)
+    with subprocess.Popen(
+        [installation.python, "-c", ALONE, case.benchmark["name"], unquoted(case.params[0])],
+        cwd=place.path,
+        env=installation.environ() | {"TORCHPACE_MESSAGES": ""},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        bufsize=0,
+    ) as process:
+        assert process.stdin and process.stdout
+        for _ in range(ALTERNATIONS):
+            process.stdin.write(b"\n")
+            alone.append(float(process.stdout.readline()))
+            process.send_signal(signal.SIGSTOP)
+            try:
+                samples = rotations.next(running.sides).values()
+            finally:
+                process.send_signal(signal.SIGCONT)
+            paired.append(statistics.fmean(statistics.median(one.values) for one in samples))
+    return alone, paired
 
 
 def regressions(_: Lab) -> Targets:
@@ -252,7 +277,7 @@ def regressions(_: Lab) -> Targets:
     return {"both known regressions are slower, with exit code 1": all(found)}
 
 
-PARTS = {
+PARTS: dict[str, Callable[[Lab], Targets]] = {
     part.__name__: part for part in (cost, threads, regressions, identical, planted, detection)
 }
 
@@ -260,12 +285,14 @@ PARTS = {
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/calibrate", description=__doc__)
     parser.add_argument("--part", action="append", choices=PARTS, help="by default all")
+    parser.add_argument("--reports", type=int, default=5, help="of identical code, at each load")
+    options = parser.parse_args()
+    parts = PARTS | {"identical": functools.partial(identical, reports=options.reports)}
     targets: Targets = {}
-    parts = parser.parse_args().part or list(PARTS)
     with lab() as place:
         prepare(place)
-        for name in parts:
-            targets |= PARTS[name](place)
+        for name in options.part or parts:
+            targets |= parts[name](place)
     conclude(targets)
 
 
