@@ -1,6 +1,8 @@
 import errno
+import json
 import math
 import os
+from pathlib import Path
 
 import pytest
 from asv.results import Results
@@ -8,8 +10,8 @@ from hypothesis import given, settings, strategies
 
 from torchpace.errors import TorchpaceError
 from torchpace.store.folder import Record
-from torchpace.store.notes import CaseNote
-from torchpace.store.results import Cell
+from torchpace.store.notes import CaseNote, read_notes
+from torchpace.store.results import Cell, read_results, result_paths
 
 HEADER = {
     "commit_hash": "a" * 40,
@@ -89,3 +91,14 @@ def test_a_file_from_a_later_release_is_left_alone(tmp_path):
     with pytest.raises(TorchpaceError, match="newer format"):
         put(record, ("'b'", "1"), 2.0)
     assert record.path.with_suffix(".notes").read_text() == '{"format": 2}'
+
+
+def test_results_in_the_first_format_open_whole_and_are_written_back_unchanged():
+    (path,) = result_paths(Path(__file__).parent / "fixtures" / "format1")
+    results, notes = read_results(path), read_notes(path)
+    assert json.loads(results.dumps(), parse_constant=str) == json.loads(
+        path.read_text(), parse_constant=str
+    )
+    assert json.loads(notes.dumps()) == json.loads(path.with_suffix(".notes").read_text())
+    assert sum(len(row.cells) for row in results.rows.values()) == 14
+    assert sum(note.paired is not None for note in notes.cases.values()) == 14

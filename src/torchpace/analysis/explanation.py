@@ -59,8 +59,8 @@ def _cause(operators: list[Operator], outside_share: float) -> str:
         return f"time outside operators, such as Python's own ({outside_share:.0%} of the change)"
     if first is None:
         return "no one operator stands out"
-    where = next((s.module or s.line for s in first.sites[:1]), "")
-    text = f"{first.name}{f' in {where}' if where else ''}: {first.change}"
+    places = (f" in {s.module}" if s.module else s.line and f" at {s.line}" for s in first.sites)
+    text = f"{first.name}{next(places, '')}: {first.change}"
     text += f" ({first.share:.0%} of the change)"
     gone = [o.name for o in operators if o.change == "gone" and o.share < -0.2]
     return f"{text}; {gone[0]} is gone" if gone else text
