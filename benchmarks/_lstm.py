@@ -116,8 +116,8 @@ class LayerNormed(nn.Module):
         self.from_x = nn.Linear(width, 4 * width, bias=False)
         self.from_h = nn.Linear(width, 4 * width, bias=False)
         self.norm_x, self.norm_h, self.norm_c = norm(4 * width), norm(4 * width), norm(width)
-        # With the default gain of 1 the recurrence is chaotic: over 100 steps a rounding error
-        # outgrows the output, and no compiled form could be checked against eager.
+        # With the default gain of 1, rounding errors grow several hundredfold over 100 steps,
+        # which leaves no room to check a compiled form against eager in 16 bits.
         nn.init.constant_(self.norm_h.get_parameter("weight"), 0.1)
 
     def forward(self, xs: Tensor, state: State) -> tuple[Tensor, State]:
