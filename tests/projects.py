@@ -149,7 +149,7 @@ class Project:
 
     def result_files(self):
         """Oldest commit first."""
-        paths = result_paths(self.path / "results")
+        paths = result_paths(self.path / self.config.get("results_dir", "results"))
         return sorted(paths, key=lambda path: read_results(path).header["date"])
 
     def values(self, path):
