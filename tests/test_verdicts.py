@@ -1,6 +1,7 @@
 """The error rate, on seeded simulations that go through the same steps as a real comparison."""
 
 import math
+import random
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from torchpace.analysis.outputs import outputs_differ
 from torchpace.analysis.relative import relative_series
 from torchpace.analysis.verdicts import ERROR_RATE, Rules
 from torchpace.bench.signature import signature
+from torchpace.measure.rotation import next_order
 from torchpace.measure.sampling import Plan
 
 ROUNDS = 12
@@ -30,9 +32,14 @@ def heavy_tails(rng):
 
 
 def drift(rng):
-    """The machine wanders, and jumps by up to double, while the sides go in random order."""
+    """The machine wanders, and jumps by up to double, while the sides take turns."""
     steps = rng.normal(0, 0.02, 2 * ROUNDS) + 0.7 * (rng.random(2 * ROUNDS) < 0.03)
-    return rng.permuted(steps.cumsum().reshape(ROUNDS, 2), axis=1).T + rng.normal(0, 0.01, (2, 1))
+    return steps.cumsum().reshape(ROUNDS, 2).T + rng.normal(0, 0.01, (2, 1))
+
+
+def whoever_goes_first(rng):
+    """Something periodic, such as a scheduler's slices, falls in step with the turns."""
+    return rng.normal([[0.02], [0]], 0.003, (2, ROUNDS))
 
 
 def two_kinds_of_process(rng):
@@ -41,16 +48,28 @@ def two_kinds_of_process(rng):
 
 def simulate(noise, rng, ratio, rules, budget=20):
     plan, series = Plan(rules, budget, 60), [Series(), Series()]
+    order, draws = [], random.Random(rng.random())
     while not plan.is_done(series, True, PAIR_SECONDS * len(series[0].values)):
-        turns = np.exp(noise(rng)) * [[1], [ratio]]
-        for side, values, level in zip(series, turns, levels_of_turns(turns), strict=True):
-            side.values.append(float(np.median(values)))
-            side.levels.append(level)
+        order = next_order([0, 1], order, len(series[0].values), draws)
+        turns = np.exp(noise(rng)) * ratio ** np.array(order)[:, None]
+        for side, values, level in zip(order, turns, levels_of_turns(turns), strict=True):
+            series[side].values.append(float(np.median(values)))
+            series[side].levels.append(level)
     measured = Measurement(series=series, seconds=PAIR_SECONDS * len(series[0].values))
     return compare("case", "seconds", measured, ("A", "B"), rules)
 
 
-@pytest.mark.parametrize("noise", [gaussian, heavy_tails, drift, two_kinds_of_process])
+@pytest.mark.parametrize("sides", [2, 3, 5])
+def test_turns_give_each_side_its_own_level(sides):
+    truth = np.arange(sides) ** 2 / 10
+    machine = np.where(np.arange(9 * sides) < 4 * sides + 1, 1, 3).reshape(9, sides).T
+    levels = levels_of_turns(np.exp(truth)[:, None] * machine)
+    assert np.diff(levels) == pytest.approx(np.diff(truth))
+
+
+@pytest.mark.parametrize(
+    "noise", [gaussian, heavy_tails, drift, whoever_goes_first, two_kinds_of_process]
+)
 def test_on_identical_code_few_reports_hold_a_wrong_interval_or_verdict(noise):
     rng, rules = np.random.default_rng(0), Rules(0.03, 5)
     reports = [[simulate(noise, rng, 1, rules) for _ in range(5)] for _ in range(300)]

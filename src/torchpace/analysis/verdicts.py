@@ -24,8 +24,11 @@ LOOKS = (3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 25, 32, 40, 55, 80, 120, 200)
 RUNS_SHARE, LAST_LOOK_SHARE, OTHER_LOOKS_SHARE = 0.25, 0.25, 0.5
 """Of the error rate. The last look gets most: at any other, an open case can take more pairs."""
 
-TRIM_ONE_IN = 10
-"""At each end. A process with unlucky memory would otherwise widen the interval for long."""
+TRIM_ONE_IN, MOST_TRIMMED = 10, 2
+"""At each end. A process with unlucky memory would otherwise widen the interval for long.
+
+Trimming more could take out every pair of one kind, where processes come in a few kinds.
+"""
 
 PARENT_BIAS = 0.005
 """Added to the half-width, for what forks of the same few parents have in common."""
@@ -79,14 +82,18 @@ class Rules:
     def _half_width(self, spread: float, pairs: int, last: bool) -> float:
         looks = len(LOOKS) - LOOKS.index(self.fewest_pairs)
         share = LAST_LOOK_SHARE if last else OTHER_LOOKS_SHARE / looks
-        freedom = pairs - 2 * (pairs // TRIM_ONE_IN) - 1
+        freedom = pairs - 2 * _trimmed(pairs) - 1
         sampling = _quantile(freedom, share * ERROR_RATE / self.comparisons) * spread / pairs**0.5
         return min(math.hypot(sampling, PARENT_BIAS), 100.0)  # exp must not overflow
 
 
+def _trimmed(pairs: int) -> int:
+    return min(pairs // TRIM_ONE_IN, MOST_TRIMMED)
+
+
 def _centre_and_spread(values: Sequence[float]) -> tuple[float, float]:
     """The trimmed mean, and its standard error times the root of the number of values."""
-    cut = len(values) // TRIM_ONE_IN
+    cut = _trimmed(len(values))
     kept = sorted(values)[cut : len(values) - cut]
     winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
     squares = statistics.pvariance(winsorized) * len(values)

@@ -15,6 +15,11 @@ PAGE = 4096
 SPAN = 2**16
 """The heap's offset is drawn within this many bytes."""
 MOST_HOLES = 200_000
+SMALL_SIZES = list(range(24, 136, 16))
+"""Every size that glibc rounds to and that fits in what is cut off to align a tensor."""
+HOLES_A_SIZE = 256
+
+_reserved: list[list[int]] = []
 
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = _libc.sbrk.restype = ctypes.c_size_t
@@ -32,9 +37,30 @@ def fill_holes() -> None:
                     break
 
 
+def reserve_holes() -> None:
+    """Set small blocks aside, apart from each other, for `open_holes` to free."""
+    for _ in range(2):
+        _reserved.append(blocks := [])
+        for size in SMALL_SIZES * HOLES_A_SIZE + [SPAN // 2] * 32:
+            blocks.append(_libc.malloc(size))
+            _libc.malloc(24)
+
+
+def open_holes() -> None:
+    """Give small objects somewhere to go other than the scraps around a tensor's block.
+
+    One that stays in such a scrap keeps the block from being used for its like again. A call then
+    cycles through more memory than it needs, in some processes and not in others.
+    """
+    for block in _reserved.pop() if _reserved else []:
+        _libc.free(block)
+
+
 def run_scattered(seed: int, function: Callable[[], None]) -> None:
     rng = random.Random(seed)
-    _call_at(rng.randrange(PAGE), rng.randrange(256), lambda: _scatter_heap(rng), function)
+    _call_at(
+        rng.randrange(PAGE), rng.randrange(256), lambda: _scatter_heap(rng), open_holes, function
+    )
 
 
 def _scatter_heap(rng: random.Random) -> None:

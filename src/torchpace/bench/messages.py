@@ -8,6 +8,8 @@ PREFIX = "torchpace-message: "
 
 
 _collected: list[dict[str, Any]] | None = None
+facts_are_known = False
+"""Set where an earlier process of the case has sent them. Asking cuDNN takes a while."""
 
 
 def collect() -> list[dict[str, Any]]:

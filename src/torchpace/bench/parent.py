@@ -34,6 +34,7 @@ def serve(control: socket.socket, suite: str) -> None:
     for _ in disc_modules(Path(suite).name, ignore_import_errors=True):
         pass
     layout.fill_holes()
+    layout.reserve_holes()
     die_with_parent(False)
     workers = set()
     try:

@@ -91,9 +91,10 @@ def _open(owner: "ModelBenchmark", case: Case) -> None:
         _Live.session.close()
     _Live.session = Session(owner.models[case.model], case)
     _Live.key = (type(owner), case)
-    facts = {**compat.build_facts(), "threads": torch.get_num_threads()}
     notes, batch = _Live.session.notes, _Live.session.instance.workload.batch
-    messages.send(notes=notes, flags=compat.backend_flags(), facts=facts, batch=batch)
+    messages.send(notes=notes, flags=compat.backend_flags(), batch=batch)
+    if not messages.facts_are_known:
+        messages.send(facts={**compat.build_facts(), "threads": torch.get_num_threads()})
 
 
 @contextmanager

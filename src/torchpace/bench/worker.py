@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.discovery import get_benchmark_from_name, list_benchmarks
 
-from . import channel, messages, survey
+from . import channel, layout, messages, survey
 from .signature import signature
 
 if TYPE_CHECKING:
@@ -59,8 +59,9 @@ class Worker:
         Path("cache.pickle").write_bytes(pickle.dumps(cache))
         return {}
 
-    def setup(self, name: str, params: list[str], folder: str) -> Reply:
+    def setup(self, name: str, params: list[str], folder: str, again: bool) -> Reply:
         os.chdir(folder)
+        messages.facts_are_known = again
         self.benchmark = benchmark = get_benchmark_from_name(self.suite, name)
         benchmark._current_params = _values(benchmark, params)
         if benchmark.setup_cache_key is not None:
@@ -76,6 +77,7 @@ class Worker:
             raise _Skip(reason) from None
         if benchmark.type == "time":
             benchmark._load_vars()  # `setup` may have set the timer or the warm-up time
+        layout.open_holes()
         return {}
 
     def value(self) -> Reply:

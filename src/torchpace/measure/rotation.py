@@ -1,4 +1,4 @@
-"""One process a revision, all alive at once, taking turns in random order."""
+"""One process a revision, all alive at once, taking turns in an order drawn for them."""
 
 import math
 import os
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 
@@ -32,6 +32,8 @@ SECONDS_A_SIDE = 0.25
 FEWEST_ROUNDS, MOST_ROUNDS = 2, 200
 PRECISE_AFTER = 3, 0.05
 """The rounds, and the seconds a side, from which a pair may end because it is precise enough."""
+
+T = TypeVar("T")
 
 OUT_OF_MEMORY = re.compile(r"out of memory|too little free memory|memory ran out|MemoryError", re.I)
 
@@ -78,9 +80,11 @@ class Rotations:
         self._single_threaded = False
         self._setup_seconds = 0.0
         self._costs: dict[Side, float] = {}
+        self._order: list[Side] = []
 
     def next(self, sides: Sequence[Side]) -> dict[Side, Sample]:
-        order = self.rng.sample(list(sides), len(sides))
+        """The samples are in the order in which the sides took their turns."""
+        order = self._order = next_order(sides, self._order, self.count, self.rng)
         samples: dict[Side, Sample] = {}
         if not self.one_at_a_time and (is_timed(self.case) or self._is_count()):
             try:
@@ -140,6 +144,7 @@ class Rotations:
                 stack.callback(shutil.rmtree, folder, ignore_errors=True)
             name, params = self.case.benchmark["name"], side.own(self.case).params
             arguments[side] = {"name": name, "params": params, "folder": str(folder)}
+            arguments[side]["again"] = self.count > 0
         start = time.monotonic()
         # Nothing is timed yet, so processes that need one core each may set up side by side,
         # unless they share state outside themselves, which no benchmark but ours is known not to.
@@ -168,7 +173,7 @@ class Rotations:
         turns = dict(zip(workers, plan, strict=True))
         # A pair that was dear to set up should give more in return.
         seconds = max(self.seconds_a_side * len(workers), min(self._setup_seconds, 2.0))
-        start, rounds, order = time.monotonic(), 0, list(workers)
+        start, rounds = time.monotonic(), 0
 
         def enough() -> bool:
             elapsed = time.monotonic() - start
@@ -178,10 +183,10 @@ class Rotations:
                 return False
             return error_of_turns([sample.values for sample in samples.values()]) < self.precision
 
+        # In a fixed order no side ever follows itself, and so finds its own data in the caches.
+        # `next_order` evens out whatever that order favours.
         while rounds < FEWEST_ROUNDS or not enough():
-            self.rng.shuffle(order)
-            for side in order:
-                calls, lead_in = turns[side]
+            for side, (calls, lead_in) in turns.items():
                 reply = self._ask(side, workers[side], "turn", calls=calls, lead_in=lead_in)
                 samples[side].values.append(reply["seconds"])
                 samples[side].calls = calls
@@ -218,6 +223,13 @@ class Rotations:
                 replies[side] = worker.answer()
             worker.pause()
         return replies
+
+
+def next_order(sides: Sequence[T], last: Sequence[T], count: int, rng: random.Random) -> list[T]:
+    """Drawn at random, then reversed: by luck alone one side could go first in every pair."""
+    if count % 2 and set(last) == set(sides):
+        return list(reversed(last))
+    return rng.sample(list(sides), len(sides))
 
 
 def plan_turns(costs: Sequence[float], single_threaded: bool) -> list[tuple[int, int]]:

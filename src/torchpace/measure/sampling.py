@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -56,13 +56,7 @@ class Plan:
         return any(series[index].status == "ok" for index in self.needed)
 
 
-def measure(
-    case: Case,
-    sides: Sequence[Side],
-    plan: Plan,
-    renewal: Renewal,
-    clock: Callable[[], float] = time.monotonic,
-) -> Measurement:
+def measure(case: Case, sides: Sequence[Side], plan: Plan, renewal: Renewal) -> Measurement:
     """`sides` are in the history's order, and each is judged against the one before it."""
     series = {side: Series() for side in sides}
     for side in sides:
@@ -72,11 +66,11 @@ def measure(
     seconds_a_side = min(SECONDS_A_SIDE, plan.budget / plan.rules.fewest_pairs / 8)
     precision = PAIR_PRECISION * plan.rules.threshold
     rotations = Rotations(case, plan.timeout, renewal.rng, seconds_a_side, precision)
-    timed, start = is_timed(case), clock() - renewal.seconds
+    timed, start = is_timed(case), time.monotonic() - renewal.seconds
 
     def spent() -> float:
         """New parents serve all cases, so they count against no case's budget."""
-        return clock() - renewal.seconds - start
+        return time.monotonic() - renewal.seconds - start
 
     while plan.can_go_on(list(series.values())):
         alive = [side for side in sides if series[side].status == "ok"]
@@ -90,11 +84,10 @@ def measure(
             if rotations.count == 0 and not plan.can_go_on(list(series.values())):
                 _try_the_others(rotations, series)
             continue
-        turns = [samples[side].values for side in alive]
+        turns = [sample.values for sample in samples.values()]
         together = timed and not rotations.one_at_a_time
-        for side, level in zip(
-            alive, (levels_of_turns if together else levels_apart)(turns), strict=True
-        ):
+        levels = (levels_of_turns if together else levels_apart)(turns)
+        for side, level in zip(samples, levels, strict=True):
             _add(series[side], samples[side], level, timed)
 
     return Measurement(
@@ -129,5 +122,5 @@ def _add(series: Series, sample: Sample, level: float, timed: bool) -> None:
     if sample.signature is not None:
         series.signatures.append(sample.signature)
     series.notes = list(dict.fromkeys([*series.notes, *sample.heard.notes]))
-    series.flags, series.facts = sample.heard.flags, sample.heard.facts
-    series.batch = sample.heard.batch
+    series.facts.update(sample.heard.facts)
+    series.flags, series.batch = sample.heard.flags, sample.heard.batch
