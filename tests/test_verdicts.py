@@ -16,7 +16,7 @@ from torchpace.analysis.relative import relative_series
 from torchpace.analysis.verdicts import ERROR_RATE, Rules
 from torchpace.bench.signature import signature
 from torchpace.measure.rotation import next_order
-from torchpace.measure.sampling import Plan
+from torchpace.measure.sampling import Plan, usual_budget
 
 ROUNDS = 12
 PAIR_SECONDS = 0.5
@@ -101,6 +101,18 @@ def test_the_budget_that_unsure_names_usually_settles_it():
     assert min(budgets) > 4
     again = [simulate(gaussian, rng, 1, rules, budget).verdict for budget in budgets]
     assert again.count("same") >= 0.7 * len(again)
+
+
+def test_the_usual_budget_grows_enough_to_settle_a_narrower_threshold():
+    def noise(rng):
+        return 2.5 * gaussian(rng)
+
+    def unsure(threshold, budget):
+        cases = [simulate(noise, rng, 1, Rules(threshold, 20), budget) for _ in range(60)]
+        return np.mean([case.verdict == "unsure" for case in cases])
+
+    rng = np.random.default_rng(5)
+    assert unsure(0.03, usual_budget(0.03)) <= 0.1 < 0.3 < unsure(0.03, usual_budget(0.05))
 
 
 def test_calls_of_seconds_get_the_pairs_that_a_verdict_needs_within_limits():

@@ -56,7 +56,7 @@ PRESET = [
     for name, models in CASES.items()
 ]
 HALF = [rule | {"model": rule["model"][::2]} for rule in PRESET]
-"""Every other case, for the thresholds so narrow that most cases take their whole budget."""
+"""Every other case, for the thresholds so narrow that most take their whole budget, of 20 s."""
 THREADED = [
     ("recurrent.LSTMs.time_forward", "cudnn"),
     ("operators.Operators.time_forward", "linear"),
@@ -106,6 +106,7 @@ class Tally:
 
     def add(self, place: Lab, after: str, percent: float, preset: str = "default") -> None:
         options = ["-b", preset, "--threshold", f"{percent}%"]
+        options += ["--budget", "20s"] if preset == "half" else []
         report, done = place.report("compare", "base", after, *options)
         self.reports.append(report["cases"])
         self.seconds += done.seconds

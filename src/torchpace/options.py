@@ -27,7 +27,11 @@ Threshold = Annotated[
     str | None, typer.Option(metavar="5%", help="The smallest change that matters. Default: 5%.")
 ]
 Budget = Annotated[
-    str | None, typer.Option(metavar="20s", help="The time to spend on a case. Default: 20s.")
+    str | None,
+    typer.Option(
+        metavar="20s",
+        help="The most time for a case. Default: 20s; up to 60s under a 5% threshold.",
+    ),
 ]
 Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as JSON too.")]
 Markdown = Annotated[

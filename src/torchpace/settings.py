@@ -49,7 +49,7 @@ class Settings(BaseModel):
     presets: dict[str, list[Rule]] = {}
     threshold: Share = 0.05
     thresholds: dict[str, Share] = {}
-    budget: Seconds = 20.0
+    budget: Seconds | None = None
     cache_dir: Path | None = None
     cache_size: ByteSize = ByteSize(30 * 10**9)
 

@@ -20,7 +20,7 @@ from ..config import load_config
 from ..errors import TorchpaceError, suggestion
 from ..history.git import History
 from ..history.revisions import MatrixEntry, Revisions
-from ..measure.sampling import Plan
+from ..measure.sampling import Plan, usual_budget
 from ..measure.sides import Side
 from ..plugin.environment import matrix_entries
 from ..plugin.repo import open_repository
@@ -169,7 +169,8 @@ class Workspace:
         if runnable > MANY_RUNNABLE and set(self.patterns) - self.settings.presets.keys():
             warn(f"{runnable:,} cases are selected. {MANY_CASES_ADVICE}")
         timeout = self.conf.default_benchmark_timeout or ASV_TIMEOUT
-        return [Plan(self.rules(case, runnable * steps), self.budget, timeout) for case in cases]
+        rules = (self.rules(case, runnable * steps) for case in cases)
+        return [Plan(own, self.budget or usual_budget(own.threshold), timeout) for own in rules]
 
     def _patterns(self, bench: Sequence[str], preset: str | None) -> list[str]:
         """`--preset` narrows what `-b` finds."""

@@ -8,6 +8,15 @@ from urllib.parse import urlsplit
 
 from ..settings import Settings
 
+_MALLOC = [
+    # Tensors are aligned, and the scraps cut off to align them go to these two caches. There
+    # they keep a freed tensor's block from being used again, so the heap grows on random calls.
+    "tcache_count=0",
+    "mxfast=0",
+    # Huge pages. How scattered its small ones happen to be moves a process's copies by 5%.
+    "hugetlb=1",
+]
+
 
 def identity_variables(settings: Settings) -> dict[str, str]:
     """Settings that make a different series. asv puts them in the environment's name."""
@@ -48,9 +57,7 @@ def steady_variables(threads: str) -> dict[str, str]:
         # These keep what it keeps at best: every block under its largest threshold, 32 MiB.
         "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
         "MALLOC_TRIM_THRESHOLD_": str(2**36),
-        # Tensors are aligned, and the scraps cut off to align them go to these two caches. There
-        # they keep a freed tensor's block from being used again, so the heap grows on random calls.
-        "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
+        "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC),
     }
 
 

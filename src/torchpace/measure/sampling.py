@@ -23,6 +23,11 @@ longer in all, because Student's quantile is steep at so few degrees of freedom.
 KEPT_LINES = 30
 
 
+def usual_budget(threshold: float) -> float:
+    """20 s at 5%. Half the threshold takes four times the evidence, but a minute is the most."""
+    return min(60.0, 20 * max(1.0, 0.05 / threshold) ** 2)
+
+
 @dataclass(frozen=True)
 class Plan:
     rules: Rules
