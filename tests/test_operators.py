@@ -9,7 +9,7 @@ from torchpace.analysis.operators import Profile, Row
 BASE = {"aten::mm": (4.0, 2), "aten::relu": (1.0, 2), "aten::fused": (2.0, 1)}
 
 
-def explain(after, python=0.0, seed=0):
+def explain(after, python=0.0, seed=0, counts=None):
     """Times are (seconds, calls). The machine drifts, and each process has its own luck."""
     rng = np.random.default_rng(seed)
 
@@ -28,7 +28,7 @@ def explain(after, python=0.0, seed=0):
             [(profile(BASE, s, luck[0], 1), profile(after, s, luck[1], 1 + python)) for s in speeds]
         )
     change = sum(seconds for seconds, _ in after.values()) - 7 + python
-    return explain_change(pairs, change)
+    return explain_change(pairs, change, counts)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,11 @@ def test_a_delay_in_python_is_blamed_on_no_operator():
     found = [explain(BASE, python=1.0, seed=seed) for seed in range(100)]
     assert all(one.cause.startswith("time outside operators") for one in found)
     assert sum(bool(one.operators) for one in found) <= 5
+
+
+def test_a_new_graph_break_comes_before_the_operator_that_took_over():
+    found = explain({**BASE, "aten::erf": (3.0, 1)}, counts={"graph breaks": (0, 1)})
+    assert found.cause.startswith("a new graph break (0 to 1); aten::erf")
 
 
 def test_of_compiler_flags_only_those_that_changed_are_shown():

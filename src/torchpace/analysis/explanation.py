@@ -36,11 +36,12 @@ class Explanation(BaseModel):
     reproduction: Reproduction | None = None
 
 
-def explain_change(pairs: Pairs, change: float) -> Explanation:
+def explain_change(pairs: Pairs, change: float, counts: Changes | None = None) -> Explanation:
     operators = changed_operators(pairs, change)
     outside = change_outside_operators(pairs)
     return Explanation(
-        cause=_cause(operators, outside / change),
+        cause=_compiler_cause(counts or {}, change) + _cause(operators, outside / change),
+        counts=counts or {},
         operators=operators,
         kernels=changed_operators(pairs, change, "kernel"),
         delta_seconds=change,
@@ -51,6 +52,17 @@ def explain_change(pairs: Pairs, change: float) -> Explanation:
 def leading(operators: list[Operator]) -> Operator | None:
     """The largest that pulls in the direction of the whole change."""
     return next((operator for operator in operators if operator.share > 0), None)
+
+
+def _compiler_cause(counts: Changes, change: float) -> str:
+    """Where a compiler gave up on some code, the operators that took over are only the symptom."""
+    before, after = counts.get("graph breaks", (0, 0))
+    if change > 0 and after > before:
+        return f"a new graph break ({before} to {after}); "
+    if change < 0 and after < before:
+        return f"fewer graph breaks ({before} to {after}); "
+    before, after = counts.get("fusion groups", (0, 0))
+    return "nothing is fused any more; " if change > 0 and before and not after else ""
 
 
 def _cause(operators: list[Operator], outside_share: float) -> str:

@@ -52,8 +52,8 @@ def _explanation(running: Contest, case: Case, plan: Plan, compared: Comparison)
     found = profiling.profiles(compared.before)
     if not found.pairs:
         return Explanation(cause="the benchmark runs no torch code to profile")
-    explanation = explain_change(found.pairs, compared.before * (compared.ratio - 1))
-    explanation.counts = differences(*found.counts)
+    change = compared.before * (compared.ratio - 1)
+    explanation = explain_change(found.pairs, change, differences(*found.counts))
     explanation.environment = differences(*found.facts)
     return explanation
 
