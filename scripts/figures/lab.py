@@ -41,6 +41,11 @@ class Lab:
     def with_suite(self) -> None:
         shutil.copytree(ROOT / "benchmarks", self.path / "benchmarks")
 
+    def with_own_suite(self, text: str) -> None:
+        self.write("benchmarks/__init__.py", "")
+        self.write("benchmarks/suite.py", text)
+        self.configure(presets={})
+
     def with_history(self) -> None:
         """Track a git repository here, which pins torch, in place of torch's releases."""
         self.git("init", "--quiet", "--initial-branch=main")
