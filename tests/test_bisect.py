@@ -30,7 +30,7 @@ def search(steps, broken=(), noise=0.0, seed=0):
         return [judge(a, b, rules, timed=True, last=True) for a, b in itertools.pairwise(sides)]
 
     (ends,) = probe([0, 64], False)
-    found = Bisection(probe, ends.verdict, 0.05).steps(0, 64, ends)
+    found = Bisection(probe, 0.05).steps(0, 64, ends)
     return [(step.good, step.bad) for step in found], asked
 
 
@@ -47,11 +47,12 @@ def test_one_step_is_found_in_six_probes_and_confirmed_against_its_parent(culpri
     [
         ({10: 1.1, 11: 1.2, 50: 1.1}, [10, 11, 50]),
         ({10: 1.03, 50: 1.03}, [10, 50]),
-        ({10: 1.5, 50: 0.9}, [10]),
+        ({10: 1.5, 50: 0.9}, [10, 50]),
+        ({20: 100, 40: 0.01, 60: 3}, [20, 40, 60]),
         ({40: 0.5}, [40]),
     ],
 )
-def test_each_step_in_the_direction_of_the_ends_is_found(steps, culprits):
+def test_each_step_is_found_reverts_too(steps, culprits):
     assert search(steps)[0] == [(culprit - 1, culprit) for culprit in culprits]
 
 
@@ -88,7 +89,7 @@ def test_a_release_is_named_with_its_upstream_link(releases):
 
 def test_ends_that_do_not_differ_get_no_culprit(releases):
     assert releases.report("bisect", "1.0.0", "1.1.0", "-b", A, *FAST)["culprits"] == []
-    assert "doesn't differ between v1.0.0 and v1.1.0" in releases.last.out
+    assert "stays within 5% between v1.0.0 and v1.1.0" in releases.last.out
     assert "wrong order" in releases.torchpace("bisect", "2.0.0", "1.0.0", code=2).err
 
 
@@ -101,6 +102,14 @@ def test_memory_is_bisected_around_commits_that_do_not_build_or_run(project):
     report = project.report("bisect", "HEAD~7", "HEAD")
     assert [culprit["suspects"] for culprit in report["culprits"]] == [[commits[1]], [commits[6]]]
     assert set(report["broken"]) == set(commits[2:4])
+
+
+def test_steps_too_small_to_follow_are_owned_up_to(project):
+    project.suite("import toy\ndef track_count(): return toy.COST['a']")
+    commits = [project.costs(a=cost) for cost in (100, 200, 208, 416, 430)]
+    done = project.torchpace("bisect", commits[0], commits[-1])
+    assert done.out.count("slower: 2.00 (exact)") == 2
+    assert "Together 4, of 4.3 between the ends" in done.out
 
 
 def test_an_interrupted_bisection_goes_on_where_it_was(project):

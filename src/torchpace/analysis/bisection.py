@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from .comparison import Judgement
 
+CHANGED = ("slower", "faster")
+
 Probe = Callable[[Sequence[int], bool], list[Judgement] | None]
 """Compares each of some positions with the next; None if one of them gives no number.
 
@@ -21,16 +23,16 @@ class Step:
 
 
 class Bisection:
-    def __init__(self, probe: Probe, direction: str, threshold: float) -> None:
-        """`direction` is the verdict on the two ends, `slower` or `faster`."""
-        self.probe, self.direction, self.threshold = probe, direction, threshold
+    def __init__(self, probe: Probe, threshold: float) -> None:
+        self.probe, self.threshold = probe, threshold
         self.broken: set[int] = set()
 
     def steps(self, good: int, bad: int, judgement: Judgement) -> list[Step]:
         """In history's order. A change that no part of the range confirms is the whole range's."""
+        grew = _grew(judgement)
         between = [position for position in range(good + 1, bad) if position not in self.broken]
         if not between:
-            return self._confirmed(good, bad)
+            return self._confirmed(good, bad, grew)
         middle = self._middle(between)
         halves = self.probe([good, middle, bad], False)
         if halves is None:
@@ -39,11 +41,11 @@ class Bisection:
 
         parts = list(zip([(good, middle), (middle, bad)], halves, strict=True))
         # Steps that are each under the threshold can add up to one that is over it.
-        suspects = [part for part in parts if self._may_be_past_threshold(part[1])] or [
-            part for part in parts if self._has_moved(part[1])
+        suspects = [part for part in parts if self._may_be_past_threshold(part[1], grew)] or [
+            part for part in parts if _has_moved(part[1], grew)
         ]
         found = [step for ends, half in suspects for step in self.steps(*ends, half)]
-        if not found and judgement.verdict == self.direction:
+        if not found and judgement.verdict in CHANGED:
             return [Step(good, bad, judgement)]
         return found
 
@@ -54,17 +56,22 @@ class Bisection:
         offset = (2**misses - 1) * (-1) ** misses
         return between[centre + offset] if 0 <= centre + offset < len(between) else between[centre]
 
-    def _confirmed(self, good: int, bad: int) -> list[Step]:
+    def _confirmed(self, good: int, bad: int, grew: bool) -> list[Step]:
         again = self.probe([good, bad], True)
-        return [Step(good, bad, again[0])] if again and self._has_moved(again[0]) else []
+        return [Step(good, bad, again[0])] if again and _has_moved(again[0], grew) else []
 
-    def _has_moved(self, half: Judgement) -> bool:
-        if half.low is None or half.high is None:
-            return half.verdict == self.direction
-        return half.low > 1 if self.direction == "slower" else half.high < 1
-
-    def _may_be_past_threshold(self, half: Judgement) -> bool:
+    def _may_be_past_threshold(self, half: Judgement, grew: bool) -> bool:
+        """A sure change counts in either direction: it may hide a revert, and a new slowdown."""
         if half.verdict != "unsure" or not half.ratio:
-            return half.verdict == self.direction
-        size = half.ratio if self.direction == "slower" else 1 / half.ratio
-        return size > 1 + self.threshold / 2
+            return half.verdict in CHANGED
+        return (half.ratio if grew else 1 / half.ratio) > 1 + self.threshold / 2
+
+
+def _grew(change: Judgement) -> bool:
+    return change.verdict == "slower" or (change.ratio or 0) > 1
+
+
+def _has_moved(half: Judgement, grew: bool) -> bool:
+    if half.low is None or half.high is None:
+        return half.verdict == ("slower" if grew else "faster")
+    return half.low > 1 if grew else half.high < 1

@@ -104,7 +104,7 @@ class _Search:
                 say(f"  {old} to {new}: {one.verdict} {ratio_of(one)}")
             return judged
 
-        search = Bisection(probe, ends.verdict, plan.rules.threshold)
+        search = Bisection(probe, plan.rules.threshold)
         last = len(self.commits) - 1
         return search.steps(0, last, ends) or [Step(0, last, ends)]
 

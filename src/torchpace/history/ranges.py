@@ -37,8 +37,9 @@ def line_between(history: History, good: str, bad: str) -> list[str]:
     first, last = history.resolve(good), history.resolve(bad)
     later = _rev_list(history, "--first-parent", "--reverse", revisions=[f"^{first}", last])
     if not later:
-        problem = "are the same commit" if first == last else "are in the wrong order"
-        raise TorchpaceError(f"{good} and {bad} {problem}. Name the older revision first.")
+        if first == last:
+            raise TorchpaceError(f"{good} and {bad} are one commit. Name one from each end.")
+        raise TorchpaceError(f"{good} and {bad} are in the wrong order. Name the older one first.")
     if history.merge_base(first, last) != first:
         raise TorchpaceError(
             f"{good} is no ancestor of {bad}. Start from `git merge-base {good} {bad}`."

@@ -1,15 +1,20 @@
 """Explanations and culprits in the terminal."""
 
+import math
+from collections.abc import Collection
+
 from rich.text import Text
 
 from ..analysis.comparison import Comparison
 from ..analysis.culprits import Culprit, Findings
 from ..analysis.operators import Operator, Site
 from .console import out, plural
-from .digits import quantity, ratio_of
+from .digits import percent, quantity, ratio_of
 
 MOST_ENVIRONMENT_LINES = 12
 LONGEST_VALUE = 60
+MOST_SUSPECTS = 8
+REST = "the rest: small changes, noise, and what profiling adds to the lines above"
 
 
 def print_explanation(case: Comparison) -> None:
@@ -22,7 +27,7 @@ def print_explanation(case: Comparison) -> None:
             _print_operator(operator)
         outside = case.outside_operators_seconds or 0.0
         rest = case.delta_seconds - outside - sum(o.delta_seconds for o in case.operators)
-        for seconds, what in ((outside, "outside operators, such as Python"), (rest, "the rest")):
+        for seconds, what in ((outside, "outside operators, such as Python"), (rest, REST)):
             out.print(f"  {_figures(seconds, seconds / case.delta_seconds)}  {what}")
     if case.kernels:
         out.print("\n  The same by CUDA kernel:")
@@ -41,7 +46,7 @@ def print_explanation(case: Comparison) -> None:
             out.print(f"    and {len(lines) - MOST_ENVIRONMENT_LINES} more, which --json has")
     if found := case.reproduction:
         outcome = f"reproduces the change (ratio {found.ratio:.3g})" if found.reproduces else ""
-        outcome = outcome or f"does not reproduce the change: {found.reason}"
+        outcome = outcome or f"did not reproduce the change: {found.reason}"
         out.print(f"\n  A script of {found.operator} alone {outcome}.")
 
 
@@ -83,22 +88,41 @@ def print_findings(findings: Findings) -> None:
         if culprits:
             out.print(Text(f"\n{case.name} changed at:", style="bold"))
             for culprit in culprits:
-                _print_culprit(culprit)
+                _print_culprit(culprit, findings.broken)
+            _print_remainder(case, culprits)
         elif case.verdict == "same":
-            out.print(f"\n{case.name} doesn't differ between {ends}, so there is no culprit.")
+            within = f"within {percent(case.threshold)} between {ends}"
+            out.print(f"\n{case.name} stays {within}, so there is no culprit.")
         elif case.verdict == "unsure":
             out.print(f"\n{case.name} may not differ between {ends}, so no culprit was sought.")
     for commit, reason in findings.broken.items():
         out.print(f"Stepped around {commit[:8]}: {reason}", style="dim")
 
 
-def _print_culprit(culprit: Culprit) -> None:
-    name = culprit.tag or culprit.commit[:8]
+def _print_remainder(case: Comparison, culprits: list[Culprit]) -> None:
+    together = math.prod(culprit.ratio or 0 for culprit in culprits)
+    if together and case.low and case.high:
+        slack = 1 + case.threshold
+        low, high = (math.prod(getattr(c, end) for c in culprits) for end in ("low", "high"))
+        if high * slack < case.low or low > case.high * slack:
+            out.print(
+                f"  Together {together:.3g}, of {case.ratio:.3g} between the ends. "
+                "The rest came in steps too small to follow."
+            )
+
+
+def _print_culprit(culprit: Culprit, broken: Collection[str]) -> None:
+    short = culprit.commit[:8]
     if len(culprit.suspects) > 1:
         count = plural(len(culprit.suspects), "commit")
-        out.print(f"  {culprit.good.label}..{name}: {count} that could not be told apart")
+        blocked = all(commit in broken for commit in culprit.suspects[:-1])
+        why = "only the last of which gives a number" if blocked else "none of which stands out"
+        out.print(f"  {culprit.good.label}..{culprit.tag or short}: {count}, {why}")
+        if len(culprit.suspects) <= MOST_SUSPECTS:
+            out.print(f"    {' '.join(commit[:8] for commit in culprit.suspects)}")
     else:
-        out.print(f"  {name} {culprit.subject}")
-    out.print(f"    {ratio_of(culprit) or culprit.verdict} against {culprit.good.label}")
+        out.print(f"  {short}{f' ({culprit.tag})' if culprit.tag else ''} {culprit.subject}")
+    size = {"slower": "slower", "faster": "faster"}.get(culprit.verdict, "a small step")
+    out.print(f"    {size}: {ratio_of(culprit) or 'no ratio'} against {culprit.good.label}")
     if culprit.upstream:
         out.print(f"    {culprit.upstream}")
