@@ -38,7 +38,7 @@ def test_a_new_operator_is_named_traced_scripted_and_stored(project, tmp_path):
     (case,) = project.report("explain", "old", "new", *OPTIONS, *files)["cases"]
     first = case["operators"][0]
     assert (first["name"], first["change"]) == ("aten::exponential_", "new")
-    assert first["sites"][0]["line"].endswith("toy.py:6")
+    assert first["sites"][0]["line"] == "toy.py:6"
     assert case["counts"]["peak memory"][1] >= 2_000_000
     assert "aten::exponential_: new" in project.last.out
 
@@ -48,7 +48,10 @@ def test_a_new_operator_is_named_traced_scripted_and_stored(project, tmp_path):
     # Both sides have the same torch, so the operator by itself has not changed.
     assert not case["reproduction"]["reproduces"]
     (script,) = (tmp_path / "bug").glob("*/reproduce.py")
-    assert "does **not** reproduce" in script.with_name("report.md").read_text()
+    text = script.with_name("report.md").read_text()
+    assert text.startswith("# suite.Models")
+    assert "did **not** reproduce" in text
+    assert "| torch | 2.16.0 | 2.16.0 |" in text
     assert " ms" in subprocess.check_output([sys.executable, script], text=True)
 
     (stored,) = (project.path / "results" / "box").glob("*.explained")
@@ -56,7 +59,7 @@ def test_a_new_operator_is_named_traced_scripted_and_stored(project, tmp_path):
 
     summary = tmp_path / "summary.md"
     project.torchpace("compare", "old", "new", *OPTIONS, "--explain", "--markdown", summary, code=1)
-    assert "cause: aten::exponential\\_ in Net: new" in summary.read_text()
+    assert "cause: aten::exponential\\_ in Net at toy.py:6: new" in summary.read_text()
     (case,) = project.report("explain", "old", "old", *OPTIONS)["cases"]
     assert case["operators"] == []
 

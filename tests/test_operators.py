@@ -45,7 +45,7 @@ def test_the_operator_that_changed_comes_first_with_the_kind_of_its_change(name,
     first = found.operators[0]
     assert (first.name, first.change) == (name, change)
     assert first.share == pytest.approx(1, abs=0.15)
-    assert found.cause.startswith(f"{name} in net: {change}")
+    assert found.cause.startswith(f"{name} in net at net.py:1: {change}")
 
 
 def test_a_lost_fused_operator_is_named_beside_what_replaced_it():

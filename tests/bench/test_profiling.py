@@ -77,3 +77,19 @@ def test_on_a_gpu_an_operators_time_is_that_of_its_kernels():
     ]
     own = {node.name: node.own_ns for node in attribution.operators(EVENTS + more)}
     assert own == {"aten::linear": 0, "aten::addmm": 500, "aten::relu": 0}
+
+
+def test_a_module_has_its_name_under_any_method_and_an_overload_counts_once():
+    class Pair(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b = nn.Linear(4, 4), nn.Linear(4, 4)
+
+        def predict(self):
+            return self.b(torch.ones(2, 4)).sort(0)
+
+    profiler = Profiler(lambda: None, Pair().predict)
+    profiler.locate()
+    rows = profiler.profile(1)["rows"]
+    assert [row[4] for row in rows if row[1] == "aten::addmm"] == ["b (Linear)"]
+    assert sum(row[7] for row in rows if row[1] == "aten::sort") == 1

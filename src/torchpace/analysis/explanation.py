@@ -68,14 +68,18 @@ def _compiler_cause(counts: Changes, change: float) -> str:
 def _cause(operators: list[Operator], outside_share: float) -> str:
     first = leading(operators)
     if outside_share >= (first.share if first else 0.5):
-        return f"time outside operators, such as Python's own ({outside_share:.0%} of the change)"
+        return f"time outside operators, such as Python's own ({_of_the_change(outside_share)})"
     if first is None:
         return "no one operator stands out"
-    places = (f" in {s.module}" if s.module else s.line and f" at {s.line}" for s in first.sites)
+    places = ((s.module and f" in {s.module}") + (s.line and f" at {s.line}") for s in first.sites)
     text = f"{first.name}{next(places, '')}: {first.change}"
-    text += f" ({first.share:.0%} of the change)"
+    text += f" ({_of_the_change(first.share)})"
     gone = [o.name for o in operators if o.change == "gone" and o.share < -0.2]
     return f"{text}; {gone[0]} is gone" if gone else text
+
+
+def _of_the_change(share: float) -> str:
+    return f"{share:.0%} of the change" if share < 1 else "all of the change"
 
 
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> Changes:

@@ -21,6 +21,8 @@ class Node:
     outermost: "Node | None"
     """The operator that the model's code called, if that is another."""
     own_ns: int
+    within_itself: bool = False
+    """One overload that calls another is still one call."""
 
     @property
     def name(self) -> str:
@@ -42,7 +44,8 @@ def operators(events: Sequence[Event]) -> list[Node]:
         length = event.end_ns - event.start_ns
         if stack:
             stack[-1].own_ns -= length
-        nodes.append(Node(event, stack[0] if stack else None, length))
+        again = bool(stack) and stack[-1].event.name == event.name
+        nodes.append(Node(event, stack[0] if stack else None, length, again))
         stack.append(nodes[-1])
     if launched := list(kernels(events)):
         by_id = {node.event.correlation: node for node in nodes}

@@ -56,12 +56,20 @@ def _is_users(frame: FrameType) -> bool:
     return not (standard or path.startswith(("<", *_NOT_THE_USERS)) or "/asv_runner/" in path)
 
 
+def _short(path: str) -> str:
+    """As in the project, if it is part of its checkout or of an installed package."""
+    for root in (f"{sys.prefix}/project/", "/site-packages/"):
+        if root in path:
+            return path.partition(root)[2]
+    return "/".join(Path(path).parts[-2:])
+
+
 def _place_of(frame: FrameType | None, names: dict[int, str]) -> Place:
     modules, line = [], ""
     while frame is not None:
         if not line and _is_users(frame):
-            line = f"{'/'.join(Path(frame.f_code.co_filename).parts[-2:])}:{frame.f_lineno}"
-        if frame.f_code.co_name == "forward":
+            line = f"{_short(frame.f_code.co_filename)}:{frame.f_lineno}"
+        if frame.f_code.co_name == "forward" or _is_users(frame):
             owner = frame.f_locals.get("self")
             if isinstance(owner, torch.nn.Module) and type(owner).__name__ != "_Function":
                 modules.append(owner)

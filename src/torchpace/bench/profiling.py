@@ -48,7 +48,7 @@ class Profiler:
             place = place_of.get(id(caller), ("", ""))
             wrapper = node.event.name.startswith(attribution.BACKWARD)  # around one of its name
             key = ("operator", node.name, _inputs(node.event), caller.name, *place)
-            add(key, node.own_ns, not wrapper)
+            add(key, node.own_ns, not (wrapper or node.within_itself))
         for kernel in attribution.kernels(events):
             add(("kernel", kernel.name, "", "", "", ""), kernel.end_ns - kernel.start_ns, 1)
         rows = [[*key, *numbers] for key, numbers in totals.items()]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.comparison import Comparison, Report
-from ..cases import Case
+from ..cases import Case, is_timed
 from ..history.upstream import upstream_link
 from ..measure.profiles import Profiling
 from ..measure.rotation import SideFailed
@@ -41,12 +41,12 @@ def explain(
             compared = compare_case(case, running.sides, plan, running.renewal)
             report.cases.append(compared := explained(running, case, plan, compared))
             try:
-                if traces and compared.pairs:
+                if traces and compared.pairs and is_timed(case):
                     written += _write_traces(running, case, plan, traces)
                 if reproduce and compared.pairs:
                     compared.reproduction = reproduction(workspace, running, case, plan, compared)
                     written += _write_script(
-                        workspace, report, compared, reproduce / file_stem(case)
+                        workspace, running, report, compared, reproduce / file_stem(case)
                     )
             except SideFailed as failure:
                 warn(f"On {failure.side.label}: {failure.problem.reason}")
@@ -71,7 +71,7 @@ def _write_traces(running: Contest, case: Case, plan: Plan, folder: Path) -> lis
 
 
 def _write_script(
-    workspace: Workspace, report: Report, case: Comparison, folder: Path
+    workspace: Workspace, running: Contest, report: Report, case: Comparison, folder: Path
 ) -> list[Path]:
     if case.reproduction is None:
         warn(f"No script for {case.name}: its cause is no operator that can be called by itself.")
@@ -79,9 +79,14 @@ def _write_script(
     link = upstream_link(
         workspace.conf, workspace.history, report.before.commit, report.after.commit
     )
+    versions = [
+        {"torch": side.installation.packages.get("torch"), "commit": side.installation.commit[:12]}
+        for side in running.sides
+    ]
+    machine = {**this_machine(), "python": f"Python {workspace.entries()[0].python}"}
     files = {
         folder / "reproduce.py": case.reproduction.script,
-        folder / "report.md": bug_report(report, case, this_machine(), link),
+        folder / "report.md": bug_report(report, case, machine, versions, link),
     }
     for path, text in files.items():
         write_report(path, text)

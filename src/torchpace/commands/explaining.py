@@ -24,6 +24,12 @@ UNCHANGED = {
     "same": "nothing to explain: the change is within the threshold",
     "unsure": "nothing is blamed: it is not sure that there is a change",
 }
+ALONE = {
+    "same": "by itself the operator takes the same time on both sides",
+    "unsure": "its times were too noisy to tell",
+    **dict.fromkeys(["slower", "faster"], "by itself the operator changed the other way"),
+}
+"""Why a script counts as not reproducing a change, by its own verdict."""
 
 
 def explained(running: Contest, case: Case, plan: Plan, compared: Comparison) -> Comparison:
@@ -82,7 +88,7 @@ def reproduction(
                 operator=f"aten::{recipe['name']}",
                 reproduces=alone.verdict == compared.verdict,
                 ratio=alone.ratio,
-                reason=alone.reason or f"its verdict is `{alone.verdict}`",
+                reason=ALONE.get(alone.verdict) or alone.reason,
                 script=text,
             )
         )

@@ -23,6 +23,8 @@ def output_path(path: Path | None) -> Path | None:
 
 
 def output_folder(path: Path | None) -> Path | None:
+    if path is not None and path.is_file():
+        raise TorchpaceError(f"{path} is a file. Name a folder to write to.")
     return None if path is None else (output_path(path / "file") or path).parent
 
 

@@ -1,7 +1,7 @@
 """A stand-alone script of one operator, and a report about it for an upstream bug."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..analysis.comparison import Comparison, Report
@@ -65,7 +65,11 @@ def script(recipe: Mapping[str, Any], device: str, threads: int) -> str:
 
 
 def bug_report(
-    report: Report, case: Comparison, machine: Mapping[str, Any], link: str | None
+    report: Report,
+    case: Comparison,
+    machine: Mapping[str, Any],
+    versions: Sequence[Mapping[str, str | None]],
+    link: str | None,
 ) -> str:
     found = case.reproduction
     assert found is not None
@@ -73,23 +77,25 @@ def bug_report(
     outcome = (
         f"By itself, the script below takes {found.ratio:.3g} times as long on {new}."
         if found.reproduces
-        else f"The script below does **not** reproduce this: {escape(found.reason or '')}."
+        else f"The script below did **not** reproduce this: {escape(found.reason or '')}."
     )
+    changes = {name: tuple(side[name] for side in versions) for name in versions[0]}
     rows = [
         f"| {escape(name)} | {' | '.join(escape(str(value or 'none')) for value in values)} |"
-        for name, values in case.environment.items()
+        for name, values in (changes | case.environment).items()
     ]
     hardware = ", ".join(
-        str(machine[key]) for key in ("cpu", "gpu", "os", "arch") if key in machine
+        str(machine[key]) for key in ("cpu", "gpu", "os", "arch", "python") if key in machine
     )
+    subject = f"`{found.operator}`" if found.reproduces else escape(case.name)
     parts = [
-        f"# `{found.operator}` is {case.verdict} in {new} than in {old}",
+        f"# {subject} is {case.verdict} in {new} than in {old}",
         f"{escape(case.name)} went from {' to '.join(values_of(case))}: a ratio of "
         f"{ratio_of(case)}, over {case.pairs} pairs of processes that took turns.",
         f"The profile shows {escape(case.cause or '')}.",
         f"## To reproduce\n\n{outcome}\n\n```python\n{found.script}```",
         f"## Environment\n\n{escape(hardware)}",
-        "\n".join([f"| | {old} | {new} |", "|---|---|---|", *rows]) if rows else "",
+        "\n".join([f"| | {old} | {new} |", "|---|---|---|", *rows]),
         f"Changes between the two: {link}" if link else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
