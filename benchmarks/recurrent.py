@@ -6,7 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from torchpace import bench
 
@@ -79,6 +80,7 @@ class LSTMs(bench.ModelBenchmark):
         "varlen_looped": partial(variable_length, _lstm.OneByOne),
     }
     params = [list(models), bench.DEVICES, bench.MODES, bench.SIZES, bench.PRECISIONS]
+    batch_dim = 1
 
     def why_skipped(self, case: bench.Case) -> str | None:
         compiled = case.mode.startswith("compile")
@@ -96,3 +98,30 @@ class LSTMs(bench.ModelBenchmark):
         if case.model in BREAK_ONEDNN and case.mode == "freeze-onednn":
             return "oneDNN Graph raises an internal error on this model's traced loop"
         return None
+
+
+class Stacked(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(inputs, width, 8, batch_first=True), nn.Linear(width, 100)
+
+    def forward(self, sequences: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.lstm(sequences)[0][:, -1])
+        return logits
+
+
+def stacked(size: str) -> bench.Workload:
+    """`full` is SuperBench's size."""
+    batch, steps, inputs, width = {"small": (8, 32, 64, 96), "full": (32, 512, 256, 1024)}[size]
+    sequences, labels = torch.randn(batch, steps, inputs), torch.randint(100, (batch,))
+    return bench.Workload(
+        Stacked(inputs, width), sequences, loss=functional.cross_entropy, target=labels, batch=batch
+    )
+
+
+class Deep(bench.ModelBenchmark):
+    models = {"stacked_lstm": stacked}
+    params = [list(models), bench.DEVICES, bench.MODES, bench.SIZES, bench.PRECISIONS]
+
+    def why_skipped(self, case: bench.Case) -> str | None:
+        return "torch.compile doesn't trace nn.LSTM" if case.mode.startswith("compile") else None

@@ -1,4 +1,4 @@
-"""Image and video classifiers, with the inputs of fastrnns, cresset and SuperBench."""
+"""Image and video models. The first six have the inputs of fastrnns, cresset and SuperBench."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +9,8 @@ from torch import nn
 from torch.nn import functional
 
 from torchpace import bench
+
+from . import _zoo
 
 
 def classifier(
@@ -41,6 +43,11 @@ def mnist_cnn(size: str) -> bench.Workload:
 
 
 zoo = torchvision.models
+BY_NAME = [
+    *["alexnet", "squeezenet1_1", "resnext50_32x4d", "shufflenet_v2_x1_0", "regnet_y_400mf"],
+    *["mobilenet_v2", "mobilenet_v3_large", "densenet121", "efficientnet_b0", "convnext_tiny"],
+    *["vit_b_16", "swin_t"],
+]
 
 
 class Classifiers(bench.ModelBenchmark):
@@ -59,5 +66,27 @@ class Classifiers(bench.ModelBenchmark):
             full=(1, 3, 64, 64, 64),
         ),
         "mnist_cnn": mnist_cnn,
+        **{name: partial(_zoo.by_name, name) for name in BY_NAME},
     }
     params = [list(models), bench.DEVICES, bench.MODES, bench.SIZES, bench.PRECISIONS]
+
+
+class Dense(bench.ModelBenchmark):
+    models = {"faster_rcnn": _zoo.faster_rcnn, "deeplabv3": _zoo.deeplabv3}
+    params = [list(models), bench.DEVICES, bench.MODES, bench.SIZES, bench.PRECISIONS]
+
+    def why_skipped(self, case: bench.Case) -> str | None:
+        if case.model == "faster_rcnn" and case.mode != "eager":
+            return "its shapes depend on its data: a trace would fix them, and Dynamo break at each"
+        return None
+
+
+class Zoo(bench.ModelBenchmark):
+    """Every other classifier of torchvision, in no preset: `-b "Zoo.*'resnet152'"`."""
+
+    models = {
+        name: partial(_zoo.by_name, name)
+        for name in _zoo.CLASSIFIERS
+        if name not in Classifiers.models
+    }
+    params = [list(models), bench.DEVICES, ["eager", "compile"], bench.SIZES, ["fp32", "amp-bf16"]]

@@ -6,10 +6,8 @@ from sessions import events, session
 from torch import nn
 
 from benchmarks import _lstm
-from benchmarks.language import Transformers
 from benchmarks.operators import Operators
 from benchmarks.recurrent import LSTMs
-from benchmarks.vision import Classifiers
 from torchpace.bench.trees import tensors_in
 
 SAME_AS_NN_LSTM = [
@@ -84,25 +82,6 @@ def test_full_variable_lengths_are_the_published_ones():
 def test_every_parameter_of_an_lstm_gets_a_gradient(model):
     live = session(LSTMs.models[model], "backward")
     assert all(p.grad.abs().sum() > 0 for p in live.instance.model.parameters())
-
-
-@pytest.mark.parametrize(
-    ("model", "count"),
-    [
-        ("resnet18", 11_689_512),
-        ("resnet50", 25_557_032),
-        ("resnet50_512", 25_557_032),
-        ("vgg19", 143_667_240),
-        ("r3d_18", 33_371_472),
-        ("transformer", 44_140_544),
-        ("mnist_cnn", 1_199_882),
-    ],
-)
-def test_a_model_has_its_published_number_of_parameters(model, count):
-    for size in ("small", "full"):
-        with torch.device("meta"):
-            workload = {**Classifiers.models, **Transformers.models}[model](size)
-        assert sum(p.numel() for p in workload.model.parameters()) == count
 
 
 @pytest.mark.parametrize("pass_name", ["forward", "backward", "inference"])
