@@ -1,10 +1,12 @@
 """The bundled suite on real torch releases, installed as a user's run installs them."""
 
 import json
+import os
 import shutil
 
+import psutil
 import pytest
-from projects import ROOT, Project
+from projects import ROOT, Project, wait_for
 
 JIT = "recurrent.LSTMs.{}('jit', '{}', '{}', 'small', 'fp32')"
 
@@ -50,3 +52,36 @@ def test_list_shows_the_presets_and_why_a_case_cannot_run(workspace):
     assert "`py` is the loop without TorchScript" in done.out
     presets = json.loads((ROOT / "asv.conf.json").read_text())["torchpace"]["presets"]
     assert all(f"{name} (" in done.out for name in presets)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two ranks need two cores")
+def test_ranks_work_under_stock_asv_and_in_pairs_and_a_dead_one_fails_its_case(workspace):
+    shutil.rmtree(workspace.path / "benchmarks")
+    workspace.suite((ROOT / "tests" / "ranked.py").read_text())
+    pattern = r"\('(plain|dying)', 'cpu', 'ddp', 2, 'small', 'fp32'"
+    step = "suite.Ranked.time_train_step('{}', 'cpu', 'ddp', 2, 'small', 'fp32')".format
+
+    done = workspace.asv("run", "v2.16.0^!", "-b", pattern, code=2)
+    assert "rank 1 died" in done.text
+    assert workspace.values(workspace.result_files()[0])[step("plain")] > 0
+    lines = workspace.torchpace("export", "--format=jsonl").out.splitlines()
+    rows = {row["name"]: row for row in map(json.loads, lines)}
+    assert rows[step("plain")]["items_per_second"] == pytest.approx(
+        8 / rows[step("plain")]["value"]
+    )
+    scaling = rows[step("plain").replace("time_train_step", "track_scaling")]
+    assert scaling["scaling_efficiency"] == pytest.approx(1 / scaling["value"])
+
+    options = ["-b", f"time_train_step{pattern}", "--threshold=300%", "--budget=2s"]
+    cases = workspace.cases("compare", "2.16.0", "2.16.0", *options, code=3)
+    assert cases[step("plain")]["pairs"] >= 3
+    assert "rank 1 died" in cases[step("dying")]["reason"]
+    wait_for(lambda: not processes_of(workspace))
+
+
+def processes_of(project):
+    found = []
+    for process in psutil.process_iter(["environ"]):
+        if (process.info["environ"] or {}).get("ASV_CONF_DIR") == str(project.path):
+            found.append(process)
+    return found

@@ -19,6 +19,8 @@ MOST_CASES = 1_000_000
 
 BUILT_IN: dict[str, list[Rule]] = {"default": [{"except": []}]}
 _PUNCTUATION = re.compile(r"""['"\s]""")
+SCALING_UNIT = "times one rank"
+"""That of a ParallelBenchmark's `track_scaling`."""
 MANY_CASES = 1000
 MANY_CASES_ADVICE = "That may take hours. `-b default:PATTERN` searches within a preset."
 

@@ -15,7 +15,7 @@ from asv_runner.discovery import disc_benchmarks
 from .cases import Case, is_timed, select
 from .config import load_config
 from .errors import TorchpaceError
-from .history.variables import identity_variables
+from .history.variables import data_variables, identity_variables
 from .settings import settings_of
 
 MOST_ROUNDS = 10_000
@@ -29,8 +29,8 @@ class Suite(pytest.File):
             with contextlib.chdir(self.path.parent):
                 conf = load_config(self.path)
                 folder = str(Path(conf.benchmark_dir).absolute())
-            settings = settings_of(conf)
-            os.environ.update(identity_variables(settings))
+                settings = settings_of(conf)
+                os.environ.update(identity_variables(settings) | data_variables(settings))
             update_sys_path(folder)
             found = {benchmark.name: benchmark for benchmark in disc_benchmarks(folder)}
             patterns = self.config.getoption("torchpace")

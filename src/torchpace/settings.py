@@ -43,6 +43,10 @@ class Settings(BaseModel):
 
     threads: int = Field(1, ge=1, le=1024, strict=True)
     gpu: int = Field(0, ge=0, strict=True)
+    optimizer: str | None = None
+    batch_size: int | None = Field(None, ge=1, strict=True)
+    channels_last: bool = Field(False, strict=True)
+    images: Path | None = None
     index: str | None = None
     requirements: list[RequirementText] = []
     requirements_when: dict[RequirementText, list[RequirementText]] = {}
@@ -59,6 +63,14 @@ class Settings(BaseModel):
         if index is not None and not re.match(r"(https?|file)://", index):
             raise ValueError(f"{index!r} is not a URL; it must start with https:// or file://")
         return index
+
+    @field_validator("optimizer")
+    @classmethod
+    def _is_known(cls, name: str | None) -> str | None:
+        known = [f"{a}-{b}" for a in ("sgd", "adam", "adamw") for b in ("loop", "foreach", "fused")]
+        if name is not None and name.lower() not in known:
+            raise ValueError(f"{name!r} is no optimizer. {suggestion(name, known).rstrip('.')}")
+        return name and name.lower()
 
     @field_validator("gpu", mode="before")
     @classmethod
@@ -81,6 +93,11 @@ class Settings(BaseModel):
         return Path(chosen or platformdirs.user_cache_dir("torchpace")).expanduser().absolute()
 
 
+def folder_of(conf: Any) -> Path:
+    """The config's folder, which is the current one except on a cluster's worker."""
+    return getattr(conf, "shipped_to", None) or Path.cwd()
+
+
 def settings_of(conf: Any) -> Settings:
     """Read them from asv's config object, which keeps unknown keys as attributes."""
     try:
@@ -92,7 +109,7 @@ def settings_of(conf: Any) -> Settings:
         remedy = suggestion(str(problem["loc"][0]), Settings.model_fields)
         raise TorchpaceError(f"asv.conf.json: unknown setting {key}. {remedy}")
     if problem["type"] == "value_error":
-        raise TorchpaceError(f"asv.conf.json: {key}: {problem['ctx']['error']}.")
+        raise TorchpaceError(f"asv.conf.json: {key}: {problem['ctx']['error']}.".replace("?.", "?"))
     if problem["loc"][:1] == ("presets",):
         wanted = 'A preset is a list of rules, such as "resnet" or {"model": ["resnet18"]}'
     else:

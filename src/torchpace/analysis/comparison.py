@@ -29,9 +29,12 @@ class Judgement(BaseModel):
 class Comparison(Explanation, Judgement):
     name: str
     unit: str = "seconds"
+    machine: str | None = None
     threshold: float
     before: float | None = None
     after: float | None = None
+    batch: int | None = None
+    """Samples a call, on all ranks together."""
     pairs: int = 0
     output_differs: bool = False
     notes: list[str] = []
@@ -111,6 +114,8 @@ def compare(
     )
     case.before, case.after = (statistics.median(side.values) for side in measured.series)
     case.pairs = len(before.values)
+    is_call = name.partition("(")[0].rpartition(".")[2].startswith("time_")
+    case.batch = after.batch if before.batch == after.batch and is_call else None
     case.output_differs = outputs_differ(before.signatures, after.signatures)
     for note in dict.fromkeys([*before.notes, *after.notes]):
         case.notes.append(

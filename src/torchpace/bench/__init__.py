@@ -10,11 +10,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .case import DEVICES, SIZES, Case
     from .modes import MODES
+    from .optimizers import OPTIMIZERS
+    from .parallel import ParallelBenchmark
     from .precisions import PRECISIONS
-    from .suite import ModelBenchmark
+    from .suite import ModelBenchmark, TrainingBenchmark
     from .workload import Workload
 
-__all__ = ["DEVICES", "MODES", "PRECISIONS", "SIZES", "Case", "ModelBenchmark", "Workload"]
+__all__ = [
+    "DEVICES",
+    "MODES",
+    "OPTIMIZERS",
+    "PRECISIONS",
+    "SIZES",
+    "Case",
+    "ModelBenchmark",
+    "ParallelBenchmark",
+    "TrainingBenchmark",
+    "Workload",
+]
 
 _HOMES = {
     "DEVICES": "case",
@@ -22,7 +35,10 @@ _HOMES = {
     "Case": "case",
     "MODES": "modes",
     "PRECISIONS": "precisions",
+    "OPTIMIZERS": "optimizers",
     "ModelBenchmark": "suite",
+    "TrainingBenchmark": "suite",
+    "ParallelBenchmark": "parallel",
     "Workload": "workload",
 }
 

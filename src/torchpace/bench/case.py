@@ -14,7 +14,7 @@ class Case:
     size: str
     precision: str
     pass_name: str
-    """`forward`, `backward`, `inference` or `train_step`."""
+    """`forward`, `backward`, `inference`, `train_step` or `loading`."""
 
 
 class Skipped(NotImplementedError):

@@ -97,6 +97,38 @@ def grad_scaler(device_type: str) -> Any:
     return torch.cuda.amp.GradScaler(growth_interval=never)
 
 
+def why_not_fused(algorithm: str, device_type: str) -> str | None:
+    needed = (2, 4) if device_type == "cpu" else (2, 3) if algorithm == "sgd" else (2, 0)
+    text = "fused {} on {} needs torch {}.{}".format(algorithm, device_type, *needed)
+    return None if needed <= VERSION else text
+
+
+# Data parallel
+
+
+def why_no_fsdp(device_type: str) -> str | None:
+    if VERSION < (2, 4):
+        return "FSDP's `fully_shard` needs torch 2.4"
+    if device_type == "cpu" and not hasattr(torch.cpu.Stream, "record_event"):
+        return "in this torch, FSDP's `fully_shard` needs a GPU's streams"
+    return None
+
+
+def shard(modules: Sequence[torch.nn.Module], device_type: str, ranks: int) -> None:
+    """Make each module a unit of FSDP, in place. A module must come after those inside it."""
+    home = "torch.distributed.fsdp" if VERSION >= (2, 6) else "torch.distributed._composable.fsdp"
+    meshes = importlib.import_module("torch.distributed.device_mesh")
+    mesh = meshes.init_device_mesh(device_type, (ranks,))
+    for module in modules:
+        importlib.import_module(home).fully_shard(module, mesh=mesh)
+
+
+def own_part(tensor: torch.Tensor) -> torch.Tensor:
+    """Of a tensor that is spread over ranks, this rank's part."""
+    part: torch.Tensor = getattr(tensor, "_local_tensor", tensor)
+    return part
+
+
 # TorchScript
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .case import Failed
 from .devices import Device
 from .precisions import Precision
 from .trees import tensors_in, with_tensors
@@ -59,6 +60,9 @@ class Instance:
         self.model.to(device.target)
         if precision.weights is not torch.float32:
             self.model.to(precision.weights)
+        if workload.channels_last:
+            for parameter in self.model.parameters():
+                parameter.data = self._laid_out(parameter.data)
 
         inputs = self._place(workload.inputs)
         self.args: tuple[Any, ...] = ()
@@ -73,10 +77,32 @@ class Instance:
         if any(isinstance(p, nn.UninitializedParameter) for p in self.model.parameters()):
             with torch.no_grad():
                 self.bind(self.model)()  # lazy modules take their shapes from a first call
-        self.parameters = [p for p in self.model.parameters() if p.requires_grad]
+        self.use(self.model)
+        self._fed = tensors_in((inputs, self.target))
+        self._noise: list[Tensor] = []
+
+    def use(self, model: nn.Module) -> None:
+        self.model = model
+        self.parameters = [p for p in model.parameters() if p.requires_grad]
         given = tensors_in((self.args, self.kwargs))
         self.leaves = [*self.parameters, *(tensor for tensor in given if tensor.requires_grad)]
-        self._noise: list[Tensor] = []
+
+    def batches(self) -> Iterator[None]:
+        """Put each of the loader's batches in place of the inputs and target, or else keep them."""
+        if self.workload.loader is None:
+            yield
+            return
+        for batch in self.workload.loader:
+            fresh = tensors_in(batch)
+            if [t.shape for t in fresh] != [t.shape for t in self._fed]:
+                raise Failed(
+                    "a batch of the loader isn't shaped like (inputs, target); "
+                    "`drop_last=True` leaves out a short last one"
+                )
+            with torch.no_grad():
+                for place, tensor in zip(self._fed, fresh, strict=True):
+                    place.copy_(tensor, non_blocking=True)
+            yield
 
     def bind(self, model: Callable[..., Any]) -> Forward:
         args, kwargs = self.args, self.kwargs
@@ -97,10 +123,14 @@ class Instance:
             ]
         return self._noise
 
+    def _laid_out(self, tensor: Tensor) -> Tensor:
+        wanted = self.workload.channels_last and tensor.dim() == 4
+        return tensor.to(memory_format=torch.channels_last) if wanted else tensor
+
     def _place(self, tree: Any) -> Any:
         def place(tensor: Tensor) -> Tensor:
             dtype = self.precision.weights if tensor.dtype is torch.float32 else tensor.dtype
-            moved = tensor.detach().to(self.device.target, dtype)
+            moved = self._laid_out(tensor.detach().to(self.device.target, dtype))
             return moved.requires_grad_(tensor.requires_grad)
 
         return with_tensors(tree, [place(tensor) for tensor in tensors_in(tree)])

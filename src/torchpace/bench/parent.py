@@ -4,12 +4,13 @@ Run as `python -m torchpace.bench.parent SOCKET_FD BENCHMARK_DIR SCRATCH_DIR`. I
 and runs no benchmark, so it is always there to kill its workers when torchpace dies.
 """
 
-import ctypes
+import multiprocessing.util
 import os
 import shutil
 import signal
 import socket
 import sys
+import tempfile
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,23 +20,18 @@ from asv_runner._aux import update_sys_path
 from asv_runner.discovery import disc_modules
 
 from . import channel, layout, worker
-
-
-def die_with_parent(wanted: bool) -> None:
-    if sys.platform == "linux":
-        pr_set_pdeathsig = 1
-        ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL if wanted else 0)
+from .lifetime import die_with_parent
 
 
 def serve(control: socket.socket, suite: str) -> None:
-    die_with_parent(True)  # an import may hang, and then nothing would notice a closed socket
+    die_with_parent(signal.SIGKILL)  # in an import that hangs, nothing notices a closed socket
     update_sys_path(suite)
     # A module that fails here fails again in the workers of its own cases, and of no others.
     for _ in disc_modules(Path(suite).name, ignore_import_errors=True):
         pass
     layout.fill_holes()
     layout.reserve_holes()
-    die_with_parent(False)
+    die_with_parent(0)
     workers = set()
     try:
         channel.send(control, {})
@@ -66,7 +62,7 @@ def _fork(control: socket.socket, descriptors: Sequence[int], suite: str, seed: 
         return pid
     status = 1
     try:
-        die_with_parent(True)
+        die_with_parent(signal.SIGKILL)
         control.close()
         os.dup2(output, 1)
         os.dup2(output, 2)
@@ -94,6 +90,11 @@ def _reap(pid: int) -> int:
 def main(descriptor: str, suite: str, scratch: str) -> None:
     control = socket.socket(fileno=int(descriptor))
     control.set_inheritable(False)
+    os.environ["TORCHPACE_SCRATCH"] = scratch
+    # A loader's processes are killed, and would each leave a folder of sockets behind.
+    usual, tempfile.tempdir = tempfile.tempdir, scratch
+    multiprocessing.util.get_temp_dir()
+    tempfile.tempdir = usual
     try:
         serve(control, suite)
     finally:

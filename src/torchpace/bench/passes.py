@@ -1,5 +1,6 @@
 """What is timed. `prepare` is untimed, and puts everything back so that each `run` is the same."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch.nn import functional
 from . import compat
 from .case import Skipped
 from .instance import Forward, Instance
+from .optimizers import optimizer_named
 from .trees import tensors_in
 
 
@@ -17,6 +19,8 @@ class Pass:
 
     training = True
     makes_gradients = False
+    loads = False
+    """Whether a run goes through the workload's loader, if it has one."""
 
     def __init__(self, instance: Instance, forward: Forward) -> None:
         self.instance = instance
@@ -74,14 +78,31 @@ class Backward(Pass):
         torch.autograd.backward(self._outputs, self._gradients)
 
 
+class Loading(Pass):
+    """The input pipeline alone, up to each batch's arrival on the device."""
+
+    loads = True
+
+    def __init__(self, instance: Instance, forward: Forward) -> None:
+        super().__init__(instance, forward)
+        if instance.workload.loader is None:
+            raise Skipped("this workload has no loader")
+
+    def run(self) -> None:
+        for _ in self.instance.batches():
+            pass
+
+
 class TrainStep(Pass):
-    makes_gradients = True
+    makes_gradients = loads = True
 
     def __init__(self, instance: Instance, forward: Forward) -> None:
         super().__init__(instance, forward)
         if not instance.parameters:
             raise Skipped("this workload has no parameters to train")
-        self._optimizer = (instance.workload.optimizer or _sgd)(instance.parameters)
+        make = instance.workload.optimizer or _sgd
+        make = partial(optimizer_named, make) if isinstance(make, str) else make
+        self._optimizer = make(instance.parameters)
         self._start = [parameter.detach().clone() for parameter in instance.parameters]
         scales = instance.precision.scales_loss
         self._scaler = compat.grad_scaler(instance.device.target.type) if scales else None
@@ -93,6 +114,10 @@ class TrainStep(Pass):
                 parameter.copy_(start)
 
     def run(self) -> None:
+        for _ in self.instance.batches():
+            self._step()
+
+    def _step(self) -> None:
         self._zero_gradients()
         with self.instance.autocast():
             self.output = self.forward()
@@ -127,4 +152,5 @@ PASS_TABLE: dict[str, type[Pass]] = {
     "backward": Backward,
     "inference": Inference,
     "train_step": TrainStep,
+    "loading": Loading,
 }

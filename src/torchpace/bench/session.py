@@ -1,6 +1,7 @@
 """One case, built, warmed and checked once, then ready to be called any number of times."""
 
 import gc
+import math
 import os
 import random
 import sys
@@ -18,8 +19,9 @@ from .modes import MODE_TABLE
 from .passes import PASS_TABLE, Pass
 from .precisions import PRECISION_TABLE
 from .trees import tensors_in
+from .tuning import tuned_workload
 from .warmup import MOST_CALLS, warm_up
-from .workload import Builder, workload_from
+from .workload import Builder
 
 
 def why_not(case: Case) -> str | None:
@@ -33,8 +35,9 @@ def why_not(case: Case) -> str | None:
 
 
 class Session:
-    def __init__(self, build: Builder, case: Case) -> None:
-        self.case = case
+    def __init__(self, build: Builder, case: Case, batch_dim: int = 0, seed: int = 0) -> None:
+        """`seed` is that of the weights and inputs."""
+        self.case, self.batch_dim, self.seed = case, batch_dim, seed
         self.device = device_named(case.device)
         self.mode = MODE_TABLE[case.mode]()
         self.notes: list[str] = []
@@ -43,6 +46,12 @@ class Session:
             self._warm_up()
             self._verify()
         self._settled = self._changes()
+
+    @property
+    def samples(self) -> int | None:
+        """How many one call handles."""
+        batch, loader = self.instance.workload.batch, self.instance.workload.loader
+        return batch * len(loader) if batch and self._loads(self._pass) else batch
 
     def prepare(self) -> None:
         """Reset the pass, and wait until the device is idle."""
@@ -60,6 +69,11 @@ class Session:
         if self._changes() != self._settled:
             raise Failed("a timed call compiled, or skipped its optimizer step, after the warm-up")
 
+    def percentile(self, percent: int, calls: int) -> float:
+        """The seconds that this share of the calls stayed within. Garbage is collected as usual."""
+        seconds = sorted(self._timed_call() for _ in range(calls))
+        return seconds[math.ceil(percent * calls / 100) - 1]
+
     def outputs(self) -> list[torch.Tensor]:
         """The outputs of one call from a fixed random state."""
         self._seeded_call()
@@ -73,8 +87,8 @@ class Session:
     def _build(self, build: Builder) -> Instance:
         torch.set_num_threads(int(os.environ.get("TORCHPACE_THREADS", "1")))
         self.device.activate()
-        _seed()
-        workload = workload_from(build, self.case.size)
+        _seed(self.seed)
+        workload = tuned_workload(build, self.case.size, self.batch_dim)
         precision = PRECISION_TABLE[self.case.precision]
         compat.set_backend_flags(tf32=precision.tf32, vendor_library=workload.vendor_library)
         instance = Instance(workload, self.device, precision)
@@ -101,6 +115,9 @@ class Session:
     def _seeded_call(self) -> None:
         _seed()
         self._timed_call()
+
+    def _loads(self, done: Pass) -> bool:
+        return done.loads and self.instance.workload.loader is not None
 
     def _changes(self) -> tuple[int, float]:
         return self.mode.compilations(), self._pass.adjustments()
@@ -144,14 +161,15 @@ class Session:
         if wrong_shape := verify.shape_difference(ours, theirs):
             raise Failed(f"{self.case.mode}: {wrong_shape}")
         difference = verify.value_difference(ours, theirs, self.instance.precision.tolerance)
-        return difference, not torch.equal(after, self.device.random_state())
+        # A loader's own processes have random states of their own.
+        return difference, self._loads(done) or not torch.equal(after, self.device.random_state())
 
 
-def _seed() -> None:
-    random.seed(0)
-    torch.manual_seed(0)
+def _seed(seed: int = 0) -> None:
+    random.seed(seed)
+    torch.manual_seed(seed)
     if numpy := sys.modules.get("numpy"):
-        numpy.random.seed(0)
+        numpy.random.seed(seed)
 
 
 def _run_seeded(one: Pass) -> None:

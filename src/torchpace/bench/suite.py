@@ -1,27 +1,20 @@
-"""The asv class that turns a table of models into benchmarks."""
+"""The asv classes that turn a table of models into benchmarks."""
 
-import inspect
 import os
-import re
 import tempfile
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import torch
 
 from . import compat, messages, session, trace
 from .case import DEVICES, SIZES, Case, Skipped
-from .fingerprint import fingerprint
 from .modes import MODE_TABLE, MODES, Compiled, TorchScript
 from .precisions import PRECISIONS
 from .session import Session
-from .workload import Builder, takes_size
-
-HARNESS_VERSION = 1
-"""Raise this when a change to the harness changes what is measured. Every series starts anew."""
+from .table import ModelTable
+from .workload import takes_size
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -89,9 +82,9 @@ def _open(owner: "ModelBenchmark", case: Case) -> None:
     if _Live.key is not None:
         _Live.key = None
         _Live.session.close()
-    _Live.session = Session(owner.models[case.model], case)
+    _Live.session = Session(owner.models[case.model], case, owner.batch_dim)
     _Live.key = (type(owner), case)
-    notes, batch = _Live.session.notes, _Live.session.instance.workload.batch
+    notes, batch = _Live.session.notes, _Live.session.samples
     messages.send(notes=notes, flags=compat.backend_flags(), batch=batch)
     if not messages.facts_are_known:
         messages.send(facts={**compat.build_facts(), "threads": torch.get_num_threads()})
@@ -113,25 +106,11 @@ def _empty_compile_caches() -> Iterator[None]:
             os.environ.update(before)
 
 
-class ModelBenchmark(ABC):
+class ModelBenchmark(ModelTable):
     """Subclass this and set `models`. To drop one of the methods, set it to None."""
 
-    param_names = ["model", "device", "mode", "size", "precision"]
-    params: list[list[str]]
-    """By default every model, on every device, in every mode, size and precision."""
-
-    repeat = (3, 10, 5.0)
-    warmup_time = 0.0  # `setup` has warmed the model up
-    version: str
-
-    @property
-    @abstractmethod
-    def models(self) -> Mapping[str, Builder]:
-        """From a model's name to a function that returns (model, inputs) or a Workload."""
-
-    def why_skipped(self, case: Case) -> str | None:
-        """Override this to rule out cases, with a reason, before their model is built."""
-        return None
+    _axes = {"device": DEVICES, "mode": MODES, "size": SIZES, "precision": PRECISIONS}
+    param_names = ["model", *_axes]
 
     def setup(self, *params: str) -> None:
         _Live.owner = self
@@ -189,47 +168,38 @@ class ModelBenchmark(ABC):
         assert isinstance(_Live.session.mode, Compiled)
         return _Live.session.mode.watch.graph_breaks
 
-    def __init_subclass__(cls) -> None:
-        models: Any = cls.models
-        if isinstance(models, property):
-            if near := get_close_matches("models", vars(cls).keys() - {"models"}, 1, 0.8):
-                raise ValueError(f"{cls.__name__} has `{near[0]}`; did you mean `models`?")
-            return  # another base class
-        if not (isinstance(models, Mapping) and models and all(map(callable, models.values()))):
-            raise ValueError(f'{cls.__name__}.models must be like {{"name": function}}')
-        if "models" in vars(cls) and "params" not in vars(cls):
-            axes = getattr(cls, "params", [[], DEVICES, MODES, SIZES, PRECISIONS])
-            cls.params = [list(models), *axes[1:]]
-        _check_params(cls, list(models))
-        if "version" not in vars(cls):
-            cls.version = _version(cls, models)
+
+class TrainingBenchmark(ModelBenchmark):
+    """Training alone: a step's time, its percentiles, and the time of its input pipeline."""
+
+    steps = 200
+    """How many calls a process makes for a percentile."""
+
+    time_forward = time_backward = time_inference = None  # type: ignore[assignment]
+    track_memory_forward = track_memory_backward = None  # type: ignore[assignment]
+    track_memory_inference = track_first_call = track_operators = None  # type: ignore[assignment]
+    track_fusion_groups = track_graph_breaks = None  # type: ignore[assignment]
+
+    @_measures("loading")
+    def time_loading(self, *params: str) -> None:
+        _Live.session.call()
+
+    @_measures("train_step", unit="seconds")
+    def track_step_p50(self, *params: str) -> float:
+        return _Live.session.percentile(50, self.steps)
+
+    @_measures("train_step", unit="seconds")
+    def track_step_p90(self, *params: str) -> float:
+        return _Live.session.percentile(90, self.steps)
+
+    @_measures("train_step", unit="seconds")
+    def track_step_p95(self, *params: str) -> float:
+        return _Live.session.percentile(95, self.steps)
+
+    @_measures("train_step", unit="seconds")
+    def track_step_p99(self, *params: str) -> float:
+        return _Live.session.percentile(99, self.steps)
 
 
 def _peak_bytes(live: Session) -> int:
     return live.device.peak_bytes(live.prepare, live.call)
-
-
-def _check_params(cls: type[ModelBenchmark], models: list[str]) -> None:
-    if len(cls.params) != len(cls.param_names):
-        raise ValueError(f"{cls.__name__}.params needs a list each for {cls.param_names}")
-    known = [models, DEVICES, MODES, SIZES, PRECISIONS]
-    for axis, values, valid in zip(cls.param_names, cls.params, known, strict=True):
-        for value in values:
-            usual = re.sub(r"^cuda:\d+$", "cuda", str(value).lower()) if axis == "device" else value
-            if usual not in valid and axis != "size":
-                nearest = get_close_matches(str(value).lower(), valid, 1)
-                remedy = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {valid}"
-                raise ValueError(f"{cls.__name__}.params: unknown {axis} {value!r}; {remedy}")
-
-
-def _version(cls: type[ModelBenchmark], models: Mapping[str, Builder]) -> str:
-    """`shared;model=hash,...`, so that a change to one model need not end the others' series."""
-    package = cls.__module__.split(".")[0]
-    own_methods = [
-        method
-        for name, method in inspect.getmembers(cls, inspect.isfunction)
-        if name != "why_skipped" and method.__module__.split(".")[0] == package
-    ]
-    shared = fingerprint([HARNESS_VERSION, own_methods], package)
-    each = (f"{name}={fingerprint(build, package)}" for name, build in sorted(models.items()))
-    return f"{shared};{','.join(each)}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from . import compat
 from .case import Failed
 from .passes import Pass
 from .trees import tensors_in
@@ -57,7 +58,7 @@ def require_sound(done: Pass) -> list[str]:
     if not done.makes_gradients:
         return []
     leaves = done.instance.leaves
-    gradients = [leaf.grad for leaf in leaves if leaf.grad is not None]
+    gradients = [compat.own_part(leaf.grad) for leaf in leaves if leaf.grad is not None]
     if not gradients:
         raise Failed("no parameter or input received a gradient")
     require_finite(gradients, "gradients")

@@ -123,6 +123,8 @@ class Worker:
         return {"signature": signature(function(*self._arguments))}
 
     def locate(self) -> Reply:
+        if getattr(self.benchmark.func, "_in_other_processes", False):
+            raise _Skip("its ranks are other processes; explain the model's own training step")
         self._call()  # a benchmark may import torch late
         if "torch" in sys.modules:
             self._profiler().locate()

@@ -33,11 +33,11 @@ class Workload:
 
     target: Any = None
 
-    optimizer: Callable[[list[torch.nn.Parameter]], torch.optim.Optimizer] | None = None
-    """Takes the parameters. The default is SGD with momentum."""
+    optimizer: Callable[[list[torch.nn.Parameter]], torch.optim.Optimizer] | str | None = None
+    """One of OPTIMIZERS, or a function of the parameters. The default is SGD with momentum."""
 
     batch: int | None = None
-    """How many samples one call handles, for throughput."""
+    """How many samples the inputs hold, for throughput."""
 
     script: bool = False
     """Whether the executor-fuser modes script the model. Otherwise they trace it."""
@@ -45,9 +45,18 @@ class Workload:
     vendor_library: bool = True
     """False switches cuDNN and oneDNN off for as long as the case runs."""
 
+    channels_last: bool = False
+    """Whether weights and inputs of four dimensions get that memory format."""
+
+    loader: Any = None
+    """Has a length, and yields (inputs, target) shaped like those here, as a DataLoader does.
+
+    A training step then stands for one pass over it, with a step a batch.
+    """
+
 
 Builder = Callable[..., Workload | tuple[Any, Any]]
-"""Takes the size, `small` or `full`, or nothing. A pair is a model and its inputs."""
+"""May take the size, `small` or `full`, and `batch`. A pair is a model and its inputs."""
 
 
 def takes_size(build: Builder) -> bool:
@@ -58,8 +67,8 @@ def takes_size(build: Builder) -> bool:
     )
 
 
-def workload_from(build: Builder, size: str) -> Workload:
-    built: object = build(size) if takes_size(build) else build()
+def workload_from(build: Builder, size: str, **options: int) -> Workload:
+    built: object = build(size, **options) if takes_size(build) else build(**options)
     if isinstance(built, tuple) and len(built) == 2 and callable(built[0]):
         built = Workload(*built)
     if not isinstance(built, Workload):

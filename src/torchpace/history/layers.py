@@ -17,6 +17,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from ..errors import BuildError
+from ..settings import folder_of
 from ..store.atomic import write_atomically
 from .cache import Lease
 from .environments import Environments, create_virtualenv
@@ -120,7 +121,7 @@ class Layers:
 
     def _run(self, command: str, names: Mapping[str, object], cwd: Path, path: list[Path]) -> None:
         asv = {f"ASV_{name.upper()}": str(value) for name, value in names.items()}
-        variables = {**self.variables, **asv, "ASV_CONF_DIR": str(Path.cwd())}
+        variables = {**self.variables, **asv, "ASV_CONF_DIR": str(folder_of(self.conf))}
         known = {name[4:].lower(): v for name, v in variables.items() if name.startswith("ASV_")}
         try:
             args, extra, codes, folder = interpolate_command(command, known)

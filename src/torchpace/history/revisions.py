@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import BuildError, describe_os_error
-from ..settings import settings_of
+from ..settings import folder_of, settings_of
 from .cache import Lease
 from .environments import Environments, pins_of, versions_of
 from .git import GitError, History
 from .installer import find_python
 from .layers import Layers
 from .projects import read_project
-from .variables import harness_variables, steady_variables
+from .variables import data_variables, harness_variables, steady_variables
 
 ENVIRONMENT_TYPE = "torchpace"
 
@@ -103,10 +103,11 @@ class Revisions:
         opted_in = self.conf.environment_type == ENVIRONMENT_TYPE
         return {
             **(steady_variables(threads) if opted_in else {}),
+            **data_variables(self.settings),
             **self.entry.variables,
             **harness_variables(self.settings.cache_path, shared),
             **self._asv_variables,
-            "ASV_CONF_DIR": str(Path.cwd()),
+            "ASV_CONF_DIR": str(folder_of(self.conf)),
             "ASV_ENV_DIR": str(prefix),
         }
 

@@ -25,11 +25,28 @@ def identity_variables(settings: Settings) -> dict[str, str]:
         variables["TORCHPACE_THREADS"] = str(settings.threads)
     if settings.gpu != 0:
         variables["TORCHPACE_GPU"] = str(settings.gpu)
+    if settings.optimizer:
+        variables["TORCHPACE_OPTIMIZER"] = settings.optimizer
+    if settings.batch_size:
+        variables["TORCHPACE_BATCH_SIZE"] = str(settings.batch_size)
+    if settings.channels_last:
+        variables["TORCHPACE_CHANNELS_LAST"] = "1"
+    if settings.images:  # its last two names, such as imagenet_train, and so no whole path
+        label = "_".join(settings.images.parts[-2:])
+        variables["TORCHPACE_DATASET"] = re.sub(r"\W", "_", label)
     if settings.index:
         # The end of the path names the build (cpu, cu126), and holds no host or credentials.
         parts = [p for p in urlsplit(settings.index).path.split("/") if p not in ("", "simple")]
         label = "_".join(parts[-2:] if "nightly" in parts[-2:] else parts[-1:]) or "custom"
         variables["TORCHPACE_INDEX"] = re.sub(r"\W", "_", label)
+    return variables
+
+
+def data_variables(settings: Settings) -> dict[str, str]:
+    """Where the suite finds the user's images, and where it may keep those that it generates."""
+    variables = {"TORCHPACE_DATA": str(settings.cache_path / "data")}
+    if settings.images:
+        variables["TORCHPACE_IMAGES"] = str(settings.images.expanduser().absolute())
     return variables
 
 

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from ..analysis.relative import Point, relative_series
-from ..cases import unquoted
+from ..cases import SCALING_UNIT, unquoted
 from ..store.archive import Entry
 from ..store.series import rotations_in
 
@@ -69,6 +69,7 @@ def _row(entry: Entry, label: str, axes: list[str], point: Point | None) -> Row:
         "relative": point and point.ratio,
         "relative_error": point and point.error,
         "relative_to": point and point.reference,
+        "scaling_efficiency": 1 / value if value and benchmark["unit"] == SCALING_UNIT else None,
     }
 
 

@@ -6,8 +6,9 @@ from collections import defaultdict
 
 from ..analysis.comparison import Comparison, Report
 from ..analysis.verdicts import Verdict
+from ..cases import SCALING_UNIT
 from .console import plural
-from .digits import duration, percent
+from .digits import duration, percent, quantity
 
 ORDER: list[Verdict] = ["slower", "failed", "faster", "unsure", "same", "skipped"]
 
@@ -34,6 +35,8 @@ def remarks(case: Comparison) -> list[str]:
     found = [case.reason] if case.reason else []
     if case.cause and case.verdict in ("slower", "faster"):
         found.append(f"cause: {case.cause}")
+    if derived := _derived(case):
+        found.append(derived)
     if case.output_differs:
         found.append("the output differs")
     if place := _last_own_frame(case.printed):
@@ -41,6 +44,18 @@ def remarks(case: Comparison) -> list[str]:
     if case.budget_needed:
         found.append(f"--budget {duration(case.budget_needed)} should settle it")
     return found
+
+
+def _derived(case: Comparison) -> str | None:
+    """asv takes more for worse, so what is better when it is more is stored upside down."""
+    if not (case.before and case.after):
+        return None
+    if case.unit == SCALING_UNIT:
+        return f"scaling efficiency {1 / case.before:.0%} to {1 / case.after:.0%}"
+    if case.batch and case.verdict in ("slower", "faster"):
+        before, after = (quantity(case.batch / t, "", 2) for t in (case.before, case.after))
+        return f"{before} to {after} samples a second"
+    return None
 
 
 def _last_own_frame(traceback: str) -> str | None:

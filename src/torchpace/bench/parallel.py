@@ -1,0 +1,142 @@
+"""The asv class that turns a table of models into data-parallel training benchmarks."""
+
+import os
+import statistics
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, TypeVar
+
+import torch
+
+from . import compat, messages, session
+from .case import DEVICES, SIZES, Case, Skipped
+from .precisions import PRECISIONS
+from .ranks import STRATEGIES, Job
+from .table import ModelTable
+from .team import Team
+from .workload import takes_size
+
+RANKS = [1, 2, 4, 8]
+SCALING_ROUNDS, SCALING_SECONDS = 5, 1.0
+"""At least, of steps in turn on one rank and on all."""
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class _Live:
+    """The one case that this process holds. asv calls `setup` before every timed call."""
+
+    owner: ModelTable
+    job: Job | None = None
+    team: Team
+
+
+def _job(owner: ModelTable, *params: Any) -> Job:
+    model, device, strategy, ranks, size, precision = params
+    case = Case(model, device.lower(), "eager", size, precision, "train_step")
+    return Job(type(owner), case, strategy, ranks)
+
+
+def _why_not(owner: ModelTable, *params: Any) -> str | None:
+    job = _job(owner, *params)
+    case = job.case
+    if case.size != owner.params[4][0] and not takes_size(owner.models[case.model]):
+        return "the model's function takes no size"
+    if case.device not in DEVICES:
+        return "rank n takes GPU n: write `cuda`, and choose the GPUs with CUDA_VISIBLE_DEVICES"
+    if not torch.distributed.is_available():
+        return "this torch was built without torch.distributed"
+    return (
+        owner.why_skipped(case)
+        or session.why_not(case)
+        or _why_too_many(job)
+        or (compat.why_no_fsdp(case.device) if job.strategy == "fsdp" else None)
+    )
+
+
+def _why_too_many(job: Job) -> str | None:
+    if job.case.device == "cuda":
+        gpus = torch.cuda.device_count()
+        return f"{job.ranks} ranks need a GPU each, of {gpus}" if job.ranks > gpus else None
+    needed = job.ranks * int(os.environ.get("TORCHPACE_THREADS", "1"))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"{job.ranks} ranks need {needed} cores, of {cores}" if needed > (cores or 1) else None
+
+
+def _why_no_scaling(owner: ModelTable, *params: Any) -> str | None:
+    return _why_not(owner, *params) or ("one rank is the reference" if params[3] == 1 else None)
+
+
+def _measures(why_not: Callable[..., str | None], **attributes: str) -> Callable[[Method], Method]:
+    """Give a method its setup. asv runs that after the class's `setup`."""
+
+    def setup(*params: Any) -> None:
+        if (job := _job(_Live.owner, *params)) != _Live.job:
+            if reason := why_not(_Live.owner, *params):
+                raise Skipped(reason)
+            _open(job)
+        _Live.team.ask("prepare")
+
+    def decorate(method: Method) -> Method:
+        axes = {"size": len(SIZES), "precision": len(PRECISIONS)}
+        vars(method).update(attributes, setup=setup, _why_not=why_not, _in_other_processes=True)
+        vars(method)["torchpace"] = {"whole_axes": axes, "for_compilers": False}
+        return method
+
+    return decorate
+
+
+def _open(job: Job) -> None:
+    if _Live.job is not None:
+        _Live.job = None
+        _Live.team.close()
+    _Live.team, _Live.job = Team(job), job
+    first = _Live.team.greetings[0]
+    samples = first["samples"] and first["samples"] * job.ranks
+    messages.send(notes=first["notes"], flags=first["flags"], batch=samples)
+    if not messages.facts_are_known:
+        messages.send(facts=compat.build_facts())
+
+
+def _step_seconds(team: Team) -> float:
+    team.ask("prepare")
+    start = perf_counter()
+    team.ask("call")
+    return perf_counter() - start
+
+
+class ParallelBenchmark(ModelTable):
+    """Subclass this and set `models`. A workload's batch is that of one rank."""
+
+    _axes = {
+        "device": DEVICES,
+        "strategy": STRATEGIES,
+        "ranks": RANKS,
+        "size": SIZES,
+        "precision": PRECISIONS,
+    }
+    param_names = ["model", *_axes]
+
+    def setup(self, *params: Any) -> None:
+        _Live.owner = self
+
+    def teardown(self, *params: Any) -> None:
+        if _Live.job is not None and _Live.team.pids:
+            _Live.team.ask("check")
+
+    @_measures(_why_not)
+    def time_train_step(self, *params: Any) -> None:
+        _Live.team.ask("call")
+
+    @_measures(_why_no_scaling, unit="times one rank")
+    def track_scaling(self, *params: Any) -> float:
+        """A step's time over that on one rank. The scaling efficiency is its inverse."""
+        assert _Live.job is not None
+        ratios: list[float] = []
+        with closing(Team(replace(_Live.job, ranks=1))) as single:
+            end = perf_counter() + SCALING_SECONDS
+            while len(ratios) < SCALING_ROUNDS or perf_counter() < end:
+                ratios.append(_step_seconds(_Live.team) / _step_seconds(single))
+        return statistics.median(ratios)

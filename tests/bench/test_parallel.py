@@ -1,0 +1,100 @@
+"""Real ranks, on gloo. The models are in a module of their own, as spawned ranks import them."""
+
+import os
+import signal
+import time
+from contextlib import closing
+
+import psutil
+import pytest
+import torch
+from ranked import DELAY, Ranked
+
+from torchpace.bench import Case, parallel
+from torchpace.bench.case import Failed, Skipped
+from torchpace.bench.ranks import STRATEGIES, Job
+from torchpace.bench.team import Team
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def team(model="plain", strategy="ddp", device="cpu", ranks=2):
+    if device == "cuda" and not (ranks := min(ranks, torch.cuda.device_count())):
+        pytest.skip("no CUDA device")
+    case = Case(model, device, "eager", "small", "fp32", "train_step")
+    return closing(Team(Job(Ranked, case, strategy, ranks)))
+
+
+def alive(processes):
+    psutil.wait_procs(processes, timeout=2)
+    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_ranks_with_batches_of_their_own_end_a_step_with_equal_weights(strategy, device):
+    with team("plain", strategy, device) as ranks:
+        ranks.ask("prepare")
+        before = ranks.ask("weights")
+        ranks.ask("call")
+        after = ranks.ask("weights")
+    with team("plain", strategy, device, ranks=1) as single:
+        single.ask("prepare")
+        assert single.ask("weights")[0] == pytest.approx(before[0])
+        single.ask("call")
+        alone = single.ask("weights")[0]
+    assert after[0] == after[-1] != before[0]
+    assert (after[0] != pytest.approx(alone, abs=1e-6)) == (len(after) == 2)
+
+
+def test_a_slowed_rank_sets_the_step_time():
+    """It sleeps after its last exchange, so the first rank is done long before."""
+    benchmark, params = Ranked(), ("slowed", "cpu", "ddp", 2, "small", "fp32")
+    benchmark.setup(*params)
+    benchmark.time_train_step.setup(*params)
+    start = time.perf_counter()
+    benchmark.time_train_step(*params)
+    assert time.perf_counter() - start >= DELAY
+    assert parallel._Live.team.greetings[0]["samples"] == 4
+    assert benchmark.track_scaling(*params) > 1
+
+
+def test_a_parameter_without_a_gradient_is_noted_and_no_obstacle():
+    with team("unused") as ranks:
+        assert ranks.greetings[0]["notes"] == ["1 of 9 parameters received no gradient"]
+
+
+def test_ranks_listen_on_loopback_only():
+    with team():
+        family = psutil.Process().children(recursive=True)
+        sockets = [s for process in family for s in process.net_connections()]
+    assert {s.laddr.ip for s in sockets} == {"127.0.0.1"}
+
+
+def test_a_dead_rank_fails_the_case_and_leaves_no_process():
+    with team() as ranks:
+        family = psutil.Process().children(recursive=True)
+        os.kill(ranks.pids[1], signal.SIGKILL)
+        with pytest.raises(Failed, match="rank 1 died"):
+            ranks.ask("call")
+        assert (len(family), alive(family)) == (3, [])
+
+
+def test_a_rank_that_raises_gives_its_reason():
+    with pytest.raises(Failed, match="rank 1: ValueError: no such layer"):
+        team("raising")
+    assert alive(psutil.Process().children(recursive=True)) == []
+
+
+def test_ranks_with_threads_are_spawned():
+    os.environ["TORCHPACE_THREADS"] = "2"
+    with team(ranks=1) as single:
+        assert "spawn_main" in " ".join(psutil.Process(single.pids[0]).cmdline())
+
+
+def test_more_ranks_than_cores_are_skipped():
+    os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
+    benchmark, params = Ranked(), ("plain", "cpu", "ddp", 2, "small", "fp32")
+    benchmark.setup(*params)
+    with pytest.raises(Skipped, match="2 ranks need 2 cores, of 1"):
+        benchmark.time_train_step.setup(*params)
