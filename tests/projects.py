@@ -128,7 +128,7 @@ class Project:
         process = self.start(program, *args, **options)
         out, err = process.communicate(timeout=600)
         assert process.returncode == code, out + err
-        assert "Traceback" not in out + err
+        assert "Traceback" not in out + err, out + err
         return Done(process.returncode, out, err)
 
     def asv(self, *args, **options):
@@ -184,14 +184,15 @@ def _not_strict(constant):
     raise AssertionError(f"{constant} is not JSON")
 
 
-def add_wheel(index, name, version, files, tag="py3-none-any"):
+def add_wheel(index, name, version, files, tag="py3-none-any", requires=()):
     """Put a wheel on a simple index in the folder `index`."""
     folder = index / name
     folder.mkdir(parents=True, exist_ok=True)
     info = f"{name}-{version}.dist-info"
     files = {
         **files,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {line}\n" for line in requires),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
     files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])

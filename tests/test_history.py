@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -81,18 +81,48 @@ class Ranges(SimpleHTTPRequestHandler):
         self.wfile.write(part)
 
 
+@contextmanager
+def serving(folder):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Ranges, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
+
+
+def test_nightlies_are_listed_measured_and_outlive_their_index(releases, tmp_path):
+    """As on PyTorch's index: local versions, and a dependency that is a nightly itself."""
+    index, days = tmp_path / "whl" / "nightly" / "cpu", [20261130, 20261201, 20261202, 20261203]
+    add_wheel(index, "toy", "2.0.0", {})
+    for day in days:
+        add_wheel(index, "kernels", f"1.0.dev{day}", {"kernels.py": f"A = {1 + (day > 20261202)}"})
+        files = {"toy.py": "import kernels\nCOST = dict(a=kernels.A, b=1)"}
+        add_wheel(index, "toy", f"2.1.0.dev{day}+cpu", files, requires=[f"kernels==1.0.dev{day}"])
+    listed = {"format": 1, "package": "toy", "nightly": True, "releases": []}
+    releases.write("releases.json", json.dumps(listed))
+    with serving(tmp_path) as url:
+        releases.settings(index=f"{url}whl/nightly/cpu")
+        done = releases.torchpace("releases", "--update", "--since", "2.1.0.dev20261201")
+        assert done.out.split()[:2] == ["v2.1.0.dev20261201", "2026-12-01"]
+        assert "Added 3 releases" in done.out
+
+        next(index.glob("toy/*20261201*")).unlink()
+        add_wheel(index, "toy", "2.0.0", {})  # lists the wheels anew
+        done = releases.torchpace("run", "ALL", "--budget=1s", code=3)
+        assert "v2.1.0.dev20261203 against v2.1.0.dev20261202: 1 slower, 1 same" in done.out
+        assert "a nightly index drops builds" in done.text
+    assert all("nightly_cpu" in path.name for path in releases.result_files())
+
+
 def test_update_appends_new_final_releases_with_their_upstream_commits(releases, tmp_path):
     index = tmp_path / "index"
     for version in ("0.9.0", "2.0.0", "2.1.0+cpu", "2.2.0rc1"):
         add_wheel(index, "toy", version, {"toy/version.py": f"git_version = '{'a' * 40}'"})
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Ranges, directory=index)) as server:
-        threading.Thread(target=server.serve_forever).start()
-        releases.settings(index=f"http://127.0.0.1:{server.server_port}/")
-        try:
-            assert "Added 1 release" in releases.torchpace("releases", "--update").out
-            assert "up to date" in releases.torchpace("releases", "--update").out
-        finally:
-            server.shutdown()
+    with serving(index) as url:
+        releases.settings(index=url)
+        assert "Added 1 release" in releases.torchpace("releases", "--update").out
+        assert "up to date" in releases.torchpace("releases", "--update").out
     assert releases.torchpace("releases").out.split()[-3:] == ["v2.1.0", "2024-02-03", "a" * 40]
     assert "Check the network" in releases.torchpace("releases", "--update", code=2).err
 

@@ -23,6 +23,7 @@ from .options import (
     Markdown,
     Modes,
     Preset,
+    Scheduler,
     Threshold,
     Torch,
 )
@@ -102,6 +103,7 @@ def _run(
     threshold: Threshold = None,
     budget: Budget = None,
     force: Annotated[bool, typer.Option("--force", help="Measure stored cases again.")] = False,
+    scheduler: Scheduler = None,
     environment: Environment = None,
     config: Config = CONFIG,
 ) -> None:
@@ -109,7 +111,7 @@ def _run(
     from .commands.run import run
     from .commands.workspace import Choices
 
-    choices = Choices(config, bench, preset, environment, threshold, budget, device)
+    choices = Choices(config, bench, preset, environment, threshold, budget, device, scheduler)
     with _resumable():
         raise typer.Exit(run(choices, ranges or [], force))
 
@@ -133,6 +135,7 @@ def _compare(
     explain: Annotated[
         bool, typer.Option("--explain", help="Profile each slower case, and name its cause.")
     ] = False,
+    scheduler: Scheduler = None,
     environment: Environment = None,
     config: Config = CONFIG,
 ) -> None:
@@ -144,7 +147,7 @@ def _compare(
     from .commands.contenders import Request
     from .commands.workspace import Choices
 
-    choices = Choices(config, bench, preset, environment, threshold, budget, device)
+    choices = Choices(config, bench, preset, environment, threshold, budget, device, scheduler)
     request, files = Request(a, b, torch, modes), Files(json, markdown, junit)
     with _resumable():
         raise typer.Exit(compare_revisions(choices, request, files, explain))
@@ -221,17 +224,37 @@ def _export(
     export(Choices(config, bench), file, form)
 
 
+@app.command("merge")
+def _merge(
+    folders: Annotated[
+        list[Path],
+        typer.Argument(metavar="FOLDER...", help="Results folders, which stay as they are."),
+    ],
+    rename: Annotated[
+        str | None, typer.Option("--as", metavar="NAME", help="Give their machine this name.")
+    ] = None,
+    config: Config = CONFIG,
+) -> None:
+    """Add the results of other machines or runs to results/."""
+    from .commands.merge import merge
+
+    raise typer.Exit(merge(config, folders, rename))
+
+
 @app.command("releases")
 def _releases(
     update: Annotated[
         bool, typer.Option("--update", help="Append the releases that are new on the index.")
     ] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="For --update: leave out older ones.")
+    ] = None,
     config: Config = CONFIG,
 ) -> None:
     """Show or extend the release history."""
     from .commands.releases import releases
 
-    releases(config, update)
+    releases(config, update, since)
 
 
 @app.command("publish")

@@ -55,3 +55,7 @@ Modes = Annotated[
     tuple[str, str] | None,
     typer.Option(metavar="OLD NEW", help="Compare two modes, such as eager compile."),
 ]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Spread the cases over this Dask scheduler's workers."),
+]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from ..analysis.comparison import Comparison, Report, compare
 from ..analysis.measurements import Measurement
 from ..cases import Case
 from ..errors import BuildError
+from ..measure.crew import Crew, Task
 from ..measure.sampling import Plan, measure
 from ..measure.sides import Renewal, Side
 from ..report.console import plural, say
@@ -39,13 +40,18 @@ class Files:
 
 def compare_revisions(choices: Choices, request: Request, files: Files, explain: bool) -> int:
     files = Files(**{name: output_path(path) for name, path in vars(files).items()})
-    workspace = Workspace(choices)
-    with _failure_in(files.markdown), contest(workspace, request) as running:
+    with (
+        closing(Workspace(choices)) as workspace,
+        _failure_in(files.markdown),
+        contest(workspace, request) as running,
+    ):
         plans = workspace.plans(running.cases, running.sides)
-        inputs = [(s.label, s.installation.prefix, s.installation.variables) for s in running.sides]
+        installations = [(side.label, side.installation) for side in running.sides]
+        inputs = [(label, i.source, i.packages) for label, i in installations]
         cache, suite = workspace.settings.cache_path, folder_digest(workspace.suite)
-        journal = Journal(cache, Comparison, inputs, suite, plans, explain)
-        compared = _compare_all(running, plans, journal, explain)
+        config = vars(workspace.conf), choices.environment, choices.scheduler is None
+        journal = Journal(cache, Comparison, inputs, config, suite, plans, explain)
+        compared = _compare_all(workspace.crew, running, plans, journal, explain)
         before, after = running.revisions()
 
     report = Report(before=before, after=after, cases=compared)
@@ -69,24 +75,33 @@ def _failure_in(summary: Path | None) -> Iterator[None]:
 
 
 def _compare_all(
-    running: Contest, plans: Sequence[Plan], journal: Journal[Comparison], explain: bool
+    crew: Crew, running: Contest, plans: Sequence[Plan], journal: Journal[Comparison], explain: bool
 ) -> list[Comparison]:
     cases, sides = running.cases, running.sides
     done = {case.name: found for case in cases if (found := journal.get(case.name))}
     if done:
         say(f"Resuming: {plural(len(done), 'case')} had been compared before the interruption")
-    pending = [pair for pair in zip(cases, plans, strict=True) if pair[0].name not in done]
-    runnable = {case for case, _ in pending if not any(side.why_not(case) for side in sides)}
-    with progress_bar(len(runnable)) as step:
-        for case, plan in pending:
-            if case in runnable:
-                step(case.name)
-            done[case.name] = compare_case(case, sides, plan, running.renewal)
-            if explain and done[case.name].verdict == "slower":
-                done[case.name] = explained(running, case, plan, done[case.name])
-            if done[case.name].verdict not in ("failed", "skipped"):  # those get another chance
-                journal.put(case.name, done[case.name])
+    tasks = [
+        Task(c, sides, plan) for c, plan in zip(cases, plans, strict=True) if c.name not in done
+    ]
+    runnable = {t.case for t in tasks if not any(side.why_not(t.case) for side in sides)}
+    work = _compare_and_explain if explain else compare_case
+    with progress_bar(runnable) as step:
+        for task, result in crew.perform(work, tasks, step):
+            done[task.case.name] = compared = result.value
+            compared.machine = result.machine
+            if compared.verdict not in ("failed", "skipped"):  # those get another chance
+                journal.put(task.case.name, compared)
     return [done[case.name] for case in cases]
+
+
+def _compare_and_explain(
+    case: Case, sides: Sequence[Side], plan: Plan, renewal: Renewal
+) -> Comparison:
+    compared = compare_case(case, sides, plan, renewal)
+    if compared.verdict != "slower":
+        return compared
+    return explained(Contest(list(sides), [case], renewal, False), case, plan, compared)
 
 
 def compare_case(case: Case, sides: Sequence[Side], plan: Plan, renewal: Renewal) -> Comparison:

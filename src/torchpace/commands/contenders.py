@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from random import Random
 
 from packaging.version import InvalidVersion, Version
 
@@ -67,8 +66,7 @@ def contest(workspace: Workspace, request: Request) -> Iterator[Contest]:
             )
             for c in contenders
         ]
-        renewal = Renewal(Random())
-        renewal.renew(sides)
+        workspace.crew.start(sides)
         cases = workspace.select(sides[1].discover())
         if request.modes:
             # Cases go by their name on side B. Side A swaps its own mode in.
@@ -78,7 +76,8 @@ def contest(workspace: Workspace, request: Request) -> Iterator[Contest]:
                 case: with_value([case], "mode", request.modes[0])[0] for case in cases
             }
         edited = any(contender.history.state for contender in contenders)
-        yield Contest(sides, cases, renewal, not (edited or request.torch or request.modes))
+        of_commits = not (edited or request.torch or request.modes)
+        yield Contest(sides, cases, workspace.crew.renewal, of_commits)
 
 
 def _contenders(workspace: Workspace, request: Request) -> list[Contender]:

@@ -117,8 +117,12 @@ def _compare_script(text: str, running: Contest, plan: Plan) -> Comparison:
 def store(workspace: Workspace, running: Contest, report: Report) -> None:
     """Only what compares two commits as they are has a place in a history."""
     if running.of_commits:
-        folder = workspace.results_dir / this_machine()["machine"]
-        save_explanations(folder, workspace.entries()[0].name, report, warn)
+        for machine in dict.fromkeys(case.machine for case in report.cases):
+            own = report.model_copy(
+                update={"cases": [c for c in report.cases if c.machine == machine]}
+            )
+            folder = workspace.results_dir / (machine or this_machine()["machine"])
+            save_explanations(folder, workspace.entries()[0].name, own, warn)
 
 
 def file_stem(case: Case) -> str:

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from packaging.version import InvalidVersion, Version
+
 from ..config import load_config
 from ..errors import TorchpaceError
 from ..history.index import new_releases
@@ -11,7 +13,13 @@ from ..report.console import out, plural
 from ..settings import settings_of
 
 
-def releases(config: Path, update: bool) -> None:
+def releases(config: Path, update: bool, since: str | None) -> None:
+    if since is not None and not update:
+        raise TorchpaceError("--since goes with --update.")
+    try:
+        oldest = None if since is None else Version(since)
+    except InvalidVersion:
+        raise TorchpaceError(f"--since: {since!r} is no version. Write one such as 2.14.") from None
     conf = load_config(config)
     if not is_release_list(conf.repo):
         raise TorchpaceError(
@@ -23,7 +31,7 @@ def releases(config: Path, update: bool) -> None:
         for release in listed.releases:
             out.print(_line(release))
         return
-    added = list(new_releases(listed, settings_of(conf).index))
+    added = list(new_releases(listed, settings_of(conf).index, oldest))
     if added:
         listed.releases += added
         write_releases(path, listed)

@@ -1,8 +1,7 @@
 """`torchpace run`"""
 
-import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
@@ -12,15 +11,15 @@ from ..cases import Case
 from ..errors import BuildError
 from ..history.ranges import commits_in, oldest_first, steps_to
 from ..history.revisions import MatrixEntry
+from ..measure.crew import Task
 from ..measure.sampling import Plan, measure
-from ..measure.sides import Renewal, Side
+from ..measure.sides import Side
 from ..report.console import out, plural, say, warn
 from ..report.progress import progress_bar
 from ..report.terminal import print_report
-from ..store.machine import gpu_facts, save_machine, this_machine
 from ..store.recall import recall
 from ..store.results import stored_prefixes
-from ..store.series import Shelf
+from ..store.shelves import Machine, Shelves
 from ..store.suite import save_suite
 from .compare import excuse_older_revisions
 from .workspace import Choices, Workspace
@@ -30,8 +29,8 @@ FEWEST_SAMPLES = 7
 
 
 def run(choices: Choices, ranges: Sequence[str], force: bool) -> int:
-    workspace = Workspace(choices)
-    return max([_Run(workspace, entry, force).all(ranges) for entry in workspace.entries()])
+    with closing(Workspace(choices)) as workspace:
+        return max([_Run(workspace, entry, force).all(ranges) for entry in workspace.entries()])
 
 
 class _Run:
@@ -40,18 +39,21 @@ class _Run:
     def __init__(self, workspace: Workspace, entry: MatrixEntry, force: bool) -> None:
         self.workspace, self.entry, self.force = workspace, entry, force
         self.history = workspace.history
-        self.machine = this_machine()
-        self.shelf = Shelf(workspace.results_dir, self._header, warn)
-        self.renewal = Renewal(random.Random())
+        self.crew = workspace.crew
+        self.shelf = Shelves(workspace.results_dir, self.crew.machines(), self._header, warn)
         self.broken: set[str] = set()
         """Commits that can't be installed."""
-        self.done: set[tuple[str, Case]] = set()
-        """What this run has stored."""
+        self.done: dict[Case, set[str]] = defaultdict(set)
+        """The commits for which this run has stored each case."""
         self._dates: dict[str, int] = {}
 
     def all(self, ranges: Sequence[str]) -> int:
         workspace = self.workspace
-        prefixes = stored_prefixes(workspace.results_dir, self.machine["machine"], self.entry.name)
+        prefixes = [
+            prefix
+            for machine in self.shelf.machines
+            for prefix in stored_prefixes(workspace.results_dir, machine, self.entry.name)
+        ]
         self.stored = set(filter(self.shelf.has, self.history.existing(prefixes)))
         wanted = commits_in(self.history, ranges, workspace.heads(), self.stored)
         if not wanted:
@@ -68,7 +70,7 @@ class _Run:
             self._measure_group({commit: pending[commit] for commit in group}, cases)
         return self._conclude(wanted, cases)
 
-    def _header(self, commit: str) -> dict[str, object]:
+    def _header(self, machine: Machine, commit: str) -> dict[str, object]:
         entry = self.entry
         if commit not in self._dates:
             self._dates[commit] = self.workspace.repository.get_date(commit)
@@ -76,7 +78,7 @@ class _Run:
             "commit_hash": commit,
             "env_name": entry.name,
             "date": self._dates[commit],
-            "params": {**self.machine, "python": entry.python, **entry.requirements},
+            "params": {**machine, "python": entry.python, **entry.requirements},
             "python": entry.python,
             "requirements": dict(entry.requirements),
             "env_vars": dict(entry.variables),
@@ -94,7 +96,6 @@ class _Run:
                         problem = error
                         continue
                     cases = self.workspace.select(benchmarks)
-                    save_machine(self.workspace.results_dir, self.machine)
                     save_suite(self.workspace.results_dir, {b["name"]: b for b in benchmarks})
                     return cases
         raise problem
@@ -117,54 +118,50 @@ class _Run:
     def _measure_group(self, pending: dict[str, set[Case]], cases: list[Case]) -> None:
         with ExitStack() as stack:
             sides = self._open(list(pending), stack)
-            cases = [case for case in cases if any(case in pending[commit] for commit in sides)]
-            if not cases:
+            new = {case: [commit for commit in sides if case in pending[commit]] for case in cases}
+            if not (cases := [case for case in cases if new[case]]):
                 return
-            self.renewal.renew(list(sides.values()))
-            plans = dict(
-                zip(
-                    cases,
-                    self.workspace.plans(cases, list(sides.values()), len(sides)),
-                    strict=True,
-                )
-            )
-            batches: dict[tuple[str, ...], list[Case]] = defaultdict(list)
-            for case in cases:
-                new = [commit for commit in sides if case in pending[commit]]
-                batches[self._anchors(case, new, sides)].append(case)
+            self.crew.start(list(sides.values()))
+            plans = self.workspace.plans(cases, list(sides.values()), len(sides))
+            batches: dict[tuple[str, ...], dict[Case, Plan]] = defaultdict(dict)
+            for case, plan in zip(cases, plans, strict=True):
+                batches[self._anchors(case, new[case], sides)][case] = plan
             runnable = {c for c in cases if not all(side.why_not(c) for side in sides.values())}
             say(f"Measuring {', '.join(side.label for side in sides.values())}")
-            with progress_bar(len(runnable)) as step:
+            with progress_bar(runnable) as step:
                 for anchors, batch in batches.items():
-                    with ExitStack() as inner:
-                        opened = self._open([a for a in anchors if a not in sides], inner)
-                        for case in batch:
-                            if case in runnable:
-                                step(case.name)
-                            new = [commit for commit in sides if case in pending[commit]]
-                            taking_part = {
-                                commit: side
-                                for commit, side in (sides | opened).items()
-                                if commit in new or commit in anchors
-                            }
-                            self._measure_case(case, taking_part, new, plans[case])
+                    self._measure_batch(batch, new, anchors, sides, step)
 
     def _anchors(self, case: Case, new: list[str], sides: dict[str, Side]) -> tuple[str, ...]:
         if all(sides[commit].why_not(case) for commit in new):
             return ()
-        known = {*self.stored, *(commit for commit, other in self.done if other == case)}
-        usable = known - self.broken - set(new)
+        usable = (self.stored | self.done[case]) - self.broken - set(new)
         return anchors_for(new, {c for c in usable if self.shelf.get(c, case).measured}, self.order)
 
-    def _measure_case(self, case: Case, sides: dict[str, Side], new: list[str], plan: Plan) -> None:
-        commits = sorted(sides, key=self.order.index)
-        plan = replace(plan, fewest_samples=FEWEST_SAMPLES, needed=list(map(commits.index, new)))
-        measured = measure(case, [sides[commit] for commit in commits], plan, self.renewal)
-        excuse_older_revisions(measured)
-        facts = gpu_facts()
-        environments = {c: {**facts, "packages": sides[c].installation.packages} for c in new}
-        self.shelf.put(case, measured, commits, environments)
-        self.done.update((commit, case) for commit in new)
+    def _measure_batch(
+        self,
+        plans: dict[Case, Plan],
+        new: dict[Case, list[str]],
+        anchors: tuple[str, ...],
+        sides: dict[str, Side],
+        step: Callable[[Case], None],
+    ) -> None:
+        with ExitStack() as stack:
+            sides = sides | self._open([a for a in anchors if a not in sides], stack)
+            tasks, commits = [], {}
+            for case, plan in plans.items():
+                commits[case] = sorted({*new[case], *anchors} & sides.keys(), key=self.order.index)
+                needed = list(map(commits[case].index, new[case]))
+                plan = replace(plan, fewest_samples=FEWEST_SAMPLES, needed=needed)
+                home = self.shelf.home((anchors or new[case])[-1], case)
+                tasks.append(Task(case, [sides[commit] for commit in commits[case]], plan, home))
+            for task, done in self.crew.perform(measure, tasks, step):
+                case, measured = task.case, done.value
+                excuse_older_revisions(measured)
+                environments = {c: done.environments[commits[case].index(c)] for c in new[case]}
+                shelf = self.shelf.for_writing(done.machine)
+                shelf.put(case, measured, commits[case], environments)
+                self.done[case].update(new[case])
 
     def _conclude(self, wanted: list[str], cases: list[Case]) -> int:
         usable = [commit for commit in wanted if commit not in self.broken]

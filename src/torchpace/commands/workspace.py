@@ -18,8 +18,10 @@ from ..cases import (
 )
 from ..config import load_config
 from ..errors import TorchpaceError, suggestion
+from ..fleet.crew import Fleet
 from ..history.git import History
-from ..history.revisions import MatrixEntry, Revisions
+from ..history.revisions import MatrixEntry
+from ..measure.crew import Crew, Source
 from ..measure.sampling import Plan, usual_budget
 from ..measure.sides import Side
 from ..plugin.environment import matrix_entries
@@ -44,6 +46,7 @@ class Choices:
     threshold: str | None = None
     budget: str | None = None
     device: str | None = None
+    scheduler: str | None = None
 
 
 class Workspace:
@@ -75,6 +78,16 @@ class Workspace:
                 f"There is no {self.conf.benchmark_dir}/__init__.py. "
                 'Add it, or correct "benchmark_dir".'
             )
+        if (images := self.settings.images) and not (
+            choices.scheduler or images.expanduser().is_dir()
+        ):
+            raise TorchpaceError(f"asv.conf.json: torchpace.images: {images} is no folder.")
+        self.crew = Crew(self.conf, self.suite, say)
+        if choices.scheduler is not None:
+            self.crew = Fleet(self.conf, self.suite, say, warn, choices.scheduler)
+
+    def close(self) -> None:
+        self.crew.close()
 
     def branches(self) -> list[str]:
         fallback = next((name for name in ("master", "main") if self.history.find(name)), "HEAD")
@@ -112,8 +125,7 @@ class Workspace:
         torch: str | None = None,
     ) -> Side:
         history = history or self.history
-        installation = Revisions(self.conf, entry, say, torch).install(history, commit)
-        return Side(label or history.label(commit), installation, self.suite)
+        return self.crew.side(Source(entry, history, commit, label or history.label(commit), torch))
 
     def select(self, benchmarks: Sequence[Benchmark], whole_suite: bool = True) -> list[Case]:
         if not benchmarks:

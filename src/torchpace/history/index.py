@@ -24,16 +24,18 @@ from .releases import Release, ReleaseList
 TIMEOUT = 30
 
 
-def new_releases(listed: ReleaseList, index: str | None) -> Iterator[Release]:
-    """Final releases that the list lacks, from its oldest on, in version order."""
+def new_releases(
+    listed: ReleaseList, index: str | None, since: Version | None
+) -> Iterator[Release]:
+    """Those that the list lacks, in version order, from `since` or else from its oldest on."""
     url = index or default_index() or PYPI_SIMPLE_ENDPOINT
     known = {Version(release.version) for release in listed.releases}
     try:
         with PyPISimple(url) as client:
             page = client.get_project_page(listed.package, timeout=TIMEOUT)
-        wheels = _wheels_by_version(page.packages)
+        wheels = _wheels_by_version(page.packages, bool(listed.nightly))
         for version in sorted(wheels.keys() - known):
-            if not known or version > min(known):
+            if version >= (since or min(known, default=version)):
                 yield _describe(listed.package, version, wheels[version])
     except NoSuchProjectError:
         raise TorchpaceError(
@@ -48,7 +50,7 @@ def new_releases(listed: ReleaseList, index: str | None) -> Iterator[Release]:
 
 
 def _wheels_by_version(
-    files: list[DistributionPackage],
+    files: list[DistributionPackage], nightly: bool
 ) -> dict[Version, list[DistributionPackage]]:
     wheels = defaultdict(list)
     for file in files:
@@ -56,7 +58,8 @@ def _wheels_by_version(
             version = Version(Version(file.version or "").public)  # 2.5.1+cpu is 2.5.1
         except InvalidVersion:
             continue
-        if file.package_type == "wheel" and not file.is_yanked and not version.is_prerelease:
+        wanted = version.is_devrelease if nightly else not version.is_prerelease
+        if file.package_type == "wheel" and not file.is_yanked and wanted:
             wheels[version].append(file)
     return wheels
 
@@ -68,7 +71,15 @@ def _describe(package: str, version: Version, wheels: list[DistributionPackage])
     with RemoteZip(wheel.url, timeout=TIMEOUT, support_suffix_range=False) as archive:
         commit = _commit_in(archive, package)
         built = date(*max(entry.date_time for entry in archive.infolist())[:3])
-    return Release(version=str(version), date=min(uploads, default=built), commit=commit)
+    day = _day_of_nightly(version) or min(uploads, default=built)
+    return Release(version=str(version), date=day, commit=commit)
+
+
+def _day_of_nightly(version: Version) -> date | None:
+    try:
+        return date.fromisoformat(str(version.dev)) if len(str(version.dev)) == 8 else None
+    except ValueError:
+        return None
 
 
 def _commit_in(archive: zipfile.ZipFile, package: str) -> str | None:

@@ -118,6 +118,11 @@ class Installer:
                 f"{f' ({tags[0][6:]})' if tags else ''}. "
                 'Name a Python that it supports under "pythons" in asv.conf.json.'
             )
+        if match := re.search(r"there is no version of (\S+\.dev\d+)", text):
+            return (
+                f"the index doesn't have {match[1]}. Check the `index` setting; a nightly index "
+                "drops builds after about 60 days. Its stored results stay."
+            )
         if "build backend returned an error" in text:
             printed = re.split(r"(?m)^\W*(?:error: )?Failed to build", without_credentials(output))[
                 0

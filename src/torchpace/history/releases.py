@@ -35,6 +35,8 @@ class ReleaseList(BaseModel):
     package: str = Field(pattern=r"^[A-Za-z0-9][\w.-]*$")
     upstream: str | None = None
     """The URL of the package's own repository."""
+    nightly: bool | None = None
+    """Whether development versions such as 2.17.0.dev20261201 are listed, in place of releases."""
     releases: list[Release]
 
     @field_validator("releases")

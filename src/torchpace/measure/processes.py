@@ -37,6 +37,9 @@ class NoNumber(Exception):
         self.reason = reason
         self.output = output
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NoNumber, (self.status, self.reason, self.output)
+
 
 class _Process:
     """Speaks the protocol of bench/channel.py, and drains the process's output while it waits."""

@@ -57,7 +57,9 @@ class Side:
         try:
             benchmarks: list[Benchmark] = self.ask_once("discover", IMPORT_TIMEOUT)["benchmarks"]
         except NoNumber as error:
-            where = [line.strip() for line in error.output.splitlines() if str(self.suite) in line]
+            where = [
+                line.strip() for line in error.output.splitlines() if f"/{self.suite.name}/" in line
+            ]
             raise BuildError(
                 f"The suite in {self.suite.name}/ can't be imported with {self.label}: "
                 f"{error.reason}{f' ({where[-1]})' if where else ''}"

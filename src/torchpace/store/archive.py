@@ -38,7 +38,7 @@ class Entry:
 def read_archive(
     results_dir: Path, warn: Callable[[str], None] = lambda message: None
 ) -> Iterator[Entry]:
-    suite = _read_suite(results_dir / "benchmarks.json")
+    suite = read_suite(results_dir / "benchmarks.json")
     every_case: dict[str, dict[str, Case]] = {}
 
     def case_named(benchmark: str, name: str) -> Case | None:
@@ -76,7 +76,7 @@ def read_archive(
                     )
 
 
-def _read_suite(path: Path) -> dict[str, Any]:
+def read_suite(path: Path) -> dict[str, Any]:
     try:
         suite: dict[str, Any] = json.loads(path.read_bytes())
         del suite["version"]

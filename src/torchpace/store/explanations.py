@@ -15,7 +15,11 @@ SUFFIX = ".explained"
 
 
 def save_explanations(
-    machine_dir: Path, environment: str, report: Report, warn: Callable[[str], None]
+    machine_dir: Path,
+    environment: str,
+    report: Report,
+    warn: Callable[[str], None],
+    replace: bool = True,
 ) -> None:
     """Adds the report's explained cases to those that are there."""
     cases = {case.name: case for case in report.cases if case.operators or case.delta_seconds}
@@ -32,6 +36,7 @@ def save_explanations(
                 raise TorchpaceError(f"{path} is in a newer format. Upgrade torchpace.") from None
             warn(f"{path} is damaged. It is kept as {set_aside(path).name}.")
             earlier = []
-        merged = {case.name: case for case in earlier} | cases
+        kept = {case.name: case for case in earlier}
+        merged = kept | cases if replace else cases | kept
         whole = report.model_copy(update={"cases": list(merged.values())})
         write_atomically(path, whole.model_dump_json())

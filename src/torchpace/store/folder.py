@@ -1,7 +1,7 @@
 """Changing the files of one revision, safely beside other processes that do the same."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,7 +31,7 @@ class Record:
         return self.results_dir / str(name)
 
     def read(self) -> tuple[ResultFile, Notes]:
-        with self._lock():
+        with self._lock() if self.path.parent.is_dir() else nullcontext():
             return self._read()
 
     @contextmanager

@@ -27,11 +27,15 @@ def machine_name() -> str:
     return host
 
 
-def this_machine(name: str | None = None, machine_file: str | None = None) -> dict[str, Any]:
-    """The record that `asv machine` stored, or else a new one, which is stored in its place."""
-    name = name or machine_name()
+def checked_name(name: str) -> str:
     if not re.fullmatch(r"[^/.][^/]*", name):
         raise TorchpaceError(f"The machine name {name!r} can't name a folder. Choose another.")
+    return name
+
+
+def this_machine(name: str | None = None, machine_file: str | None = None) -> dict[str, Any]:
+    """The record that `asv machine` stored, or else a new one, which is stored in its place."""
+    name = checked_name(name or machine_name())
     with suppress(util.UserError):
         return dict(MachineCollection.load(name, _path=machine_file))
     # Each field is part of a series' identity, so leave out what updates and reboots change.

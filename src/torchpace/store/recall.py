@@ -6,24 +6,17 @@ from ..analysis.comparison import Comparison, Revision, compare
 from ..analysis.measurements import Measurement, Series
 from ..analysis.verdicts import LOOKS, Rules
 from ..cases import Case
-from .series import Shelf, Stored, rotations_in
+from .series import Stored, rotations_in
+from .shelves import Shelves
 
 NOT_PAIRED = "the two were not measured together; `torchpace compare` pairs them"
 
 
-def recall(shelf: Shelf, case: Case, before: Revision, after: Revision, rules: Rules) -> Comparison:
+def recall(
+    shelf: Shelves, case: Case, before: Revision, after: Revision, rules: Rules
+) -> Comparison:
     commits = before.commit, after.commit
     stored = [shelf.get(commit, case) for commit in commits]
-    return from_stored(case, stored, commits, (before.label, after.label), rules)
-
-
-def from_stored(
-    case: Case,
-    stored: list[Stored],
-    commits: tuple[str, str],
-    labels: tuple[str, str],
-    rules: Rules,
-) -> Comparison:
     series = [_series(one) for one in stored]
     shared = next((r for r in rotations_in(stored) if set(commits) <= r.keys()), None)
     varies = any(one.cell and one.cell.stats for one in stored)
@@ -49,7 +42,7 @@ def from_stored(
     paired = [one.paired for one in stored if one.paired]
     apart = any(one.apart for one in paired)
     measured = Measurement(series=series, timed=varies, one_at_a_time=apart)
-    compared = compare(case.name, unit, measured, labels, rules)
+    compared = compare(case.name, unit, measured, (before.label, after.label), rules)
     compared.before, compared.after = medians if compared.pairs else (None, None)
     compared.output_differs = any(set(commits) & set(one.output_differs) for one in paired)
     return compared
@@ -58,7 +51,8 @@ def from_stored(
 def _series(stored: Stored) -> Series:
     cell, note = stored.cell, stored.note
     if stored.measured and cell and cell.value is not None:
-        return Series(values=[cell.value], notes=note.notes if note else [])
+        known = note.model_dump(include={"notes", "batch"}) if note else {}
+        return Series(values=[cell.value], **known)
     if note and note.status != "ok":
         return Series(status=note.status, reason=note.reason)
     return Series(status="skipped", reason="not measured")

@@ -1,0 +1,1 @@
+"""Spreading cases over the workers of a Dask cluster. Only client.py imports Dask."""

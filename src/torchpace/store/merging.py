@@ -1,0 +1,133 @@
+"""Adding the results of another folder to this one. The other folder is only read."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ..analysis.comparison import Report
+from ..cases import case_name
+from ..errors import TorchpaceError
+from . import explanations
+from .archive import read_suite
+from .folder import Record
+from .machine import checked_name, save_machine
+from .notes import Notes, read_notes
+from .results import Cell, Damaged, ResultFile, Row, read_results, result_paths
+from .suite import save_suite
+
+
+@dataclass
+class Merger:
+    results_dir: Path
+    warn: Callable[[str], None]
+    rename: str | None = None
+    """The name under which to add the one machine of the folders."""
+    added: int = 0
+    left: list[str] = field(default_factory=list)
+    """What could not be taken over, and why."""
+
+    def check(self, folders: list[Path]) -> None:
+        """Raises if the folders can't be merged, before anything is written."""
+        known = _machines(self.results_dir)
+        for folder in folders:
+            if not (machines := self._machines_of(folder)):
+                raise TorchpaceError(
+                    f"{folder} holds no results. Name a folder that has MACHINE/machine.json."
+                )
+            read_suite(folder / "benchmarks.json")
+            for name, machine in machines.items():
+                if known.setdefault(name, machine) != machine:
+                    raise TorchpaceError(
+                        f"Two different machines are called {name!r}, one of them in {folder}. "
+                        "Nothing was merged. Merge that folder by itself, with `--as NAME`."
+                    )
+
+    def add(self, folder: Path) -> None:
+        own_path = self.results_dir / "benchmarks.json"
+        own = read_suite(own_path) if own_path.exists() else {}
+        theirs = read_suite(folder / "benchmarks.json")
+        for name in sorted(own.keys() & theirs.keys()):
+            if own[name].get("version") != theirs[name].get("version"):
+                self.warn(
+                    f"{name} has other code in {folder}. Cases that it changes are not shown."
+                )
+        save_suite(self.results_dir, theirs | own)
+        for machine in self._machines_of(folder).values():
+            save_machine(self.results_dir, machine)
+        for path in result_paths(folder):
+            try:
+                self._add_file(path, read_results(path), read_notes(path))
+            except Damaged as damage:
+                self.left.append(f"{path}: it or its notes are damaged ({damage})")
+        for path in sorted(folder.glob(f"*/*{explanations.SUFFIX}")):
+            self._add_explanations(path)
+
+    def _machines_of(self, folder: Path) -> dict[str, dict[str, Any]]:
+        machines = _machines(folder)
+        if self.rename is None:
+            return machines
+        if len(machines) > 1:
+            raise TorchpaceError(f"--as names one machine, and {folder} holds {len(machines)}.")
+        renamed = (
+            {**machine, "machine": checked_name(self.rename)} for machine in machines.values()
+        )
+        return {machine["machine"]: machine for machine in renamed}
+
+    def _add_file(self, path: Path, theirs: ResultFile, their_notes: Notes) -> None:
+        theirs.header["params"]["machine"] = self.rename or path.parent.name
+        with Record(self.results_dir, theirs.header, self.warn).edit() as (results, notes):
+            taken = set()
+            for name, row in theirs.rows.items():
+                own = results.rows.setdefault(name, Row(**{**vars(row), "cells": {}}))
+                fitting = row.current(own.version)
+                for params, cell in row.cells.items():
+                    case, present = case_name(name, params), own.cells.get(params)
+                    if params not in fitting:
+                        self.left.append(f"{path}: {case} was measured with other code")
+                    elif present is None or (cell.measured and not present.measured):
+                        own.put(params, cell)
+                        taken.add(case)
+                    elif _differs(cell, present):
+                        self.left.append(f"{path}: {case} has another result here")
+            notes.environment = their_notes.environment | notes.environment
+            held = {case_name(n, params) for n, row in results.rows.items() for params in row.cells}
+            for case, note in their_notes.cases.items():
+                if case in taken or not (case in notes.cases or case in held):
+                    notes.cases[case] = note
+            for case in taken - their_notes.cases.keys():
+                notes.cases.pop(case, None)
+        self.added += len(taken)
+
+    def _add_explanations(self, path: Path) -> None:
+        try:
+            report = Report.model_validate_json(path.read_bytes())
+        except ValidationError:
+            self.left.append(f"{path}: it is damaged, or in a newer format")
+        else:
+            folder = self.results_dir / (self.rename or path.parent.name)
+            environment = path.stem.split("-", 2)[-1]
+            explanations.save_explanations(folder, environment, report, self.warn, replace=False)
+
+
+def _differs(theirs: Cell, ours: Cell) -> bool:
+    return theirs.measured and theirs.value != ours.value
+
+
+def _machines(folder: Path) -> dict[str, dict[str, Any]]:
+    machines = {}
+    for path in folder.glob("*/machine.json"):
+        try:
+            machine = json.loads(path.read_bytes())
+            del machine["version"]
+            if machine["machine"] != path.parent.name:
+                raise ValueError
+        except (ValueError, LookupError, TypeError):
+            raise TorchpaceError(
+                f"{path} is damaged, or is not that of its folder. Restore it."
+            ) from None
+        machines[path.parent.name] = machine
+    return machines
