@@ -1,0 +1,1 @@
+"""A Keras model across releases of TensorFlow."""
