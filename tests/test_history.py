@@ -12,6 +12,7 @@ import pytest
 from projects import ROOT, add_wheel
 
 from torchpace.errors import BuildError, TorchpaceError
+from torchpace.history import cache
 from torchpace.history.cache import Cache
 from torchpace.history.generated import generated_repo
 from torchpace.history.git import History
@@ -195,3 +196,13 @@ def test_over_its_cap_the_cache_drops_the_least_recently_used_entry_not_in_use(t
             obtain(tmp_path, key, most=350_000).close()
     left = {path.name for path in (tmp_path / "environments").iterdir() if path.is_dir()}
     assert left == {"in-use", "reused", "new"}
+
+
+def test_dropping_many_small_entries_does_not_walk_the_cache_for_each(tmp_path, monkeypatch):
+    for number in range(20):
+        obtain(tmp_path, str(number), partial(fill, size=10_000)).close()
+    walked, usage = [], cache.disk_usage
+    monkeypatch.setattr(cache, "disk_usage", lambda path: walked.append(path) or usage(path))
+    obtain(tmp_path, "large", partial(fill, size=300_000), most=330_000).close()
+    assert walked.count(tmp_path) == 2
+    assert 300_000 < usage(tmp_path) <= 330_000

@@ -99,8 +99,12 @@ class Cache:
         if size > self.most_bytes:
             size = disk_usage(self.root)
         for entry in self.complete_entries():
-            if size > self.most_bytes and _remove_unless_leased(entry, evicted):
-                size = disk_usage(self.root)
+            if size <= self.most_bytes:
+                break
+            at_most = disk_usage(entry)  # other entries may link to the same files
+            if _remove_unless_leased(entry, evicted):
+                size -= at_most
+                size = disk_usage(self.root) if size <= self.most_bytes else size
         tally.write_text(str(size))
         if size > self.most_bytes:
             self.say(
