@@ -17,7 +17,7 @@ from ..cases import Benchmark, case_name
 from ..outcomes import failure_reason
 from ..store.folder import Record
 from ..store.notes import CaseNote
-from ..store.results import Cell, Params
+from ..store.results import NOT_RUN, Cell, Params
 from ..store.versions import case_version
 
 _stored_for_commit = asv.results.iter_results_for_machine_and_hash
@@ -103,7 +103,7 @@ class CaseResults(asv.results.Results):
                 row.started_at, row.duration = self.started_at[name], self.duration.get(name)
                 row.profile = self._profiles.get(name)
                 for params, (cell, note) in fresh.outcomes.items():
-                    if not (self.provisional and _is_real(row.cells.get(params))):
+                    if not (self.provisional and row.cells.get(params, NOT_RUN).counts):
                         row.put(params, cell)
                         notes.cases[case_name(name, params)] = note
 
@@ -159,10 +159,6 @@ class CaseResults(asv.results.Results):
             )
             for index in benchmarks.benchmark_selection[name]
         )
-
-
-def _is_real(cell: Cell | None) -> bool:
-    return cell is not None and cell.measured and (cell.stats or {}).get("repeat") != 1
 
 
 def _done_for_commit(results_dir: str, machine: str, commit: str) -> Iterator[CaseResults]:

@@ -10,8 +10,7 @@ from ..cases import Case, case_name, cases_of
 from ..errors import TorchpaceError
 from .notes import Notes, read_notes
 from .results import Damaged, read_results, result_paths
-from .series import Stored
-from .versions import case_version
+from .series import Stored, current_note
 
 
 @dataclass(frozen=True)
@@ -65,11 +64,7 @@ def read_archive(
         }
         for name in cells.keys() | notes.cases.keys():
             if case := case_named(name.partition("(")[0], name):
-                note = notes.cases.get(name)
-                if note and note.version != case_version(
-                    case.benchmark.get("version"), case.params
-                ):
-                    note = None
+                note = current_note(notes, case)
                 if name in cells or (note and note.status == "skipped"):
                     yield Entry(
                         results.header, notes.environment, case, Stored(cells.get(name), note)

@@ -48,6 +48,11 @@ class Cell:
     def measured(self) -> bool:
         return self.value is not None and not self.skipped
 
+    @property
+    def counts(self) -> bool:
+        """`asv run --quick` leaves one cold call, which doesn't."""
+        return self.measured and (self.stats or {}).get("repeat") != 1
+
 
 NOT_RUN = Cell(math.nan)
 

@@ -28,15 +28,11 @@ class Stored:
 
     @classmethod
     def find(cls, results: ResultFile, notes: Notes, case: Case) -> "Stored":
-        note = notes.cases.get(case.name)
-        current = note and note.version == case_version(case.benchmark.get("version"), case.params)
-        return cls(results.cell(case.benchmark, case.params), note if current else None)
+        return cls(results.cell(case.benchmark, case.params), current_note(notes, case))
 
     @property
     def measured(self) -> bool:
-        """`asv run --quick` leaves one cold call, which doesn't count."""
-        cell = self.cell
-        return cell is not None and cell.measured and (cell.stats or {}).get("repeat") != 1
+        return self.cell is not None and self.cell.counts
 
     @property
     def done(self) -> bool:
@@ -45,6 +41,11 @@ class Stored:
     @property
     def paired(self) -> Paired | None:
         return self.note.paired if self.note and self.measured else None
+
+
+def current_note(notes: Notes, case: Case) -> CaseNote | None:
+    note, version = notes.cases.get(case.name), case.benchmark.get("version")
+    return note if note and note.version == case_version(version, case.params) else None
 
 
 def rotations_in(stored: Iterable[Stored]) -> list[dict[str, list[float]]]:
