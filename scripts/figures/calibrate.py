@@ -10,7 +10,6 @@ import contextlib
 import functools
 import math
 import re
-import signal
 import statistics
 import subprocess
 import sys
@@ -44,11 +43,11 @@ Session.call = call
 CASES = {
     "time_forward": [
         *["cudnn", "py", "resnet18", "linear", "bmm", "conv2d", "batch_norm", "softmax"],
-        *["cat", "multinomial"],
+        *["cat", "transpose_copy"],
     ],
     "time_backward": ["cudnn", "mnist_cnn", "gelu", "layer_norm", "embedding"],
     "time_inference": ["aten", "resnet18", "mnist_cnn"],
-    "time_train_step": ["mnist_cnn", "jit_premul"],
+    "time_train_step": ["cudnn", "jit_premul"],
 }
 PRESET = [
     {"benchmark": name, "model": models, "device": "cpu", "mode": "eager"}
@@ -61,7 +60,7 @@ THREADED = [
     ("recurrent.LSTMs.time_forward", "cudnn"),
     ("operators.Operators.time_forward", "linear"),
     ("vision.Classifiers.time_inference", "resnet18"),
-    ("vision.Classifiers.time_train_step", "mnist_cnn"),
+    ("vision.Classifiers.time_backward", "mnist_cnn"),
 ]
 ALONE = """
 import importlib, statistics, sys, time
@@ -71,17 +70,19 @@ call, params = getattr(suite, method), (sys.argv[2], "cpu", "eager", "small", "f
 suite.setup(*params)
 for _ in sys.stdin:
     seconds = []
-    while sum(seconds) < 0.5:
+    while sum(seconds) < 0.3:
         call.setup(*params)
         start = time.perf_counter()
         call(*params)
         seconds.append(time.perf_counter() - start)
     print(statistics.median(seconds), flush=True)
 """
-ALTERNATIONS = 15
+LONE_PROCESSES, ALTERNATIONS = 4, 60
+"""A lone process has a bias of its own, like any other, so several take turns with the pairs."""
 SLOWDOWNS = (1, 2, 3, 5, 10)
 REGRESSIONS = [("2.6.0", "2.7.0", "multinomial"), ("2.4.1", "2.5.0", "sdpa_math")]
 ASV_ROW = re.compile(r"^\| +([-+]?) +\|[^|]+\|[^|]+\| +~?([\d.]+) +\| (\S.*?) +\|$", re.MULTILINE)
+PROGRESS = "  {verdict:6} {ratio:.3f} ({low:.3f} to {high:.3f}) {pairs:3} pairs {ms:5.1f} ms {name}"
 
 Targets = dict[str, bool]
 
@@ -110,8 +111,9 @@ class Tally:
         report, done = place.report("compare", "base", after, *options)
         self.reports.append(report["cases"])
         self.seconds += done.seconds
-        unclear = [case["name"] for case in report["cases"] if case["verdict"] == "unsure"]
-        print(f"{after} at {percent}%, {done.seconds:.0f} s; unsure: {unclear}", file=sys.stderr)
+        print(f"{after} at {percent}%, {done.seconds:.0f} s", file=sys.stderr)
+        for case in report["cases"]:
+            print(PROGRESS.format(**case, ms=1000 * case["before"]), file=sys.stderr)
 
         options = ["-b", preset, "--factor", str(1 + percent / 100), "--no-only-changed"]
         options += ["--interleave-rounds", "--record-samples"]
@@ -218,7 +220,8 @@ def cost(place: Lab) -> Targets:
 def threads(place: Lab) -> Targets:
     """Alone is a plain process that calls the case in a loop: asv's polling would take a core.
 
-    The machine drifts, so paired and alone alternate, and the median of their ratios counts.
+    Two threads can't share a core with the other side, so drift doesn't cancel, and one ratio is
+    off by a fifth. Paired and alone therefore alternate many times, in random order.
     """
     place.configure(threads=2)
     patterns = [rf"default:{name}\('{model}'" for name, model in THREADED]
@@ -227,37 +230,50 @@ def threads(place: Lab) -> Targets:
         workspace = Workspace(Choices(Path("asv.conf.json"), patterns))
         with contest(workspace, Request("base", "same")) as running:
             for case in running.cases:
-                alone, paired = _alone_and_paired(case, running, place)
-                ratios.append(statistics.median(p / a for a, p in zip(alone, paired, strict=True)))
+                alone, paired = _alone_and_paired(case, running)
+                logs = [math.log(p / a) for a, p in zip(alone, paired, strict=True)]
+                ratios.append(math.exp(statistics.median(logs)))
                 times = (f"{1000 * statistics.median(values):.1f} ms" for values in (alone, paired))
                 label = f"{case.benchmark['name'].rpartition('.')[2]} {unquoted(case.params[0])}"
-                rows.append([label, *times, f"{ratios[-1]:.2f}"])
+                spread = statistics.stdev(logs) * math.sqrt(math.pi / 2 / len(logs))
+                rows.append([label, *times, f"{ratios[-1]:.2f}", f"{spread:.2f}"])
     place.configure(threads=1)
-    table(["two threads", "alone", "paired", f"ratio, median of {ALTERNATIONS}"], rows)
+    head = ["two threads", "alone", "paired", f"ratio, median of {ALTERNATIONS}"]
+    table([*head, "its standard error"], rows)
     return {"with two threads, paired is within 10% of alone": all(0.9 < r < 1.1 for r in ratios)}
 
 
-def _alone_and_paired(case: Case, running: Contest, place: Lab) -> tuple[list[float], list[float]]:
-    installation, alone, paired = running.sides[0].installation, [], []
-    rotations = Rotations(case, 60, running.renewal.rng, SECONDS_A_SIDE)
-    with subprocess.Popen(
-        [installation.python, "-c", ALONE, case.benchmark["name"], unquoted(case.params[0])],
-        cwd=place.path,
-        env=installation.environ() | {"TORCHPACE_MESSAGES": ""},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        bufsize=0,
-    ) as process:
+def _alone_and_paired(case: Case, running: Contest) -> tuple[list[float], list[float]]:
+    installation, rng = running.sides[0].installation, running.renewal.rng
+    rotations = Rotations(case, 60, rng, SECONDS_A_SIDE)
+    command = [installation.python, "-c", ALONE, case.benchmark["name"], unquoted(case.params[0])]
+    env, pipe = installation.environ() | {"TORCHPACE_MESSAGES": ""}, subprocess.PIPE
+
+    def time_alone(process: subprocess.Popen[bytes]) -> float:
         assert process.stdin and process.stdout
-        for _ in range(ALTERNATIONS):
-            process.stdin.write(b"\n")
-            alone.append(float(process.stdout.readline()))
-            process.send_signal(signal.SIGSTOP)
-            try:
-                samples = rotations.next(running.sides).values()
-            finally:
-                process.send_signal(signal.SIGCONT)
-            paired.append(statistics.fmean(statistics.median(one.values) for one in samples))
+        process.stdin.write(b"\n")
+        return float(process.stdout.readline())
+
+    def time_paired() -> float:
+        samples = rotations.next(running.sides).values()
+        return statistics.fmean(statistics.median(one.values) for one in samples)
+
+    alone, paired = [], []
+    with contextlib.ExitStack() as stack:
+        processes = [
+            stack.enter_context(
+                subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, bufsize=0)
+            )
+            for _ in range(LONE_PROCESSES)
+        ]
+        for process in processes:
+            time_alone(process)  # waits for its start, and warms it up
+        for turn in range(ALTERNATIONS):
+            for lone in rng.sample([True, False], 2):
+                if lone:
+                    alone.append(time_alone(processes[turn % LONE_PROCESSES]))
+                else:
+                    paired.append(time_paired())
     return alone, paired
 
 
