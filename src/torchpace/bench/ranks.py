@@ -37,7 +37,7 @@ class Job:
 
 class RankSession(Session):
     def __init__(self, job: Job, rank: int) -> None:
-        self.job, self.rank = job, rank
+        self.job = job
         table = job.table()
         case = replace(job.case, device=f"cuda:{rank}") if job.case.device == "cuda" else job.case
         super().__init__(table.models[case.model], case, table.batch_dim, seed=rank)

@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from random import Random
 
 from ..analysis.bisection import Bisection, Step
 from ..analysis.comparison import Comparison, Judgement, Report, Revision, judge
@@ -17,7 +16,7 @@ from ..errors import BuildError
 from ..history.ranges import line_between
 from ..history.upstream import upstream_link
 from ..measure.sampling import Plan, measure
-from ..measure.sides import Renewal, Side
+from ..measure.sides import RecentSides, Side
 from ..report.causes import print_findings
 from ..report.console import say
 from ..report.digits import ratio_of
@@ -28,7 +27,6 @@ from .compare import conclude
 from .workspace import Choices, Workspace
 
 MOST_OPEN = 4
-"""Revisions whose processes are kept, as the next step will want some of them again."""
 
 
 def bisect(choices: Choices, good: str, bad: str, json: Path | None) -> int:
@@ -48,15 +46,14 @@ class _Search:
     def __init__(self, workspace: Workspace, commits: list[str]) -> None:
         self.workspace, self.history, self.commits = workspace, workspace.history, commits
         self.entry = workspace.entry()
-        self.renewal = Renewal(Random())
+        self.renewal = workspace.crew.renewal
         self.broken: dict[str, str] = {}
-        self._open: dict[int, Side] = {}
+        self._open = RecentSides(MOST_OPEN)
         inputs = commits, self.entry, workspace.settings, folder_digest(workspace.suite)
         self.journal = Journal(workspace.settings.cache_path, Measurement, inputs)
 
     def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1].close()
+        self._open.close()
 
     def all(self) -> Findings:
         last = len(self.commits) - 1
@@ -117,12 +114,9 @@ class _Search:
         return measured
 
     def _sides(self, positions: Sequence[int]) -> list[Side]:
-        for position in positions:
-            side = self._open.pop(position, None)  # and put back as the most recently used
-            self._open[position] = side or self.workspace.side(self.entry, self.commits[position])
-        for position in list(self._open)[:-MOST_OPEN]:
-            self._open.pop(position).close()
-        return [self._open[position] for position in positions]
+        return self._open.get(
+            positions, lambda at: self.workspace.side(self.entry, self.commits[at])
+        )
 
     def _revision(self, position: int) -> Revision:
         commit = self.commits[position]

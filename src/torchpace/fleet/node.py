@@ -18,7 +18,7 @@ from ..cases import Case
 from ..history.revisions import Installation
 from ..measure.crew import Crew, Done, Source, Task, Work
 from ..measure.sampling import Plan
-from ..measure.sides import Side
+from ..measure.sides import RecentSides, Side
 from ..settings import settings_of
 from ..store.machine import gpu_facts, this_machine
 from .orders import Commission, Node, SideOrder
@@ -41,7 +41,7 @@ class Post:
         conf.shipped_to = self.shelf / commission.suite_parcel
         self.crew = Crew(conf, conf.shipped_to / commission.suite_name, print)
         self.idle: threading.Timer | None = None
-        self._sides: dict[int, Side] = {}
+        self._sides = RecentSides(MOST_OPEN)
 
     def install(self, order: SideOrder) -> Installation:
         return replace(self._open([order])[0].installation, leases=[])
@@ -59,21 +59,18 @@ class Post:
         return done
 
     def close(self) -> None:
-        while self._sides:
-            self._sides.popitem()[1].close()
+        self._sides.close()
 
     def _open(self, orders: Sequence[SideOrder]) -> list[Side]:
-        for order in orders:
-            side = self._sides.pop(order.number, None)  # and put back as the most recently used
-            if side is None:
-                history = Unpacked(self.shelf / order.parcel / "project", order.state, order.label)
-                source = Source(order.entry, history, order.commit, order.label, order.torch)
-                side = self.crew.side(source)
+        by_number = {order.number: order for order in orders}
+        sides = self._sides.get([o.number for o in orders], lambda n: self._make(by_number[n]))
+        for side, order in zip(sides, orders, strict=True):
             side.stand_ins = dict(order.stand_ins)
-            self._sides[order.number] = side
-        for number in list(self._sides)[:-MOST_OPEN]:
-            self._sides.pop(number).close()
-        return [self._sides[order.number] for order in orders]
+        return sides
+
+    def _make(self, order: SideOrder) -> Side:
+        history = Unpacked(self.shelf / order.parcel / "project", order.state, order.label)
+        return self.crew.side(Source(order.entry, history, order.commit, order.label, order.torch))
 
 
 _posts: dict[str, Post] = {}

@@ -6,7 +6,6 @@ import io
 import shutil
 import tarfile
 import tempfile
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,9 +13,9 @@ from pathlib import Path
 
 from ..errors import TorchpaceError
 from ..history.git import History, git
+from ..store.sweeping import remove_stale
 
 MOST_BYTES = 2**30
-KEPT_SECONDS = 7 * 86400
 
 
 @dataclass(frozen=True)
@@ -47,10 +46,7 @@ def pack_revision(history: History, commit: str) -> Parcel:
 
 def unpack(parcel: Parcel, shelf: Path) -> None:
     shelf.mkdir(parents=True, exist_ok=True)
-    for old in shelf.iterdir():
-        with suppress(OSError):
-            if time.time() - old.stat().st_mtime > KEPT_SECONDS:
-                shutil.rmtree(old)
+    remove_stale(shelf.iterdir())
     scratch = Path(tempfile.mkdtemp(dir=shelf))
     try:
         with tarfile.open(fileobj=io.BytesIO(parcel.content)) as archive:

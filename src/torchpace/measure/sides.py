@@ -3,7 +3,7 @@
 import random
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from itertools import groupby
 from pathlib import Path
@@ -116,6 +116,25 @@ class Side:
     def close(self) -> None:
         self.stop()
         self.installation.close()
+
+
+class RecentSides:
+    """Keeps the most recently used sides open, as the next step will want some of them again."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        self._open: dict[int, Side] = {}
+
+    def get(self, numbers: Sequence[int], make: Callable[[int], Side]) -> list[Side]:
+        for number in numbers:
+            self._open[number] = self._open.pop(number, None) or make(number)  # now the last
+        for number in list(self._open)[: -self.most]:
+            self._open.pop(number).close()
+        return [self._open[number] for number in numbers]
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
 
 
 class Renewal:

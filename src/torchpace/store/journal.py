@@ -3,8 +3,6 @@
 import hashlib
 import json
 import shutil
-import time
-from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -12,10 +10,10 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel
 
 from .atomic import write_atomically
+from .sweeping import remove_stale
 
 FORMAT = 1
 """Part of the key, so a journal in another format is never read."""
-KEPT_SECONDS = 7 * 86400
 
 Entry = TypeVar("Entry", bound=BaseModel)
 
@@ -25,10 +23,7 @@ class Journal(Generic[Entry]):
         """`inputs` is all that the command's outcome depends on."""
         self.kind = kind
         self.folder = cache / "journals" / _digest([FORMAT, version("torchpace"), *inputs])
-        for old in self.folder.parent.glob("*"):
-            with suppress(OSError):
-                if time.time() - old.stat().st_mtime > KEPT_SECONDS:
-                    shutil.rmtree(old)
+        remove_stale(self.folder.parent.glob("*"))
 
     def get(self, name: str) -> Entry | None:
         try:
