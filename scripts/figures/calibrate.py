@@ -246,7 +246,8 @@ def threads(place: Lab) -> Targets:
 def _alone_and_paired(case: Case, running: Contest) -> tuple[list[float], list[float]]:
     installation, rng = running.sides[0].installation, running.renewal.rng
     rotations = Rotations(case, 60, rng, SECONDS_A_SIDE)
-    command = [installation.python, "-c", ALONE, case.benchmark["name"], unquoted(case.params[0])]
+    name, model = case.benchmark["name"], unquoted(case.params[0])
+    command = [str(installation.python), "-c", ALONE, name, model]
     env, pipe = installation.environ() | {"TORCHPACE_MESSAGES": ""}, subprocess.PIPE
 
     def time_alone(process: subprocess.Popen[bytes]) -> float:

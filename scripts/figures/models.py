@@ -56,7 +56,7 @@ def page() -> str:
             workloads = [without_weights(build, size) for size in bench.SIZES]
             cells = ["" if number else f"`{name}`", f"`{model}`"]
             cells += [f"{parameters(workload):,}" for workload in workloads]
-            cells += ["×".join(map(str, tensors_in(w.inputs)[0].shape)) for w in workloads]  # noqa: RUF001
+            cells += ["×".join(map(str, tensors_in(w.inputs)[0].shape)) for w in workloads]
             lines.append(f"| {' | '.join(cells)} |\n")
     return HEAD + "".join(lines)
 

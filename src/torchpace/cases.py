@@ -140,6 +140,11 @@ def matching(pattern: str, cases: Sequence[Case]) -> list[Case]:
     return [case for case in cases if regex.search(case.name)]
 
 
+def by_pattern(values: Mapping[str, float], cases: Sequence[Case]) -> dict[Case, float]:
+    """For each case, the value of the first pattern that matches it."""
+    return {case: values[key] for key in reversed(list(values)) for case in matching(key, cases)}
+
+
 def _compile(pattern: str) -> re.Pattern[str]:
     try:
         return re.compile(pattern)

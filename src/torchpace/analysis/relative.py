@@ -3,13 +3,17 @@
 In rotation r, revision s has the level x[s] + c[r] + noise, where c[r] is whatever the machine
 was doing. Weighted least squares finds x from all rotations at once, so a revision that is tied
 to the first by several paths gains from each.
+
+With c eliminated, the normal equations are those of a weighted graph. Each revision is tied to a
+few older ones, so eliminating the newest first keeps it sparse, and the work grows linearly.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from itertools import combinations
+from operator import mul
 
 from .verdicts import PARENT_BIAS
 
@@ -18,6 +22,9 @@ Rotation = Mapping[str, Sequence[float]]
 
 LEAST_ERROR = PARENT_BIAS / 4
 """Of one level. Two of them, at three standard errors, come to about PARENT_BIAS."""
+
+Ties = dict[int, dict[int, float]]
+"""From a revision's place to the places of older ones, each with the weight of that tie."""
 
 
 @dataclass(frozen=True)
@@ -29,42 +36,68 @@ class Point:
     """The oldest revision to which rotations tie this one."""
 
 
-def relative_series(rotations: Sequence[Rotation], order: Sequence[str]) -> dict[str, Point]:
+def relative_series(rotations: Iterable[Rotation], order: Sequence[str]) -> dict[str, Point]:
     """`order` lists the revisions, oldest first. Those in no rotation get no point."""
-    index = {name: i for i, name in enumerate(order)}
-    # With c eliminated, the normal equations are those of a weighted graph.
-    laplacian, pull = np.zeros((len(order), len(order))), np.zeros(len(order))
+    ties, pull = _equations(rotations, {name: i for i, name in enumerate(order)})
+    for new in sorted(ties, reverse=True):
+        total = sum(ties[new].values())
+        for old, weight in ties[new].items():
+            pull[old] += pull[new] * weight / total
+        for (one, its), (other, theirs) in combinations(sorted(ties[new].items()), 2):
+            ties[other][one] = ties[other].get(one, 0.0) + its * theirs / total
+
+    points: dict[str, Point] = {}
+    levels: dict[int, float] = {}
+    covariance: dict[tuple[int, int], float] = {}
+    for new in sorted(ties):
+        if not (total := sum(ties[new].values())):
+            levels[new] = covariance[new, new] = 0.0
+            points[order[new]] = Point(1.0, 0.0, order[new])
+            continue
+        shares = [(old, weight / total) for old, weight in ties[new].items()]
+        level, variance = pull[new] / total, 1 / total
+        for old, share in shares:  # Takahashi's recurrence for the entries of a sparse inverse
+            joint = sum([part * covariance[old, other] for other, part in shares])
+            covariance[new, old] = covariance[old, new] = joint
+            level += share * levels[old]
+            variance += share * joint
+        levels[new], covariance[new, new] = level, variance
+        reference = points[order[shares[0][0]]].reference
+        points[order[new]] = Point(math.exp(level), math.sqrt(variance), reference)
+    return points
+
+
+def freedom_of(rotation: Rotation) -> int:
+    """The degrees of freedom with which a rotation knows its own noise."""
+    return (len(rotation) - 1) * (len(next(iter(rotation.values()))) - 1)
+
+
+def _equations(
+    rotations: Iterable[Rotation], places: Mapping[str, int]
+) -> tuple[Ties, dict[int, float]]:
+    ties: Ties = defaultdict(dict)
+    pull: dict[int, float] = defaultdict(float)
     for rotation in rotations:
-        known = [name for name in rotation if name in index]
+        known = sorted((name for name in rotation if name in places), key=places.__getitem__)
         if len(known) > 1:
-            means, weights = _summary(np.array([rotation[name] for name in known]))
-            at = [index[name] for name in known]
-            block = np.diag(weights) - np.outer(weights, weights) / weights.sum()
-            laplacian[np.ix_(at, at)] += block
-            pull[at] += block @ means
-
-    points = {}
-    for first, *rest in _connected(laplacian):
-        covariance = np.linalg.inv(laplacian[np.ix_(rest, rest)])
-        points[order[first]] = Point(1.0, 0.0, order[first])
-        for i, level, variance in zip(
-            rest, covariance @ pull[rest], covariance.diagonal(), strict=True
-        ):
-            points[order[i]] = Point(math.exp(level), math.sqrt(variance), order[first])
-    return {name: points[name] for name in order if name in points}
+            means, weight = _summary([rotation[name] for name in known])
+            at = [places[name] for name in known]
+            for count, (new, mean) in enumerate(zip(at, means, strict=True)):
+                pull[new] += weight * mean
+                own = ties[new]
+                for old in at[:count]:
+                    own[old] = own.get(old, 0.0) + weight / len(at)
+    return ties, pull
 
 
-def _summary(levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    sides, processes = levels.shape
-    centred = levels - levels.mean(axis=0)
+def _summary(levels: Sequence[Sequence[float]]) -> tuple[list[float], float]:
+    """Each side's mean, less that of all, and their common weight."""
+    sides, processes = len(levels), len(levels[0])
+    totals = list(map(sum, zip(*levels, strict=True)))
+    grand = sum(totals) / sides / processes
+    means = [sum(side) / processes - grand for side in levels]
     # Pooled: a few processes say too little about one side's own noise.
-    variance = centred.var(axis=1, ddof=1).mean() * sides / (sides - 1) / processes
-    return centred.mean(axis=1), np.full(sides, 1 / (variance + LEAST_ERROR**2))
-
-
-def _connected(laplacian: np.ndarray) -> list[list[int]]:
-    from scipy.sparse.csgraph import connected_components
-
-    count, labels = connected_components(laplacian != 0, directed=False)
-    groups = (np.flatnonzero(labels == label).tolist() for label in range(count))
-    return [group for group in groups if len(group) > 1]
+    squares = sum([sum(map(mul, side, side)) for side in levels])
+    squares -= sum(map(mul, totals, totals)) / sides + processes * sum(map(mul, means, means))
+    variance = max(squares, 0.0) / (sides - 1) / (processes - 1) / processes
+    return means, 1 / (variance + LEAST_ERROR**2)

@@ -71,6 +71,10 @@ class Rules:
             return "faster"
         return "same" if 1 / limit <= interval.low and interval.high <= limit else "unsure"
 
+    def reach(self, freedom: int) -> float:
+        """How many standard errors an interval spans each way, if it is the only look taken."""
+        return _quantile(freedom, ERROR_RATE / self.comparisons)
+
     def pairs_to_settle(self, log_ratios: Sequence[float]) -> int | None:
         """How many pairs in all would give a verdict if ratio and noise stay as they are."""
         centre, spread = _centre_and_spread(log_ratios)
@@ -96,7 +100,8 @@ def _centre_and_spread(values: Sequence[float]) -> tuple[float, float]:
     cut = _trimmed(len(values))
     kept = sorted(values)[cut : len(values) - cut]
     winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
-    squares = statistics.pvariance(winsorized) * len(values)
+    mean = statistics.fmean(winsorized)
+    squares = sum((value - mean) ** 2 for value in winsorized)
     spread = math.sqrt(len(values) * squares / (len(kept) * (len(kept) - 1)))
     return statistics.fmean(kept), spread
 

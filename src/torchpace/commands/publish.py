@@ -25,7 +25,7 @@ def publish(config: Path, serve: bool, port: int) -> None:
     log.flush()
     site = Path(conf.html_dir).absolute()
     if not serve:
-        out.print(f"Published {conf.html_dir}/. `torchpace publish --serve` shows it.")
+        out.print(f"Published {conf.html_dir}/. Open {(site / 'index.html').as_uri()}")
         return
     with server_for(site, port) as server, suppress(KeyboardInterrupt):
         address = f"http://127.0.0.1:{server.server_port}/"

@@ -11,6 +11,7 @@ from ..cases import (
     MANY_CASES_ADVICE,
     Benchmark,
     Case,
+    by_pattern,
     cases_of,
     matching,
     select,
@@ -162,13 +163,13 @@ class Workspace:
         return cases
 
     def _match_thresholds(self, everything: list[Case]) -> None:
-        for pattern, threshold in reversed(self.settings.thresholds.items()):  # the first wins
-            if not (matches := matching(pattern, everything)):
+        for pattern in self.settings.thresholds:
+            if not matching(pattern, everything):
                 raise TorchpaceError(
                     f'asv.conf.json: under "thresholds", {pattern!r} matches no case. '
                     "`torchpace list -b .` shows every case."
                 )
-            self._thresholds.update(dict.fromkeys(matches, threshold))
+        self._thresholds.update(by_pattern(self.settings.thresholds, everything))
 
     def rules(self, case: Case, comparisons: int) -> Rules:
         return Rules(self._thresholds.get(case, self.threshold), max(1, comparisons))

@@ -99,7 +99,7 @@ class Installer:
         return done.stdout
 
     def _explain(self, output: str) -> str:
-        text = without_credentials(" ".join(re.sub("[×╰─▶├│]", " ", output).split()))  # noqa: RUF001
+        text = without_credentials(" ".join(re.sub("[×╰─▶├│]", " ", output).split()))
         if re.search("No space left|Disk quota exceeded", text):
             return (
                 f"the disk of {self.downloads.parent} is full. Free some space, lower the "

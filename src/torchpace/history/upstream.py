@@ -8,15 +8,25 @@ from .git import History, git
 from .releases import read_releases
 
 
+def upstream_of(conf: Any) -> str | None:
+    """The address of the repository whose releases are tracked."""
+    path = getattr(conf, "release_list", None)
+    upstream = read_releases(Path(path)).upstream if path else None
+    return upstream.rstrip("/") if upstream else None
+
+
+def upstream_commit(message: str) -> str | None:
+    found = re.search(r"^Upstream-Commit: (\w+)", message, re.MULTILINE)
+    return found[1] if found else None
+
+
 def upstream_link(conf: Any, history: History, before: str, after: str) -> str | None:
     """For two commits of a release history, the comparison of their upstream commits."""
-    path = getattr(conf, "release_list", None)
-    upstream = read_releases(Path(path)).upstream if path and before != after else None
-    if not upstream:
+    if before == after or not (upstream := upstream_of(conf)):
         return None
-    ends = []
-    for commit in (before, after):
-        message = git(history.path, "show", "--no-patch", "--format=%B", commit)
-        found = re.search(r"^Upstream-Commit: (\w+)", message, re.MULTILINE)
-        ends.append(found[1] if found else history.label(commit))
-    return f"{upstream.rstrip('/')}/compare/{ends[0]}...{ends[1]}"
+    older, newer = (
+        upstream_commit(git(history.path, "show", "--no-patch", "--format=%B", commit))
+        or history.label(commit)
+        for commit in (before, after)
+    )
+    return f"{upstream}/compare/{older}...{newer}"

@@ -127,7 +127,8 @@ class RecentSides:
 
     def get(self, numbers: Sequence[int], make: Callable[[int], Side]) -> list[Side]:
         for number in numbers:
-            self._open[number] = self._open.pop(number, None) or make(number)  # now the last
+            side = self._open.pop(number) if number in self._open else make(number)
+            self._open[number] = side  # now the last
         for number in list(self._open)[: -self.most]:
             self._open.pop(number).close()
         return [self._open[number] for number in numbers]

@@ -1,17 +1,26 @@
-"""`asv publish`: only what was measured, a page that works offline, and never half a site."""
+"""`asv publish`: only what was measured, a front page with conclusions, and never half a site."""
 
 import copy
+import json
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import asv.commands.publish
 from asv.benchmarks import Benchmarks
 from asv.commands.publish import Publish
+from asv.console import log
+from asv.publishing import OutputPublisher
+from asv.repo import get_repo
 
+from ..cases import cases_of
 from ..errors import TorchpaceError
-from ..report.relative import write_relative
-from ..report.site import install_explorer, staged
+from ..history.outline import Outline, outline_of
+from ..report.explorer import install_explorer
+from ..report.front.page import write_front
+from ..report.site import staged
 from ..store.results import Damaged, Params, read_results, result_paths
+from .repo import Repository
 
 _run = Publish.run
 
@@ -21,16 +30,46 @@ def install() -> None:
     asv.commands.publish.Benchmarks = _MeasuredBenchmarks
 
 
-def publish(conf: Any, **kwargs: Any) -> None:
+def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
     results_dir = Path(conf.results_dir)
     if not any(result_paths(results_dir)):
         raise TorchpaceError(f"There are no results in {results_dir}/. Run `asv run` first.")
     with staged(Path(conf.html_dir), keep=[Path(), results_dir, Path(conf.benchmark_dir)]) as site:
         scratch = copy.copy(conf)
-        scratch.html_dir = str(site)
-        _run(scratch, **kwargs)
-        install_explorer(site)
-        write_relative(site, results_dir)
+        scratch.html_dir, scratch.breaks = str(site), defaultdict(set)
+        _run(scratch, range_spec=range_spec, pull=pull)
+        outline = _outline(conf, site, range_spec)
+        install_explorer(site, outline)
+        write_front(site, conf, outline, scratch.breaks, log.warning)
+
+
+def _outline(conf: Any, site: Path, range_spec: Any) -> Outline:
+    repo = get_repo(conf)
+    branches = {repo.get_branch_name(b): set(repo.get_branch_commits(b)) for b in conf.branches}
+    history = repo.history if isinstance(repo, Repository) else None
+    outline = outline_of(json.loads((site / "index.json").read_text()), branches, history)
+    if range_spec is not None:  # asv's index has every tag, in the range or not
+        listed = isinstance(range_spec, list)
+        wanted = set(range_spec if listed else repo.get_hashes_from_range(range_spec))
+        outline.commits = {name: one for name, one in outline.commits.items() if name in wanted}
+    return outline
+
+
+class _Breaks(OutputPublisher):
+    """Hands on what asv's step detection found, which is most of the work of publishing."""
+
+    name, button_label, description = "torchpace", "Overview", "What changed, where and why"
+
+    @classmethod
+    def publish(cls, conf: Any, repo: Any, benchmarks: Any, graphs: Any, revisions: Any) -> None:
+        commits = {number: commit for commit, number in revisions.items()}
+        for _, graph in graphs:
+            if "summary" not in graph.params:
+                steps = [graph.get_steps()] if graph.scalar_series else graph.get_steps()
+                cases = cases_of(benchmarks[graph.benchmark_name])
+                for case, levels in zip(cases, steps, strict=False):
+                    starts = (commits[level[0]] for level in levels[1:])
+                    conf.breaks[graph.params["machine"], case.name].update(starts)
 
 
 class _MeasuredBenchmarks:

@@ -122,7 +122,9 @@ class CaseResults(asv.results.Results):
         if key in self._results:
             combinations = itertools.product(*self.get_result_params(key))
             stored = dict(zip(combinations, self._results[key] or itertools.repeat(None)))  # noqa: B905
-        return [stored.get(combination, math.nan) for combination in itertools.product(*params)]
+        values = (stored.get(combination, math.nan) for combination in itertools.product(*params))
+        # On an infinite value, asv's step detection never ends.
+        return [None if value in (math.inf, -math.inf) else value for value in values]
 
     def get_result_stats(self, key: str, params: list[list[str]]) -> Any:
         return super().get_result_stats(key, params) if key in self._results else None

@@ -1,18 +1,18 @@
 """The published site."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from importlib.metadata import distribution
 from pathlib import Path
 
 from ..errors import TorchpaceError
 
-OURS = ("index.json", "graphs")
-"""A folder with neither was not published by asv."""
+OWN_FOLDER = "torchpace"
+"""In the site: the front page's scripts and data."""
+OURS = ("index.json", "graphs", f"{OWN_FOLDER}/data.js")
+"""A folder with none of these is no published site."""
 
 
 @contextmanager
@@ -42,26 +42,18 @@ def staged(site: Path, keep: Sequence[Path]) -> Iterator[Path]:
             raise
 
 
-def install_explorer(site: Path) -> None:
-    """Replace asv's page, which needs three CDNs, by asv-tachyon's, over the same data."""
-    for path in site.iterdir():
-        if path.is_file() and path.suffix not in (".json", ".xml"):
-            path.unlink()
-        elif path.is_dir() and path.name != "graphs":
-            shutil.rmtree(path)
-    tachyon = distribution("asv-tachyon")
-    shutil.copytree(str(tachyon.locate_file("asv_tachyon/static")), site, dirs_exist_ok=True)
-    (site / "assets" / "LICENSE").write_text(tachyon.read_text("licenses/LICENSE") or "")
-
-
 class _QuietHandler(SimpleHTTPRequestHandler):
     def log_message(self, format: str, *args: object) -> None:
         pass
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128  # a browser asks for all of a page's scripts at once
+
+
 def server_for(site: Path, port: int) -> ThreadingHTTPServer:
     try:
-        return ThreadingHTTPServer(("127.0.0.1", port), partial(_QuietHandler, directory=site))
+        return _Server(("127.0.0.1", port), partial(_QuietHandler, directory=site))
     except OSError as error:
         raise TorchpaceError(
             f"Can't serve on port {port}: {error.strerror}. Choose another with --port."

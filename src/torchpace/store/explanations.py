@@ -1,14 +1,16 @@
 """Explanations, kept beside the results: a file for two commits in one environment."""
 
+import glob
 from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
 from pydantic import ValidationError
 
-from ..analysis.comparison import Report
+from ..analysis.comparison import Comparison, Report
 from ..errors import TorchpaceError
 from .atomic import set_aside, write_atomically
+from .results import Damaged
 
 SUFFIX = ".explained"
 """Not .json, which asv would read as results."""
@@ -30,13 +32,37 @@ def save_explanations(
     machine_dir.mkdir(parents=True, exist_ok=True)
     with FileLock(machine_dir / ".lock"):
         try:
-            earlier = Report.model_validate_json(path.read_bytes()).cases if path.exists() else []
-        except ValidationError as invalid:
-            if invalid.errors()[0]["loc"] == ("format",):
-                raise TorchpaceError(f"{path} is in a newer format. Upgrade torchpace.") from None
+            earlier = _read(path).cases if path.exists() else []
+        except Damaged:
             warn(f"{path} is damaged. It is kept as {set_aside(path).name}.")
             earlier = []
         kept = {case.name: case for case in earlier}
         merged = kept | cases if replace else cases | kept
         whole = report.model_copy(update={"cases": list(merged.values())})
         write_atomically(path, whole.model_dump_json())
+
+
+def read_explanations(
+    machine_dir: Path, environment: str, warn: Callable[[str], None]
+) -> dict[str, dict[tuple[str, str], Comparison]]:
+    """By case, and by the two commits."""
+    found: dict[str, dict[tuple[str, str], Comparison]] = {}
+    for path in machine_dir.glob(f"{'?' * 8}-{'?' * 8}-{glob.escape(environment)}{SUFFIX}"):
+        try:
+            report = _read(path)
+        except Damaged:
+            warn(f"{path} is damaged, and is left out.")
+            continue
+        for case in report.cases:
+            found.setdefault(case.name, {})[report.before.commit, report.after.commit] = case
+    return found
+
+
+def _read(path: Path) -> Report:
+    try:
+        return Report.model_validate_json(path.read_bytes())
+    except ValidationError as invalid:
+        problem = invalid.errors()[0]
+        if problem["loc"] == ("format",):
+            raise TorchpaceError(f"{path} is in a newer format. Upgrade torchpace.") from None
+        raise Damaged(problem["msg"]) from None

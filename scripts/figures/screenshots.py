@@ -1,0 +1,52 @@
+"""Pictures of every view of a published site, wide and narrow, light and dark."""
+
+import argparse
+from pathlib import Path
+
+from playwright.sync_api import Page
+
+from .browser import chromium
+
+PAGES = ["overview", "changes", "heat", "modes", "compare", "gaps", "revisions"]
+WIDTHS = {"wide": 1200, "narrow": 390}
+
+
+def shoot(page: Page, site: Path, folder: Path, suffix: str) -> None:
+    def save(name: str) -> None:
+        page.wait_for_timeout(150)  # graphs are drawn once they know their width
+        page.screenshot(path=folder / f"{name}-{suffix}.png", full_page=True)
+        if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
+            print(f"{name}-{suffix} is wider than the window")
+
+    for name in PAGES:
+        page.goto(f"{(site / 'index.html').as_uri()}#page={name}")
+        if name != "overview" and page.locator("main summary").count():
+            page.locator("main summary").first.click()
+        save(name)
+    page.goto((site / "index.html").as_uri())
+    if page.locator(".change").count():
+        page.locator(".change summary").first.click()
+        save("opened")
+        page.get_by_role("link", name="Whole history of this case").click()
+        save("case")
+        page.get_by_role("link", name="Open in the explorer").first.click()
+        page.wait_for_timeout(1000)
+        save("explorer")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/screenshots", description=__doc__)
+    parser.add_argument("site", type=Path, help="an absolute path")
+    parser.add_argument("folder", type=Path, help="for the pictures; an absolute path")
+    options = parser.parse_args()
+    with chromium() as browser:
+        for size, width in WIDTHS.items():
+            for scheme in ("light", "dark"):
+                page = browser.new_page(viewport={"width": width, "height": 800})
+                page.emulate_media(color_scheme="dark" if scheme == "dark" else "light")
+                page.on("pageerror", lambda error: print(error.stack))
+                shoot(page, options.site, options.folder, f"{size}-{scheme}")
+
+
+if __name__ == "__main__":
+    main()

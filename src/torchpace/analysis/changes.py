@@ -1,0 +1,136 @@
+"""Where a case changed along a line of revisions, how sure that is, and whether it lasted."""
+
+import math
+import statistics
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from .comparison import Judgement, judge
+from .measurements import Series
+from .timeline import Mark, Timeline, log_change
+from .verdicts import Interval, Rules
+
+Step = tuple[str, str]
+"""Two commits, the older first."""
+
+JUDGED_STEPS = 30
+"""The newest steps all get a verdict. Of older ones, only those that may be changes do."""
+NEAR = 10
+"""How many revisions on each side of a raw step give its size."""
+SCATTER = 2
+"""A raw step must exceed this many mean deviations of the revisions around it."""
+
+
+@dataclass
+class Change:
+    before: str
+    after: str
+    size: float
+    """The logarithm of after over before; see `log_change`."""
+    values: tuple[float, float]
+    confirmed: Judgement | None
+    """From pairs. Without it, the change is only suspected."""
+    fate: Literal["lasts", "partly undone", "undone"] = "lasts"
+    undone_at: str | None = None
+    """None also where it faded in small steps."""
+
+
+class Changes:
+    """Of one case. Lines that share a step share its verdict."""
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        curve: Mapping[str, Mark],
+        rules: Mapping[str, Rules],
+        explained: Mapping[Step, Judgement],
+    ) -> None:
+        """`rules` are by commit. `explained` are the verdicts that explanations came with."""
+        self.timeline, self.curve, self.rules, self.explained = timeline, curve, rules, explained
+        self.verdicts: dict[Step, Judgement] = {}
+
+    def along(self, line: Sequence[str], breaks: Collection[str]) -> list[Change]:
+        """`breaks` are the commits at which asv's step detection starts a new level."""
+        line = [commit for commit in line if commit in self.curve]
+        starts = [at for at, commit in enumerate(line) if at and commit in breaks]
+        edges = [0, *starts, len(line)]
+        suspects = {
+            at: self._suspect(line[max(left, at - NEAR) : at], line[at : min(right, at + NEAR)])
+            for left, at, right in zip(edges, edges[1:], edges[2:], strict=False)
+        }
+        changes, level = [], dict.fromkeys(line[:1], 0.0)
+        for at, (before, after) in enumerate(pairwise(line), 1):
+            one, other = self.curve[before], self.curve[after]
+            size = log_change(one.value, other.value)
+            change = suspects.get(at)
+            recent = len(line) - at <= JUDGED_STEPS
+            if recent or change or abs(size) > self.rules[after].threshold / 2:
+                change = self._weighed((before, after), change)
+            changes += [change] if change else []
+            tied = one.tie is not None and one.tie == other.tie
+            level[after] = level[before] + (size if tied else change.size if change else 0.0)
+        for index, change in enumerate(changes):
+            self._follow(change, changes[index + 1 :], level, line[-1])
+        return changes
+
+    def _weighed(self, step: Step, suspect: Change | None) -> Change | None:
+        """Pairs overrule raw history, both ways."""
+        found = self.verdicts.get(step) or self._paired(step)
+        if step in self.explained and (found is None or found.verdict == "unsure"):
+            found = self.explained[step]
+        if found is None:
+            return suspect
+        self.verdicts[step] = found
+        if found.verdict in ("slower", "faster") and found.ratio:
+            before = self.curve[step[0]].value
+            return Change(*step, math.log(found.ratio), (before, before * found.ratio), found)
+        return suspect if found.verdict == "unsure" else None
+
+    def _paired(self, step: Step) -> Judgement | None:
+        rules = self.rules[step[1]]
+        readings = [self.timeline.readings[commit] for commit in step]
+        if rotation := self.timeline.shared(*step):
+            varies = any(reading.spread is not None for reading in readings)
+            count = len(rotation[step[0]]) if varies else rules.fewest_pairs
+            before, after = (
+                Series(values=[reading.value] * count, levels=list(rotation[commit]))
+                for commit, reading in zip(step, readings, strict=True)
+            )
+            return judge(before, after, rules, timed=varies, last=True)
+        one, other = (self.curve[commit] for commit in step)
+        if one.tie is None or one.tie != other.tie:
+            return None
+        ratio, width = other.value / one.value, math.exp(math.hypot(one.half, other.half))
+        interval = Interval(ratio, ratio / width, ratio * width)
+        return Judgement(verdict=rules.verdict(interval), **vars(interval))
+
+    def _suspect(self, older: Sequence[str], newer: Sequence[str]) -> Change | None:
+        sides = [[self.curve[commit].value for commit in side] for side in (older, newer)]
+        before, after = map(statistics.median, sides)
+        size = log_change(before, after)
+        scatter = max(
+            statistics.fmean(abs(log_change(centre, value)) for value in side)
+            for centre, side in zip((before, after), sides, strict=True)
+        )
+        spreads = sum(self.timeline.readings[c].spread or 0.0 for c in (older[-1], newer[0]))
+        # Each revision beyond the first two narrows what their own samples leave open.
+        noise = max(SCATTER * scatter, spreads / math.sqrt(min(map(len, sides))))
+        if abs(size) <= max(math.log1p(self.rules[newer[0]].threshold), noise):
+            return None
+        return Change(older[-1], newer[0], size, (before, after), None)
+
+    def _follow(
+        self, change: Change, later: Sequence[Change], level: Mapping[str, float], newest: str
+    ) -> None:
+        def left_at(commit: str) -> float:
+            return (level[commit] - level[change.before]) / change.size
+
+        gone = min(0.5, math.log1p(self.rules[change.after].threshold) / abs(change.size))
+        opposite = [other.after for other in later if other.size * change.size < 0]
+        change.undone_at = next((commit for commit in opposite if left_at(commit) <= gone), None)
+        if change.undone_at or (newest != change.after and left_at(newest) <= gone):
+            change.fate = "undone"
+        elif opposite and left_at(newest) < 0.8:
+            change.fate = "partly undone"

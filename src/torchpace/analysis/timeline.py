@@ -1,0 +1,71 @@
+"""One case over many revisions: what is known of each, and its curve with the drift taken out."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .relative import Point, Rotation, freedom_of
+from .verdicts import Rules
+
+
+class Reading(NamedTuple):
+    value: float
+    spread: float | None = None
+    """Half of asv's 99% interval, in the logarithm. None where the value has no samples."""
+    rotation: str | None = None
+
+
+@dataclass
+class Timeline:
+    readings: dict[str, Reading] = field(default_factory=dict)
+    """By commit."""
+    rotations: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)
+
+    def shared(self, before: str, after: str) -> Rotation | None:
+        """A rotation in which both took turns."""
+        for commit in (after, before):
+            rotation = self.rotations.get(self.readings[commit].rotation or "", {})
+            if before in rotation and after in rotation:
+                return rotation
+        return None
+
+
+class Mark(NamedTuple):
+    """A point of a graph."""
+
+    value: float
+    half: float
+    """Of its band, in the logarithm."""
+    tie: str | None
+    """Marks with one tie were measured against each other. Without one, the value is raw."""
+
+
+def curve_of(timeline: Timeline, points: dict[str, Point], rules: Rules) -> dict[str, Mark]:
+    """The relative series, scaled to the machine's speed on a middling day."""
+    scales = defaultdict(list)
+    for commit, point in points.items():
+        scales[point.reference].append(timeline.readings[commit].value / point.ratio)
+    scale = {reference: statistics.median_low(found) for reference, found in scales.items()}
+    freedom = min(filter(None, map(freedom_of, timeline.rotations.values())), default=1)
+    reach = rules.reach(freedom)
+    constant = all(reading.spread is None for reading in timeline.readings.values())
+    curve = {}
+    for commit, reading in timeline.readings.items():
+        if (tied := points.get(commit)) is None:
+            curve[commit] = Mark(reading.value, reading.spread or 0.0, None)
+        elif constant:
+            curve[commit] = Mark(reading.value, 0.0, tied.reference)
+        else:
+            value = scale[tied.reference] * tied.ratio
+            curve[commit] = Mark(value, reach * tied.error, tied.reference)
+    return curve
+
+
+def log_change(before: float, after: float) -> float:
+    """For values that reach zero or below, the difference as a share of their size."""
+    if before > 0 and after > 0:
+        return math.log(after / before)
+    return (after - before) / (max(abs(before), abs(after)) or 1)

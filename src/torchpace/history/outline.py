@@ -1,0 +1,68 @@
+"""What a site says about its revisions: their names, their order, and the branches they lie on."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..outcomes import one_line
+from .git import History, git
+from .upstream import upstream_commit
+
+
+@dataclass
+class Commit:
+    label: str
+    date: int
+    """In milliseconds, as asv has it."""
+    subject: str = ""
+    upstream: str | None = None
+    parent: str | None = None
+
+
+@dataclass
+class Outline:
+    commits: dict[str, Commit]
+    """Oldest first."""
+    lines: dict[str, list[str]]
+    """For each configured branch, its share of those."""
+    heads: dict[str, str] = field(default_factory=dict)
+    """Every branch that ends in one of them."""
+
+
+def outline_of(
+    index: Mapping[str, Any], branches: Mapping[str, Collection[str]], history: History | None
+) -> Outline:
+    """`index` is asv's index.json, and `branches` has all commits of each configured branch."""
+    tags = {number: tag for tag, number in index["tags"].items()}
+    commits = {
+        commit: Commit(tags.get(int(number), commit[:8]), index["revision_to_date"][number])
+        for number, commit in sorted(index["revision_to_hash"].items(), key=lambda x: int(x[0]))
+    }
+    # As in asv, a tag that is on none of the branches stands on all.
+    loose = {index["revision_to_hash"][str(number)] for number in tags}.difference(
+        *branches.values()
+    )
+    lines = {
+        name: [commit for commit in commits if commit in own or commit in loose]
+        for name, own in branches.items()
+    }
+    outline = Outline(commits, lines)
+    if history:
+        _add_from_git(outline, history)
+    return outline
+
+
+def _add_from_git(outline: Outline, history: History) -> None:
+    options = ["--no-walk", "--stdin", "--no-show-signature", "-z", "--format=%H %P%n%s%n%b"]
+    log = git(history.path, "log", *options, stdin="\n".join(outline.commits).encode())
+    for record in filter(None, log.split("\0")):
+        hashes, subject, body = record.split("\n", 2)
+        own, *parents = hashes.split()
+        if commit := outline.commits.get(own):
+            commit.subject, commit.upstream = one_line(subject), upstream_commit(body)
+            commit.parent = next(iter(parents), None)
+    form = "--format=%(objectname) %(refname:lstrip=2)"
+    for line in git(history.path, "for-each-ref", form, "refs/heads", "refs/remotes").splitlines():
+        head, name = line.split(" ", 1)
+        if head in outline.commits and not name.endswith("/HEAD"):
+            outline.heads.setdefault(name.removeprefix("origin/"), head)

@@ -1,0 +1,102 @@
+"""A results folder with a known story, stored the way `torchpace run` and `explain` store one."""
+
+import math
+import random
+
+from torchpace.analysis.comparison import Comparison, Report, Revision
+from torchpace.analysis.measurements import Measurement, Series
+from torchpace.analysis.operators import Operator
+from torchpace.cases import SCALING_UNIT, cases_of
+from torchpace.store.explanations import save_explanations
+from torchpace.store.machine import save_machine
+from torchpace.store.series import Shelf
+from torchpace.store.suite import save_suite
+
+HTML = "<img src=x onerror=alert(1)></script>$(id)`id`"
+UNFUSED = "unfused: the fuser was on, but no fused kernel ran"
+DRIFT = [1.0, 1.0, 1.0, 1.4, 1.4, 1.4]
+"""The machine was slower on the day of the last three."""
+
+
+def benchmark(name, unit, models, modes=("eager",), devices=("cpu",)):
+    params = [list(map(repr, values)) for values in (models, devices, modes)]
+    kind = name.rpartition(".")[2].partition("_")[0]
+    axes = {"params": params, "param_names": ["model", "device", "mode"]}
+    return {"name": name, "unit": unit, "type": kind, "version": "1", "code": "", **axes}
+
+
+SUITE = [
+    benchmark("vision.Nets.time_inference", "seconds", ["conv"], ["eager", "te", "compile"]),
+    benchmark("vision.Nets.track_first_call", "seconds", ["conv"], ["compile"]),
+    benchmark("vision.Nets.track_memory_inference", "bytes", ["conv"]),
+    benchmark(
+        "text.Nets.time_backward", "seconds", ["lstm", "flaky", HTML], devices=["cpu", "cuda"]
+    ),
+    benchmark("text.Nets.track_rate", "tokens/s", ["lstm"]),
+    benchmark("text.Nets.track_scaling", SCALING_UNIT, ["lstm"]),
+]
+TRUTH = {
+    ("time_inference", "conv", "eager"): [0.01, 0.01, 0.03, 0.03, 0.03, 0.03],
+    ("time_inference", "conv", "te"): [0.02] * 6,
+    ("time_inference", "conv", "compile"): [0.005] * 6,
+    ("track_first_call", "conv", "compile"): [20.0] * 6,
+    ("track_memory_inference", "conv", "eager"): [4e6] * 5 + [2e6],
+    ("time_backward", "lstm", "eager"): [0.1, 0.15, 0.15, 0.15, 0.1, 0.1],
+    ("time_backward", "flaky", "eager"): [0.1] * 5 + [None],
+    ("time_backward", HTML, "eager"): [0.1] * 5 + [0.12],
+    ("track_rate", "lstm", "eager"): [1000] * 3 + [500] * 3,
+    ("track_scaling", "lstm", "eager"): [1.25] * 4 + [2.0] * 2,
+}
+SLOWED = "vision.Nets.time_inference('conv', 'cpu', 'eager')"
+
+
+def tell(project):
+    """Commits v1 to v6, on the machines `box` and `other`."""
+    project.configure(show_commit_url="https://example.invalid/commit/")
+    commits = [project.commit(f"v{n}", HTML if n == 6 else f"change {n}") for n in range(1, 7)]
+    project.git("branch", "stable", "v2")
+    folder = project.path / "results"
+    save_suite(folder, {one["name"]: one for one in SUITE})
+    rng = random.Random(0)
+    for machine, days in (("box", [([0, 1, 2], []), ([3, 4, 5], [0, 2])]), ("other", [([0], [])])):
+        save_machine(folder, {"machine": machine})
+        shelf = Shelf(folder, lambda commit, name=machine: _header(name, commit), print)
+        for new, anchors in days:
+            facts = {
+                commits[at]: {"packages": {"numpy": "1.26" if at < 2 else "2.0"}} for at in new
+            }
+            for case in (case for one in SUITE for case in cases_of(one)):
+                sides = [_series(case, at, DRIFT[new[0]], rng) for at in (*anchors, *new)]
+                measured = Measurement(series=sides, timed=case.benchmark["type"] == "time")
+                shelf.put(case, measured, [commits[at] for at in (*anchors, *new)], facts)
+    before, after = (Revision(label=f"v{n}", commit=commits[n - 1]) for n in (2, 3))
+    report = Report(before=before, after=after, cases=[_explained()])
+    save_explanations(folder / "box", "env", report, print)
+
+
+def _header(machine, commit):
+    header = {"commit_hash": commit, "env_name": "env", "date": 0, "python": "3.11"}
+    return header | {"params": {"machine": machine}, "requirements": {}, "env_vars": {}}
+
+
+def _series(case, at, drift, rng):
+    model, device, mode = (value[1:-1] for value in case.params)
+    value = TRUTH[case.benchmark["name"].rpartition(".")[2], model, mode][at]
+    if device == "cuda":
+        return Series(status="skipped", reason="there is no GPU")
+    if value is None:
+        return Series(status="failed", reason="RuntimeError: no such kernel")
+    noise = 0.005 if case.benchmark["unit"] != "bytes" else 0
+    drift = drift if case.benchmark["unit"] == "seconds" else 1
+    values = [value * drift * rng.lognormvariate(0, noise) for _ in range(8)]
+    levels = [math.log(value / drift) for value in values]
+    return Series(values=values, levels=levels, batch=8, notes=[UNFUSED] if mode == "te" else [])
+
+
+def _explained():
+    times = {"delta_seconds": 0.019, "before_seconds": 0.001, "after_seconds": 0.02, "share": 0.95}
+    calls = {"change": "slower per call", "calls_before": 2, "calls_after": 2, "sites": []}
+    case = Comparison(name=SLOWED, verdict="slower", threshold=0.05, ratio=3, low=2.9, high=3.1)
+    case.cause, case.delta_seconds = "aten::conv2d: slower per call", 0.02
+    case.operators = [Operator(name="aten::conv2d", **times, **calls)]
+    return case

@@ -1,0 +1,106 @@
+"""Finding changes in a stored history, on seeded simulations."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+from torchpace.analysis.changes import Changes
+from torchpace.analysis.comparison import Judgement
+from torchpace.analysis.relative import LEAST_ERROR, relative_series
+from torchpace.analysis.timeline import Reading, Timeline, curve_of
+from torchpace.analysis.verdicts import Rules
+
+
+def nightly(truth, rng, drift=0.2, noise=0.01, paired=True):
+    """Each revision is measured on a day of its own, with the one before it and the first."""
+    timeline = Timeline()
+    for at, value in enumerate(truth):
+        rotation = f"r{at}" if paired and at else None
+        timeline.readings[str(at)] = Reading(value * rng.lognormvariate(0, drift), noise, rotation)
+        if rotation:
+            timeline.rotations[rotation] = {
+                str(side): [math.log(truth[side]) + rng.gauss(0, noise) for _ in range(10)]
+                for side in {0, at - 1, at}
+            }
+    return timeline
+
+
+def changes_in(timeline, breaks=(), explained=None, cases=1):
+    order, rules = list(timeline.readings), Rules(0.05, cases)
+    curve = curve_of(timeline, relative_series(timeline.rotations.values(), order), rules)
+    finder = Changes(timeline, curve, dict.fromkeys(order, rules), explained or {})
+    return finder.along(order, set(map(str, breaks)))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_pairs_find_the_real_steps_of_a_long_history_and_overrule_every_raw_one(seed):
+    truth = [1.0] * 20 + [1.1] * 60 + [0.8] * 20
+    found = changes_in(nightly(truth, random.Random(seed)), breaks=range(1, 100, 3))
+    assert [(change.after, change.confirmed.verdict) for change in found] == [
+        *[("20", "slower"), ("80", "faster")]
+    ]
+    assert math.exp(found[0].size) == pytest.approx(1.1, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("truth", "fate", "at"),
+    [
+        ([1, 2, 2, 2], "lasts", None),
+        ([1, 2, 3, 2], "lasts", None),
+        ([1, 2, 1.4, 1.4], "partly undone", None),
+        ([1, 2, 1.4, 1], "undone", "3"),
+        ([1, 2, 1, 2], "undone", "2"),
+        ([1, 1.1, 1.075, 1.05, 1.025, 1], "undone", None),
+    ],
+)
+def test_a_change_is_followed_to_the_newest_revision(truth, fate, at):
+    first, *_ = changes_in(nightly(truth, random.Random(0), noise=0.002))
+    assert (first.after, first.fate, first.undone_at) == ("1", fate, at)
+
+
+def test_a_raw_step_is_suspected_only_if_it_stands_out_and_confirmed_by_an_explanation():
+    truth = [1.0] * 10 + [1.3] * 10
+    quiet, noisy = (nightly(truth, random.Random(1), drift, paired=False) for drift in (0.02, 0.5))
+    (change,) = changes_in(quiet, breaks=[5, 10])
+    assert (change.after, change.confirmed) == ("10", None)
+    assert changes_in(noisy, breaks=[10]) == []
+    verdict = Judgement(verdict="slower", ratio=1.25, low=1.2, high=1.3)
+    (change,) = changes_in(quiet, explained={("9", "10"): verdict})
+    assert (change.confirmed, change.size) == (verdict, math.log(1.25))
+
+
+def test_a_count_that_leaves_zero_is_a_change():
+    timeline = Timeline({str(at): Reading(value) for at, value in enumerate([0, 0, 2, 2])})
+    (change,) = changes_in(timeline, breaks=[2])
+    assert change.values == (0, 2) and change.size > 0
+
+
+def test_the_band_covers_the_truth_as_often_as_it_claims():
+    rng, missed = random.Random(2), 0
+    for _ in range(400):
+        timeline = nightly([1, 1.2, 1.2, 0.9], rng, noise=0.05)
+        points = relative_series(timeline.rotations.values(), list(timeline.readings))
+        curve = curve_of(timeline, points, Rules(0.05))
+        missed += abs(math.log(curve["3"].value / curve["0"].value / 0.9)) > curve["3"].half
+    assert 4 <= missed <= 0.07 * 400
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_sparse_elimination_agrees_with_plain_least_squares(seed):
+    rng, names = random.Random(seed), [str(at) for at in range(9)]
+    members = [[name, rng.choice(names[:at])] for at, name in enumerate(names) if at]
+    members += [rng.sample(names, rng.randint(2, 5)) for _ in range(4)]
+    # Without noise within a rotation, each of its levels has the least error.
+    rotations = [{name: [rng.gauss(0, 1)] * 3 for name in group} for group in members]
+    rows = [(int(n), 9 + r, own[0]) for r, one in enumerate(rotations) for n, own in one.items()]
+    design = np.zeros((len(rows), 9 + len(rotations)))
+    for row, (revision, rotation, _) in enumerate(rows):
+        design[row, [revision, rotation]] = 1
+    covariance = np.linalg.inv(design[:, 1:].T @ design[:, 1:])
+    levels = covariance @ design[:, 1:].T @ [level for *_, level in rows]
+    _, *points = relative_series(rotations, names).values()
+    assert [math.log(point.ratio) for point in points] == pytest.approx(levels[:8])
+    errors = LEAST_ERROR * np.sqrt(covariance.diagonal()[:8])
+    assert [point.error for point in points] == pytest.approx(errors)
