@@ -1,12 +1,13 @@
 """`torchpace compare` on real processes. Their clocks are scripted, so no outcome is timed."""
 
 import json
+import random
 from itertools import pairwise
 
 import pytest
 from projects import SUITE, A, B
 
-from torchpace.measure.rotation import plan_turns
+from torchpace.measure.rotation import plan_turns, shifted
 
 FAST = ["--budget", "2s"]
 
@@ -151,3 +152,36 @@ def test_a_report_goes_where_the_user_is_not_where_the_config_is(project, tmp_pa
     config = project.path / "asv.conf.json"
     outside.torchpace("compare", "main", "main", "-b", A, "--config", config, "--json", "r.json")
     assert json.loads((outside.path / "r.json").read_text())["cases"][0]["verdict"] == "same"
+
+
+@pytest.mark.parametrize("period", [2, 3, 4])
+def test_untimed_calls_do_not_fall_in_step_with_work_that_is_done_every_few_calls(period):
+    rng, made, timed = random.Random(0), 0, []
+    for _ in range(1000):
+        (turn, other) = shifted(plan_turns([0.01, 0.01], single_threaded=False), rng)
+        assert turn == other and turn[0] == 1
+        made += sum(turn)
+        timed.append(made % period == 0)
+    assert sum(timed) == pytest.approx(1000 / period, rel=0.15)
+
+
+def test_a_dear_setup_counts_towards_the_length_of_a_turn(project):
+    project.suite("""
+        import os, time
+
+        class Tiny:
+            ticks, warmup_time = 0, 0
+            def timer(self):
+                self.ticks += 1
+                return self.ticks
+            def setup(self):
+                time.sleep(0.01)
+                with open(os.environ["ASV_CONF_DIR"] + "/setups", "a") as file:
+                    print(os.getpid(), file=file)
+            def time_call(self):
+                pass
+    """)
+    project.commit()
+    project.torchpace("compare", "HEAD~1", "HEAD", *FAST)
+    setups = (project.path / "setups").read_text().split()
+    assert max(map(setups.count, setups)) < 40  # a turn of such calls alone would have hundreds

@@ -146,6 +146,12 @@ def test_counts_are_compared_exactly(before, after, verdict, ratio):
     assert (judged.verdict, judged.ratio) == (verdict, ratio)
 
 
+def test_a_count_must_hold_in_as_many_processes_as_any_verdict_needs():
+    sides = [Series(values=[100] * 5)] * 2
+    assert judge(*sides, Rules(0.05, comparisons=1), timed=False).verdict == "same"
+    assert judge(*sides, Rules(0.05, comparisons=20), timed=False).verdict == "unsure"
+
+
 @pytest.mark.parametrize(
     ("verdicts", "code"),
     [("same unsure faster skipped", 0), ("same slower", 1), ("slower failed", 3), ("skipped", 3)],

@@ -12,8 +12,6 @@ from .measurements import Measurement, Series
 from .outputs import outputs_differ
 from .verdicts import Interval, Rules, Verdict
 
-FEWEST_EQUAL_COUNTS = 3
-"""A count that is the same in this many processes of both sides has not changed."""
 BUDGET_MARGIN = 1.25
 APART = "the two sides don't fit in memory together, so they took no turns"
 
@@ -87,7 +85,7 @@ def judge(
         ratio = 1.0 if old == new else new / old if old > 0 and new >= 0 else None
         size = math.exp(changes[0]) if ratio is None else ratio
         verdict = rules.verdict(Interval(size, size, size))
-        if pairs < (FEWEST_EQUAL_COUNTS if verdict == "same" else rules.fewest_pairs):
+        if pairs < rules.fewest_pairs:
             verdict = "unsure"
         return Judgement(verdict=verdict, ratio=ratio, low=ratio, high=ratio)
     interval = rules.interval(changes, last=False)
@@ -127,10 +125,15 @@ def compare(
         case.page_faults = statistics.median(before.faults), statistics.median(after.faults)
     if case.verdict == "unsure":
         needed = rules.pairs_to_settle(_log_ratios(before, after))
-        if needed is None:
+        if needed is None and case.pairs < 2 * rules.fewest_pairs:
+            case.reason = f"{case.pairs} pairs are too few to tell what --budget would settle it"
+        elif needed is None:
             case.reason = "no budget would settle it: at this noise it is too near the threshold"
         elif case.seconds:
             case.budget_needed = math.ceil(BUDGET_MARGIN * needed * case.seconds / case.pairs)
+        else:  # from stored results, which don't say how long they took
+            more = math.ceil(BUDGET_MARGIN * needed / case.pairs)
+            case.reason = f"--force with {more} times the --budget should settle it"
     return case
 
 

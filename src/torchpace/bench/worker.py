@@ -95,6 +95,7 @@ class Worker:
 
     def warm_up(self) -> Reply:
         """Call for the benchmark's `warmup_time`, and learn what a call costs."""
+        self._fresh = False  # or the first call would seem to cost no `setup`
         wanted = self.benchmark.warmup_time
         end = time.perf_counter() + (0.1 if wanted < 0 else wanted)
         helpers, own = _helper_cpu_seconds(), time.thread_time()

@@ -170,7 +170,6 @@ class Rotations:
         if self._single_threaded:
             _share_a_core(list(workers.values()))
         plan = plan_turns([self._costs[side] for side in workers], self._single_threaded)
-        turns = dict(zip(workers, plan, strict=True))
         # A pair that was dear to set up should give more in return.
         seconds = max(self.seconds_a_side * len(workers), min(self._setup_seconds, 2.0))
         start, rounds = time.monotonic(), 0
@@ -186,7 +185,7 @@ class Rotations:
         # In a fixed order no side ever follows itself, and so finds its own data in the caches.
         # `next_order` evens out whatever that order favours.
         while rounds < FEWEST_ROUNDS or not enough():
-            for side, (calls, lead_in) in turns.items():
+            for side, (calls, lead_in) in zip(workers, shifted(plan, self.rng), strict=True):
                 reply = self._ask(side, workers[side], "turn", calls=calls, lead_in=lead_in)
                 samples[side].values.append(reply["seconds"])
                 samples[side].calls = calls
@@ -243,6 +242,12 @@ def plan_turns(costs: Sequence[float], single_threaded: bool) -> list[tuple[int,
         calls = max(1, round(TURN_SECONDS / max(cost, 1e-8)))
         plan.append((calls, max(1, calls // 10) if cheapest < short else 0))
     return plan
+
+
+def shifted(plan: Sequence[tuple[int, int]], rng: random.Random) -> list[tuple[int, int]]:
+    """At random one more untimed call, or work done on every other call might never be timed."""
+    extra = rng.randrange(2)
+    return [(calls, lead_in and lead_in + extra) for calls, lead_in in plan]
 
 
 def _has_children(worker: Worker) -> bool:
