@@ -219,3 +219,14 @@ def test_a_site_of_which_only_the_front_page_was_kept_is_replaced(project, site)
     shutil.copytree(site / "torchpace", project.path / "html" / "torchpace")
     project.torchpace("publish")
     assert "vision.Nets" not in (project.path / "html" / "torchpace" / "data.js").read_text()
+
+
+def test_a_range_narrows_the_page_and_one_without_results_says_so(page, project):
+    stories.tell(project)
+    project.asv("publish", "v1..v3")
+    visit(page, project.path / "html")
+    assert lines(page, "h1") == ["v3 against v2: 1 case slower"]
+    project.commit("v7")
+    project.asv("publish", "v6..v7")
+    visit(page, project.path / "html")
+    assert lines(page, "h1") == ["Nothing to show"]

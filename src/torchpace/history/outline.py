@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..outcomes import one_line
 from .git import History, git
@@ -30,24 +29,21 @@ class Outline:
 
 
 def outline_of(
-    index: Mapping[str, Any], branches: Mapping[str, Collection[str]], history: History | None
+    dates: Mapping[str, int],
+    tags: Mapping[str, str],
+    branches: Mapping[str, Collection[str]],
+    history: History | None,
 ) -> Outline:
-    """`index` is asv's index.json, and `branches` has all commits of each configured branch."""
-    tags = {number: tag for tag, number in index["tags"].items()}
-    commits = {
-        commit: Commit(tags.get(int(number), commit[:8]), index["revision_to_date"][number])
-        for number, commit in sorted(index["revision_to_hash"].items(), key=lambda x: int(x[0]))
-    }
+    """`dates` and `tags` are by commit, the first in order. `branches` has all their commits."""
+    commits = {commit: Commit(tags.get(commit, commit[:8]), date) for commit, date in dates.items()}
     # As in asv, a tag that is on none of the branches stands on all.
-    loose = {index["revision_to_hash"][str(number)] for number in tags}.difference(
-        *branches.values()
-    )
+    loose = set(tags).difference(*branches.values())
     lines = {
         name: [commit for commit in commits if commit in own or commit in loose]
         for name, own in branches.items()
     }
     outline = Outline(commits, lines)
-    if history:
+    if history and commits:
         _add_from_git(outline, history)
     return outline
 

@@ -1,8 +1,10 @@
 """`asv publish`: only what was measured, a front page with conclusions, and never half a site."""
 
 import copy
-import json
+import gc
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,13 @@ from ..cases import cases_of
 from ..errors import TorchpaceError
 from ..history.outline import Outline, outline_of
 from ..report.explorer import install_explorer
-from ..report.front.page import write_front
+from ..report.front.data import Breaks
+from ..report.front.page import Front
+from ..report.relative import relative_file
 from ..report.site import staged
 from ..store.results import Damaged, Params, read_results, result_paths
+from ..store.tracks import Track, read_tracks
+from .aside import aside
 from .repo import Repository
 
 _run = Publish.run
@@ -34,25 +40,59 @@ def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
     results_dir = Path(conf.results_dir)
     if not any(result_paths(results_dir)):
         raise TorchpaceError(f"There are no results in {results_dir}/. Run `asv run` first.")
-    with staged(Path(conf.html_dir), keep=[Path(), results_dir, Path(conf.benchmark_dir)]) as site:
-        scratch = copy.copy(conf)
-        scratch.html_dir, scratch.breaks = str(site), defaultdict(set)
-        _run(scratch, range_spec=range_spec, pull=pull)
-        outline = _outline(conf, site, range_spec)
-        install_explorer(site, outline)
-        write_front(site, conf, outline, scratch.breaks, log.warning)
-
-
-def _outline(conf: Any, site: Path, range_spec: Any) -> Outline:
+    keep = [Path(), results_dir, Path(conf.benchmark_dir)]
     repo = get_repo(conf)
-    branches = {repo.get_branch_name(b): set(repo.get_branch_commits(b)) for b in conf.branches}
-    history = repo.history if isinstance(repo, Repository) else None
-    outline = outline_of(json.loads((site / "index.json").read_text()), branches, history)
-    if range_spec is not None:  # asv's index has every tag, in the range or not
+    if pull:
+        repo.pull()
+    with (
+        staged(Path(conf.html_dir), keep) as site,
+        _without_collecting(),
+        aside(lambda: _publish_graphs(conf, site, range_spec)) as breaks,
+    ):
+        tracks = read_tracks(results_dir, log.warning)
+        outline = _outline(conf, repo, tracks, range_spec)
+        relative = site.with_name("relative.json")  # asv wants the site's folder to itself
+        with relative_file(relative) as add_series:
+            front = Front(conf, tracks, outline, add_series, log.warning)
+        found = breaks()
+        install_explorer(site, outline)
+        front.write(site, found)
+        relative.rename(site / relative.name)
+
+
+def _publish_graphs(conf: Any, site: Path, range_spec: Any) -> Breaks:
+    scratch = copy.copy(conf)
+    breaks: Breaks = defaultdict(set)
+    scratch.html_dir, scratch.breaks = str(site), breaks
+    _run(scratch, range_spec=range_spec, pull=False)
+    return breaks
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A long history is millions of objects with no cycles, which the collector walks in vain."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _outline(conf: Any, repo: Any, tracks: Sequence[Track], range_spec: Any) -> Outline:
+    dates = {commit: date for track in tracks for commit, date in track.dates.items()}
+    if range_spec is not None:
         listed = isinstance(range_spec, list)
         wanted = set(range_spec if listed else repo.get_hashes_from_range(range_spec))
-        outline.commits = {name: one for name, one in outline.commits.items() if name in wanted}
-    return outline
+        dates = {commit: date for commit, date in dates.items() if commit in wanted}
+    numbers = repo.get_revisions(dates)
+    return outline_of(
+        {commit: dates[commit] for commit in sorted(numbers, key=numbers.get)},
+        {commit: tag for tag, commit in repo.get_tags().items()},
+        {repo.get_branch_name(name): set(repo.get_branch_commits(name)) for name in conf.branches},
+        repo.history if isinstance(repo, Repository) else None,
+    )
 
 
 class _Breaks(OutputPublisher):

@@ -1,5 +1,6 @@
 """Histories as asv sees them."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +29,17 @@ class Repository(Git):
 
     def get_branch_name(self, branch: str | None = None) -> str:
         name = str(super().get_branch_name(branch))
-        # asv hands the name to git, which doesn't look among the remote's branches.
-        remote = f"origin/{name}"
-        only_remote = not self.history.existing([name]) and self.history.existing([remote])
-        return remote if only_remote else name
+        if name not in self._found_as:
+            # asv hands the name to git, which doesn't look among the remote's branches.
+            candidates = (own for own in (name, f"origin/{name}") if self.history.existing([own]))
+            if found := next(candidates, None):
+                self._found_as[name] = found
+        return self._found_as.get(name, name)
+
+    @cached_property
+    def _found_as(self) -> dict[str, str]:
+        """`asv publish` asks for a branch's name once for each benchmark of each result."""
+        return {}
 
     def get_hashes_from_range(self, range_spec: str) -> list[str]:
         return self.history.commits(range_spec)

@@ -14,9 +14,9 @@ AddSeries = Callable[[Track, str, Mapping[str, Point]], None]
 
 
 @contextmanager
-def relative_file(site: Path) -> Iterator[AddSeries]:
+def relative_file(path: Path) -> Iterator[AddSeries]:
     """Written a series at a time, as a long history has a million points."""
-    with (site / "relative.json").open("w") as file:
+    with path.open("w") as file:
         file.write(f'{{"format": {FORMAT}, "series": [')
         separator = ""
 

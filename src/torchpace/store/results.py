@@ -145,21 +145,19 @@ def stored_prefixes(results_dir: Path, machine: str, environment: str) -> list[s
 
 
 def _decode(columns: dict[str, Any]) -> Row:
-    def at(column: str, index: int) -> Any:
-        return columns[column][index] if columns.get(column) else None
-
     row = Row(
         columns.get("version"),
         started_at=columns.get("started_at"),
         duration=columns.get("duration"),
         profile=columns.get("profile"),
     )
+    values, samples = columns.get("result"), columns.get("samples")
+    present = [(name, own) for name in STATS if (own := columns.get(f"stats_{name}"))]
     for index, params in enumerate(itertools.product(*columns.get("params") or [])):
-        value = at("result", index)
+        value = values[index] if values else None
         if value == value:  # not NaN
-            stats = {name: at(f"stats_{name}", index) for name in STATS}
-            stats = {name: number for name, number in stats.items() if number is not None}
-            row.cells[params] = Cell(value, stats or None, at("samples", index))
+            stats = {name: own[index] for name, own in present if own[index] is not None}
+            row.cells[params] = Cell(value, stats or None, samples[index] if samples else None)
     return row
 
 

@@ -1,8 +1,9 @@
 """A results folder by machine and environment, small enough to hold a long history in memory."""
 
 import math
+import sys
 from array import array
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -37,27 +38,24 @@ class Course:
 class Track:
     machine: str
     environment: str
+    dates: dict[str, int] = field(default_factory=dict)
     facts: dict[str, dict[str, str]] = field(default_factory=dict)
     """By commit: the machine, and what was installed."""
     courses: dict[str, Course] = field(default_factory=dict)
     """By the case's name."""
 
 
-def read_tracks(
-    results_dir: Path, commits: Collection[str], warn: Callable[[str], None]
-) -> list[Track]:
+def read_tracks(results_dir: Path, warn: Callable[[str], None]) -> list[Track]:
     tracks: dict[tuple[str, str], Track] = {}
     # One object for each distinct state and commit, of which there may be a million mentions.
     states: dict[State, State] = {}
-    hashes = {commit: commit for commit in commits}
     header = None
     for entry in read_archive(results_dir, warn):
-        if (commit := hashes.get(entry.commit)) is None:
-            continue
         if entry.header is not header:
             header, key = entry.header, (entry.machine, entry.environment)
             track = tracks.setdefault(key, Track(*key))
-            track.facts[commit] = _facts(entry)
+            commit = sys.intern(entry.commit)
+            track.dates[commit], track.facts[commit] = header["date"], _facts(entry)
         name, cell, note = entry.case.name, entry.stored.cell, entry.stored.note
         if (course := track.courses.get(name)) is None:
             course = track.courses[name] = Course(entry.case)
@@ -71,7 +69,7 @@ def read_tracks(
             if paired:
                 rotation = course.timeline.rotations.setdefault(paired.rotation, {})
                 for other, levels in paired.levels.items():
-                    rotation[hashes.get(other, other)] = array("d", levels)
+                    rotation[sys.intern(other)] = array("d", levels)
     return list(tracks.values())
 
 

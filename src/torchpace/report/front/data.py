@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
@@ -29,35 +28,37 @@ MOST_OPERATORS = 8
 EXPLAINED = {"cause", "delta_seconds", "outside_operators_seconds", "counts"}
 
 
-@dataclass(frozen=True)
-class Context:
-    outline: Outline
-    breaks: Breaks
-    explored: Mapping[str, int]
-    """Each case's number among those of its benchmark in the explorer."""
-    settings: Settings
-    add_series: AddSeries
-
-
 class TrackData:
     def __init__(
-        self, track: Track, explained: Mapping[str, dict[Step, Comparison]], context: Context
+        self, track: Track, outline: Outline, settings: Settings, add_series: AddSeries
     ) -> None:
-        self.track, self.explained, self.context = track, explained, context
-        self.order = [commit for commit in context.outline.commits if commit in track.facts]
+        self.track, self.outline = track, outline
+        self.order = [commit for commit in outline.commits if commit in track.facts]
         self.place = {commit: at for at, commit in enumerate(self.order)}
         self.lines = self._lines()
         self.states: dict[State, int] = {}
         self.changes: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        courses = track.courses.values()
-        self._modules = {course.case.benchmark["name"].split(".")[0] for course in courses}
-        self._thresholds = by_pattern(context.settings.thresholds, [c.case for c in courses])
-        self._measured = Counter(commit for c in courses for commit in c.timeline.readings)
+        self.courses = [course for _, course in sorted(track.courses.items())]
+        cases = [course.case for course in self.courses]
+        self._modules = {case.benchmark["name"].split(".")[0] for case in cases}
+        self._thresholds = dict.fromkeys(cases, settings.threshold)
+        self._thresholds |= by_pattern(settings.thresholds, cases)
+        self._measured = Counter(commit for c in self.courses for commit in c.timeline.readings)
         self._rules = cache(self._rules_at)
+        self._curves = [self._curve(course, add_series) for course in self.courses]
 
-    def whole(self) -> dict[str, Any]:
-        cases = [self._case(i, c) for i, (_, c) in enumerate(sorted(self.track.courses.items()))]
-        heads = self.context.outline.heads
+    def whole(
+        self,
+        explained: Mapping[str, Mapping[Step, Comparison]],
+        breaks: Breaks,
+        explored: Mapping[str, int],
+    ) -> dict[str, Any]:
+        cases = []
+        for index, course in enumerate(self.courses):
+            name = course.case.name
+            own = explained.get(name, {}), breaks.get((self.track.machine, name), ())
+            cases.append(self._case(index, *own) | {"explored": explored.get(name)})
+        heads = self.outline.heads
         return {
             "machine": self.track.machine,
             "environment": self.track.environment,
@@ -75,7 +76,7 @@ class TrackData:
     def _lines(self) -> dict[str, list[str]]:
         lines = {
             name: [commit for commit in line if commit in self.place]
-            for name, line in self.context.outline.lines.items()
+            for name, line in self.outline.lines.items()
         }
         return {name: line for name, line in lines.items() if line} or {"": self.order}
 
@@ -89,27 +90,30 @@ class TrackData:
         for commit in self.order:
             facts = self.track.facts[commit]
             new = {name: value for name, (_, value) in differences(earlier, facts).items()}
-            own = vars(self.context.outline.commits[commit])
+            own = vars(self.outline.commits[commit])
             revisions.append({"commit": commit, **own, "facts": new})
             earlier = facts
         return revisions
 
-    def _case(self, index: int, course: Course) -> dict[str, Any]:
-        case, timeline = course.case, course.timeline
-        threshold = self._thresholds.get(case, self.context.settings.threshold)
-        data = facets_of(case, self._modules) | {"explored": self.context.explored.get(case.name)}
-        data |= {"threshold": threshold, "batch": course.batch, "states": self._states(course)}
-        if not timeline.readings:
-            return data
-        measured = [commit for commit in self.order if commit in timeline.readings]
+    def _curve(self, course: Course, add_series: AddSeries) -> dict[str, Mark]:
+        timeline = course.timeline
+        if not (measured := [commit for commit in self.order if commit in timeline.readings]):
+            return {}
         positive = [commit for commit in measured if timeline.readings[commit].value > 0]
         points = relative_series(timeline.rotations.values(), positive)
-        self.context.add_series(self.track, case.name, points)
-        rules = self._rules(threshold)
-        curve = curve_of(timeline, points, rules[measured[-1]])
-        explained = self.explained.get(case.name, {})
-        changes = Changes(timeline, curve, rules, explained)
-        breaks = self.context.breaks.get((self.track.machine, case.name), ())
+        add_series(self.track, course.case.name, points)
+        return curve_of(timeline, points, self._rules(self._thresholds[course.case])[measured[-1]])
+
+    def _case(
+        self, index: int, explained: Mapping[Step, Comparison], breaks: Collection[str]
+    ) -> dict[str, Any]:
+        course, curve = self.courses[index], self._curves[index]
+        threshold = self._thresholds[course.case]
+        data = facets_of(course.case, self._modules)
+        data |= {"threshold": threshold, "batch": course.batch, "states": self._states(course)}
+        if not curve:
+            return data
+        changes = Changes(course.timeline, curve, self._rules(threshold), explained)
         for name, line in self.lines.items() if data["kind"] != "count" else ():
             for change in changes.along(line, breaks):
                 found = explained.get((change.before, change.after))
@@ -134,8 +138,10 @@ class TrackData:
         values: list[float | None] = [None] * len(self.order)
         halves, drifts, ties = ([0] * len(self.order) for _ in range(3))
         numbers: dict[str, int] = {}
-        for commit, (value, half, tie) in curve.items():
-            at = self.place[commit]
+        for at, commit in enumerate(self.order):
+            if commit not in curve:
+                continue
+            value, half, tie = curve[commit]
             values[at], halves[at] = _rounded(value), math.ceil(half * FINE)
             if tie is not None:
                 ties[at] = numbers.setdefault(tie, len(numbers) + 1)

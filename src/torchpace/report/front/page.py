@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,41 +14,54 @@ from ...history.upstream import upstream_of
 from ...settings import settings_of
 from ...store.explanations import read_explanations
 from ...store.machine import machine_name
-from ...store.tracks import read_tracks
-from ..relative import relative_file
+from ...store.tracks import Track
+from ..relative import AddSeries
 from ..site import OWN_FOLDER
-from .data import Breaks, Context, TrackData
+from .data import Breaks, TrackData
 
 STATIC = Path(__file__).with_name("static")
 FORMAT = 1
 
 
-def write_front(
-    site: Path, conf: Any, outline: Outline, breaks: Breaks, warn: Callable[[str], None]
-) -> None:
-    results_dir, settings = Path(conf.results_dir), settings_of(conf)
-    tracks = read_tracks(results_dir, outline.commits, warn)
-    # The page opens on the first: the publisher's own machine, or else the fullest.
-    own = machine_name()
-    tracks.sort(key=lambda track: (track.machine != own, -len(track.facts) * len(track.courses)))
-    with relative_file(site) as add_series:
-        context = Context(outline, breaks, _explored(site), settings, add_series)
-        described = [
-            TrackData(
-                track,
-                read_explanations(results_dir / track.machine, track.environment, warn),
-                context,
-            ).whole()
+class Front:
+    """Making one does most of the work, and needs nothing of the site that asv is writing."""
+
+    def __init__(
+        self,
+        conf: Any,
+        tracks: Sequence[Track],
+        outline: Outline,
+        add_series: AddSeries,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.conf, self.settings = conf, settings_of(conf)
+        tracks = [track for track in tracks if track.facts.keys() & outline.commits.keys()]
+        # The page opens on the first: the publisher's own machine, or else the fullest.
+        own = machine_name()
+        tracks.sort(key=lambda one: (one.machine != own, -len(one.facts) * len(one.courses)))
+        self.tracks = [TrackData(track, outline, self.settings, add_series) for track in tracks]
+        self.explained = [
+            read_explanations(Path(conf.results_dir, track.machine), track.environment, warn)
             for track in tracks
         ]
-    data = {
-        "format": FORMAT,
-        "project": conf.project,
-        "threshold": settings.threshold,
-        "upstream": _web_address(upstream_of(conf)),
-        "commitUrl": _web_address(conf.show_commit_url),
-        "tracks": described,
-    }
+
+    def write(self, site: Path, breaks: Breaks) -> None:
+        explored = _explored(site)
+        data = {
+            "format": FORMAT,
+            "project": self.conf.project,
+            "threshold": self.settings.threshold,
+            "upstream": _web_address(upstream_of(self.conf)),
+            "commitUrl": _web_address(self.conf.show_commit_url),
+            "tracks": [
+                track.whole(explained, breaks, explored)
+                for track, explained in zip(self.tracks, self.explained, strict=True)
+            ],
+        }
+        _write_files(site, data)
+
+
+def _write_files(site: Path, data: dict[str, Any]) -> None:
     folder = site / OWN_FOLDER
     shutil.copytree(STATIC, folder, copy_function=shutil.copyfile)
     folder.chmod(0o755)  # the package may be installed read-only
@@ -62,6 +75,7 @@ def write_front(
 
 
 def _explored(site: Path) -> dict[str, int]:
+    """Each case's number among those of its benchmark in the explorer."""
     benchmarks = json.loads((site / "index.json").read_text())["benchmarks"]
     return {case.name: case.index for one in benchmarks.values() for case in cases_of(one)}
 

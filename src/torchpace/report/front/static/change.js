@@ -71,7 +71,7 @@ function unexplainedText(timed) {
 }
 
 function evidenceText(scope, one, change) {
-  const [before, after] = change.values.map((value) => valueText(one, value));
+  const [before, after] = change.values.map((value) => valueText(one, value, change.interval ?? []));
   let text = `From ${one.drifts[change.before] || one.drifts[change.after] ? "about " : ""}${before} in ${scope.label(change.before)} to ${after} in ${scope.label(change.after)}`;
   if (one.kind === "time" && one.batch && one.method.startsWith("time_")) {
     text += `, or from ${change.values.map((value) => digits(one.batch / value)).join(" to ")} samples a second`;

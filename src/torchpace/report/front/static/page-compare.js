@@ -64,7 +64,7 @@ function comparisonRow(scope, one, before, after) {
   const upright = (value) => (one.kind === "scaling" ? 1 / value : value);
   const cells = () => [
     caseLink(scope, one),
-    ...values.map((value) => valueText(one, value)),
+    ...values.map((value) => valueText(one, value, [low, high])),
     ratio && [factor(upright(ratio)), low && h("small", rangeText(...[low, high].map(upright).sort((a, b) => a - b)))],
     h(way ? `b.${way}` : "span", word),
   ];

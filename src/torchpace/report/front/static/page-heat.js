@@ -2,7 +2,7 @@
 "use strict";
 
 const HEAT_COLUMNS = 14;
-const HEAT_STEPS = [1.15, 1.5]; // beyond the threshold, the factors at which a cell darkens
+const HEAT_STEPS = [1.15, 1.5]; // the factors at which a cell darkens
 
 function heatPage(scope) {
   const { base = "", kind = "time", family = "", until } = scope.choices;
@@ -15,6 +15,13 @@ function heatPage(scope) {
   const models = [...Map.groupBy(cases, (one) => `${one.family}\n${one.model}`).values()];
   models.sort(([one], [other]) => one.family.localeCompare(other.family) || one.model.localeCompare(other.model));
 
+  // Noise gets no colour.
+  const changesOf = Map.groupBy(scope.changes, (change) => scope.track.cases[change.case]);
+  const movedBetween = (one, before, after, level) => {
+    const verdict = hasValue(one, before) && hasValue(one, after) && compared(one, before, after).verdict;
+    const within = (change) => change.after > before && change.after <= after && change.size * level > 0;
+    return verdict === (level > 0 ? "slower" : "faster") || (verdict !== "same" && changesOf.get(one)?.some(within));
+  };
   const row = (own) => {
     const { levels, raw } = meanLevels(own, all);
     const measured = [...levels.keys()];
@@ -24,7 +31,8 @@ function heatPage(scope) {
       if (place < 1) return h("td.none", place ? "no data" : "first");
       const before = measured[base === "first" ? 0 : place - 1];
       const level = levels.get(at) - levels.get(before);
-      const shade = [1 + own[0].threshold, ...HEAT_STEPS].filter((step) => Math.abs(level) > Math.log(step)).length;
+      const sure = own.some((one) => movedBetween(one, before, at, level));
+      const shade = sure && [1, ...HEAT_STEPS].filter((step) => Math.abs(level) > Math.log(step)).length;
       const link = h("a", { href: href({ a: scope.label(before), b: scope.label(at) }), tabindex: -1 }, signedPercent(level));
       return h(`td.${shade ? `${level > 0 ? "worse" : "better"}-${shade}` : "flat"}`, link);
     };
@@ -34,12 +42,16 @@ function heatPage(scope) {
       revisions.map(cell),
     );
   };
-  const table = (body) =>
-    scrolling("Heat map", h("table.heat", { onkeydown: moveInGrid }, headRow(["Model", ...revisions.map(scope.label)]), body));
+  const table = (body) => {
+    const head = headRow(["Model", ...revisions.map(scope.label)]);
+    const region = scrolling("Heat map", h("table.heat", { onkeydown: moveInGrid }, head, body));
+    requestAnimationFrame(() => (region.scrollLeft = region.scrollWidth)); // to the newest
+    return region;
+  };
   const against = base === "first" ? "its first revision" : "the revision before";
   return [
     h("h1", "Model against revision"),
-    h("p.lead", `The change in each model's ${words.noun.toLowerCase()} against ${against}, as a mean of its cases: + is ${words.more}, − is ${words.less}. A cell is no verdict; open it, by click or by arrow keys, for those of its cases.`),
+    h("p.lead", `The change in each model's ${words.noun.toLowerCase()} against ${against}, as a mean of its cases: + is ${words.more}, − is ${words.less}. A cell is bold and coloured if one of its cases did change; open it to see which.`),
     h(
       "div.controls",
       picker("Against", "base", [["", "The revision before"], ["first", "The first revision"]]),

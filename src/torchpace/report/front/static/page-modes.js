@@ -49,7 +49,7 @@ function modesPage(scope) {
     return h("tr", h("th", { scope: "row" }, titleOf(own[0]), h("small", qualifiersOf(track, own[0], ["model", "mode"]))), modes.map(cell));
   };
   const [sample] = contests;
-  const pair = sample.filter((one) => one.values).slice(0, 2);
+  const pair = sample.filter((one) => one.values).sort((one, other) => modes.indexOf(one.mode) - modes.indexOf(other.mode));
   return [
     title,
     h("p.lead", "The time of a call in each mode, and of its first call, which includes compiling with empty caches. Unfused means that the mode's fuser made no kernel."),
@@ -64,13 +64,14 @@ function modesPage(scope) {
 // How far apart, in the logarithm, two cases' raw times may be by chance. Where revisions were
 // paired, the drift that was taken out shows how much the machine moves. Without a few days of it
 // there is no telling, and a shared machine is assumed.
-const UNKNOWN_DRIFT = Math.log(1.2);
+const UNKNOWN_DRIFT = Math.log(1.5);
+const DRIFT_MARGIN = 1.5; // the two cases drift each by itself
 
 function doubtOf(cases, at) {
   const each = cases.map((one) => {
     const drifts = one.drifts.filter((_, own) => one.ties[own]).sort((a, b) => a - b);
     const cut = Math.floor(drifts.length / 10);
-    const drift = drifts.length > 6 ? (drifts.at(-1 - cut) - drifts[cut]) / FINE : UNKNOWN_DRIFT;
+    const drift = drifts.length > 6 ? (DRIFT_MARGIN * (drifts.at(-1 - cut) - drifts[cut])) / FINE : UNKNOWN_DRIFT;
     return Math.max(drift, one.halves[at] / FINE, Math.log1p(one.threshold));
   });
   return Math.max(...each);

@@ -33,8 +33,10 @@ function quantity(value, unit, count = 3) {
 }
 
 // Scaling is stored upside down, because asv takes more for worse.
-function valueText(one, value) {
-  return one.kind === "scaling" ? `${Math.round(100 / value)}%` : quantity(value, one.unit);
+// A wide interval of the ratio leaves it two digits.
+function valueText(one, value, [low, high] = []) {
+  const count = high > 1.1 * low ? 2 : 3;
+  return one.kind === "scaling" ? `${Math.round(100 / value)}%` : quantity(value, one.unit, count);
 }
 
 function factor(ratio) {
