@@ -111,6 +111,7 @@ def test_html_in_a_name_or_a_subject_stays_text_on_every_page_and_in_commands(pa
         visit(page, site, f"page={name}")
         for summary in page.locator("main summary").all():
             summary.click()
+        expect(page.locator("main details[open]:not(:has(> .body))")).to_have_count(0)
         assert page.locator("img").count() == 0
         assert (stories.HTML in page.locator("main").inner_text()) == (name != "modes")
     visit(page, site, "page=changes&at=v6")
@@ -135,6 +136,7 @@ def test_filters_are_kept_in_the_address_and_from_page_to_page(page, site):
         *(50, 0, 0, -30, 0)
     ]
     page.get_by_label("Machine").select_option("other")
+    expect(page.locator("footer")).to_contain_text("Measured on other")
     page.get_by_role("link", name="Overview").click()
     expect(page.locator("h1")).to_have_text("Only v1 is measured so far")
 

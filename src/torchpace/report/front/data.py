@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from ...analysis.changes import Change, Changes, Step
-from ...analysis.comparison import Comparison
+from ...analysis.comparison import Comparison, Judgement
 from ...analysis.explanation import differences
 from ...analysis.relative import relative_series
 from ...analysis.timeline import Mark, curve_of
@@ -165,19 +165,14 @@ class TrackData:
 def _explanation(case: Comparison) -> dict[str, Any]:
     shown = {"name", "delta_seconds", "change", "calls_before", "calls_after"}
     data = case.model_dump(mode="json", include=EXPLAINED)
-    data["operators"] = [
-        operator.model_dump(mode="json", include=shown)
-        | {
-            "site": next(
-                (" at ".join(filter(None, (s.module, s.line))) for s in operator.sites), ""
-            )
-        }
-        for operator in case.operators[:MOST_OPERATORS]
-    ]
+    data["operators"] = []
+    for operator in case.operators[:MOST_OPERATORS]:
+        sites = (" at ".join(filter(None, (site.module, site.line))) for site in operator.sites)
+        data["operators"].append(operator.model_dump(include=shown) | {"site": next(sites, "")})
     return data
 
 
-def _interval(found: Any) -> list[float | None]:
+def _interval(found: Judgement) -> list[float | None]:
     return [value and _rounded(value) for value in (found.ratio, found.low, found.high)]
 
 
