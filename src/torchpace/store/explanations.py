@@ -5,11 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
-from pydantic import ValidationError
 
 from ..analysis.comparison import Comparison, Report
-from ..errors import TorchpaceError
 from .atomic import set_aside, write_atomically
+from .notes import read_side_file
 from .results import Damaged
 
 SUFFIX = ".explained"
@@ -32,7 +31,7 @@ def save_explanations(
     machine_dir.mkdir(parents=True, exist_ok=True)
     with FileLock(machine_dir / ".lock"):
         try:
-            earlier = _read(path).cases if path.exists() else []
+            earlier = read_side_file(path, Report).cases if path.exists() else []
         except Damaged:
             warn(f"{path} is damaged. It is kept as {set_aside(path).name}.")
             earlier = []
@@ -49,20 +48,10 @@ def read_explanations(
     found: dict[str, dict[tuple[str, str], Comparison]] = {}
     for path in machine_dir.glob(f"{'?' * 8}-{'?' * 8}-{glob.escape(environment)}{SUFFIX}"):
         try:
-            report = _read(path)
+            report = read_side_file(path, Report)
         except Damaged:
             warn(f"{path} is damaged, and is left out.")
             continue
         for case in report.cases:
             found.setdefault(case.name, {})[report.before.commit, report.after.commit] = case
     return found
-
-
-def _read(path: Path) -> Report:
-    try:
-        return Report.model_validate_json(path.read_bytes())
-    except ValidationError as invalid:
-        problem = invalid.errors()[0]
-        if problem["loc"] == ("format",):
-            raise TorchpaceError(f"{path} is in a newer format. Upgrade torchpace.") from None
-        raise Damaged(problem["msg"]) from None

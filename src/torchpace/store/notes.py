@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -11,6 +11,8 @@ from .results import Damaged
 
 SUFFIX = ".notes"
 """Not .json, which asv would read as results."""
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class Paired(BaseModel):
@@ -53,11 +55,15 @@ class Notes(BaseModel):
 
 
 def read_notes(result_path: Path) -> Notes:
-    path = result_path.with_suffix(SUFFIX)
     try:
-        return Notes.model_validate_json(path.read_bytes())
+        return read_side_file(result_path.with_suffix(SUFFIX), Notes)
     except FileNotFoundError:
         return Notes()
+
+
+def read_side_file(path: Path, kind: type[Model]) -> Model:
+    try:
+        return kind.model_validate_json(path.read_bytes())
     except ValidationError as invalid:
         problem = invalid.errors()[0]
         if problem["loc"] == ("format",):
