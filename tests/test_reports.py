@@ -42,6 +42,15 @@ def test_a_value_gets_a_readable_unit(value, unit, text):
     assert quantity(value, unit) == text
 
 
+def test_the_times_shown_agree_with_the_verdict_where_the_raw_medians_drifted(capsys):
+    drifted = case("drifted", "slower", 1.06, batch=15)
+    drifted.before, drifted.after, drifted.low, drifted.high = 0.0106, 0.0099, 1.001, 1.12
+    print_report(report(drifted))
+    text = " ".join(capsys.readouterr().out.split())
+    assert "slower 10.6 ms 11.2 ms 1.06" in text
+    assert "1,420 to 1,330 samples a second" in text
+
+
 def test_the_table_leads_with_the_largest_slowdown(capsys):
     print_report(
         report(

@@ -103,6 +103,20 @@ def test_the_budget_that_unsure_names_usually_settles_it():
     assert again.count("same") >= 0.7 * len(again)
 
 
+@pytest.mark.parametrize(
+    ("pairs", "ratio", "advice"),
+    [(3, 1.05, "3 pairs are too few"), (20, 1.05, "no budget would"), (20, 1, "--force with")],
+)
+def test_stored_results_that_are_unsure_say_what_would_settle_them(pairs, ratio, advice):
+    scatter = [0.3 * (pair - (pairs - 1) / 2) / pairs for pair in range(pairs)]
+    size = math.log(ratio) * (1 - 1e-3)
+    levels = [0.0] * pairs, [size + 1.2 * own for own in scatter]
+    series = [Series(values=[1.0] * pairs, levels=own) for own in levels]
+    case = compare("case", "seconds", Measurement(series=series), ("A", "B"), Rules(0.05))
+    assert (case.verdict, case.budget_needed) == ("unsure", None)
+    assert case.reason.startswith(advice)
+
+
 def test_the_usual_budget_grows_enough_to_settle_a_narrower_threshold():
     def noise(rng):
         return 2.5 * gaussian(rng)

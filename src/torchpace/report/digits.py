@@ -23,9 +23,21 @@ def quantity(value: float, unit: str, digits: int = 3) -> str:
 
 def values_of(case: Comparison) -> list[str]:
     """Before and after."""
-    noisy = case.low and case.high and math.log(case.high / case.low) > WIDE
-    values = (case.before, case.after)
-    return ["" if v is None else quantity(v, case.unit, 2 if noisy else 3) for v in values]
+    return ["" if v is None else quantity(v, case.unit, digits_of(case)) for v in ends_of(case)]
+
+
+def ends_of(case: Comparison) -> tuple[float | None, float | None]:
+    """Two medians of raw times each have their own drift, and may contradict the paired ratio."""
+    if case.unit == "seconds" and case.before and case.ratio:
+        return case.before, case.before * case.ratio
+    return case.before, case.after
+
+
+def digits_of(case: Comparison) -> int:
+    """Two for a noisy case, unless they could hide the change that its verdict names."""
+    if not (case.ratio and case.low and case.high) or math.log(case.high / case.low) <= WIDE:
+        return 3
+    return 3 if case.verdict in ("slower", "faster") and abs(math.log(case.ratio)) < WIDE else 2
 
 
 def ratio_of(case: Judgement) -> str:

@@ -8,7 +8,7 @@ from ..analysis.comparison import Comparison, Report
 from ..analysis.verdicts import Verdict
 from ..cases import SCALING_UNIT
 from .console import plural
-from .digits import duration, percent, quantity
+from .digits import digits_of, duration, ends_of, percent, quantity
 
 ORDER: list[Verdict] = ["slower", "failed", "faster", "unsure", "same", "skipped"]
 
@@ -48,13 +48,14 @@ def remarks(case: Comparison) -> list[str]:
 
 def _derived(case: Comparison) -> str | None:
     """asv takes more for worse, so what is better when it is more is stored upside down."""
-    if not (case.before and case.after):
+    before, after = ends_of(case)
+    if not (before and after):
         return None
     if case.unit == SCALING_UNIT:
-        return f"scaling efficiency {1 / case.before:.0%} to {1 / case.after:.0%}"
+        return f"scaling efficiency {1 / before:.0%} to {1 / after:.0%}"
     if case.batch and case.verdict in ("slower", "faster"):
-        before, after = (quantity(case.batch / t, "", 2) for t in (case.before, case.after))
-        return f"{before} to {after} samples a second"
+        rates = (quantity(case.batch / seconds, "", digits_of(case)) for seconds in (before, after))
+        return f"{' to '.join(rates)} samples a second"
     return None
 
 
