@@ -1,6 +1,7 @@
 """The `asv` command itself, with the plugin and no terminal, on a small release history."""
 
 import json
+import os
 import re
 import socket
 import urllib.request
@@ -8,6 +9,8 @@ import urllib.request
 import psutil
 import pytest
 from projects import SUITE, A, B, add_wheel
+
+from torchpace.report.site import SCRATCH
 
 
 def test_run_compare_and_publish_work_on_a_range_of_releases(releases):
@@ -135,6 +138,16 @@ def test_a_failed_publish_leaves_the_old_site(project):
     project.configure(branches=["gone"])
     project.asv("publish", code=1)
     assert (project.path / "html" / "index.json").is_file()
+
+
+def test_what_a_killed_publish_left_long_ago_is_cleared_away(project):
+    project.asv("run")
+    old, running = (project.path / f"{SCRATCH}{name}" for name in ("old", "running"))
+    old.mkdir()
+    running.mkdir()
+    os.utime(old, (0, 0))
+    project.torchpace("publish")
+    assert list(project.path.glob(f"{SCRATCH}*")) == [running]
 
 
 def test_publish_refuses_to_replace_the_project(project):

@@ -8,11 +8,14 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from ..errors import TorchpaceError
+from ..store.sweeping import remove_stale
 
 OWN_FOLDER = "torchpace"
 """In the site: the front page's scripts and data."""
 OURS = ("index.json", "graphs", f"{OWN_FOLDER}/data.js")
 """A folder with none of these is no published site."""
+SCRATCH = ".torchpace-publishing-"
+"""Beside the site, so that a rename can put it in place. A killed publish leaves it behind."""
 
 
 @contextmanager
@@ -29,7 +32,9 @@ def staged(site: Path, keep: Sequence[Path]) -> Iterator[Path]:
             f'Publishing replaces {site}, which holds more than a site. Change "html_dir".'
         )
     site.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=site.parent, prefix=f".{site.name}-") as scratch:
+    remove_stale(site.parent.glob(f"{SCRATCH}*"))
+    with tempfile.TemporaryDirectory(dir=site.parent, prefix=SCRATCH) as scratch:
+        Path(scratch, ".gitignore").write_text("*\n")
         new, old = Path(scratch, "new"), Path(scratch, "old")
         yield new
         if site.exists():
