@@ -44,3 +44,26 @@ def releases(home, tmp_path):
     from projects import Project
 
     return Project.with_releases(tmp_path / "workspace", home / "index")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from scripts.figures.browser import chromium
+
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """Any error, dialog or request to elsewhere fails the test."""
+    page, trouble = browser.new_page(), []
+    page.set_default_timeout(15_000)
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on("pageerror", lambda error: trouble.append(error.stack))
+    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    own = ("file:", "data:", "http://127.0.0.1:")
+    page.on("request", lambda sent: sent.url.startswith(own) or trouble.append(sent.url))
+    yield page
+    page.close()
+    assert trouble == []

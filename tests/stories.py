@@ -90,7 +90,9 @@ def _series(case, at, drift, rng):
     drift = drift if case.benchmark["unit"] == "seconds" else 1
     values = [value * drift * rng.lognormvariate(0, noise) for _ in range(8)]
     levels = [math.log(value / drift) for value in values]
-    return Series(values=values, levels=levels, batch=8, notes=[UNFUSED] if mode == "te" else [])
+    series = Series(values=values, levels=levels, batch=8, notes=[UNFUSED] if mode == "te" else [])
+    series.signatures = [[{"kind": str(case.name == SLOWED and at >= 2)}]] * 2
+    return series
 
 
 def _explained():

@@ -8,19 +8,11 @@ import pytest
 import stories
 from playwright.sync_api import expect
 from projects import SUITE, Project
+from visits import PAGES, lines, visit
 
-from scripts.figures.browser import chromium
 from torchpace.report.site import server_for
 
 pytestmark = pytest.mark.xdist_group("browser")
-
-PAGES = ["", "changes&show=all", "heat", "modes", "compare", "gaps", "revisions"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -29,30 +21,6 @@ def site(home, tmp_path_factory):
     stories.tell(project)
     project.asv("publish")
     return project.path / "html"
-
-
-@pytest.fixture
-def page(browser):
-    """Any error, dialog or request to elsewhere fails the test."""
-    page, trouble = browser.new_page(), []
-    page.set_default_timeout(15_000)
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on("pageerror", lambda error: trouble.append(error.stack))
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    own = ("file:", "data:", "http://127.0.0.1:")
-    page.on("request", lambda sent: sent.url.startswith(own) or trouble.append(sent.url))
-    yield page
-    page.close()
-    assert trouble == []
-
-
-def visit(page, site, choices=""):
-    page.goto("about:blank")
-    page.goto(f"{(site / 'index.html').as_uri()}#{choices}")
-
-
-def lines(page, selector):
-    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
 
 
 @pytest.fixture(params=["disk", "sub-path"])
@@ -100,7 +68,8 @@ def test_changes_are_grouped_ranked_followed_up_and_the_right_way_up(page, site)
     assert [line.split()[-1] for line in lines(page, "h2")] == ["v3", "v4", "v5", "v2", "v6"]
     amounts = [line.partition("× ")[2] for line in lines(page, ".amount")]
     assert amounts == ["slower", "lower", "less efficient", "slower", "slower"]
-    assert lines(page, ".tags")[3] == "✓ confirmed recovered in v5"
+    assert lines(page, ".tags")[0] == "✓ confirmed still there output differs"
+    assert lines(page, ".tags")[3] == "✓ confirmed recovered by v5"
     page.get_by_label("Show").select_option("Improvements")
     expect(page.locator("h1")).to_have_text("2 improvements")
     assert lines(page, ".amount")[0] == "2.00× less memory"

@@ -23,6 +23,8 @@ class Timeline:
     readings: dict[str, Reading] = field(default_factory=dict)
     """By commit."""
     rotations: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)
+    output_differs: set[frozenset[str]] = field(default_factory=set)
+    """Two commits each, which took turns and computed different things."""
 
     def shared(self, before: str, after: str) -> Rotation | None:
         """A rotation in which both took turns."""

@@ -70,6 +70,8 @@ def read_tracks(results_dir: Path, warn: Callable[[str], None]) -> list[Track]:
                 rotation = course.timeline.rotations.setdefault(paired.rotation, {})
                 for other, levels in paired.levels.items():
                     rotation[sys.intern(other)] = array("d", levels)
+                for other in paired.output_differs:
+                    course.timeline.output_differs.add(frozenset((commit, other)))
     return list(tracks.values())
 
 

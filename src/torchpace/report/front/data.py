@@ -1,7 +1,7 @@
 """What the page is told about one machine and environment. Revisions go by their place in it."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
@@ -36,8 +36,6 @@ class TrackData:
         self.order = [commit for commit in outline.commits if commit in track.facts]
         self.place = {commit: at for at, commit in enumerate(self.order)}
         self.lines = self._lines()
-        self.states: dict[State, int] = {}
-        self.changes: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self.courses = [course for _, course in sorted(track.courses.items())]
         cases = [course.case for course in self.courses]
         self._modules = {case.benchmark["name"].split(".")[0] for case in cases}
@@ -53,11 +51,16 @@ class TrackData:
         breaks: Breaks,
         explored: Mapping[str, int],
     ) -> dict[str, Any]:
-        cases = []
+        cases, states = [], dict[State, int]()
+        changes: dict[str, list[dict[str, Any]]] = {name: [] for name in self.lines}
         for index, course in enumerate(self.courses):
             name = course.case.name
             own = explained.get(name, {}), breaks.get((self.track.machine, name), ())
-            cases.append(self._case(index, *own) | {"explored": explored.get(name)})
+            case, found = self._case(index, *own)
+            case |= {"explored": explored.get(name), "states": self._states(course, states)}
+            cases.append(case)
+            for line, change in found:
+                changes[line].append(change)
         heads = self.outline.heads
         return {
             "machine": self.track.machine,
@@ -65,12 +68,11 @@ class TrackData:
             "revisions": self._revisions(),
             "heads": {name: self.place[c] for name, c in heads.items() if c in self.place},
             "lines": [
-                {"name": name, "revisions": [self.place[c] for c in line]}
-                | {"changes": self.changes[name]}
+                {"name": name, "revisions": [self.place[c] for c in line], "changes": changes[name]}
                 for name, line in self.lines.items()
             ],
             "cases": cases,
-            "states": [state._asdict() for state in self.states],
+            "states": [state._asdict() for state in states],
         }
 
     def _lines(self) -> dict[str, list[str]]:
@@ -106,31 +108,40 @@ class TrackData:
 
     def _case(
         self, index: int, explained: Mapping[Step, Comparison], breaks: Collection[str]
-    ) -> dict[str, Any]:
+    ) -> tuple[dict[str, Any], list[tuple[str, dict[str, Any]]]]:
+        """The case, and its changes, each with the name of its line."""
         course, curve = self.courses[index], self._curves[index]
         threshold = self._thresholds[course.case]
         data = facets_of(course.case, self._modules)
-        data |= {"threshold": threshold, "batch": course.batch, "states": self._states(course)}
+        data |= {"threshold": threshold, "batch": course.batch}
         if not curve:
-            return data
-        changes = Changes(course.timeline, curve, self._rules(threshold), explained)
+            return data, []
+        changes, listed = Changes(course.timeline, curve, self._rules(threshold), explained), []
         for name, line in self.lines.items() if data["kind"] != "count" else ():
             for change in changes.along(line, breaks):
                 found = explained.get((change.before, change.after))
-                self.changes[name].append({"case": index, **self._change(change, found)})
+                listed.append((name, {"case": index, **self._change(change, found)}))
         data["verdicts"] = [
             [self.place[before], self.place[after], found.verdict, *_interval(found)]
             for (before, after), found in changes.verdicts.items()
         ]
-        return data | self._columns(course, curve)
+        data["outputDiffers"] = sorted(
+            sorted(map(self.place.__getitem__, pair))
+            for pair in course.timeline.output_differs
+            if pair <= self.place.keys()
+        )
+        return data | self._columns(course, curve), listed
 
-    def _states(self, course: Course) -> list[tuple[int, int | None]]:
-        """Only the revisions at which the state changes. None is for a case that was not run."""
+    def _states(self, course: Course, numbers: dict[State, int]) -> list[tuple[int, int | None]]:
+        """Only the revisions at which the state changes. None is for a case that was not run.
+
+        A state that is not in `numbers` yet gets the next one.
+        """
         runs: list[tuple[int, int | None]] = []
         last = None
         for at, state in enumerate(map(course.states.get, self.order)):
             if state is not last:
-                runs.append((at, state and self.states.setdefault(state, len(self.states))))
+                runs.append((at, state and numbers.setdefault(state, len(numbers))))
                 last = state
         return runs
 

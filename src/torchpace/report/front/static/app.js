@@ -57,7 +57,11 @@ function drawPage(scope) {
 
 function footerText({ track, line }) {
   const facts = factsAt(track, line.revisions.at(-1));
-  const hardware = [facts.get("cpu"), facts.get("num_cpu") && `${facts.get("num_cpu")} cores`, facts.get("gpu")].filter(Boolean);
+  const counted = (name, noun) => Number(facts.get(name)) > 0 && plural(Number(facts.get(name)), noun);
+  const hardware = [
+    ...["cpu", "cpu_capability", "gpu"].map((name) => facts.get(name)),
+    ...[counted("num_cpu", "core"), counted("threads", "thread")],
+  ].filter(Boolean);
   const threshold = digits(100 * SITE.threshold);
   return `Measured on ${track.machine}${hardware.length ? ` (${hardware.join(", ")})` : ""}; other machines may differ. A change counts from ${threshold}%. Made with torchpace.`;
 }

@@ -8,8 +8,15 @@ function changeAmount(one, change) {
   return hasRatio ? amount(one, change.size) : wayOf(one, change.size);
 }
 
+// Of changes that were first seen in one revision. They began in it only if its parent was measured.
+function whenText(scope, changes) {
+  const { before, after } = changes.reduce((one, other) => (other.before < one.before ? other : one));
+  const [older, newer] = [before, after].map(scope.label);
+  return areNeighbours(scope.track, before, after) ? `in ${newer}` : `between ${older} and ${newer}`;
+}
+
 function fateText(scope, change, worse) {
-  const since = change.undoneAt === null ? "since, by degrees" : `in ${scope.label(change.undoneAt)}`;
+  const since = change.undoneAt === null ? "since, by degrees" : `by ${scope.label(change.undoneAt)}`;
   if (change.fate === "undone") return `${worse ? "recovered" : "lost again"} ${since}`;
   if (change.fate === "partly undone") return worse ? "partly recovered" : "partly lost again";
   return "still there";
@@ -22,9 +29,10 @@ function changeRow(scope, change, { open = false, when = false } = {}) {
   const at = measured.indexOf(change.after);
   const revisions = measured.slice(Math.max(0, at - AROUND), at + AROUND);
   const tags = [
-    when && h("span.tag", `in ${scope.label(change.after)}`),
+    when && h("span.tag", whenText(scope, [change])),
     change.interval ? h("span.tag", "✓ confirmed") : h("span.tag.suspected", "? suspected"),
     h(`span.tag.${change.fate === "lasts" && worse ? "strong" : ""}`, fateText(scope, change, worse)),
+    outputDiffers(one, change.before, change.after) && h("span.tag", "output differs"),
   ];
   const summary = [
     h(`b.amount.${worse ? "worse" : "better"}`, changeAmount(one, change)),
@@ -41,7 +49,7 @@ function changeBody(scope, one, change, revisions) {
   const [before, after] = [change.before, change.after].map(scope.label);
   const timed = /^time_|^Time/.test(one.method) && one.kind === "time";
   const command = (name) => commandBox(commandText(track, name, before, after, "-b", one.name));
-  const neighbours = track.revisions[change.after].parent === track.revisions[change.before].commit;
+  const neighbours = areNeighbours(track, change.before, change.after);
   const source = sourceAddress(scope, change.before, change.after);
   const facts = factChanges(track, change.before, change.after);
   return [
@@ -80,6 +88,7 @@ function evidenceText(scope, one, change) {
   const said = notes.flatMap((own, side) =>
     own.filter((note) => !notes[1 - side].includes(note))
       .map((note) => ` Only in ${scope.label(side ? change.after : change.before)}: ${note}.`));
+  if (outputDiffers(one, change.before, change.after)) said.push(" From the same seed the two compute different values.");
   if (!change.interval) {
     return `${text}. This is only suspected: no pairs confirm it, and a machine's drift can look the same.${said.join("")}`;
   }

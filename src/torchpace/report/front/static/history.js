@@ -47,8 +47,18 @@ function rawValue(one, at) {
   return one.values[at] * Math.exp(one.drifts[at] / FINE);
 }
 
+// Whether no revision lies between the two, measured or not.
+function areNeighbours(track, before, after) {
+  return track.revisions[after].parent === track.revisions[before].commit;
+}
+
 function areTied(one, before, after) {
   return one.ties[before] > 0 && one.ties[before] === one.ties[after];
+}
+
+// Known only of revisions that took turns.
+function outputDiffers(one, ...ends) {
+  return one.outputDiffers.some((pair) => pair.every((at) => ends.includes(at)));
 }
 
 // The revisions of the line on which any of these cases has a value.
@@ -65,7 +75,7 @@ function isWorse(one, size) {
   return size > 0 !== (one.kind === "rate");
 }
 
-// One case on two revisions. Without pairs that tie them there is no verdict.
+// One case on two revisions. Without pairs that tie them only a count has a verdict.
 function compared(one, before, after) {
   const values = [one.values[before], one.values[after]];
   const judged = one.verdicts.find(([older, newer]) => older === before && newer === after);
@@ -74,7 +84,10 @@ function compared(one, before, after) {
     return { values: [values[0], ratio ? values[0] * ratio : values[1]], verdict, ratio, low, high };
   }
   const ratio = values[0] > 0 && values[1] > 0 ? values[1] / values[0] : null;
-  if (!areTied(one, before, after)) return { values, ratio, verdict: null };
+  if (!areTied(one, before, after)) {
+    const exact = one.kind === "count" && ["faster", "same", "slower"][1 + Math.sign(values[1] - values[0])];
+    return { values, ratio, verdict: exact || null };
+  }
   const width = Math.exp(Math.hypot(one.halves[before], one.halves[after]) / FINE);
   const [low, high, limit] = [ratio / width, ratio * width, 1 + one.threshold];
   let verdict = low >= 1 / limit && high <= limit ? "same" : "unsure";

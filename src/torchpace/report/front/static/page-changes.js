@@ -20,7 +20,7 @@ function changesPage(scope) {
     const revision = scope.track.revisions[after];
     return h(
       "section.group",
-      h("h2", `${plural(own.length, noun)} began in ${revision.label}`),
+      h("h2", `${plural(own.length, noun)} began ${whenText(scope, own)}`),
       h("p.hint", `${dateText(revision)} · ${revision.subject}`),
       gradually(h("div"), own, (change) => changeRow(scope, change), groups.length > 1 ? 5 : 50, noun),
     );
@@ -32,7 +32,7 @@ function changesPage(scope) {
       "div.controls",
       picker("Show", "show", [["", "Regressions"], ["better", "Improvements"], ["all", "Both"]]),
       picker("Evidence", "evidence", [["", "Any"], ["confirmed", "Confirmed"], ["suspected", "Suspected"]]),
-      picker("Began in", "at", [["", "Any revision"], ...withChanges.map((own) => [scope.label(own), scope.label(own)])]),
+      picker("First seen in", "at", [["", "Any revision"], ...withChanges.map((own) => [scope.label(own), scope.label(own)])]),
       picker("Order", "order", [["", "Largest first"], ["newest", "Newest first"]]),
     ),
     groups.length ? gradually(h("div"), groups, group, 12, "revision") : emptyNote(`No ${noun} is past the threshold here.`),

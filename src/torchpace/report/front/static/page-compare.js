@@ -66,7 +66,7 @@ function comparisonRow(scope, one, before, after) {
     caseLink(scope, one),
     ...values.map((value) => valueText(one, value, [low, high])),
     ratio && [factor(upright(ratio)), low && h("small", rangeText(...[low, high].map(upright).sort((a, b) => a - b)))],
-    h(way ? `b.${way}` : "span", word),
+    [h(way ? `b.${way}` : "span", word), outputDiffers(one, before, after) && h("small", "output differs")],
   ];
   return [{ rank, size: Math.abs(size), word, cells }];
 }

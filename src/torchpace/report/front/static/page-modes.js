@@ -11,7 +11,8 @@ function modesPage(scope) {
   const byRow = Map.groupBy(track.cases.filter((one) => one.mode && one.kind === "time"), (one) => rowKey(one));
   const contests = [...byRow]
     .filter(([key, own]) => wanted.has(key) && isSpeed(own[0]) && own.filter((one) => one.values).length > 1)
-    .map(([, own]) => own);
+    .map(([, own]) => own)
+    .sort((one, other) => other.length - one.length);
   const revisions = revisionsOf(scope, contests.flat());
   const title = h("h1", "Which mode wins");
   if (!revisions.length) return [title, emptyNote("No model here was measured in more than one mode.")];
@@ -31,12 +32,12 @@ function modesPage(scope) {
     const cell = (mode) => {
       const one = own.find((other) => other.mode === mode);
       const state = one && stateAt(track, one, at);
-      if (!state) return h("td.none", { "data-title": mode }, "");
+      if (!state) return h("td.none.absent", "not run");
       const link = (text) => h("a", { href: pageAddress("case", { case: one.name }) }, text);
       if (state.status !== "ok") return h("td.none", { "data-title": mode }, link(state.status));
       const [first, wins] = [firstCall(one), ran.length > 1 && close.includes(one)];
       const lines = [
-        eager && one !== eager && `${digits(rawValue(eager, at) / rawValue(one, at), 2)}× eager's speed`,
+        eager && one !== eager && againstEager(one, eager, at),
         first && hasValue(first, at) && `first call ${quantity(rawValue(first, at), "seconds", 2)}`,
         ...state.notes.map((note) => note.match(/^(unfused|partly eager)/)?.[0]),
       ];
@@ -59,6 +60,11 @@ function modesPage(scope) {
     "mode" in sample[0].params &&
       commandBox(commandText(track, "compare", scope.label(at), "--modes", pair[0].mode, pair[1].mode, "-b", pair[1].name)),
   ];
+}
+
+function againstEager(one, eager, at) {
+  const ratio = rawValue(eager, at) / rawValue(one, at);
+  return Math.abs(Math.log(ratio)) > doubtOf([one, eager], at) ? `${digits(ratio, 2)}× eager's speed` : "close to eager";
 }
 
 // How far apart, in the logarithm, two cases' raw times may be by chance. Where revisions were

@@ -71,10 +71,15 @@ function lastingRegressions(scope) {
   const all = scope.changes.filter((change) => isWorse(scope.track.cases[change.case], change.size));
   const lasting = bySize(all.filter((change) => change.fate !== "undone"));
   const largest = [...lasting.filter((change) => change.interval), ...lasting.filter((change) => !change.interval)];
+  // One cause often shows in each mode and pass of a model.
+  const alike = Map.groupBy(largest, (change) => {
+    const { family, model } = scope.track.cases[change.case];
+    return JSON.stringify([family, model, change.after]);
+  });
   return h(
     "section",
     h("h2", "The largest regressions that are still there"),
-    largest.slice(0, 5).map((change) => changeRow(scope, change, { when: true })),
+    [...alike.values()].slice(0, 5).map(([change]) => changeRow(scope, change, { when: true })),
     !largest.length && h("p.empty", all.length ? "None: each has since recovered." : "None was found."),
     h(
       "p.links",

@@ -86,6 +86,11 @@ function titleOf(one) {
   return "model" in one.params ? `${one.model}, ${methodText(one)}` : one.name;
 }
 
+// Such as "recurrent.LSTMs", which says what a model named "jit" is.
+function homeOf(one) {
+  return one.benchmark.split(".").slice(0, -1).join(".") || one.family;
+}
+
 // The parameters in which the track's measured cases differ. The others would only be noise.
 function qualifiersOf(track, one, except = ["model"]) {
   if (!("model" in one.params)) return "";
@@ -100,7 +105,7 @@ function qualifiersOf(track, one, except = ["model"]) {
   };
   const own = Object.entries(one.params).filter(([name]) => !except.includes(name) && varies(name));
   const said = ([name, value]) => (/^(\d+|True|False|None)$/.test(value) ? `${name} ${value}` : value);
-  return [one.family, ...own.map(said)].join(" · ");
+  return [homeOf(one), ...own.map(said)].join(" · ");
 }
 
 // For a POSIX shell. Case names are full of single quotes, so double ones read better if they will do.
