@@ -1,0 +1,126 @@
+// One regression or improvement: a line in a list, which opens into its graph, cause and command.
+"use strict";
+
+const AROUND = 30; // revisions on each side of a change in its graph
+
+function changeAmount(one, change) {
+  const hasRatio = change.values.every((value) => value > 0);
+  return hasRatio ? amount(one, change.size) : wayOf(one, change.size);
+}
+
+// Of changes that were first seen in one revision. They began in it only if its parent was measured.
+function whenText(scope, changes) {
+  const { before, after } = changes.reduce((one, other) => (other.before < one.before ? other : one));
+  const [older, newer] = [before, after].map(scope.label);
+  return areNeighbours(scope.track, before, after) ? `in ${newer}` : `between ${older} and ${newer}`;
+}
+
+function fateText(scope, change, worse) {
+  const since = change.undoneAt === null ? "since, by degrees" : `by ${scope.label(change.undoneAt)}`;
+  if (change.fate === "undone") return `${worse ? "recovered" : "lost again"} ${since}`;
+  if (change.fate === "partly undone") return worse ? "partly recovered" : "partly lost again";
+  return "still there";
+}
+
+function changeRow(scope, change, { open = false, when = false } = {}) {
+  const one = scope.track.cases[change.case];
+  const worse = isWorse(one, change.size);
+  const measured = revisionsOf(scope, [one]);
+  const at = measured.indexOf(change.after);
+  const revisions = measured.slice(Math.max(0, at - AROUND), at + AROUND);
+  const tags = [
+    when && h("span.tag", whenText(scope, [change])),
+    change.interval ? h("span.tag", "✓ confirmed") : h("span.tag.suspected", "? suspected"),
+    h(`span.tag.${change.fate === "lasts" && worse ? "strong" : ""}`, fateText(scope, change, worse)),
+    outputDiffers(one, change.before, change.after) && h("span.tag", "output differs"),
+  ];
+  const summary = [
+    h(`b.amount.${worse ? "worse" : "better"}`, changeAmount(one, change)),
+    h("span.name", h("b", titleOf(one)), h("small", qualifiersOf(scope.track, one))),
+    h("span.tags", tags),
+    sparkline(casePoints(scope, one, revisions, change.after)),
+    change.why && h("span.cause", change.why.cause),
+  ];
+  return disclosure("change", summary, () => changeBody(scope, one, change, revisions), open);
+}
+
+function changeBody(scope, one, change, revisions) {
+  const { track } = scope;
+  const [before, after] = [change.before, change.after].map(scope.label);
+  const timed = /^time_|^Time/.test(one.method) && one.kind === "time";
+  const command = (name) => commandBox(commandText(track, name, before, after, "-b", one.name));
+  const neighbours = areNeighbours(track, change.before, change.after);
+  const source = sourceAddress(scope, change.before, change.after);
+  const facts = factChanges(track, change.before, change.after);
+  return [
+    h("p", evidenceText(scope, one, change)),
+    h(
+      "div.columns",
+      h("div", caseChart(scope, one, revisions, change.after)),
+      h("div.why", h("h4", "Why"), change.why ? explanation(change.why) : h("p.hint", unexplainedText(timed))),
+    ),
+    h("h4", "Reproduce it"),
+    command(timed ? "explain" : "compare"),
+    !neighbours && [h("p.hint", "Revisions between these two were not measured. This finds the one:"), command("bisect")],
+    facts.length > 0 && disclosure("plain", `${plural(facts.length, "change")} in the environment`, () => factTable(facts)),
+    h(
+      "p.links",
+      source && h("a", { href: source, rel: "noreferrer" }, SITE.upstream ? `Upstream changes, ${before} to ${after}` : "The commit"),
+      chosen().page !== "case" && h("a", { href: pageAddress("case", { case: one.name }) }, "Whole history of this case"),
+      h("a", { href: explorerAddress(scope, one) }, "Open in the explorer"),
+    ),
+  ];
+}
+
+function unexplainedText(timed) {
+  return timed
+    ? "Not profiled yet. The command below does that, and the next publication shows it here."
+    : "Only timed calls are broken down by operator.";
+}
+
+function evidenceText(scope, one, change) {
+  const [before, after] = change.values.map((value) => valueText(one, value, change.interval ?? []));
+  let text = `From ${one.drifts[change.before] || one.drifts[change.after] ? "about " : ""}${before} in ${scope.label(change.before)} to ${after} in ${scope.label(change.after)}`;
+  if (one.kind === "time" && one.batch && one.method.startsWith("time_")) {
+    text += `, or from ${change.values.map((value) => digits(one.batch / value)).join(" to ")} samples a second`;
+  }
+  const notes = [change.before, change.after].map((at) => stateAt(scope.track, one, at).notes);
+  const said = notes.flatMap((own, side) =>
+    own.filter((note) => !notes[1 - side].includes(note))
+      .map((note) => ` Only in ${scope.label(side ? change.after : change.before)}: ${note}.`));
+  if (outputDiffers(one, change.before, change.after)) said.push(" From the same seed the two compute different values.");
+  if (!change.interval) {
+    return `${text}. This is only suspected: no pairs confirm it, and a machine's drift can look the same.${said.join("")}`;
+  }
+  const [low, high] = change.size > 0 ? change.interval : change.interval.map((end) => 1 / end).reverse();
+  return `${text}. Confirmed by processes of both that took turns: ${changeAmount(one, change)} (${rangeText(low, high)}).${said.join("")}`;
+}
+
+// Bars from a common zero line: to the right is time lost, to the left time saved.
+function explanation(why) {
+  const calls = (operator) =>
+    operator.calls_before === operator.calls_after ? "" : `, ${digits(operator.calls_before)} to ${digits(operator.calls_after)} calls`;
+  const rows = why.operators.map((operator) => [operator.name, operator.delta_seconds, operator.change + calls(operator), operator.site]);
+  rows.push(["outside operators", why.outside_operators_seconds ?? 0, "such as Python"]);
+  rows.push(["the rest", why.delta_seconds - rows.reduce((sum, row) => sum + row[1], 0), "small changes and noise"]);
+  const [least, most] = [Math.min(0, ...rows.map((row) => row[1])), Math.max(0, ...rows.map((row) => row[1]))];
+  const share = (seconds) => `${(100 * seconds) / (most - least || 1)}%`;
+  const signed = (seconds) => `${seconds > 0 ? "+" : seconds < 0 ? "−" : ""}${quantity(Math.abs(seconds), "seconds", 2)}`;
+  const row = ([name, seconds, what, site]) => {
+    const bar = h(`span.${seconds > 0 ? "worse" : "better"}`);
+    Object.assign(bar.style, { marginLeft: share(Math.min(0, seconds) - least), width: share(Math.abs(seconds)) });
+    return h(
+      "tr",
+      h("th", { scope: "row" }, name, h("small", [what, site].filter(Boolean).join("; "))),
+      h("td.bar", { "aria-hidden": "true" }, bar),
+      h("td.number", signed(seconds)),
+    );
+  };
+  const counts = Object.entries(why.counts).map(
+    ([name, values]) => `${name} from ${values.map((value) => quantity(value ?? 0, name.includes("memory") ? "bytes" : "")).join(" to ")}`,
+  );
+  return [
+    h("table.operators", h("caption", `Measured once more, a call changed by ${signed(why.delta_seconds)}, of which:`), h("tbody", rows.map(row))),
+    counts.length > 0 && h("p.hint", `Also: ${listed(counts)}.`),
+  ];
+}

@@ -1,0 +1,132 @@
+// Graphs over revisions. A point has `label` and `value`, and may have `low`, `high`, `raw`,
+// `marked` and `text`.
+"use strict";
+
+const MOST_DOTS = 60;
+const LEAST_SPAN = 0.3; // of the values' size, or noise would fill the graph
+
+function spanOf(points) {
+  const values = points.map((point) => point.value);
+  const [least, most] = [Math.min(...values), Math.max(...values)];
+  const size = Math.max(Math.abs(least), Math.abs(most)) || 1;
+  // One very wide band must not flatten the rest.
+  const all = points.flatMap((point) => [point.low, point.high, point.raw, point.value]);
+  const near = all.filter((value) => value >= least - size && value <= most + size);
+  const [low, high] = [Math.min(...near), Math.max(...near)];
+  const pad = Math.max((high - low) * 0.08, (LEAST_SPAN * size - (high - low)) / 2);
+  return [low >= 0 ? Math.max(0, low - pad) : low - pad, high + pad];
+}
+
+function ticksOf([low, high]) {
+  const power = 10 ** Math.floor(Math.log10((high - low) / 4));
+  const step = power * [1, 2, 5, 10].find((multiple) => (high - low) / (power * multiple) <= 5);
+  const first = Math.ceil(low / step);
+  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, at) => (first + at) * step);
+}
+
+function plotted(points, [left, top, right, bottom], [low, high]) {
+  const x = (at) => left + (right - left) * (points.length > 1 ? at / (points.length - 1) : 0.5);
+  const y = (value) => bottom - ((bottom - top) * (Math.min(high, Math.max(low, value)) - low)) / (high - low);
+  const path = (key) => points.map((point, at) => `${x(at).toFixed(1)},${y(point[key] ?? point.value).toFixed(1)}`);
+  const shapes = [
+    points.map((point, at) =>
+      point.marked && at
+        ? svg("rect", { class: "step", x: x(at - 1), y: top, width: Math.max(2, x(at) - x(at - 1)), height: bottom - top })
+        : null,
+    ),
+    svg("polygon", { class: "band", points: [...path("low"), ...path("high").reverse()].join(" ") }),
+    svg("polyline", { class: "line", points: path("value").join(" ") }),
+  ];
+  return { x, y, shapes };
+}
+
+function sparkline(points) {
+  const { shapes } = plotted(points, [2, 2, 110, 30], spanOf(points.map(({ raw, ...rest }) => rest)));
+  return svg("svg", { class: "spark", viewBox: "0 0 112 32", "aria-hidden": "true" }, shapes);
+}
+
+// The pointer and the arrow keys move a cursor, whose point is read out below the graph.
+function lineChart({ name, points, format, height = 220, span = spanOf(points) }) {
+  const readout = h("figcaption", { "aria-live": "polite" });
+  const canvas = svg("svg", { class: "chart", height, tabindex: 0, role: "img", "aria-label": `${name}. The arrow keys move along it.` });
+  const marked = points.findIndex((point) => point.marked);
+  let [current, plot, cursor] = [marked < 0 ? points.length - 1 : marked, null, null];
+
+  function moveTo(at) {
+    current = Math.max(0, Math.min(points.length - 1, at));
+    const point = points[current];
+    readout.replaceChildren(h("b", point.label), ` ${point.text ?? format(point.value)}`);
+    cursor?.setAttribute("cx", plot.x(current));
+    cursor?.setAttribute("cy", plot.y(point.value));
+  }
+
+  function draw(width) {
+    const ticks = ticksOf(span);
+    const left = 12 + 7 * Math.max(...ticks.map((tick) => format(tick).length));
+    const labelWidth = 14 + 7 * Math.max(...points.map((point) => point.label.length));
+    const [right, bottom] = [width - 8, height - 24];
+    plot = plotted(points, [left + 6, 8, right, bottom], span);
+    // From the newest back, as many labels as fit.
+    let free = Infinity;
+    const labels = [...points.keys()].reverse().flatMap((at) => {
+      const centre = Math.min(plot.x(at), width - labelWidth / 2 + 7);
+      if (centre + labelWidth / 2 > free || centre < labelWidth / 2 - 7) return [];
+      free = centre - labelWidth / 2;
+      return svg("text", { x: centre, y: height - 6, "text-anchor": "middle" }, points[at].label);
+    });
+    const dots = (key, r) =>
+      points.map((point, at) => point[key] !== undefined && svg("circle", { class: key, cx: plot.x(at), cy: plot.y(point[key]), r }));
+    cursor = svg("circle", { class: "cursor", r: 6 });
+    const grid = ticks.map((tick) => [
+      svg("line", { class: "grid", x1: left, x2: right, y1: plot.y(tick), y2: plot.y(tick) }),
+      svg("text", { x: left - 6, y: plot.y(tick) + 4, "text-anchor": "end" }, format(tick)),
+    ]);
+    canvas.replaceChildren();
+    filled(canvas, {}, [grid, plot.shapes, points.length <= MOST_DOTS && [dots("raw", 3.5), dots("value", 2.5)], labels, cursor]);
+    moveTo(current);
+  }
+
+  canvas.addEventListener("pointermove", (event) => {
+    const [first, last] = [plot.x(0), plot.x(points.length - 1)];
+    const share = (event.clientX - canvas.getBoundingClientRect().left - first) / (last - first || 1);
+    moveTo(Math.round(share * (points.length - 1)));
+  });
+  canvas.addEventListener("keydown", (event) => {
+    const by = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
+    if (!by) return;
+    event.preventDefault();
+    moveTo(current + by);
+  });
+  const figure = h("figure", canvas, readout);
+  new ResizeObserver(([entry]) => entry.contentRect.width && draw(entry.contentRect.width)).observe(canvas);
+  moveTo(current);
+  return figure;
+}
+
+function casePoints(scope, one, revisions, marked, asRate = false) {
+  const shown = (value) => (one.kind === "scaling" ? 100 / value : asRate ? (one.batch ?? 1) / value : value);
+  return revisions.map((at) => {
+    const [value, width] = [one.values[at], Math.exp(one.halves[at] / FINE)];
+    const [low, high] = [shown(value / width), shown(value * width)].sort((a, b) => a - b);
+    const raw = one.drifts[at] ? shown(rawValue(one, at)) : undefined;
+    return { label: scope.label(at), value: shown(value), low, high, raw, marked: at === marked };
+  });
+}
+
+function caseChart(scope, one, revisions, marked, asRate = false) {
+  const scaling = one.kind === "scaling";
+  const format = (value) => (scaling ? `${digits(value)}%` : asRate ? `${digits(value)}/s` : quantity(value, one.unit));
+  const points = casePoints(scope, one, revisions, marked, asRate);
+  for (const point of points) {
+    const band = point.low < point.high ? ` (${format(point.low)} to ${format(point.high)})` : "";
+    point.text = format(point.value) + band + (point.raw === undefined ? "" : `; as measured ${format(point.raw)}`);
+  }
+  const kind = KINDS[asRate ? "rate" : one.kind];
+  const title = `${asRate ? `${one.batch ? "Samples" : "Calls"} a second` : kind.noun}, ${kind.better}`;
+  const tied = revisions.filter((at) => one.ties[at]).length;
+  let legend = "Raw values, with asv's interval of their samples as the band.";
+  if (tied) legend = "The line has the machine's drift taken out, and the band is its interval. Rings are the raw values.";
+  if (tied && tied < revisions.length) legend += " Revisions that were not paired are raw.";
+  if (points.every((point) => point.low === point.high)) legend = "";
+  return [h("h4", title), lineChart({ name: `${titleOf(one)}: ${title}`, points, format }), legend && h("p.hint", legend)];
+}

@@ -1,0 +1,33 @@
+// One case over the whole history.
+"use strict";
+
+function casePage(scope) {
+  const { track, line, choices } = scope;
+  const index = track.cases.findIndex((other) => other.name === choices.case);
+  if (index < 0) {
+    return [h("h1", "No such case"), h("p.empty", `${track.machine} has no result for ${choices.case ?? "a case without a name"}.`)];
+  }
+  const one = track.cases[index];
+  const revisions = revisionsOf(scope, [one]);
+  const changes = line.changes.filter((change) => change.case === index).reverse();
+  const hasRate = one.kind === "time" && !one.method.startsWith("track_") && revisions.every((at) => one.values[at] > 0);
+  const cells = (at) => {
+    const state = stateAt(track, one, at);
+    const said = state.status === "ok" ? state.notes.join("; ") : `${state.status}: ${state.reason}`;
+    const values = hasValue(one, at) ? [one.ties[at] && valueText(one, one.values[at]), valueText(one, rawValue(one, at))] : [];
+    return [h("b", scope.label(at)), values[0] || "", values[1], said];
+  };
+  const tried = line.revisions.filter((at) => stateAt(track, one, at)).reverse();
+  return [
+    h("h1", titleOf(one)),
+    "model" in one.params && h("p.lead", h("code", one.name)),
+    revisions.length > 0 && [
+      hasRate && h("div.controls", picker("Show", "as", [["", "Time"], ["rate", "Throughput"]])),
+      h("div.card", caseChart(scope, one, revisions, null, hasRate && choices.as === "rate")),
+      h("p.links", h("a", { href: explorerAddress(scope, one) }, "Open in the explorer")),
+    ],
+    changes.length > 0 &&
+      h("section", h("h2", "Where it changed"), gradually(h("div"), changes, (change) => changeRow(scope, change, { when: true }), 20, "change")),
+    h("section", h("h2", "Each revision"), stackedTable(["Revision", "Drift taken out", "As measured", "Notes"], tried, cells, 30, "revision")),
+  ];
+}

@@ -1,0 +1,115 @@
+// The newest revision in a sentence, the regressions that matter most, and each family's speed.
+"use strict";
+
+function overviewPage(scope) {
+  const revisions = revisionsOf(scope, scope.measured);
+  if (!revisions.length) {
+    return [h("h1", "Nothing is measured"), emptyNote("None of these cases has a number. ", h("a", { href: pageAddress("gaps") }, "See why"), ".")];
+  }
+  if (revisions.length === 1) return firstRevision(scope, revisions[0]);
+  return [headline(scope, ...revisions.slice(-2)), lastingRegressions(scope), speedIndex(scope, revisions)];
+}
+
+function firstRevision(scope, at) {
+  const cases = scope.measured.filter((one) => hasValue(one, at));
+  const cells = (one) => [caseLink(scope, one), valueText(one, one.values[at])];
+  return [
+    h("h1", `Only ${scope.label(at)} is measured so far`),
+    h("p.lead", "It takes a second revision to show a change. This measures the one before:"),
+    commandBox(commandText(scope.track, "run", `${scope.label(at)}~1`)),
+    stackedTable(["Case", "Value"], cases, cells, 50, "case"),
+  ];
+}
+
+function headline(scope, before, after) {
+  const { track } = scope;
+  const changes = bySize(scope.changes.filter((change) => change.after === after));
+  const both = scope.measured.filter((one) => hasValue(one, before) && hasValue(one, after));
+  const tally = (some, say) =>
+    [...Map.groupBy(some, (change) => {
+      const one = track.cases[change.case];
+      if (one.kind === "time") return wayOf(one, change.size);
+      return one.kind === "memory" ? `with ${wayOf(one, change.size)}` : isWorse(one, change.size) ? "worse" : "better";
+    })].sort(([one], [other]) => /slower|more|worse/.test(other) - /slower|more|worse/.test(one))
+      .map(([way, own]) => say(own.length, way));
+  const confirmed = tally(changes.filter((change) => change.interval), (count, way) => `${count} ${way}`);
+  const suspected = tally(changes.filter((change) => !change.interval), (count, way) => `${count} perhaps ${way}`);
+  const failed = scope.cases.filter((one) => stateAt(track, one, after)?.status === "failed");
+  const broken = failed.filter((one) => hasValue(one, before));
+  const found = [...confirmed, ...suspected, ...(broken.length ? [`${broken.length} newly failing`] : [])];
+
+  const verdicts = both.map((one) => compared(one, before, after).verdict);
+  const count = (verdict) => verdicts.filter((own) => own === verdict).length;
+  const times = both.filter(isSpeed);
+  const { levels } = meanLevels(times, [before, after]);
+  const nothing = count("same") === both.length ? "no change" : "no change found";
+  const details = [
+    count("same") > 0 && `${count("same")} of ${plural(both.length, "case")} stayed within the threshold.`,
+    count("unsure") > 0 && `For ${count("unsure")} the pairs were too noisy to tell.`,
+    count(null) > 0 && `${plural(count(null), "case")} had no pairs, so the machine's drift is in their numbers.`,
+    times.length > 0 && `On average a call takes ${meanText(levels.get(after) ?? 0)}.`,
+  ];
+  return h(
+    "section.headline",
+    h("h1", `${scope.label(after)} against ${scope.label(before)}: ${listed(found).replace(/^\d+/, (first) => plural(Number(first), "case")) || nothing}`),
+    h("p.lead", details.filter(Boolean).join(" ")),
+    h(
+      "p.links",
+      changes.length > 0 && h("a", { href: pageAddress("changes", { at: scope.label(after), show: "all" }) }, `What changed in ${scope.label(after)}`),
+      h("a", { href: pageAddress("compare", { a: scope.label(before), b: scope.label(after) }) }, "The two side by side"),
+      failed.length > 0 && h("a", { href: pageAddress("gaps") }, `Why ${plural(failed.length, "case")} failed`),
+    ),
+  );
+}
+
+function meanText(level) {
+  const percent = Math.round(100 * Math.abs(Math.expm1(level)));
+  return percent ? `${percent}% ${level > 0 ? "more" : "less"} time` : "the same time";
+}
+
+function lastingRegressions(scope) {
+  const all = scope.changes.filter((change) => isWorse(scope.track.cases[change.case], change.size));
+  const lasting = bySize(all.filter((change) => change.fate !== "undone"));
+  const largest = [...lasting.filter((change) => change.interval), ...lasting.filter((change) => !change.interval)];
+  // One cause often shows in each mode and pass of a model.
+  const alike = Map.groupBy(largest, (change) => {
+    const { family, model } = scope.track.cases[change.case];
+    return JSON.stringify([family, model, change.after]);
+  });
+  return h(
+    "section",
+    h("h2", "The largest regressions that are still there"),
+    [...alike.values()].slice(0, 5).map(([change]) => changeRow(scope, change, { when: true })),
+    !largest.length && h("p.empty", all.length ? "None: each has since recovered." : "None was found."),
+    h(
+      "p.links",
+      all.length > 0 && h("a", { href: pageAddress("changes") }, `All regressions (${all.length})`),
+      scope.changes.length > all.length &&
+        h("a", { href: pageAddress("changes", { show: "better" }) }, `Improvements (${scope.changes.length - all.length})`),
+    ),
+  );
+}
+
+function speedIndex(scope, revisions) {
+  const timed = scope.measured.filter(isSpeed);
+  const families = [...Map.groupBy(timed, (one) => one.family)].flatMap(([name, cases]) => {
+    const { levels, raw } = meanLevels(cases, revisions);
+    const points = [...levels].map(([at, level]) => ({ label: scope.label(at), value: 100 / Math.exp(level) }));
+    return points.length > 1 ? [{ name, cases, raw, points }] : [];
+  });
+  if (!families.length) return null;
+  const span = spanOf(families.flatMap(({ points }) => points.toSorted((a, b) => a.value - b.value).filter((_, at) => !at || at === points.length - 1)));
+  const card = ({ name, cases, raw, points }) =>
+    h(
+      "div.card",
+      h("h3", h("a", { href: pageAddress("heat", { family: name }) }, name), h("span.index", digits(points.at(-1).value))),
+      h("p.hint", `${plural(cases.length, "case")}; ${points[0].label} is 100${raw ? "; from raw times" : ""}`),
+      lineChart({ name: `Speed of ${name}`, points, format: (value) => digits(value), height: 140, span }),
+    );
+  return h(
+    "section",
+    h("h2", "Speed of each family"),
+    h("p.hint", "Higher is faster: 200 is twice the speed of the first revision. It is the geometric mean of the family's timed cases."),
+    gradually(h("div.cards"), families, card, 12, "graph"),
+  );
+}

@@ -1,0 +1,87 @@
+"""The history that the repository ships: it still opens, and the shipped page is made from it."""
+
+import filecmp
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+from projects import ROOT, Project
+from visits import PAGES, lines, visit
+
+from torchpace.report.front.page import STATIC
+
+pytestmark = pytest.mark.xdist_group("browser")
+
+MACHINE = "epyc-2core"
+"""A user's own machines may stand beside it."""
+
+
+@pytest.fixture(scope="module")
+def workspace(home, tmp_path_factory):
+    path = tmp_path_factory.mktemp("recorded")
+    for name in ("benchmarks", f"results/{MACHINE}"):
+        shutil.copytree(ROOT / name, path / name)
+    for name in ("asv.conf.json", "releases.json", "results/benchmarks.json"):
+        shutil.copy(ROOT / name, path / name)
+    workspace = Project(path)
+    workspace.torchpace("publish")
+    return workspace
+
+
+@pytest.fixture
+def site(workspace):
+    return workspace.path / "html"
+
+
+def test_the_known_changes_are_found_at_their_releases(page, site):
+    visit(page, site, "page=changes&q=multinomial")
+    assert lines(page, "h2")[0] == "1 regression began in v2.7.0"
+    expect(page.locator(".cause").first).to_contain_text("aten::exponential_")
+    page.locator("main summary").first.click()
+    link = page.get_by_role("link", name="Upstream changes, v2.6.0 to v2.7.0")
+    assert link.get_attribute("href").startswith("https://github.com/pytorch/pytorch/compare/")
+
+    # Computing bf16 in fp32 is slower on a CPU with bf16 instructions. This one has none.
+    visit(page, site, "page=changes&show=all&q=sdpa_math")
+    assert lines(page, "h2")[0] == "1 change began in v2.5.0"
+    assert lines(page, ".amount")[0].endswith("faster")
+
+
+def test_a_change_is_not_pinned_on_a_release_whose_parent_was_not_measured(page, site):
+    visit(page, site, "page=changes&q=softmax")
+    assert lines(page, "h2") == ["1 regression began between v2.7.0 and v2.9.1"]
+    page.locator("main summary").click()
+    expect(page.locator("code").last).to_contain_text("torchpace bisect v2.7.0 v2.9.1")
+
+
+def test_the_overview_gives_each_model_one_place_and_a_count_of_zero_a_verdict(page, site):
+    visit(page, site)
+    models = [name.partition(",")[0] for name in lines(page, ".name b")]
+    assert models[:2] == ["dropout", "multinomial"] and len(set(models)) == 5
+    visit(page, site, "page=compare&a=v2.0.1&b=v2.16.0&q=fusion profiling-te")
+    assert lines(page, "tbody tr")[0].endswith("20 kernels 0 kernels fewer")
+
+
+def test_each_confirmed_regression_has_a_cause(page, site):
+    visit(page, site, "page=changes&evidence=confirmed")
+    for more in page.locator("button.more:visible").all()[::-1]:
+        more.click()
+    count = int(lines(page, "h1")[0].split()[0])
+    assert len(lines(page, ".cause")) == count > 0
+
+
+def test_the_shipped_page_says_what_a_new_one_would(page, site):
+    """If this fails, run `torchpace publish` and commit html/."""
+    names = [path.name for path in STATIC.iterdir() if path.suffix != ".html"]
+    assert filecmp.cmpfiles(STATIC, ROOT / "html" / "torchpace", names, shallow=False)[0] == names
+    for name in PAGES:
+        texts = []
+        for one in (site, ROOT / "html"):
+            visit(page, one, f"page={name}&machine={MACHINE}")
+            texts.append(lines(page, "main"))
+        assert texts[0] == texts[1]
+
+
+def test_stock_asv_compares_it_on_a_machine_that_has_measured_nothing(workspace):
+    table = workspace.asv("compare", "v2.6.0", "v2.7.0").out.splitlines()
+    assert next(row for row in table if "multinomial" in row).startswith("| +")
