@@ -45,6 +45,7 @@ def test_the_known_changes_are_found_at_their_releases(page, site):
     visit(page, site, "page=changes&show=all&q=sdpa_math")
     assert lines(page, "h2")[0] == "1 change began in v2.5.0"
     assert lines(page, ".amount")[0].endswith("faster")
+    expect(page.locator(".cause").first).to_contain_text("aten::bmm")
 
 
 def test_a_change_is_not_pinned_on_a_release_whose_parent_was_not_measured(page, site):
@@ -57,9 +58,30 @@ def test_a_change_is_not_pinned_on_a_release_whose_parent_was_not_measured(page,
 def test_the_overview_gives_each_model_one_place_and_a_count_of_zero_a_verdict(page, site):
     visit(page, site)
     models = [name.partition(",")[0] for name in lines(page, ".name b")]
-    assert models[:2] == ["dropout", "multinomial"] and len(set(models)) == 5
+    assert models[:2] == ["multinomial", "dropout"] and len(set(models)) == 5
     visit(page, site, "page=compare&a=v2.0.1&b=v2.16.0&q=fusion profiling-te")
     assert lines(page, "tbody tr")[0].endswith("20 kernels 0 kernels fewer")
+
+
+def test_a_regression_says_how_much_of_it_is_left(page, site):
+    visit(page, site, "q=dropout, forward")
+    assert "still there, now 4.6×" in lines(page, ".tags")[0]
+    visit(page, site, "q=mnist_cnn inference simple-none")
+    assert "partly recovered, now 1.07×" in lines(page, ".tags")[0]
+
+
+def test_what_built_up_slowly_is_counted_and_what_is_unsure_is_not_averaged(page, site):
+    visit(page, site, "q=resnet18")
+    expect(page.locator("main")).to_contain_text("Timed cases in v2.16.0: 2 slower")
+    expect(page.locator(".change")).to_have_count(0)
+    visit(page, site, "pass=loading")
+    assert lines(page, "h1") == ["v2.16.0 against v2.15.0: too noisy to tell"]
+    assert "average" not in lines(page, ".lead")[0]
+
+
+def test_the_mode_table_offers_to_settle_a_tie(page, site):
+    visit(page, site, "page=modes")
+    assert "--modes compile freeze-onednn" in lines(page, "code")[0]
 
 
 def test_each_confirmed_regression_has_a_cause(page, site):

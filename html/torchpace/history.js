@@ -9,7 +9,7 @@ function scopeOf(choices) {
   const tracks = ofMachine.length ? ofMachine : SITE.tracks;
   const track = tracks.find((one) => one.environment === choices.env) ?? tracks[0];
   const line = track.lines.find((one) => one.name === choices.branch) ?? track.lines[0];
-  const words = (choices.q ?? "").toLowerCase().split(/\s+/);
+  const words = (choices.q ?? "").toLowerCase().split(/[\s,·]+/);
   const cases = track.cases.filter(
     (one) =>
       ["device", "mode", "pass"].every((key) => !choices[key] || one[key] === choices[key]) &&

@@ -22,7 +22,7 @@ function changesPage(scope) {
       "section.group",
       h("h2", `${plural(own.length, noun)} began ${whenText(scope, own)}`),
       h("p.hint", `${dateText(revision)} · ${revision.subject}`),
-      gradually(h("div"), own, (change) => changeRow(scope, change), groups.length > 1 ? 5 : 50, noun),
+      gradually(h("div"), own, (change) => changeRow(scope, change), groups.length > 1 ? 10 : 50, noun),
     );
   };
   return [

@@ -26,8 +26,7 @@ function modesPage(scope) {
     byRow.get(rowKey(one, one.benchmark.replace(/\w+$/, "track_first_call")))?.find((other) => other.mode === one.mode);
 
   const row = (own) => {
-    const ran = own.filter((one) => hasValue(one, at)).sort((one, other) => rawValue(one, at) - rawValue(other, at));
-    const close = ran.filter((one) => Math.log(rawValue(one, at) / rawValue(ran[0], at)) <= doubtOf([one, ran[0]], at));
+    const { ran, close } = standings(own, at);
     const eager = ran.find((one) => one.mode === "eager");
     const cell = (mode) => {
       const one = own.find((other) => other.mode === mode);
@@ -49,17 +48,27 @@ function modesPage(scope) {
     };
     return h("tr", h("th", { scope: "row" }, titleOf(own[0]), h("small", qualifiersOf(track, own[0], ["model", "mode"]))), modes.map(cell));
   };
-  const [sample] = contests;
-  const pair = sample.filter((one) => one.values).sort((one, other) => modes.indexOf(one.mode) - modes.indexOf(other.mode));
+  const ranked = contests.map((own) => standings(own, at));
+  const pair = (ranked.find(({ close }) => close.length > 1) ?? ranked.find(({ ran }) => ran.length > 1))?.ran;
   return [
     title,
-    h("p.lead", "The time of a call in each mode, and of its first call, which includes compiling with empty caches. Unfused means that the mode's fuser made no kernel."),
+    h("p.lead", "The time of a call in each mode, and of its first call, which includes compiling with empty caches.",
+      modes.some((mode) => /^(legacy|simple|profiling)-/.test(mode)) && " A name such as legacy-old is a TorchScript executor and its fuser.",
+      " Unfused means that the fuser made no kernel."),
     h("div.controls", revisionPicker(scope, "Revision", "at", at, revisions)),
     gradually(h("tbody"), contests, row, 60, "row", (body) => scrolling("Modes", h("table.modes.stacked", headRow(["Model", ...modes]), body))),
-    h("p.hint", "Modes were timed one after another, not in pairs. Those that are nearer to the fastest than the machine has drifted are tied with it. This settles two of them:"),
-    "mode" in sample[0].params &&
-      commandBox(commandText(track, "compare", scope.label(at), "--modes", pair[0].mode, pair[1].mode, "-b", pair[1].name)),
+    h("p.hint", "These times are as measured, one mode after another, so they differ from those with the drift taken out. Modes that are nearer to the fastest than the machine has drifted are tied with it."),
+    pair && "mode" in pair[0].params && [
+      h("p.hint", `This measures ${pair[0].mode} against ${pair[1].mode} in pairs:`),
+      commandBox(commandText(track, "compare", scope.label(at), "--modes", pair[1].mode, pair[0].mode, "-b", pair[0].name)),
+    ],
   ];
+}
+
+// The modes that ran, fastest first, and those of them that may be the fastest.
+function standings(cases, at) {
+  const ran = cases.filter((one) => hasValue(one, at)).sort((one, other) => rawValue(one, at) - rawValue(other, at));
+  return { ran, close: ran.filter((one) => Math.log(rawValue(one, at) / rawValue(ran[0], at)) <= doubtOf([one, ran[0]], at)) };
 }
 
 function againstEager(one, eager, at) {

@@ -36,7 +36,7 @@ function revisionsPage(scope) {
 
 function environmentChanges(rows) {
   if (!rows.length) return h("p.hint", "Nothing changed in the environment.");
-  const few = rows.filter(([name]) => !name.endsWith("_commit")).slice(0, 4);
+  const few = rows.filter(([name]) => !name.endsWith("_commit")).toSorted((one, other) => (one[2] === null) - (other[2] === null)).slice(0, 4);
   const said = few.map(([name, before, after]) => (after === null ? `no ${name}` : `${name} ${after}`));
   const rest = rows.length > few.length ? [`${rows.length - few.length} more`] : [];
   return disclosure("plain", `Now with ${listed([...said, ...rest])}`, () => factTable(rows));

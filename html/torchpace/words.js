@@ -52,11 +52,12 @@ function wayOf(one, size) {
   return KINDS[one.kind][size > 0 ? "more" : "less"];
 }
 
-// Rounded outward.
+// Rounded outward, but never onto a 1 that it excludes.
 function rangeText(low, high) {
   if (low === high) return "exact";
   if (high > 1000 * low) return "very uncertain";
-  const step = low >= 2.5 ? 10 : 100;
+  const gap = Math.max(low - 1, 1 - high);
+  const step = 10 ** Math.max(low >= 2.5 ? 1 : 2, gap > 0 ? Math.min(5, -Math.floor(Math.log10(gap))) : 0);
   const ends = [Math.floor(low * step) / step, Math.ceil(high * step) / step];
   return ends.map((end) => end.toFixed(Math.log10(step))).join(" to ");
 }

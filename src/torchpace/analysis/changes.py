@@ -35,6 +35,8 @@ class Change:
     fate: Literal["lasts", "partly undone", "undone"] = "lasts"
     undone_at: str | None = None
     """None also where it faded in small steps."""
+    now: float = 0.0
+    """As `size`, from `before` to the newest revision."""
 
 
 class Changes:
@@ -127,10 +129,12 @@ class Changes:
         def left_at(commit: str) -> float:
             return (level[commit] - level[change.before]) / change.size
 
-        gone = min(0.5, math.log1p(self.rules[change.after].threshold) / abs(change.size))
+        change.now = level[newest] - level[change.before]
+        noticeable = math.log1p(self.rules[change.after].threshold) / abs(change.size)
+        gone = min(0.5, noticeable)
         opposite = [other.after for other in later if other.size * change.size < 0]
         change.undone_at = next((commit for commit in opposite if left_at(commit) <= gone), None)
         if change.undone_at or (newest != change.after and left_at(newest) <= gone):
             change.fate = "undone"
-        elif opposite and left_at(newest) < 0.8:
+        elif left_at(newest) < 0.8 and (opposite or 1 - left_at(newest) > noticeable):
             change.fate = "partly undone"

@@ -25,7 +25,7 @@ Breaks = Mapping[tuple[str, str], set[str]]
 FINE = 10_000
 """Logarithms are sent as whole multiples of its inverse, which halves the page's size."""
 MOST_OPERATORS = 8
-EXPLAINED = {"cause", "delta_seconds", "outside_operators_seconds", "counts"}
+EXPLAINED = {"cause", "ratio", "delta_seconds", "outside_operators_seconds", "counts"}
 
 
 class TrackData:
@@ -165,6 +165,7 @@ class TrackData:
             "before": self.place[change.before],
             "after": self.place[change.after],
             "size": round(change.size, 5),
+            "now": round(change.now, 5),
             "values": list(map(_rounded, change.values)),
             "interval": change.confirmed and _interval(change.confirmed)[1:],
             "fate": change.fate,

@@ -18,8 +18,15 @@ function whenText(scope, changes) {
 function fateText(scope, change, worse) {
   const since = change.undoneAt === null ? "since, by degrees" : `by ${scope.label(change.undoneAt)}`;
   if (change.fate === "undone") return `${worse ? "recovered" : "lost again"} ${since}`;
-  if (change.fate === "partly undone") return worse ? "partly recovered" : "partly lost again";
-  return "still there";
+  const fate = change.fate === "lasts" ? "still there" : worse ? "partly recovered" : "partly lost again";
+  return hasShrunk(scope, change) ? `${fate}, now ${factor(Math.exp(Math.abs(change.now)))}×` : fate;
+}
+
+// Whether the newest revision is visibly nearer to the one before the change. If it is further, later
+// changes are to blame.
+function hasShrunk(scope, change) {
+  const { threshold } = scope.track.cases[change.case];
+  return change.values.every((value) => value > 0) && Math.abs(change.size) - Math.abs(change.now) > Math.log1p(threshold) / 2;
 }
 
 function changeRow(scope, change, { open = false, when = false } = {}) {
@@ -89,6 +96,9 @@ function evidenceText(scope, one, change) {
     own.filter((note) => !notes[1 - side].includes(note))
       .map((note) => ` Only in ${scope.label(side ? change.after : change.before)}: ${note}.`));
   if (outputDiffers(one, change.before, change.after)) said.push(" From the same seed the two compute different values.");
+  if (hasShrunk(scope, change) && change.fate !== "undone") {
+    said.push(` The newest revision is ${amount(one, change.now)} than ${scope.label(change.before)}.`);
+  }
   if (!change.interval) {
     return `${text}. This is only suspected: no pairs confirm it, and a machine's drift can look the same.${said.join("")}`;
   }
@@ -102,7 +112,7 @@ function explanation(why) {
     operator.calls_before === operator.calls_after ? "" : `, ${digits(operator.calls_before)} to ${digits(operator.calls_after)} calls`;
   const rows = why.operators.map((operator) => [operator.name, operator.delta_seconds, operator.change + calls(operator), operator.site]);
   rows.push(["outside operators", why.outside_operators_seconds ?? 0, "such as Python"]);
-  rows.push(["the rest", why.delta_seconds - rows.reduce((sum, row) => sum + row[1], 0), "small changes and noise"]);
+  rows.push(["the rest", why.delta_seconds - rows.reduce((sum, row) => sum + row[1], 0), "small changes, noise and the profiler"]);
   const [least, most] = [Math.min(0, ...rows.map((row) => row[1])), Math.max(0, ...rows.map((row) => row[1]))];
   const share = (seconds) => `${(100 * seconds) / (most - least || 1)}%`;
   const signed = (seconds) => `${seconds > 0 ? "+" : seconds < 0 ? "−" : ""}${quantity(Math.abs(seconds), "seconds", 2)}`;
@@ -116,11 +126,13 @@ function explanation(why) {
       h("td.number", signed(seconds)),
     );
   };
-  const counts = Object.entries(why.counts).map(
-    ([name, values]) => `${name} from ${values.map((value) => quantity(value ?? 0, name.includes("memory") ? "bytes" : "")).join(" to ")}`,
-  );
+  const counts = Object.entries(why.counts).flatMap(([name, values]) => {
+    const [before, after] = values.map((value) => quantity(value ?? 0, name.includes("memory") ? "bytes" : ""));
+    return before === after ? [] : `${name} from ${before} to ${after}`;
+  });
+  const caption = `Measured once more, the ratio was ${factor(why.ratio)} and a call changed by ${signed(why.delta_seconds)}, of which:`;
   return [
-    h("table.operators", h("caption", `Measured once more, a call changed by ${signed(why.delta_seconds)}, of which:`), h("tbody", rows.map(row))),
+    h("table.operators", h("caption", caption), h("tbody", rows.map(row))),
     counts.length > 0 && h("p.hint", `Also: ${listed(counts)}.`),
   ];
 }

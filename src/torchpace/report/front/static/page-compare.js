@@ -37,7 +37,7 @@ function comparePage(scope) {
     head,
     h("p.lead", `${listed(tally)}.`, level !== undefined && ` On average a call takes ${meanText(level)}.`),
     stackedTable(["Case", names[0], names[1], "Ratio", "Verdict"], rows, (row) => row.cells(), 60, "case"),
-    h("p.hint", "The ratio is after over before, with its interval. Revisions that never took turns are compared through others that did, which widens it. Not paired means raw values, and no verdict. This measures the two against each other:"),
+    h("p.hint", "The ratio is after over before, with its interval. Paired times have the machine's drift taken out. Revisions that never took turns are compared through others that did, which widens it. Not paired means raw values, and no verdict. This measures the two against each other:"),
     commandBox(commandText(track, "compare", scope.label(before), scope.label(after))),
     facts.length > 0 && h("section", h("h2", "What else differs"), factTable(facts)),
     source && h("p.links", h("a", { href: source, rel: "noreferrer" }, "Upstream changes")),

@@ -3,11 +3,12 @@
 
 function overviewPage(scope) {
   const revisions = revisionsOf(scope, scope.measured);
+  if (!scope.cases.length) return [h("h1", "No case matches"), emptyNote("The filters leave nothing.")];
   if (!revisions.length) {
     return [h("h1", "Nothing is measured"), emptyNote("None of these cases has a number. ", h("a", { href: pageAddress("gaps") }, "See why"), ".")];
   }
   if (revisions.length === 1) return firstRevision(scope, revisions[0]);
-  return [headline(scope, ...revisions.slice(-2)), lastingRegressions(scope), speedIndex(scope, revisions)];
+  return [headline(scope, ...revisions.slice(-2)), lastingRegressions(scope), revisions.length > 2 && sinceFirst(scope, revisions[0], revisions.at(-1)), speedIndex(scope, revisions)];
 }
 
 function firstRevision(scope, at) {
@@ -42,12 +43,14 @@ function headline(scope, before, after) {
   const count = (verdict) => verdicts.filter((own) => own === verdict).length;
   const times = both.filter(isSpeed);
   const { levels } = meanLevels(times, [before, after]);
-  const nothing = count("same") === both.length ? "no change" : "no change found";
+  const open = both.length > 0 && count("unsure") === both.length;
+  const nothing = open ? "too noisy to tell" : count("same") === both.length ? "no change" : "no change found";
+  const limit = both.every((one) => one.threshold === SITE.threshold) ? `${digits(100 * SITE.threshold)}%` : "their thresholds";
   const details = [
-    count("same") > 0 && `${count("same")} of ${plural(both.length, "case")} stayed within the threshold.`,
-    count("unsure") > 0 && `For ${count("unsure")} the pairs were too noisy to tell.`,
+    count("same") > 0 && `${count("same")} of ${plural(both.length, "case")} stayed within ${limit}.`,
+    count("unsure") > 0 && `${plural(count("unsure"), "case")} could not be settled in the time given.`,
     count(null) > 0 && `${plural(count(null), "case")} had no pairs, so the machine's drift is in their numbers.`,
-    times.length > 0 && `On average a call takes ${meanText(levels.get(after) ?? 0)}.`,
+    times.length > 0 && !open && `On average a call takes ${meanText(levels.get(after) ?? 0)}.`,
   ];
   return h(
     "section.headline",
@@ -69,7 +72,8 @@ function meanText(level) {
 
 function lastingRegressions(scope) {
   const all = scope.changes.filter((change) => isWorse(scope.track.cases[change.case], change.size));
-  const lasting = bySize(all.filter((change) => change.fate !== "undone"));
+  const left = (change) => Math.min(Math.abs(change.size), Math.abs(change.now));
+  const lasting = all.filter((change) => change.fate !== "undone").sort((one, other) => left(other) - left(one));
   const largest = [...lasting.filter((change) => change.interval), ...lasting.filter((change) => !change.interval)];
   // One cause often shows in each mode and pass of a model.
   const alike = Map.groupBy(largest, (change) => {
@@ -87,6 +91,20 @@ function lastingRegressions(scope) {
       scope.changes.length > all.length &&
         h("a", { href: pageAddress("changes", { show: "better" }) }, `Improvements (${scope.changes.length - all.length})`),
     ),
+  );
+}
+
+// Steps that are each under the threshold add up, and show only here.
+function sinceFirst(scope, first, newest) {
+  const timed = scope.measured.filter((one) => isSpeed(one) && hasValue(one, first) && hasValue(one, newest));
+  const verdicts = Map.groupBy(timed, (one) => compared(one, first, newest).verdict);
+  const found = ["slower", "faster", "same", "unsure"].filter((word) => verdicts.has(word));
+  const [a, b] = [first, newest].map(scope.label);
+  return found.length > 0 && h(
+    "section",
+    h("h2", `Since ${a}`),
+    h("p", `Timed cases in ${b}: ${listed(found.map((word) => `${verdicts.get(word).length} ${word}`))}. This includes what built up in steps too small to list.`),
+    h("p.links", h("a", { href: pageAddress("compare", { a, b }) }, `${b} against ${a}, case by case`)),
   );
 }
 
