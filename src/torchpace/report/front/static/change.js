@@ -97,7 +97,7 @@ function evidenceText(scope, one, change) {
       .map((note) => ` Only in ${scope.label(side ? change.after : change.before)}: ${note}.`));
   if (outputDiffers(one, change.before, change.after)) said.push(" From the same seed the two compute different values.");
   if (hasShrunk(scope, change) && change.fate !== "undone") {
-    said.push(` The newest revision is ${amount(one, change.now)} than ${scope.label(change.before)}.`);
+    said.push(` In the newest revision: ${amount(one, change.now)}.`);
   }
   if (!change.interval) {
     return `${text}. This is only suspected: no pairs confirm it, and a machine's drift can look the same.${said.join("")}`;

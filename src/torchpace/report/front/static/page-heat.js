@@ -38,7 +38,7 @@ function heatPage(scope) {
     };
     return h(
       "tr",
-      h("th", { scope: "row" }, h("a", { href: href({ a: scope.label(measured[0] ?? all[0]) }) }, own[0].model), h("small", listed(new Set(own.map(homeOf))) + (raw ? " · raw" : ""))),
+      h("th", { scope: "row" }, h("a", { href: href({ a: scope.label(measured[0] ?? all[0]) }) }, own[0].model), h("small", own[0].family + (raw ? " · raw" : ""))),
       revisions.map(cell),
     );
   };
