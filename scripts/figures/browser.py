@@ -6,6 +6,9 @@ from contextlib import closing, contextmanager
 
 from playwright.sync_api import Browser, sync_playwright
 
+PAGES = ["changes", "heat", "modes", "compare", "gaps", "revisions"]
+"""The dashboard's, after the overview."""
+
 OFFLINE = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     *["--disable-background-networking", "--disable-component-update", "--disable-sync"],

@@ -23,7 +23,7 @@ from torchpace.store.notes import SUFFIX, CaseNote, Notes, Paired
 from torchpace.store.results import Cell, ResultFile
 from torchpace.store.suite import save_suite
 
-from .browser import chromium
+from .browser import PAGES, chromium
 from .lab import Lab, conclude, lab, table
 
 PROCESSES = 10
@@ -38,7 +38,6 @@ SUITE: dict[str, Any] = {
 }
 CASES = [case for benchmark in SUITE.values() for case in cases_of(benchmark)]
 MACHINE = {"machine": "synthetic", "cpu": "none"}
-PAGES = ["changes", "heat", "modes", "compare", "gaps", "revisions"]
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from playwright.sync_api import Page
 
-from .browser import chromium
+from .browser import PAGES, chromium
 
-PAGES = ["overview", "changes", "heat", "modes", "compare", "gaps", "revisions"]
 WIDTHS = {"wide": 1200, "narrow": 390}
 
 
@@ -18,7 +17,7 @@ def shoot(page: Page, site: Path, folder: Path, suffix: str) -> None:
         if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
             print(f"{name}-{suffix} is wider than the window")
 
-    for name in PAGES:
+    for name in ["overview", *PAGES]:
         page.goto(f"{(site / 'index.html').as_uri()}#page={name}")
         if name != "overview" and page.locator("main summary").count():
             page.locator("main summary").first.click()

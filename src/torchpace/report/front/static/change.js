@@ -3,9 +3,12 @@
 
 const AROUND = 30; // revisions on each side of a change in its graph
 
+function hasRatio(change) {
+  return change.values.every((value) => value > 0);
+}
+
 function changeAmount(one, change) {
-  const hasRatio = change.values.every((value) => value > 0);
-  return hasRatio ? amount(one, change.size) : wayOf(one, change.size);
+  return hasRatio(change) ? amount(one, change.size) : wayOf(one, change.size);
 }
 
 // Of changes that were first seen in one revision. They began in it only if its parent was measured.
@@ -26,7 +29,7 @@ function fateText(scope, change, worse) {
 // changes are to blame.
 function hasShrunk(scope, change) {
   const { threshold } = scope.track.cases[change.case];
-  return change.values.every((value) => value > 0) && Math.abs(change.size) - Math.abs(change.now) > Math.log1p(threshold) / 2;
+  return hasRatio(change) && Math.abs(change.size) - Math.abs(change.now) > Math.log1p(threshold) / 2;
 }
 
 function changeRow(scope, change, { open = false, when = false } = {}) {
