@@ -16,7 +16,8 @@ from ..settings import Settings
 from ..store.atomic import write_atomically
 from .cache import Cache, Lease
 from .installer import Installer
-from .overrides import with_torch
+from .overrides import requirement_name, with_torch
+from .wheels import wheel_name, wheel_requirements
 
 PINS = "torchpace-pins.txt"
 
@@ -37,8 +38,11 @@ class Environments:
         self.cache = Cache(settings.cache_path, settings.cache_size, say)
         self.installer = Installer(settings.cache_path / "downloads", settings.index, timeout)
 
-    def obtain(self, requirements: Sequence[str], label: str) -> Lease:
-        """Lease an environment that meets `requirements` and those of the settings."""
+    def obtain(self, requirements: Sequence[str], label: str, local: Sequence[Path] = ()) -> Lease:
+        """Lease an environment that meets `requirements` and those of the settings.
+
+        It gets what the `local` wheels need, but neither them nor other packages of their names.
+        """
 
         def build(path: Path) -> None:
             self.say(f"Installing {len(pins)} packages for {label}; they are kept for later runs")
@@ -46,7 +50,7 @@ class Environments:
             (path / PINS).write_text("\n".join(pins))
             self.installer.install(path / "bin" / "python", pins)
 
-        pins = self._pins(requirements)
+        pins = self._pins(requirements, local)
         return self.entry(self.key(pins), build)
 
     def entry(self, key: str, build: Callable[[Path], None]) -> Lease:
@@ -56,19 +60,22 @@ class Environments:
         text = json.dumps([self.python, self.settings.index, *parts])
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
-    def _pins(self, requirements: Sequence[str]) -> list[str]:
+    def _pins(self, requirements: Sequence[str], local: Sequence[Path]) -> list[str]:
         """Resolved once and remembered: a rerun gets the same packages, and needs no network."""
         runner = f"asv-runner=={version('asv-runner')}"
         wanted = [*requirements, *self.settings.requirements, runner, "pympler"]  # for mem_*
         wanted = with_torch(wanted, self.torch)
-        memo = self.cache.root / "pins" / self.key(wanted, self.settings.requirements_when)
-        if not memo.exists():
+        described = [(wheel.name, wheel_requirements(wheel)) for wheel in local]
+        key = self.key(wanted, self.settings.requirements_when, *described)
+        if not (memo := self.cache.root / "pins" / key).exists():
+            wanted += [f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in local]
             # Exact pins are known up front, and a condition may be what makes them resolvable.
             extra = self._conditional(wanted)
             pins = self.installer.resolve(self.python, [*wanted, *extra])
             if (found := self._conditional(pins)) != extra:
                 pins = self.installer.resolve(self.python, [*wanted, *found])
-            write_atomically(memo, "\n".join(pins))
+            names = set(map(wheel_name, local))
+            write_atomically(memo, "\n".join(p for p in pins if requirement_name(p) not in names))
         return memo.read_text().splitlines()
 
     def _conditional(self, pins: Sequence[str]) -> list[str]:

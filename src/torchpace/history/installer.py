@@ -4,9 +4,11 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from uv import find_uv_bin
 
@@ -44,12 +46,23 @@ class Installer:
     """Takes precedence over the default index for every package that it has."""
     timeout: float = 600
 
+    @property
+    def folder(self) -> Path:
+        """Where uv runs: away from any project whose uv settings would apply."""
+        return self.downloads.parent
+
     def resolve(self, python: str, requirements: Sequence[str]) -> list[str]:
         """Pin `requirements` and all that they need."""
         args = ["pip", "compile", "-", "--no-header", "--no-annotate", "--python", python]
         pins = self._uv(*args, *self._indexes(), stdin="\n".join(requirements)).splitlines()
         # Options such as --extra-index-url are needed again to install the pins.
         return [*(line for line in requirements if re.match("--|-[if] ", line)), *pins]
+
+    def resolve_project(self, python: str, project: Path) -> list[dict[str, Any]]:
+        """All that its pyproject.toml needs, as the `packages` of a pylock.toml in `folder`."""
+        args = ["pip", "compile", str(project / "pyproject.toml"), "--format=pylock.toml"]
+        lock = tomllib.loads(self._uv(*args, "--python", python, *self._indexes()))
+        return list(lock.get("packages", []))
 
     def install(self, python: Path, pins: Sequence[str]) -> None:
         # Without bytecode, whichever case first imports a module would be timed compiling it.
@@ -87,7 +100,7 @@ class Installer:
                 text=True,
                 env={**os.environ, **(variables or {})},
                 timeout=self.timeout,
-                cwd=self.downloads.parent,  # away from any project whose uv settings would apply
+                cwd=self.folder,
             )
         except subprocess.TimeoutExpired:
             raise BuildError(

@@ -4,13 +4,11 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import Any
-from zipfile import Path as ZipPath
 
 from asv.util import UserError, interpolate_command
 from packaging.requirements import Requirement
@@ -23,8 +21,14 @@ from .cache import Lease
 from .environments import Environments, create_virtualenv
 from .git import History
 from .projects import Project
+from .uv_sources import read_sources
+from .wheels import wheel_name, wheel_requirements
 
+FORMAT = 2
+"""Part of a layer's key. Raise it when the same commit would now be built otherwise."""
 NEEDS = "torchpace-needs.json"
+LOCAL = "torchpace-local"
+"""Holds the wheels of the dependencies that are part of the commit."""
 BUILD_TOOLS = ["pip", "build", "setuptools", "wheel"]
 """What asv's own environments offer to a build_command."""
 
@@ -42,25 +46,28 @@ class Layers:
         """Lease the commit's layer and the environment under it, in that order."""
         conf = self.conf
 
-        def base_for(needs: Sequence[str]) -> Lease:
-            return self.environments.obtain([*self.requirements, *needs], label)
-
         def build(layer: Path) -> None:
             self.environments.say(f"Building {label}")
-            self._build(layer, history, commit, project, base_for)
+            self._build(layer, history, commit, project, label)
 
         commands = [conf.repo_subdir, conf.build_command, conf.install_command]
         # Compiled code fits only the torch that it was built against.
         settings = self.environments.settings
         packages = [self.requirements, settings.requirements, self.environments.torch]
-        key = self.environments.key(commit, history.state, commands, packages, self.variables)
+        key = self.environments.key(
+            FORMAT, commit, history.state, commands, packages, self.variables
+        )
         with ExitStack() as unless_done:
             layer = unless_done.enter_context(closing(self.environments.entry(key, build)))
-            base = base_for(json.loads((layer.path / NEEDS).read_text()))
+            base = self._base(layer.path, json.loads((layer.path / NEEDS).read_text()), label)
             unless_done.callback(base.close)
             _link(layer.path, base.path)
             unless_done.pop_all()
         return [layer, base]
+
+    def _base(self, layer: Path, needs: Sequence[str], label: str) -> Lease:
+        local = sorted((layer / LOCAL).glob("*.whl"))
+        return self.environments.obtain([*self.requirements, *needs], label, local)
 
     def _build(
         self,
@@ -68,7 +75,7 @@ class Layers:
         history: History,
         commit: str,
         project: Project,
-        base_for: Callable[[Sequence[str]], Lease],
+        label: str,
     ) -> None:
         conf, installer = self.conf, self.environments.installer
         create_virtualenv(self.environments.python, layer)
@@ -77,11 +84,12 @@ class Layers:
         wheels.mkdir()
         tools = [*BUILD_TOOLS, *project.build_requirements]
         tools = tools if conf.build_command or conf.install_command else []
+        tools += self._install_sources(layer, source, tools)
         needs = [*project.requirements, *tools]
         names = {"commit": commit, "env_dir": layer, "build_dir": source, "build_cache_dir": wheels}
 
         def run(commands: str | list[str], cwd: Path) -> None:
-            with closing(base_for(needs)) as base:
+            with closing(self._base(layer, needs, label)) as base:
                 _link(layer, base.path)
                 for command in [commands] if isinstance(commands, str) else commands:
                     self._run(command, names, cwd, [layer / "bin", base.path / "bin"])
@@ -100,14 +108,31 @@ class Layers:
         else:  # no package: the checkout is the code
             folders = [folder for folder in (source, source / "src") if folder.is_dir()]
             (_site(layer) / "torchpace-project.pth").write_text("".join(f"{f}\n" for f in folders))
-        if wheel and not tools:
+        if wheel and not (conf.build_command or conf.install_command):
             shutil.rmtree(layer / "project")
         shutil.rmtree(wheels)
         (layer / NEEDS).write_text(json.dumps(needs))
 
+    def _install_sources(self, layer: Path, source: Path, tools: Sequence[str]) -> list[str]:
+        """Put local dependencies in the layer. Returns those that come from git or a URL."""
+        environments, installer = self.environments, self.environments.installer
+        added = [*tools, *self.requirements, *environments.settings.requirements]
+        sources = read_sources(source, layer / "project", environments.python, installer, added)
+        for warning in sources.warnings:
+            environments.say(warning)
+        (local := layer / LOCAL).mkdir()
+        for path in sources.local.values():
+            if path.suffix == ".whl":
+                shutil.copy(path, local)
+            else:
+                installer.build_wheel(environments.python, path, local, self.variables)
+        if wheels := [wheel.as_uri() for wheel in local.glob("*.whl")]:
+            installer.install(layer / "bin" / "python", wheels)
+        return sources.remote
+
     def _own_wheel(self, folder: Path) -> Path | None:
         """`pip wheel` also leaves the wheels of the dependencies there."""
-        wheels = {canonicalize_name(path.name.split("-")[0]): path for path in folder.glob("*.whl")}
+        wheels = {wheel_name(path): path for path in folder.glob("*.whl")}
         needed = {
             canonicalize_name(Requirement(line).name)
             for wheel in wheels.values()
@@ -150,9 +175,7 @@ class Layers:
 
 
 def _dependencies(wheel: Path) -> list[str]:
-    info = next(path for path in ZipPath(wheel).iterdir() if path.name.endswith(".dist-info"))
-    lines = PathDistribution(info).requires or []  # type: ignore[arg-type, unused-ignore]
-    return [line for line in lines if "extra ==" not in line]
+    return [line for line in wheel_requirements(wheel) if "extra ==" not in line]
 
 
 def _site(environment: Path) -> Path:

@@ -13,13 +13,18 @@ BROUGHT_BY_TORCH = re.compile(
 """Lock files pin these too."""
 
 
+def requirement_name(line: str) -> str:
+    """Empty for a line of options."""
+    match = re.match(r"[A-Za-z0-9][\w.-]*", line)
+    return canonicalize_name(match[0]) if match else ""
+
+
 def with_torch(requirements: Sequence[str], version: str | None) -> list[str]:
     if version is None:
         return list(requirements)
     kept = []
     for line in requirements:
-        match = re.match(r"[A-Za-z0-9][\w.-]*", line)
-        name = canonicalize_name(match[0]) if match else ""
+        name = requirement_name(line)
         if not BROUGHT_BY_TORCH.fullmatch(name):
             kept.append(name if name in TIED_TO_TORCH else line)
     return [*kept, f"torch=={version}"]

@@ -33,8 +33,9 @@ def read_project(history: History, commit: str, folder: str) -> Project:
     requirements = toml.get("project", {}).get("dependencies", [])
     if not requirements and REQUIREMENTS in names:
         requirements = _requirement_lines(history, commit, posixpath.join(folder, REQUIREMENTS))
+    builds = "setup.py" in names or "project" in toml or "build-system" in toml
     return Project(
-        is_package="setup.py" in names or "project" in toml or "build-system" in toml,
+        is_package=builds and toml.get("tool", {}).get("uv", {}).get("package", True),
         has_code=names != [REQUIREMENTS],
         requirements=requirements,
         build_requirements=toml.get("build-system", {}).get("requires", []),
