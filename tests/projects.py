@@ -10,8 +10,8 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchpace.store.asv_format import read_results, result_paths
 from torchpace.store.notes import read_notes
-from torchpace.store.results import read_results, result_paths
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

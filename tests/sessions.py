@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from torchpace.bench import Case, Workload, compat
-from torchpace.bench.session import Session, why_not
+from torchpace.bench._harness.prepared import PreparedCase, why_not
 
 
 def case(pass_name="inference", mode="eager", precision="fp32", device="cpu"):
@@ -16,7 +16,7 @@ def session(build, *args, **kwargs):
     wanted = case(*args, **kwargs)
     if reason := why_not(wanted):
         pytest.skip(reason)
-    return Session(build, wanted)
+    return PreparedCase(build, wanted)
 
 
 def events(live):

@@ -4,12 +4,12 @@ import math
 import random
 
 from torchpace.analysis.comparison import Comparison, Report, Revision
-from torchpace.analysis.measurements import Measurement, Series
+from torchpace.analysis.measurements import Measurement, SideSamples
 from torchpace.analysis.operators import Operator
-from torchpace.cases import SCALING_UNIT, cases_of
+from torchpace.measure.cases import SCALING_UNIT, cases_of
 from torchpace.store.explanations import save_explanations
 from torchpace.store.machine import save_machine
-from torchpace.store.series import Shelf
+from torchpace.store.machine_results import MachineResults
 from torchpace.store.suite import save_suite
 
 HTML = "<img src=x onerror=alert(1)></script>$(id)`id`"
@@ -60,7 +60,7 @@ def tell(project):
     rng = random.Random(0)
     for machine, days in (("box", [([0, 1, 2], []), ([3, 4, 5], [0, 2])]), ("other", [([0], [])])):
         save_machine(folder, {"machine": machine})
-        shelf = Shelf(folder, lambda commit, name=machine: _header(name, commit), print)
+        shelf = MachineResults(folder, lambda commit, name=machine: _header(name, commit), print)
         for new, anchors in days:
             facts = {
                 commits[at]: {"packages": {"numpy": "1.26" if at < 2 else "2.0"}} for at in new
@@ -83,14 +83,16 @@ def _series(case, at, drift, rng):
     model, device, mode = (value[1:-1] for value in case.params)
     value = TRUTH[case.benchmark["name"].rpartition(".")[2], model, mode][at]
     if device == "cuda":
-        return Series(status="skipped", reason="there is no GPU")
+        return SideSamples(status="skipped", reason="there is no GPU")
     if value is None:
-        return Series(status="failed", reason="RuntimeError: no such kernel")
+        return SideSamples(status="failed", reason="RuntimeError: no such kernel")
     noise = 0.005 if case.benchmark["unit"] != "bytes" else 0
     drift = drift if case.benchmark["unit"] == "seconds" else 1
     values = [value * drift * rng.lognormvariate(0, noise) for _ in range(8)]
     levels = [math.log(value / drift) for value in values]
-    series = Series(values=values, levels=levels, batch=8, notes=[UNFUSED] if mode == "te" else [])
+    series = SideSamples(
+        values=values, levels=levels, batch=8, notes=[UNFUSED] if mode == "te" else []
+    )
     series.signatures = [[{"kind": str(case.name == SLOWED and at >= 2)}]] * 2
     return series
 

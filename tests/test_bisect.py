@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 from projects import SUITE, A, wait_for
 
-from torchpace.analysis.bisection import Bisection
+from torchpace.analysis.bisect import Bisection
 from torchpace.analysis.comparison import judge
-from torchpace.analysis.measurements import Series
-from torchpace.analysis.verdicts import Rules
+from torchpace.analysis.measurements import SideSamples
+from torchpace.analysis.verdicts import DecisionRule
 
 FAST = ["--budget", "1s"]
 
 
 def search(steps, broken=(), noise=0.0, seed=0):
     """On 64 commits. `steps` gives the factor by which the time changes at some of them."""
-    rng, rules, asked = np.random.default_rng(seed), Rules(0.05, 12), []
+    rng, rules, asked = np.random.default_rng(seed), DecisionRule(0.05, 12), []
     truth = np.log([steps.get(position, 1) for position in range(65)]).cumsum()
 
     def probe(positions, confirming):
@@ -24,7 +24,7 @@ def search(steps, broken=(), noise=0.0, seed=0):
         if set(positions) & set(broken):
             return None
         sides = [
-            Series(values=[1] * 12, levels=list(truth[p] + rng.normal(0, noise, 12)))
+            SideSamples(values=[1] * 12, levels=list(truth[p] + rng.normal(0, noise, 12)))
             for p in positions
         ]
         return [judge(a, b, rules, timed=True, last=True) for a, b in itertools.pairwise(sides)]

@@ -6,19 +6,19 @@ import random
 import numpy as np
 import pytest
 
-from torchpace.analysis.changes import Changes
+from torchpace.analysis.changes import ChangeFinder
 from torchpace.analysis.comparison import Judgement
-from torchpace.analysis.relative import LEAST_ERROR, relative_series
-from torchpace.analysis.timeline import Reading, Timeline, curve_of
-from torchpace.analysis.verdicts import Rules
+from torchpace.analysis.relative import MIN_ERROR, relative_series
+from torchpace.analysis.timeline import CaseHistory, RawValue, curve_of
+from torchpace.analysis.verdicts import DecisionRule
 
 
 def nightly(truth, rng, drift=0.2, noise=0.01, paired=True):
     """Each revision is measured on a day of its own, with the one before it and the first."""
-    timeline = Timeline()
+    timeline = CaseHistory()
     for at, value in enumerate(truth):
         rotation = f"r{at}" if paired and at else None
-        timeline.readings[str(at)] = Reading(value * rng.lognormvariate(0, drift), noise, rotation)
+        timeline.readings[str(at)] = RawValue(value * rng.lognormvariate(0, drift), noise, rotation)
         if rotation:
             timeline.rotations[rotation] = {
                 str(side): [math.log(truth[side]) + rng.gauss(0, noise) for _ in range(10)]
@@ -28,9 +28,9 @@ def nightly(truth, rng, drift=0.2, noise=0.01, paired=True):
 
 
 def changes_in(timeline, breaks=(), explained=None, cases=1):
-    order, rules = list(timeline.readings), Rules(0.05, cases)
+    order, rules = list(timeline.readings), DecisionRule(0.05, cases)
     curve = curve_of(timeline, relative_series(timeline.rotations.values(), order), rules)
-    finder = Changes(timeline, curve, dict.fromkeys(order, rules), explained or {})
+    finder = ChangeFinder(timeline, curve, dict.fromkeys(order, rules), explained or {})
     return finder.along(order, set(map(str, breaks)))
 
 
@@ -72,7 +72,7 @@ def test_a_raw_step_is_suspected_only_if_it_stands_out_and_confirmed_by_an_expla
 
 
 def test_a_count_that_leaves_zero_is_a_change():
-    timeline = Timeline({str(at): Reading(value) for at, value in enumerate([0, 0, 2, 2])})
+    timeline = CaseHistory({str(at): RawValue(value) for at, value in enumerate([0, 0, 2, 2])})
     (change,) = changes_in(timeline, breaks=[2])
     assert change.values == (0, 2) and change.size > 0
 
@@ -82,7 +82,7 @@ def test_the_band_covers_the_truth_as_often_as_it_claims():
     for _ in range(400):
         timeline = nightly([1, 1.2, 1.2, 0.9], rng, noise=0.05)
         points = relative_series(timeline.rotations.values(), list(timeline.readings))
-        curve = curve_of(timeline, points, Rules(0.05))
+        curve = curve_of(timeline, points, DecisionRule(0.05))
         missed += abs(math.log(curve["3"].value / curve["0"].value / 0.9)) > curve["3"].half
     assert 4 <= missed <= 0.07 * 400
 
@@ -102,5 +102,5 @@ def test_sparse_elimination_agrees_with_plain_least_squares(seed):
     levels = covariance @ design[:, 1:].T @ [level for *_, level in rows]
     _, *points = relative_series(rotations, names).values()
     assert [math.log(point.ratio) for point in points] == pytest.approx(levels[:8])
-    errors = LEAST_ERROR * np.sqrt(covariance.diagonal()[:8])
+    errors = MIN_ERROR * np.sqrt(covariance.diagonal()[:8])
     assert [point.error for point in points] == pytest.approx(errors)

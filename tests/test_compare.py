@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 from projects import SUITE, A, B
 
-from torchpace.measure.rotation import plan_turns, shifted
+from torchpace.measure.pairs import plan_turns, shifted
 
 FAST = ["--budget", "2s"]
 

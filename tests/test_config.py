@@ -5,10 +5,10 @@ import sys
 import pytest
 from projects import ROOT
 
-from torchpace.cases import select
-from torchpace.config import load_config
-from torchpace.errors import TorchpaceError
-from torchpace.settings import settings_of
+from torchpace._util.errors import TorchpaceError
+from torchpace.config.load import load_config
+from torchpace.config.settings import settings_of
+from torchpace.project.selection import select
 
 SUITE = [
     {

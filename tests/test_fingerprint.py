@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from torchpace.bench.fingerprint import fingerprint
+from torchpace.bench._harness.fingerprint import fingerprint
 from torchpace.store.versions import case_version
 
 MODELS = """

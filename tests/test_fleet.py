@@ -11,9 +11,9 @@ import pytest
 from distributed import Client
 from projects import BIN, A, B, wait_for
 
-from torchpace.cases import Case
-from torchpace.fleet.orders import Node
-from torchpace.fleet.placing import Claim, place
+from torchpace.cluster.messages import Node
+from torchpace.cluster.placement import DeviceLock, pick_worker
+from torchpace.measure.cases import Case
 
 SIX_CASES = """
 import os, pathlib, time
@@ -160,15 +160,21 @@ def case(**params):
 def test_a_node_or_a_gpu_takes_one_case_at_a_time():
     workers = {"c1": node("c"), "c2": node("c"), "g0": node("g", "0"), "g1": node("g", "1")}
     cpu, cuda, ranks = case(device="cpu"), case(device="cuda"), case(device="cuda", ranks=2)
-    assert place(cpu, None, workers, {"c1": Claim("c", None)}) == ("g0", Claim("g", None))
-    assert place(cuda, None, workers, {}) == ("g0", Claim("g", "0"))
-    assert place(cuda, None, workers, {"g0": Claim("g", "0")}) == ("g1", Claim("g", "1"))
-    assert place(cuda, None, workers, {"g0": Claim("g", None)}) is None
-    assert place(ranks, None, workers, {"g0": Claim("g", "0")}) is None
+    assert pick_worker(cpu, None, workers, {"c1": DeviceLock("c", None)}) == (
+        "g0",
+        DeviceLock("g", None),
+    )
+    assert pick_worker(cuda, None, workers, {}) == ("g0", DeviceLock("g", "0"))
+    assert pick_worker(cuda, None, workers, {"g0": DeviceLock("g", "0")}) == (
+        "g1",
+        DeviceLock("g", "1"),
+    )
+    assert pick_worker(cuda, None, workers, {"g0": DeviceLock("g", None)}) is None
+    assert pick_worker(ranks, None, workers, {"g0": DeviceLock("g", "0")}) is None
 
 
 def test_a_case_waits_for_the_machine_that_has_its_history_if_that_is_there():
     workers = {"a1": node("a"), "b1": node("b")}
-    assert place(case(), "b", workers, {})[0] == "b1"
-    assert place(case(), "b", workers, {"b1": Claim("b", None)}) is None
-    assert place(case(), "gone", workers, {})[0] == "a1"
+    assert pick_worker(case(), "b", workers, {})[0] == "b1"
+    assert pick_worker(case(), "b", workers, {"b1": DeviceLock("b", None)}) is None
+    assert pick_worker(case(), "gone", workers, {})[0] == "a1"

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from projects import SUITE, Project
 from visits import PAGES, lines, visit
 
-from torchpace.report.site import server_for
+from torchpace.dashboard.site import server_for
 
 pytestmark = pytest.mark.xdist_group("browser")
 

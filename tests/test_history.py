@@ -11,20 +11,20 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from projects import ROOT, add_wheel
 
-from torchpace.errors import BuildError, TorchpaceError
-from torchpace.history import cache
-from torchpace.history.cache import Cache
-from torchpace.history.generated import generated_repo
-from torchpace.history.git import History
-from torchpace.history.installer import Installer
-from torchpace.history.releases import read_releases
-from torchpace.history.variables import identity_variables
-from torchpace.settings import Settings
+from torchpace._util.errors import BuildError, TorchpaceError
+from torchpace.config.settings import Settings
+from torchpace.envs import cache
+from torchpace.envs.cache import Cache
+from torchpace.envs.installer import Installer
+from torchpace.envs.variables import identity_variables
+from torchpace.vcs.generated import generated_repo
+from torchpace.vcs.git import GitRepo
+from torchpace.vcs.releases import read_releases
 
 
 @pytest.fixture(scope="module")
 def torch_history(tmp_path_factory):
-    return History(generated_repo(ROOT / "releases.json", tmp_path_factory.mktemp("cache")))
+    return GitRepo(generated_repo(ROOT / "releases.json", tmp_path_factory.mktemp("cache")))
 
 
 def test_the_commits_under_which_results_are_stored_never_change(torch_history):
@@ -43,7 +43,7 @@ def test_a_late_patch_changes_no_other_commit(torch_history, tmp_path):
     data = json.loads((ROOT / "releases.json").read_text())
     data["releases"].append({"version": "2.9.99", "date": "2030-01-01"})
     (tmp_path / "releases.json").write_text(json.dumps(data))
-    longer = History(generated_repo(tmp_path / "releases.json", tmp_path))
+    longer = GitRepo(generated_repo(tmp_path / "releases.json", tmp_path))
     assert longer.resolve("main") == torch_history.resolve("main")
     assert longer.resolve("release/2.9^") == torch_history.resolve("release/2.9")
 
@@ -137,7 +137,7 @@ def test_a_full_disk_during_an_install_is_explained(tmp_path, monkeypatch):
     uv = tmp_path / "uv"
     uv.write_text("#!/bin/sh\necho 'failed to write: No space left on device' >&2; exit 2")
     uv.chmod(0o755)
-    monkeypatch.setattr("torchpace.history.installer.find_uv_bin", lambda: uv)
+    monkeypatch.setattr("torchpace.envs.installer.find_uv_bin", lambda: uv)
     with pytest.raises(BuildError, match=r"is full\. Free some space"):
         Installer(tmp_path / "downloads").install(tmp_path, ["x"])
 

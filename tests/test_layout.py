@@ -7,7 +7,7 @@ import pytest
 
 PROBE = """
 import json, os, sys
-from torchpace.bench import layout
+from torchpace.worker import layout
 
 def report():
     tensor = layout._libc.malloc(100_000)

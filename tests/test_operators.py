@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from torchpace.analysis.explanation import differences, explain_change
-from torchpace.analysis.operators import Profile, Row
+from torchpace.analysis.explain import differences, explain_change
+from torchpace.analysis.operators import Profile, ProfileRow
 
 BASE = {"aten::mm": (4.0, 2), "aten::relu": (1.0, 2), "aten::fused": (2.0, 1)}
 
@@ -15,7 +15,7 @@ def explain(after, python=0.0, seed=0, counts=None):
 
     def profile(operators, speed, luck, outside):
         rows = [
-            Row("operator", name, "float32[4]", name, "net", "net.py:1", time, calls)
+            ProfileRow("operator", name, "float32[4]", name, "net", "net.py:1", time, calls)
             for name, (seconds, calls) in operators.items()
             for time in [seconds * speed * luck * rng.lognormal(0, 0.03)]
         ]

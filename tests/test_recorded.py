@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from projects import ROOT, Project
 from visits import PAGES, lines, visit
 
-from torchpace.report.front.page import STATIC
+from torchpace.dashboard.page import STATIC
 
 pytestmark = pytest.mark.xdist_group("browser")
 

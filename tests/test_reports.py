@@ -1,8 +1,8 @@
 import pytest
 from markdown_it import MarkdownIt
 
+from torchpace._util.quantities import parse_seconds, parse_share
 from torchpace.analysis.comparison import Comparison, Judgement, Report, Revision
-from torchpace.quantities import parse_seconds, parse_share
 from torchpace.report.digits import quantity, ratio_of
 from torchpace.report.markdown import markdown
 from torchpace.report.terminal import print_report

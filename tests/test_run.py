@@ -4,7 +4,7 @@ import re
 import pytest
 from projects import SUITE, A, B
 
-from torchpace.store.results import read_results
+from torchpace.store.asv_format import read_results
 
 FAST = ["--budget", "3s"]
 DRIFTING = SUITE.replace("toy.COST[model]", "toy.COST[model] * float(os.environ['MACHINE'])")

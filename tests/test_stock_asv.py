@@ -10,7 +10,7 @@ import psutil
 import pytest
 from projects import SUITE, A, B, add_wheel
 
-from torchpace.report.site import SCRATCH
+from torchpace.dashboard.site import SCRATCH
 
 
 def test_run_compare_and_publish_work_on_a_range_of_releases(releases):

@@ -8,10 +8,10 @@ import pytest
 from asv.results import Results
 from hypothesis import given, settings, strategies
 
-from torchpace.errors import TorchpaceError
-from torchpace.store.folder import Record
+from torchpace._util.errors import TorchpaceError
+from torchpace.store.asv_format import Cell, read_results, result_paths
 from torchpace.store.notes import CaseNote, read_notes
-from torchpace.store.results import Cell, read_results, result_paths
+from torchpace.store.revision_files import RevisionFiles
 
 HEADER = {
     "commit_hash": "a" * 40,
@@ -41,7 +41,7 @@ def put(record, params, value):
     )
 )
 def test_asv_reads_each_stored_case_under_its_own_parameters(tmp_path_factory, cells):
-    record = Record(tmp_path_factory.mktemp("results"), HEADER, pytest.fail)
+    record = RevisionFiles(tmp_path_factory.mktemp("results"), HEADER, pytest.fail)
     for params, value in cells.items():
         put(record, params, value)
     theirs = Results.load(str(record.path))
@@ -52,13 +52,13 @@ def test_asv_reads_each_stored_case_under_its_own_parameters(tmp_path_factory, c
 
 
 def test_a_skipped_case_is_no_number(tmp_path):
-    record = Record(tmp_path, HEADER, pytest.fail)
+    record = RevisionFiles(tmp_path, HEADER, pytest.fail)
     put(record, ("'a'", "1"), math.nan)
     assert record.read()[0].rows == {}
 
 
 def test_a_full_disk_leaves_the_stored_file_whole(tmp_path, monkeypatch):
-    record = Record(tmp_path, HEADER, pytest.fail)
+    record = RevisionFiles(tmp_path, HEADER, pytest.fail)
     put(record, ("'a'", "1"), 1.0)
     before = {path: path.read_bytes() for path in record.path.parent.iterdir()}
 
@@ -75,7 +75,7 @@ def test_a_full_disk_leaves_the_stored_file_whole(tmp_path, monkeypatch):
 @pytest.mark.parametrize("damage", ["", '{"version": 2, "resu', "[]"])
 def test_a_damaged_file_is_named_and_kept(tmp_path, suffix, damage):
     warnings = []
-    record = Record(tmp_path, HEADER, warnings.append)
+    record = RevisionFiles(tmp_path, HEADER, warnings.append)
     put(record, ("'a'", "1"), 1.0)
     path = record.path.with_suffix(suffix)
     path.write_text(damage)
@@ -85,7 +85,7 @@ def test_a_damaged_file_is_named_and_kept(tmp_path, suffix, damage):
 
 
 def test_a_file_from_a_later_release_is_left_alone(tmp_path):
-    record = Record(tmp_path, HEADER, pytest.fail)
+    record = RevisionFiles(tmp_path, HEADER, pytest.fail)
     put(record, ("'a'", "1"), 1.0)
     record.path.with_suffix(".notes").write_text('{"format": 2}')
     with pytest.raises(TorchpaceError, match="newer format"):

@@ -9,14 +9,14 @@ from hypothesis import given, settings, strategies
 
 from torchpace.analysis.anchors import anchors_for, in_groups
 from torchpace.analysis.comparison import Report, Revision, compare, judge
-from torchpace.analysis.levels import levels_of_turns
-from torchpace.analysis.measurements import Measurement, Series
+from torchpace.analysis.measurements import Measurement, SideSamples
 from torchpace.analysis.outputs import outputs_differ
 from torchpace.analysis.relative import relative_series
-from torchpace.analysis.verdicts import ERROR_RATE, Rules
-from torchpace.bench.signature import signature
-from torchpace.measure.rotation import next_order
-from torchpace.measure.sampling import Plan, usual_budget
+from torchpace.analysis.turns import log_times_of_turns
+from torchpace.analysis.verdicts import ERROR_RATE, DecisionRule
+from torchpace.measure.pairs import next_order
+from torchpace.measure.sampling import StoppingRule, usual_budget
+from torchpace.worker.signature import signature
 
 ROUNDS = 12
 PAIR_SECONDS = 0.5
@@ -47,12 +47,12 @@ def two_kinds_of_process(rng):
 
 
 def simulate(noise, rng, ratio, rules, budget=20):
-    plan, series = Plan(rules, budget, 60), [Series(), Series()]
+    plan, series = StoppingRule(rules, budget, 60), [SideSamples(), SideSamples()]
     order, draws = [], random.Random(rng.random())
     while not plan.is_done(series, True, PAIR_SECONDS * len(series[0].values)):
         order = next_order([0, 1], order, len(series[0].values), draws)
         turns = np.exp(noise(rng)) * ratio ** np.array(order)[:, None]
-        for side, values, level in zip(order, turns, levels_of_turns(turns), strict=True):
+        for side, values, level in zip(order, turns, log_times_of_turns(turns), strict=True):
             series[side].values.append(float(np.median(values)))
             series[side].levels.append(level)
     measured = Measurement(series=series, seconds=PAIR_SECONDS * len(series[0].values))
@@ -63,7 +63,7 @@ def simulate(noise, rng, ratio, rules, budget=20):
 def test_turns_give_each_side_its_own_level(sides):
     truth = np.arange(sides) ** 2 / 10
     machine = np.where(np.arange(9 * sides) < 4 * sides + 1, 1, 3).reshape(9, sides).T
-    levels = levels_of_turns(np.exp(truth)[:, None] * machine)
+    levels = log_times_of_turns(np.exp(truth)[:, None] * machine)
     assert np.diff(levels) == pytest.approx(np.diff(truth))
 
 
@@ -71,7 +71,7 @@ def test_turns_give_each_side_its_own_level(sides):
     "noise", [gaussian, heavy_tails, drift, whoever_goes_first, two_kinds_of_process]
 )
 def test_on_identical_code_few_reports_hold_a_wrong_interval_or_verdict(noise):
-    rng, rules = np.random.default_rng(0), Rules(0.03, 5)
+    rng, rules = np.random.default_rng(0), DecisionRule(0.03, 5)
     reports = [[simulate(noise, rng, 1, rules) for _ in range(5)] for _ in range(300)]
     missed = [any(not case.low <= 1 <= case.high for case in report) for report in reports]
     flagged = [any(case.verdict in ("slower", "faster") for case in report) for report in reports]
@@ -81,20 +81,20 @@ def test_on_identical_code_few_reports_hold_a_wrong_interval_or_verdict(noise):
 @pytest.mark.parametrize("noise", [gaussian, heavy_tails, drift])
 def test_a_slowdown_past_the_threshold_is_found_and_covered(noise):
     rng = np.random.default_rng(1)
-    cases = [simulate(noise, rng, 1.05, Rules(0.03, 20)) for _ in range(200)]
+    cases = [simulate(noise, rng, 1.05, DecisionRule(0.03, 20)) for _ in range(200)]
     assert np.mean([case.verdict == "slower" for case in cases]) >= 0.95
     assert np.mean([case.low <= 1.05 <= case.high for case in cases]) >= 0.99
 
 
 def test_a_clear_case_takes_the_fewest_pairs_and_a_close_one_more():
-    rng, rules = np.random.default_rng(2), Rules(0.05, 20)
+    rng, rules = np.random.default_rng(2), DecisionRule(0.05, 20)
     clear, close = ([simulate(gaussian, rng, r, rules).pairs for _ in range(20)] for r in (2, 1.04))
-    assert set(clear) == {rules.fewest_pairs}
-    assert np.median(close) > 2 * rules.fewest_pairs
+    assert set(clear) == {rules.min_pairs}
+    assert np.median(close) > 2 * rules.min_pairs
 
 
 def test_the_budget_that_unsure_names_usually_settles_it():
-    rng, rules = np.random.default_rng(3), Rules(0.02, 10)
+    rng, rules = np.random.default_rng(3), DecisionRule(0.02, 10)
     cases = [simulate(gaussian, rng, 1, rules, budget=4) for _ in range(100)]
     budgets = [case.budget_needed for case in cases if case.budget_needed]
     assert len(budgets) > 60
@@ -111,8 +111,8 @@ def test_stored_results_that_are_unsure_say_what_would_settle_them(pairs, ratio,
     scatter = [0.3 * (pair - (pairs - 1) / 2) / pairs for pair in range(pairs)]
     size = math.log(ratio) * (1 - 1e-3)
     levels = [0.0] * pairs, [size + 1.2 * own for own in scatter]
-    series = [Series(values=[1.0] * pairs, levels=own) for own in levels]
-    case = compare("case", "seconds", Measurement(series=series), ("A", "B"), Rules(0.05))
+    series = [SideSamples(values=[1.0] * pairs, levels=own) for own in levels]
+    case = compare("case", "seconds", Measurement(series=series), ("A", "B"), DecisionRule(0.05))
     assert (case.verdict, case.budget_needed) == ("unsure", None)
     assert case.reason.startswith(advice)
 
@@ -122,7 +122,7 @@ def test_the_usual_budget_grows_enough_to_settle_a_narrower_threshold():
         return 2.5 * gaussian(rng)
 
     def unsure(threshold, budget):
-        cases = [simulate(noise, rng, 1, Rules(threshold, 20), budget) for _ in range(60)]
+        cases = [simulate(noise, rng, 1, DecisionRule(threshold, 20), budget) for _ in range(60)]
         return np.mean([case.verdict == "unsure" for case in cases])
 
     rng = np.random.default_rng(5)
@@ -130,8 +130,8 @@ def test_the_usual_budget_grows_enough_to_settle_a_narrower_threshold():
 
 
 def test_calls_of_seconds_get_the_pairs_that_a_verdict_needs_within_limits():
-    plan = Plan(Rules(0.05, 20), 20, 60)
-    four = [Series(values=[1.0] * 4, levels=[0.0] * 4)] * 2
+    plan = StoppingRule(DecisionRule(0.05, 20), 20, 60)
+    four = [SideSamples(values=[1.0] * 4, levels=[0.0] * 4)] * 2
     assert not plan.is_done(four, True, seconds=60)
     assert plan.is_done(four, True, seconds=101)
 
@@ -139,9 +139,11 @@ def test_calls_of_seconds_get_the_pairs_that_a_verdict_needs_within_limits():
 @settings(derandomize=True)
 @given(strategies.lists(strategies.floats(-0.3, 0.3), min_size=3, max_size=30))
 def test_swapping_the_sides_mirrors_the_verdict(levels):
-    one = Series(values=[1.0] * len(levels), levels=[0.0] * len(levels))
-    other = Series(values=[1.0] * len(levels), levels=levels)
-    there, back = (judge(*pair, Rules(0.05), timed=True) for pair in ((one, other), (other, one)))
+    one = SideSamples(values=[1.0] * len(levels), levels=[0.0] * len(levels))
+    other = SideSamples(values=[1.0] * len(levels), levels=levels)
+    there, back = (
+        judge(*pair, DecisionRule(0.05), timed=True) for pair in ((one, other), (other, one))
+    )
     assert there.low * back.high == pytest.approx(1)
     assert back.verdict == {"slower": "faster", "faster": "slower"}.get(
         there.verdict, there.verdict
@@ -155,15 +157,15 @@ def test_swapping_the_sides_mirrors_the_verdict(levels):
      (-1000, -999, "same", None)],
 )  # fmt: skip
 def test_counts_are_compared_exactly(before, after, verdict, ratio):
-    sides = (Series(values=[value] * 4) for value in (before, after))
-    judged = judge(*sides, Rules(0.05), timed=False)
+    sides = (SideSamples(values=[value] * 4) for value in (before, after))
+    judged = judge(*sides, DecisionRule(0.05), timed=False)
     assert (judged.verdict, judged.ratio) == (verdict, ratio)
 
 
 def test_a_count_must_hold_in_as_many_processes_as_any_verdict_needs():
-    sides = [Series(values=[100] * 5)] * 2
-    assert judge(*sides, Rules(0.05, comparisons=1), timed=False).verdict == "same"
-    assert judge(*sides, Rules(0.05, comparisons=20), timed=False).verdict == "unsure"
+    sides = [SideSamples(values=[100] * 5)] * 2
+    assert judge(*sides, DecisionRule(0.05, comparisons=1), timed=False).verdict == "same"
+    assert judge(*sides, DecisionRule(0.05, comparisons=20), timed=False).verdict == "unsure"
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ from importlinter import Contract, ContractCheck, fields, output
 
 
 class AllowedImports(Contract):
-    package = fields.StringField()
+    packages = fields.SetField(subfield=fields.StringField())
     allowed = fields.SetField(subfield=fields.StringField())
 
     def check(self, graph, verbose):
-        inside = graph.find_descendants(self.package) | {self.package}
+        inside = self.packages.union(*map(graph.find_descendants, self.packages))
         outside = sys.stdlib_module_names | self.allowed
         broken = [
             f"{module} imports {imported}"

@@ -19,26 +19,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torchpace.cases import Case, unquoted
 from torchpace.commands.contenders import Contest, Request, contest
 from torchpace.commands.workspace import Choices, Workspace
-from torchpace.measure.rotation import SECONDS_A_SIDE, Rotations
+from torchpace.measure.cases import Case, unquoted
+from torchpace.measure.pairs import SECONDS_PER_SIDE, PairRunner
 
 from .lab import Lab, conclude, lab, neighbour, table
 
 PLANTED = """
 import time
 import planted
-from torchpace.bench.session import Session
+from torchpace.bench._harness.prepared import PreparedCase
 
-def call(self, real=Session.call):
+def call(self, real=PreparedCase.call):
     start = time.perf_counter()
     real(self)
     end = start + (time.perf_counter() - start) * (1 + planted.SLOWDOWN)
     while time.perf_counter() < end:
         pass
 
-Session.call = call
+PreparedCase.call = call
 """
 CASES = {
     "time_forward": [
@@ -245,7 +245,7 @@ def threads(place: Lab) -> Targets:
 
 def _alone_and_paired(case: Case, running: Contest) -> tuple[list[float], list[float]]:
     installation, rng = running.sides[0].installation, running.renewal.rng
-    rotations = Rotations(case, 60, rng, SECONDS_A_SIDE)
+    rotations = PairRunner(case, 60, rng, SECONDS_PER_SIDE)
     name, model = case.benchmark["name"], unquoted(case.params[0])
     command = [str(installation.python), "-c", ALONE, name, model]
     env, pipe = installation.environ() | {"TORCHPACE_MESSAGES": ""}, subprocess.PIPE

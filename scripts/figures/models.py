@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from torchpace import bench
-from torchpace.bench.trees import tensors_in
+from torchpace.bench._harness.trees import tensors_in
 from torchpace.bench.workload import Builder, workload_from
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from torchpace.cases import cases_of
-from torchpace.history.git import git
+from torchpace.measure.cases import cases_of
+from torchpace.store.asv_format import Cell, ResultFile
 from torchpace.store.machine import save_machine
 from torchpace.store.notes import SUFFIX, CaseNote, Notes, Paired
-from torchpace.store.results import Cell, ResultFile
 from torchpace.store.suite import save_suite
+from torchpace.vcs.git import git
 
 from .browser import PAGES, chromium
 from .lab import Lab, conclude, lab, table

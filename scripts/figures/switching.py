@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from torchpace.commands.workspace import Choices, Workspace
-from torchpace.history.cache import disk_usage
+from torchpace.envs.cache import disk_usage
 
 from .lab import TORCH, conclude, lab, table
 

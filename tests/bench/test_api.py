@@ -60,7 +60,7 @@ OUTPUTS = {
 @pytest.mark.parametrize("shape", INPUTS)
 def test_inputs_of_any_shape_are_cast_and_passed(shape, mode):
     live = session(INPUTS[shape], "forward", mode, "bf16")
-    weight, bias = live.instance.parameters
+    weight, bias = live.placed.parameters
     torch.testing.assert_close(live.outputs(), [2 * (ones().bfloat16() @ weight.T + bias)])
 
 
@@ -70,7 +70,7 @@ def test_outputs_of_any_shape_are_checked_and_trained(shape, mode):
     live = session(lambda: (Net(OUTPUTS[shape]), ones()), "train_step", mode)
     first, second = live.outputs()
     assert torch.equal(first + 1, second)
-    assert live.instance.parameters[0].grad.abs().sum() > 0
+    assert live.placed.parameters[0].grad.abs().sum() > 0
 
 
 def test_a_workloads_own_loss_and_optimizer_are_used():
@@ -84,9 +84,9 @@ def test_a_workloads_own_loss_and_optimizer_are_used():
 
     live = session(build, "train_step")
     live.prepare()
-    before = live.instance.model.bias.detach().clone()
+    before = live.placed.model.bias.detach().clone()
     live.call()
-    torch.testing.assert_close(before - live.instance.model.bias, torch.full((4,), 4.0))
+    torch.testing.assert_close(before - live.placed.model.bias, torch.full((4,), 4.0))
 
 
 def test_a_function_that_returns_something_else_is_told_what_to_return():
@@ -127,7 +127,7 @@ def test_the_module_behind_a_method_or_closure_is_cast_evaluated_and_trained(wra
 def test_masked_logits_lazy_modules_and_varying_shapes_are_no_failure():
     masked = Net(lambda y: y.masked_fill(torch.eye(2, 4).bool(), -torch.inf))
     assert session(lambda: (masked, ones()), "backward", "simple-none").outputs()[0].isinf().any()
-    assert len(session(lambda: (nn.LazyLinear(3), ones()), "train_step").instance.parameters) == 2
+    assert len(session(lambda: (nn.LazyLinear(3), ones()), "train_step").placed.parameters) == 2
     lengths = itertools.cycle([1, 2])
     live = session(lambda: (Net(lambda y: y[: next(lengths)]), ones()), "train_step")
     assert {len(live.outputs()[0]) for _ in range(2)} == {1, 2}

@@ -51,11 +51,11 @@ def test_a_model_trains_all_its_parameters_and_infers_ordinary_numbers(model):
     live = session(table.models[model], "train_step" if trains else "inference")
     assert live.notes == []
     if trains:
-        moved = [bool(parameter.grad.any()) for parameter in live.instance.parameters]
+        moved = [bool(parameter.grad.any()) for parameter in live.placed.parameters]
         assert sum(moved) > 0.5 * len(moved)
     live.prepare()
     with torch.inference_mode():
-        output = models.tensors_in(live.instance.bind(live.instance.model.eval())())[0]
+        output = models.tensors_in(live.placed.bind(live.placed.model.eval())())[0]
     assert 1e-4 < output.abs().max() < 1e4
 
 

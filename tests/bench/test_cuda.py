@@ -8,8 +8,9 @@ from sessions import case, events, gated, session
 
 from benchmarks.recurrent import LSTMs
 from benchmarks.vision import Classifiers
-from torchpace.bench import MODES, PRECISIONS, Workload, trace
-from torchpace.bench.session import why_not
+from torchpace.bench import MODES, PRECISIONS, Workload
+from torchpace.bench._harness import trace
+from torchpace.bench._harness.prepared import why_not
 
 pytestmark = pytest.mark.cuda
 

@@ -7,10 +7,10 @@ from sessions import gated, session
 from torch import nn
 
 from torchpace import bench
-from torchpace.bench import devices, trace
-from torchpace.bench import session as session_module
+from torchpace.bench._harness import devices, trace
+from torchpace.bench._harness import prepared as session_module
+from torchpace.bench._harness.warmup import warm_up
 from torchpace.bench.case import Failed, Skipped
-from torchpace.bench.warmup import warm_up
 
 PARAMS = ("m", "cpu", "eager", "small", "fp32")
 
@@ -100,7 +100,7 @@ def test_a_case_that_cannot_run_is_skipped_before_its_model_is_built():
 @pytest.mark.parametrize("pass_name", ["backward", "train_step"])
 def test_gradients_do_not_pile_up_and_weights_do_not_drift(pass_name):
     live = session(gated, pass_name)
-    weight = live.instance.parameters[0]
+    weight = live.placed.parameters[0]
     gradients = []
     for _ in range(20):
         live.prepare()
@@ -115,7 +115,7 @@ def test_inference_is_in_eval_and_inference_mode_and_forward_in_neither():
     for pass_name, inference in (("inference", True), ("forward", False)):
         live = session(gated, pass_name)
         assert live.outputs()[0].is_inference() == inference
-        assert live.instance.model.training != inference
+        assert live.placed.model.training != inference
 
 
 def test_weights_and_inputs_are_seeded():

@@ -8,7 +8,7 @@ from torch import nn
 from benchmarks import _lstm
 from benchmarks.operators import Operators
 from benchmarks.recurrent import LSTMs
-from torchpace.bench.trees import tensors_in
+from torchpace.bench._harness.trees import tensors_in
 
 SAME_AS_NN_LSTM = [
     *[("cudnn", "eager"), ("aten", "eager"), ("py", "eager")],
@@ -38,14 +38,14 @@ def assert_close(ours, theirs):
 def test_a_variant_equals_nn_lstm_in_outputs_and_gradients(model, mode):
     live = session(LSTMs.models[model], "backward", mode)
     outputs = live.outputs()
-    reference = reference_for(live.instance.model)
-    xs, h, c = (tensor.double() for tensor in tensors_in(live.instance.args))
+    reference = reference_for(live.placed.model)
+    xs, h, c = (tensor.double() for tensor in tensors_in(live.placed.args))
     expected = tensors_in(reference(xs, (h, c)))[-len(outputs) :]
-    torch.autograd.backward(expected, [t.double() for t in live.instance.noise_like(outputs)])
+    torch.autograd.backward(expected, [t.double() for t in live.placed.noise_like(outputs)])
 
     assert len(outputs) == (2 if model == "jit_simple" else 3)
     assert_close(outputs, expected)
-    assert_close(*([p.grad for p in m.parameters()] for m in (live.instance.model, reference)))
+    assert_close(*([p.grad for p in m.parameters()] for m in (live.placed.model, reference)))
 
 
 def test_the_dropout_lstm_drops_between_two_layers_in_training_only():
@@ -81,7 +81,7 @@ def test_full_variable_lengths_are_the_published_ones():
 @pytest.mark.parametrize("model", LSTMs.models)
 def test_every_parameter_of_an_lstm_gets_a_gradient(model):
     live = session(LSTMs.models[model], "backward")
-    assert all(p.grad.abs().sum() > 0 for p in live.instance.model.parameters())
+    assert all(p.grad.abs().sum() > 0 for p in live.placed.model.parameters())
 
 
 @pytest.mark.parametrize("pass_name", ["forward", "backward", "inference"])
@@ -105,6 +105,6 @@ def test_an_operator_runs_backward_or_says_why_not(model):
     live = session(Operators.models[model], "forward")
     if not Operators().why_skipped(replace(live.case, model=model, pass_name="backward")):
         live = session(Operators.models[model], "backward")
-        assert all(leaf.grad is not None for leaf in live.instance.leaves)
+        assert all(leaf.grad is not None for leaf in live.placed.leaves)
     else:
         assert not any(output.requires_grad for output in live.outputs())

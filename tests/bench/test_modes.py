@@ -3,9 +3,10 @@ import torch
 from sessions import Gated, case, events, gated, session
 from torch import nn
 
-from torchpace.bench import Workload, compat, modes, trace
+from torchpace.bench import Workload, compat
+from torchpace.bench._harness import modes, trace
+from torchpace.bench._harness.prepared import why_not
 from torchpace.bench.case import Failed, Skipped
-from torchpace.bench.session import why_not
 
 
 def last_graph():
@@ -14,7 +15,7 @@ def last_graph():
 
 def python_calls(live):
     calls = []
-    live.instance.model.linear.register_forward_hook(lambda *args: calls.append(1))
+    live.placed.model.linear.register_forward_hook(lambda *args: calls.append(1))
     live.prepare()
     live.call()
     return len(calls)
@@ -114,7 +115,7 @@ class Scaled(nn.Module):
 
 def test_a_compilation_after_the_warm_up_fails_the_case(quick_compile):
     live = session(lambda size: Workload(Scaled(), torch.randn(4)), mode="compile")
-    live.instance.model.name = "other"
+    live.placed.model.name = "other"
     live.call()
     with pytest.raises(Failed, match="a timed call compiled"):
         live.check()
@@ -192,7 +193,7 @@ def test_a_precision_sets_the_types_of_weights_and_outputs(precision, weights, o
         live = session(gated, "train_step", precision=precision)
     except Skipped as reason:
         pytest.skip(str(reason))
-    assert live.instance.parameters[0].dtype is weights
+    assert live.placed.parameters[0].dtype is weights
     assert live.outputs()[0].dtype is output
     scaled = any("non_finite_check" in name for name in events(live))
     assert scaled == (precision == "amp-fp16")

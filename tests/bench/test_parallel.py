@@ -11,9 +11,9 @@ import torch
 from ranked import DELAY, Ranked
 
 from torchpace.bench import Case, parallel
+from torchpace.bench._distributed.group import RankGroup
+from torchpace.bench._distributed.ranks import STRATEGIES, Job
 from torchpace.bench.case import Failed, Skipped
-from torchpace.bench.ranks import STRATEGIES, Job
-from torchpace.bench.team import Team
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -22,7 +22,7 @@ def team(model="plain", strategy="ddp", device="cpu", ranks=2):
     if device == "cuda" and not (ranks := min(ranks, torch.cuda.device_count())):
         pytest.skip("no CUDA device")
     case = Case(model, device, "eager", "small", "fp32", "train_step")
-    return closing(Team(Job(Ranked, case, strategy, ranks)))
+    return closing(RankGroup(Job(Ranked, case, strategy, ranks)))
 
 
 def alive(processes):
@@ -55,13 +55,13 @@ def test_a_slowed_rank_sets_the_step_time():
     start = time.perf_counter()
     benchmark.time_train_step(*params)
     assert time.perf_counter() - start >= DELAY
-    assert parallel._Live.team.greetings[0]["samples"] == 4
+    assert parallel._Live.team.rank_info[0]["samples"] == 4
     assert benchmark.track_scaling(*params) > 1
 
 
 def test_a_parameter_without_a_gradient_is_noted_and_no_obstacle():
     with team("unused") as ranks:
-        assert ranks.greetings[0]["notes"] == ["1 of 9 parameters received no gradient"]
+        assert ranks.rank_info[0]["notes"] == ["1 of 9 parameters received no gradient"]
 
 
 def test_ranks_listen_on_loopback_only():

@@ -5,9 +5,9 @@ import torch
 from sessions import session
 from torch import nn
 
-from torchpace.bench import attribution
 from torchpace.bench.compat import Event
-from torchpace.bench.profiling import Profiler
+from torchpace.worker.profiling import attribution
+from torchpace.worker.profiling.profiler import Profiler
 
 
 class Block(nn.Module):

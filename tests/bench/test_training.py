@@ -12,9 +12,9 @@ from torchvision.transforms.functional import to_pil_image
 from benchmarks import _images, training
 from benchmarks.recurrent import LSTMs
 from torchpace import bench
-from torchpace.bench import session as session_module
+from torchpace.bench._harness import prepared as session_module
 from torchpace.bench.case import Failed, Skipped
-from torchpace.settings import Settings
+from torchpace.config.settings import Settings
 
 
 def convolution(**fields):
@@ -49,15 +49,15 @@ def test_an_optimizer_that_a_workload_names_outranks_the_setting():
 def test_channels_last_reaches_weights_inputs_and_outputs(wanted):
     os.environ["TORCHPACE_CHANNELS_LAST"] = "1" * wanted
     live = session(convolution(), "train_step")
-    for tensor in (live.instance.model.weight, *live.instance.args, *live.outputs()):
+    for tensor in (live.placed.model.weight, *live.placed.args, *live.outputs()):
         assert tensor.is_contiguous(memory_format=torch.channels_last) == wanted
 
 
 def test_the_batch_size_changes_inputs_target_and_the_count_of_samples():
     os.environ["TORCHPACE_BATCH_SIZE"] = "5"
     live = session(convolution(), "train_step")
-    assert (len(live.outputs()[0]), len(live.instance.target), live.samples) == (5, 5, 5)
-    lstm = session_module.Session(LSTMs.models["cudnn"], case(), LSTMs.batch_dim)
+    assert (len(live.outputs()[0]), len(live.placed.target), live.samples) == (5, 5, 5)
+    lstm = session_module.PreparedCase(LSTMs.models["cudnn"], case(), LSTMs.batch_dim)
     assert lstm.outputs()[0].shape == (20, 5, 256)
     own = session(lambda batch=1: (torch.relu, torch.ones(7, batch)))
     assert own.outputs()[0].shape == (7, 5)
@@ -87,7 +87,7 @@ def test_percentiles_are_those_of_single_steps():
 def test_a_training_call_takes_a_step_on_each_batch_of_the_loader():
     batches = [(torch.full((2, 3, 8, 8), n), torch.zeros(2, 4, 6, 6)) for n in (1.0, 2.0, 3.0)]
     live, seen = session(convolution(loader=batches), "train_step"), []
-    live.instance.model.register_forward_pre_hook(lambda _, x: seen.append(float(x[0].mean())))
+    live.placed.model.register_forward_pre_hook(lambda _, x: seen.append(float(x[0].mean())))
     assert events(live).count("Optimizer.step#SGD.step") == 3
     assert (seen, live.samples) == ([1, 2, 3], 6)
     assert session(convolution(loader=batches), "forward").samples == 2
@@ -117,4 +117,4 @@ def test_the_users_own_images_are_used(tmp_path):
     os.environ["TORCHPACE_IMAGES"] = str(tmp_path)
     live = session(training.ImageFolder.models["workers-0"], "train_step")
     assert live.outputs()[0].shape == (4, 3)
-    assert live.instance.args[0].min() > 2
+    assert live.placed.args[0].min() > 2

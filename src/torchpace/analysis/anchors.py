@@ -3,13 +3,13 @@
 import math
 from collections.abc import Collection, Sequence
 
-MOST_IN_ROTATION = 4
+MAX_IN_ROTATION = 4
 """With two anchors, six environments are on disk and six processes in memory at once."""
 
 
 def in_groups(commits: Sequence[str]) -> list[Sequence[str]]:
     """Neighbours, in groups of about equal size."""
-    count = math.ceil(len(commits) / MOST_IN_ROTATION)
+    count = math.ceil(len(commits) / MAX_IN_ROTATION)
     return [
         commits[len(commits) * i // count : len(commits) * (i + 1) // count] for i in range(count)
     ]

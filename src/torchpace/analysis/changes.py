@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import Literal
 
 from .comparison import Judgement, judge
-from .measurements import Series
-from .timeline import Mark, Timeline, log_change
-from .verdicts import Interval, Rules
+from .measurements import SideSamples
+from .timeline import CaseHistory, CurvePoint, log_change
+from .verdicts import DecisionRule, Interval
 
 Step = tuple[str, str]
 """Two commits, the older first."""
@@ -39,14 +39,14 @@ class Change:
     """As `size`, from `before` to the newest revision."""
 
 
-class Changes:
+class ChangeFinder:
     """Of one case. Lines that share a step share its verdict."""
 
     def __init__(
         self,
-        timeline: Timeline,
-        curve: Mapping[str, Mark],
-        rules: Mapping[str, Rules],
+        timeline: CaseHistory,
+        curve: Mapping[str, CurvePoint],
+        rules: Mapping[str, DecisionRule],
         explained: Mapping[Step, Judgement],
     ) -> None:
         """`rules` are by commit. `explained` are the verdicts that explanations came with."""
@@ -95,9 +95,9 @@ class Changes:
         readings = [self.timeline.readings[commit] for commit in step]
         if rotation := self.timeline.shared(*step):
             varies = any(reading.spread is not None for reading in readings)
-            count = len(rotation[step[0]]) if varies else rules.fewest_pairs
+            count = len(rotation[step[0]]) if varies else rules.min_pairs
             before, after = (
-                Series(values=[reading.value] * count, levels=list(rotation[commit]))
+                SideSamples(values=[reading.value] * count, levels=list(rotation[commit]))
                 for commit, reading in zip(step, readings, strict=True)
             )
             return judge(before, after, rules, timed=varies, last=True)

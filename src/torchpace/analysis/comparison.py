@@ -7,10 +7,10 @@ from typing import Literal
 
 from pydantic import BaseModel, computed_field
 
-from .explanation import Explanation
-from .measurements import Measurement, Series
+from .explain import Explanation
+from .measurements import Measurement, SideSamples
 from .outputs import outputs_differ
-from .verdicts import Interval, Rules, Verdict
+from .verdicts import DecisionRule, Interval, Verdict
 
 BUDGET_MARGIN = 1.25
 APART = "the two sides don't fit in memory together, so they took no turns"
@@ -76,7 +76,7 @@ class Report(BaseModel):
 
 
 def judge(
-    before: Series, after: Series, rules: Rules, *, timed: bool, last: bool = False
+    before: SideSamples, after: SideSamples, rules: DecisionRule, *, timed: bool, last: bool = False
 ) -> Judgement:
     """`last` says that no more pairs will come."""
     pairs, changes = len(before.values), _log_ratios(before, after)
@@ -85,18 +85,18 @@ def judge(
         ratio = 1.0 if old == new else new / old if old > 0 and new >= 0 else None
         size = math.exp(changes[0]) if ratio is None else ratio
         verdict = rules.verdict(Interval(size, size, size))
-        if pairs < rules.fewest_pairs:
+        if pairs < rules.min_pairs:
             verdict = "unsure"
         return Judgement(verdict=verdict, ratio=ratio, low=ratio, high=ratio)
     interval = rules.interval(changes, last=False)
     if last and rules.verdict(interval) == "unsure":
         interval = rules.interval(changes, last=True)
-    verdict = rules.verdict(interval) if pairs >= rules.fewest_pairs else "unsure"
+    verdict = rules.verdict(interval) if pairs >= rules.min_pairs else "unsure"
     return Judgement(verdict=verdict, **(vars(interval) if _have_ratio(before, after) else {}))
 
 
 def compare(
-    name: str, unit: str, measured: Measurement, labels: tuple[str, str], rules: Rules
+    name: str, unit: str, measured: Measurement, labels: tuple[str, str], rules: DecisionRule
 ) -> Comparison:
     before, after = measured.series
     case = Comparison(name=name, unit=unit, threshold=rules.threshold, verdict="unsure")
@@ -125,7 +125,7 @@ def compare(
         case.page_faults = statistics.median(before.faults), statistics.median(after.faults)
     if case.verdict == "unsure":
         needed = rules.pairs_to_settle(_log_ratios(before, after))
-        if needed is None and case.pairs < 2 * rules.fewest_pairs:
+        if needed is None and case.pairs < 2 * rules.min_pairs:
             case.reason = f"{case.pairs} pairs are too few to tell what --budget would settle it"
         elif needed is None:
             case.reason = "no budget would settle it: at this noise it is too near the threshold"
@@ -137,11 +137,11 @@ def compare(
     return case
 
 
-def _have_ratio(before: Series, after: Series) -> bool:
+def _have_ratio(before: SideSamples, after: SideSamples) -> bool:
     return min(*before.values, *after.values) > 0
 
 
-def _log_ratios(before: Series, after: Series) -> list[float]:
+def _log_ratios(before: SideSamples, after: SideSamples) -> list[float]:
     """For values that reach zero or below, their differences as shares of their size."""
     if before.levels and _have_ratio(before, after):
         return [b - a for a, b in zip(before.levels, after.levels, strict=True)]

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from .outputs import Signature
 
 
-class Series(BaseModel):
+class SideSamples(BaseModel):
     """One revision's part. Its lists have an entry a process, in step with the other revisions'."""
 
     status: Literal["ok", "skipped", "failed"] = "ok"
@@ -29,7 +29,7 @@ class Series(BaseModel):
 
 
 class Measurement(BaseModel):
-    series: list[Series]
+    series: list[SideSamples]
     timed: bool = True
     one_at_a_time: bool = False
     seconds: float = 0.0

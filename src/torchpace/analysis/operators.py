@@ -9,16 +9,16 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import stdtrit
 
-from .levels import trimmed_mean
+from .turns import trimmed_mean
 
-LEAST_SHARE = 0.05
+MIN_SHARE = 0.05
 """Of the change. Any change stirs the caches, and so moves other operators a little."""
 CHANCE = 0.01
 """That an operator which hasn't changed passes for one that has, before its share is looked at."""
-MOST_SITES = 3
+MAX_SITES = 3
 
 
-class Row(NamedTuple):
+class ProfileRow(NamedTuple):
     kind: str
     """`operator` or `kernel`."""
     name: str
@@ -34,7 +34,7 @@ class Profile(BaseModel):
     """One turn. Its numbers are those of one call."""
 
     seconds: float
-    rows: list[Row]
+    rows: list[ProfileRow]
 
     @property
     def outside(self) -> float:
@@ -44,7 +44,7 @@ class Profile(BaseModel):
 Pairs = Sequence[Sequence[tuple[Profile, Profile]]]
 """For each pair of processes, for each round, the profiles before and after."""
 
-Change = Literal[
+ChangeKind = Literal[
     "new", "gone", "called more often", "called less often", "slower per call", "faster per call"
 ]
 
@@ -64,7 +64,7 @@ class Operator(BaseModel):
     name: str
     delta_seconds: float
     share: float
-    change: Change
+    change: ChangeKind
     before_seconds: float
     after_seconds: float
     calls_before: float
@@ -78,7 +78,7 @@ def changed_operators(pairs: Pairs, change: float, kind: str = "operator") -> li
     for name, seconds in _table(pairs, kind, lambda row: row.name, "seconds").items():
         deltas = _deltas(seconds)
         delta = statistics.fmean(deltas)
-        if abs(delta) >= LEAST_SHARE * abs(change) and abs(delta) > _margin(deltas):
+        if abs(delta) >= MIN_SHARE * abs(change) and abs(delta) > _margin(deltas):
             found.append(_describe(pairs, kind, str(name), seconds, delta, change))
     return sorted(found, key=lambda operator: -abs(operator.delta_seconds))
 
@@ -91,7 +91,7 @@ def change_outside_operators(pairs: Pairs) -> float:
 
 
 def _table(
-    pairs: Pairs, kind: str, key: Callable[[Row], Hashable], column: str
+    pairs: Pairs, kind: str, key: Callable[[ProfileRow], Hashable], column: str
 ) -> dict[Hashable, list[np.ndarray]]:
     """For each key and each pair, an array of rounds by sides."""
     table: dict[Hashable, list[np.ndarray]] = defaultdict(
@@ -138,7 +138,7 @@ def _describe(
     )
 
 
-def _kind_of_change(delta: float, calls_before: float, calls_after: float) -> Change:
+def _kind_of_change(delta: float, calls_before: float, calls_after: float) -> ChangeKind:
     if bool(calls_before) != bool(calls_after):
         return "new" if calls_after else "gone"
     if delta > 0:
@@ -147,14 +147,14 @@ def _kind_of_change(delta: float, calls_before: float, calls_after: float) -> Ch
 
 
 def _sites(pairs: Pairs, name: str, delta: float) -> list[Site]:
-    def key(row: Row) -> Hashable:
+    def key(row: ProfileRow) -> Hashable:
         return (row.module, row.caller) if row.name == name else None
 
     sites = []
     for site, seconds in _table(pairs, "operator", key, "seconds").items():
         own = statistics.fmean(_deltas(seconds))
         rows = [[row for row in profile.rows if key(row) == site] for profile in pairs[0][-1]]
-        if own / delta >= LEAST_SHARE and any(rows):
+        if own / delta >= MIN_SHARE and any(rows):
             before, after = _most_changed(rows[0], rows[1], delta > 0)
             shown = after or before
             assert shown is not None
@@ -168,17 +168,19 @@ def _sites(pairs: Pairs, name: str, delta: float) -> list[Site]:
                     delta_seconds=own,
                 )
             )
-    return sorted(sites, key=lambda site: -abs(site.delta_seconds))[:MOST_SITES]
+    return sorted(sites, key=lambda site: -abs(site.delta_seconds))[:MAX_SITES]
 
 
-def _most_changed(before: list[Row], after: list[Row], grew: bool) -> tuple[Row | None, Row | None]:
+def _most_changed(
+    before: list[ProfileRow], after: list[ProfileRow], grew: bool
+) -> tuple[ProfileRow | None, ProfileRow | None]:
     """A site's row that has grown most, and the other side's with its inputs, or else largest."""
     larger, smaller = (after, before) if grew else (before, after)
 
-    def twin(row: Row) -> Row | None:
+    def twin(row: ProfileRow) -> ProfileRow | None:
         return next((other for other in smaller if other.inputs == row.inputs), None)
 
-    def growth(row: Row) -> float:
+    def growth(row: ProfileRow) -> float:
         other = twin(row)
         return row.seconds - (other.seconds if other else 0)
 

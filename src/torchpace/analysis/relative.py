@@ -20,7 +20,7 @@ from .verdicts import PARENT_BIAS
 Rotation = Mapping[str, Sequence[float]]
 """From a revision to the levels of its processes."""
 
-LEAST_ERROR = PARENT_BIAS / 4
+MIN_ERROR = PARENT_BIAS / 4
 """Of one level. Two of them, at three standard errors, come to about PARENT_BIAS."""
 
 Ties = dict[int, dict[int, float]]
@@ -28,7 +28,7 @@ Ties = dict[int, dict[int, float]]
 
 
 @dataclass(frozen=True)
-class Point:
+class RelativePoint:
     ratio: float
     error: float
     """The standard error of the ratio's logarithm."""
@@ -36,7 +36,9 @@ class Point:
     """The oldest revision to which rotations tie this one."""
 
 
-def relative_series(rotations: Iterable[Rotation], order: Sequence[str]) -> dict[str, Point]:
+def relative_series(
+    rotations: Iterable[Rotation], order: Sequence[str]
+) -> dict[str, RelativePoint]:
     """`order` lists the revisions, oldest first. Those in no rotation get no point."""
     ties, pull = _equations(rotations, {name: i for i, name in enumerate(order)})
     for new in sorted(ties, reverse=True):
@@ -46,13 +48,13 @@ def relative_series(rotations: Iterable[Rotation], order: Sequence[str]) -> dict
         for (one, its), (other, theirs) in combinations(sorted(ties[new].items()), 2):
             ties[other][one] = ties[other].get(one, 0.0) + its * theirs / total
 
-    points: dict[str, Point] = {}
+    points: dict[str, RelativePoint] = {}
     levels: dict[int, float] = {}
     covariance: dict[tuple[int, int], float] = {}
     for new in sorted(ties):
         if not (total := sum(ties[new].values())):
             levels[new] = covariance[new, new] = 0.0
-            points[order[new]] = Point(1.0, 0.0, order[new])
+            points[order[new]] = RelativePoint(1.0, 0.0, order[new])
             continue
         shares = [(old, weight / total) for old, weight in ties[new].items()]
         level, variance = pull[new] / total, 1 / total
@@ -63,7 +65,7 @@ def relative_series(rotations: Iterable[Rotation], order: Sequence[str]) -> dict
             variance += share * joint
         levels[new], covariance[new, new] = level, variance
         reference = points[order[shares[0][0]]].reference
-        points[order[new]] = Point(math.exp(level), math.sqrt(variance), reference)
+        points[order[new]] = RelativePoint(math.exp(level), math.sqrt(variance), reference)
     return points
 
 
@@ -100,4 +102,4 @@ def _summary(levels: Sequence[Sequence[float]]) -> tuple[list[float], float]:
     squares = sum([sum(map(mul, side, side)) for side in levels])
     squares -= sum(map(mul, totals, totals)) / sides + processes * sum(map(mul, means, means))
     variance = max(squares, 0.0) / (sides - 1) / (processes - 1) / processes
-    return means, 1 / (variance + LEAST_ERROR**2)
+    return means, 1 / (variance + MIN_ERROR**2)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .relative import Point, Rotation, freedom_of
-from .verdicts import Rules
+from .relative import RelativePoint, Rotation, freedom_of
+from .verdicts import DecisionRule
 
 
-class Reading(NamedTuple):
+class RawValue(NamedTuple):
     value: float
     spread: float | None = None
     """Half of asv's 99% interval, in the logarithm. None where the value has no samples."""
@@ -19,8 +19,8 @@ class Reading(NamedTuple):
 
 
 @dataclass
-class Timeline:
-    readings: dict[str, Reading] = field(default_factory=dict)
+class CaseHistory:
+    readings: dict[str, RawValue] = field(default_factory=dict)
     """By commit."""
     rotations: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)
     output_differs: set[frozenset[str]] = field(default_factory=set)
@@ -35,7 +35,7 @@ class Timeline:
         return None
 
 
-class Mark(NamedTuple):
+class CurvePoint(NamedTuple):
     """A point of a graph."""
 
     value: float
@@ -45,7 +45,9 @@ class Mark(NamedTuple):
     """Marks with one tie were measured against each other. Without one, the value is raw."""
 
 
-def curve_of(timeline: Timeline, points: dict[str, Point], rules: Rules) -> dict[str, Mark]:
+def curve_of(
+    timeline: CaseHistory, points: dict[str, RelativePoint], rules: DecisionRule
+) -> dict[str, CurvePoint]:
     """The relative series, scaled to the machine's speed on a middling day."""
     scales = defaultdict(list)
     for commit, point in points.items():
@@ -57,12 +59,12 @@ def curve_of(timeline: Timeline, points: dict[str, Point], rules: Rules) -> dict
     curve = {}
     for commit, reading in timeline.readings.items():
         if (tied := points.get(commit)) is None:
-            curve[commit] = Mark(reading.value, reading.spread or 0.0, None)
+            curve[commit] = CurvePoint(reading.value, reading.spread or 0.0, None)
         elif constant:
-            curve[commit] = Mark(reading.value, 0.0, tied.reference)
+            curve[commit] = CurvePoint(reading.value, 0.0, tied.reference)
         else:
             value = scale[tied.reference] * tied.ratio
-            curve[commit] = Mark(value, reach * tied.error, tied.reference)
+            curve[commit] = CurvePoint(value, reach * tied.error, tied.reference)
     return curve
 
 

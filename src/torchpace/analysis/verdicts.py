@@ -24,7 +24,7 @@ LOOKS = (3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 25, 32, 40, 55, 80, 120, 200)
 RUNS_SHARE, LAST_LOOK_SHARE, OTHER_LOOKS_SHARE = 0.25, 0.25, 0.5
 """Of the error rate. The last look gets most: at any other, an open case can take more pairs."""
 
-TRIM_ONE_IN, MOST_TRIMMED = 10, 2
+TRIM_ONE_IN, MAX_TRIMMED = 10, 2
 """At each end. A process with unlucky memory would otherwise widen the interval for long.
 
 Trimming more could take out every pair of one kind, where processes come in a few kinds.
@@ -42,13 +42,13 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class Rules:
+class DecisionRule:
     threshold: float
     comparisons: int = 1
     """How many ratios the report holds. They share its error rate equally."""
 
     @property
-    def fewest_pairs(self) -> int:
+    def min_pairs(self) -> int:
         """Enough that they won't all agree by luck.
 
         If processes come in a fast and a slow kind, a pair is fast-then-slow one time in four at
@@ -80,11 +80,11 @@ class Rules:
         centre, spread = _centre_and_spread(log_ratios)
         size, limit = abs(centre), math.log1p(self.threshold)
         room = size if size > limit else limit - size
-        later = (look for look in LOOKS if look >= max(len(log_ratios) + 1, self.fewest_pairs))
+        later = (look for look in LOOKS if look >= max(len(log_ratios) + 1, self.min_pairs))
         return next((look for look in later if self._half_width(spread, look, True) < room), None)
 
     def _half_width(self, spread: float, pairs: int, last: bool) -> float:
-        looks = len(LOOKS) - LOOKS.index(self.fewest_pairs)
+        looks = len(LOOKS) - LOOKS.index(self.min_pairs)
         share = LAST_LOOK_SHARE if last else OTHER_LOOKS_SHARE / looks
         freedom = pairs - 2 * _trimmed(pairs) - 1
         sampling = _quantile(freedom, share * ERROR_RATE / self.comparisons) * spread / pairs**0.5
@@ -92,7 +92,7 @@ class Rules:
 
 
 def _trimmed(pairs: int) -> int:
-    return min(pairs // TRIM_ONE_IN, MOST_TRIMMED)
+    return min(pairs // TRIM_ONE_IN, MAX_TRIMMED)
 
 
 def _centre_and_spread(values: Sequence[float]) -> tuple[float, float]:

@@ -8,11 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._harness.modes import MODES
+    from ._harness.optimizers import OPTIMIZERS
+    from ._harness.precisions import PRECISIONS
     from .case import DEVICES, SIZES, Case
-    from .modes import MODES
-    from .optimizers import OPTIMIZERS
     from .parallel import ParallelBenchmark
-    from .precisions import PRECISIONS
     from .suite import ModelBenchmark, TrainingBenchmark
     from .workload import Workload
 
@@ -33,9 +33,9 @@ _HOMES = {
     "DEVICES": "case",
     "SIZES": "case",
     "Case": "case",
-    "MODES": "modes",
-    "PRECISIONS": "precisions",
-    "OPTIMIZERS": "optimizers",
+    "MODES": "_harness.modes",
+    "PRECISIONS": "_harness.precisions",
+    "OPTIMIZERS": "_harness.optimizers",
     "ModelBenchmark": "suite",
     "TrainingBenchmark": "suite",
     "ParallelBenchmark": "parallel",

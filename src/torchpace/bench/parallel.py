@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 
 import torch
 
-from . import compat, messages, session
+from ..protocol import messages
+from . import compat
+from ._distributed.group import RankGroup
+from ._distributed.ranks import STRATEGIES, Job
+from ._harness import prepared
+from ._harness.precisions import PRECISIONS
 from .case import DEVICES, SIZES, Case, Skipped
-from .precisions import PRECISIONS
-from .ranks import STRATEGIES, Job
 from .table import ModelTable
-from .team import Team
 from .workload import takes_size
 
 RANKS = [1, 2, 4, 8]
@@ -30,7 +32,7 @@ class _Live:
 
     owner: ModelTable
     job: Job | None = None
-    team: Team
+    group: RankGroup
 
 
 def _job(owner: ModelTable, *params: Any) -> Job:
@@ -50,7 +52,7 @@ def _why_not(owner: ModelTable, *params: Any) -> str | None:
         return "this torch was built without torch.distributed"
     return (
         owner.why_skipped(case)
-        or session.why_not(case)
+        or prepared.why_not(case)
         or _why_too_many(job)
         or (compat.why_no_fsdp(case.device) if job.strategy == "fsdp" else None)
     )
@@ -77,7 +79,7 @@ def _measures(why_not: Callable[..., str | None], **attributes: str) -> Callable
             if reason := why_not(_Live.owner, *params):
                 raise Skipped(reason)
             _open(job)
-        _Live.team.ask("prepare")
+        _Live.group.ask("prepare")
 
     def decorate(method: Method) -> Method:
         axes = {"size": len(SIZES), "precision": len(PRECISIONS)}
@@ -91,19 +93,19 @@ def _measures(why_not: Callable[..., str | None], **attributes: str) -> Callable
 def _open(job: Job) -> None:
     if _Live.job is not None:
         _Live.job = None
-        _Live.team.close()
-    _Live.team, _Live.job = Team(job), job
-    first = _Live.team.greetings[0]
+        _Live.group.close()
+    _Live.group, _Live.job = RankGroup(job), job
+    first = _Live.group.rank_info[0]
     samples = first["samples"] and first["samples"] * job.ranks
     messages.send(notes=first["notes"], flags=first["flags"], batch=samples)
     if not messages.facts_are_known:
         messages.send(facts=compat.build_facts())
 
 
-def _step_seconds(team: Team) -> float:
-    team.ask("prepare")
+def _step_seconds(group: RankGroup) -> float:
+    group.ask("prepare")
     start = perf_counter()
-    team.ask("call")
+    group.ask("call")
     return perf_counter() - start
 
 
@@ -123,20 +125,20 @@ class ParallelBenchmark(ModelTable):
         _Live.owner = self
 
     def teardown(self, *params: Any) -> None:
-        if _Live.job is not None and _Live.team.pids:
-            _Live.team.ask("check")
+        if _Live.job is not None and _Live.group.pids:
+            _Live.group.ask("check")
 
     @_measures(_why_not)
     def time_train_step(self, *params: Any) -> None:
-        _Live.team.ask("call")
+        _Live.group.ask("call")
 
     @_measures(_why_no_scaling, unit="times one rank")
     def track_scaling(self, *params: Any) -> float:
         """A step's time over that on one rank. The scaling efficiency is its inverse."""
         assert _Live.job is not None
         ratios: list[float] = []
-        with closing(Team(replace(_Live.job, ranks=1))) as single:
+        with closing(RankGroup(replace(_Live.job, ranks=1))) as single:
             end = perf_counter() + SCALING_SECONDS
             while len(ratios) < SCALING_ROUNDS or perf_counter() < end:
-                ratios.append(_step_seconds(_Live.team) / _step_seconds(single))
+                ratios.append(_step_seconds(_Live.group) / _step_seconds(single))
         return statistics.median(ratios)

@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 
 import torch
 
-from . import compat, messages, session, trace
+from ..protocol import messages
+from . import compat
+from ._harness import prepared, trace
+from ._harness.modes import MODE_TABLE, MODES, Compiled, TorchScript
+from ._harness.precisions import PRECISIONS
+from ._harness.prepared import PreparedCase
 from .case import DEVICES, SIZES, Case, Skipped
-from .modes import MODE_TABLE, MODES, Compiled, TorchScript
-from .precisions import PRECISIONS
-from .session import Session
 from .table import ModelTable
 from .workload import takes_size
 
@@ -27,7 +29,7 @@ class _Live:
 
     owner: "ModelBenchmark"
     key: object = None
-    session: Session
+    prepared: PreparedCase
 
 
 def _measures(
@@ -42,7 +44,7 @@ def _measures(
             return f"counted in {'torch.compile' if only is Compiled else 'TorchScript'} modes only"
         if size != owner.params[3][0] and not takes_size(owner.models[model]):
             return "the model's function takes no size"
-        return owner.why_skipped(case) or session.why_not(case)
+        return owner.why_skipped(case) or prepared.why_not(case)
 
     def setup(model: str, device: str, mode: str, size: str, precision: str) -> None:
         owner = _Live.owner
@@ -52,7 +54,7 @@ def _measures(
                 raise Skipped(reason)
             with _empty_compile_caches() if cold else nullcontext():
                 _open(owner, case)
-        _Live.session.prepare()
+        _Live.prepared.prepare()
 
     def decorate(method: Method) -> Method:
         vars(method).update(setup=setup, _why_not=why_not, _output=_outputs, _counts=_counts)
@@ -67,11 +69,11 @@ def _measures(
 
 
 def _outputs(*params: str) -> list[torch.Tensor]:
-    return _Live.session.outputs()
+    return _Live.prepared.outputs()
 
 
 def _counts() -> dict[str, int]:
-    live = _Live.session
+    live = _Live.prepared
     counts = {"peak memory": _peak_bytes(live)}
     if isinstance(live.mode, Compiled):
         counts["graph breaks"] = live.mode.watch.graph_breaks
@@ -81,10 +83,10 @@ def _counts() -> dict[str, int]:
 def _open(owner: "ModelBenchmark", case: Case) -> None:
     if _Live.key is not None:
         _Live.key = None
-        _Live.session.close()
-    _Live.session = Session(owner.models[case.model], case, owner.batch_dim)
+        _Live.prepared.close()
+    _Live.prepared = PreparedCase(owner.models[case.model], case, owner.batch_dim)
     _Live.key = (type(owner), case)
-    notes, batch = _Live.session.notes, _Live.session.samples
+    notes, batch = _Live.prepared.notes, _Live.prepared.samples
     messages.send(notes=notes, flags=compat.backend_flags(), batch=batch)
     if not messages.facts_are_known:
         messages.send(facts={**compat.build_facts(), "threads": torch.get_num_threads()})
@@ -117,56 +119,56 @@ class ModelBenchmark(ModelTable):
 
     def teardown(self, *params: str) -> None:
         if _Live.key is not None:
-            _Live.session.check()
+            _Live.prepared.check()
 
     @_measures("forward")
     def time_forward(self, *params: str) -> None:
-        _Live.session.call()
+        _Live.prepared.call()
 
     @_measures("backward")
     def time_backward(self, *params: str) -> None:
-        _Live.session.call()
+        _Live.prepared.call()
 
     @_measures("inference")
     def time_inference(self, *params: str) -> None:
-        _Live.session.call()
+        _Live.prepared.call()
 
     @_measures("train_step")
     def time_train_step(self, *params: str) -> None:
-        _Live.session.call()
+        _Live.prepared.call()
 
     @_measures("forward", unit="bytes")
     def track_memory_forward(self, *params: str) -> int:
-        return _peak_bytes(_Live.session)
+        return _peak_bytes(_Live.prepared)
 
     @_measures("backward", unit="bytes")
     def track_memory_backward(self, *params: str) -> int:
-        return _peak_bytes(_Live.session)
+        return _peak_bytes(_Live.prepared)
 
     @_measures("inference", unit="bytes")
     def track_memory_inference(self, *params: str) -> int:
-        return _peak_bytes(_Live.session)
+        return _peak_bytes(_Live.prepared)
 
     @_measures("train_step", unit="bytes")
     def track_memory_train_step(self, *params: str) -> int:
-        return _peak_bytes(_Live.session)
+        return _peak_bytes(_Live.prepared)
 
     @_measures("inference", unit="seconds", cold=True)
     def track_first_call(self, *params: str) -> float:
-        return _Live.session.first_call_seconds
+        return _Live.prepared.first_call_seconds
 
     @_measures("inference", unit="operators")
     def track_operators(self, *params: str) -> int:
-        return trace.count_operators(_Live.session.call)
+        return trace.count_operators(_Live.prepared.call)
 
     @_measures("inference", unit="kernels", only=TorchScript)
     def track_fusion_groups(self, *params: str) -> int:
-        return trace.count_fused_kernels(_Live.session.call)
+        return trace.count_fused_kernels(_Live.prepared.call)
 
     @_measures("inference", unit="breaks", only=Compiled)
     def track_graph_breaks(self, *params: str) -> int:
-        assert isinstance(_Live.session.mode, Compiled)
-        return _Live.session.mode.watch.graph_breaks
+        assert isinstance(_Live.prepared.mode, Compiled)
+        return _Live.prepared.mode.watch.graph_breaks
 
 
 class TrainingBenchmark(ModelBenchmark):
@@ -182,24 +184,24 @@ class TrainingBenchmark(ModelBenchmark):
 
     @_measures("loading")
     def time_loading(self, *params: str) -> None:
-        _Live.session.call()
+        _Live.prepared.call()
 
     @_measures("train_step", unit="seconds")
     def track_step_p50(self, *params: str) -> float:
-        return _Live.session.percentile(50, self.steps)
+        return _Live.prepared.percentile(50, self.steps)
 
     @_measures("train_step", unit="seconds")
     def track_step_p90(self, *params: str) -> float:
-        return _Live.session.percentile(90, self.steps)
+        return _Live.prepared.percentile(90, self.steps)
 
     @_measures("train_step", unit="seconds")
     def track_step_p95(self, *params: str) -> float:
-        return _Live.session.percentile(95, self.steps)
+        return _Live.prepared.percentile(95, self.steps)
 
     @_measures("train_step", unit="seconds")
     def track_step_p99(self, *params: str) -> float:
-        return _Live.session.percentile(99, self.steps)
+        return _Live.prepared.percentile(99, self.steps)
 
 
-def _peak_bytes(live: Session) -> int:
+def _peak_bytes(live: PreparedCase) -> int:
     return live.device.peak_bytes(live.prepare, live.call)

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
+from ._harness.fingerprint import fingerprint
 from .case import Case
-from .fingerprint import fingerprint
 from .workload import Builder
 
 HARNESS_VERSION = 1

@@ -7,26 +7,25 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from ..analysis.bisection import Bisection, Step
+from .._util.errors import BuildError
+from ..analysis.bisect import Bisection, BisectReport, BisectStep, Culprit
 from ..analysis.comparison import Comparison, Judgement, Report, Revision, judge
-from ..analysis.culprits import Culprit, Findings
 from ..analysis.measurements import Measurement
-from ..cases import Case
-from ..errors import BuildError
-from ..history.ranges import line_between
-from ..history.upstream import upstream_link
-from ..measure.sampling import Plan, measure
+from ..measure.cases import Case
+from ..measure.sampling import StoppingRule, measure
 from ..measure.sides import RecentSides, Side
-from ..report.causes import print_findings
+from ..report.bisect import print_findings
 from ..report.console import say
 from ..report.digits import ratio_of
 from ..report.files import output_path, write_report
 from ..report.terminal import print_report
 from ..store.journal import Journal, folder_digest
+from ..vcs.ranges import line_between
+from ..vcs.upstream import upstream_link
 from .compare import conclude
 from .workspace import Choices, Workspace
 
-MOST_OPEN = 4
+MAX_OPEN = 4
 
 
 def bisect(choices: Choices, good: str, bad: str, json: Path | None) -> int:
@@ -48,14 +47,14 @@ class _Search:
         self.entry = workspace.entry()
         self.renewal = workspace.crew.renewal
         self.broken: dict[str, str] = {}
-        self._open = RecentSides(MOST_OPEN)
+        self._open = RecentSides(MAX_OPEN)
         inputs = commits, self.entry, workspace.settings, folder_digest(workspace.suite)
         self.journal = Journal(workspace.settings.cache_path, Measurement, inputs)
 
     def close(self) -> None:
         self._open.close()
 
-    def all(self) -> Findings:
+    def all(self) -> BisectReport:
         last = len(self.commits) - 1
         ends = self._sides([0, last])
         self.renewal.renew(ends)
@@ -73,11 +72,11 @@ class _Search:
                 steps = self._steps(case, plan, compared[-1])
                 culprits += [self._culprit(case, step) for step in steps]
         before, after = self._revision(0), self._revision(last)
-        return Findings(
+        return BisectReport(
             before=before, after=after, cases=compared, culprits=culprits, broken=self.broken
         )
 
-    def _steps(self, case: Case, plan: Plan, ends: Comparison) -> list[Step]:
+    def _steps(self, case: Case, plan: StoppingRule, ends: Comparison) -> list[BisectStep]:
         # The two halves of every step on the way down share the error rate.
         halves = 2 * math.ceil(math.log2(len(self.commits)))
         plan = replace(plan, rules=replace(plan.rules, comparisons=plan.rules.comparisons * halves))
@@ -103,9 +102,11 @@ class _Search:
 
         search = Bisection(probe, plan.rules.threshold)
         last = len(self.commits) - 1
-        return search.steps(0, last, ends) or [Step(0, last, ends)]
+        return search.steps(0, last, ends) or [BisectStep(0, last, ends)]
 
-    def _measure(self, case: Case, plan: Plan, positions: Sequence[int], why: str) -> Measurement:
+    def _measure(
+        self, case: Case, plan: StoppingRule, positions: Sequence[int], why: str
+    ) -> Measurement:
         key = repr((case.name, plan, positions, why))
         if (measured := self.journal.get(key)) is None:
             measured = measure(case, self._sides(positions), plan, self.renewal)
@@ -122,7 +123,7 @@ class _Search:
         commit = self.commits[position]
         return Revision(label=self.history.label(commit), commit=commit)
 
-    def _culprit(self, case: Case, step: Step) -> Culprit:
+    def _culprit(self, case: Case, step: BisectStep) -> Culprit:
         good, bad = self._revision(step.good), self._revision(step.bad)
         return Culprit(
             **step.judgement.model_dump(include=set(Judgement.model_fields)),

@@ -6,14 +6,15 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._util.errors import BuildError
+from .._util.text import plural
 from ..analysis.comparison import Comparison, Report, compare
 from ..analysis.measurements import Measurement
-from ..cases import Case
-from ..errors import BuildError
-from ..measure.crew import Crew, Task
-from ..measure.sampling import Plan, measure
-from ..measure.sides import Renewal, Side
-from ..report.console import plural, say
+from ..measure.cases import Case
+from ..measure.executor import LocalExecutor, Task
+from ..measure.sampling import StoppingRule, measure
+from ..measure.sides import RestartPolicy, Side
+from ..report.console import say
 from ..report.files import output_path, write_report
 from ..report.junit import junit
 from ..report.markdown import escape, markdown
@@ -75,7 +76,11 @@ def _failure_in(summary: Path | None) -> Iterator[None]:
 
 
 def _compare_all(
-    crew: Crew, running: Contest, plans: Sequence[Plan], journal: Journal[Comparison], explain: bool
+    crew: LocalExecutor,
+    running: Contest,
+    plans: Sequence[StoppingRule],
+    journal: Journal[Comparison],
+    explain: bool,
 ) -> list[Comparison]:
     cases, sides = running.cases, running.sides
     done = {case.name: found for case in cases if (found := journal.get(case.name))}
@@ -96,7 +101,7 @@ def _compare_all(
 
 
 def _compare_and_explain(
-    case: Case, sides: Sequence[Side], plan: Plan, renewal: Renewal
+    case: Case, sides: Sequence[Side], plan: StoppingRule, renewal: RestartPolicy
 ) -> Comparison:
     compared = compare_case(case, sides, plan, renewal)
     if compared.verdict != "slower":
@@ -104,18 +109,22 @@ def _compare_and_explain(
     return explained(Contest(list(sides), [case], renewal, False), case, plan, compared)
 
 
-def compare_case(case: Case, sides: Sequence[Side], plan: Plan, renewal: Renewal) -> Comparison:
+def compare_case(
+    case: Case, sides: Sequence[Side], plan: StoppingRule, renewal: RestartPolicy
+) -> Comparison:
     measured = measure(case, sides, plan, renewal)
     if sides[0].installation.source != sides[1].installation.source:
-        excuse_older_revisions(measured)
+        skip_missing_api(measured)
     return conclude(case, measured, (sides[0].label, sides[1].label), plan)
 
 
-def conclude(case: Case, measured: Measurement, labels: tuple[str, str], plan: Plan) -> Comparison:
+def conclude(
+    case: Case, measured: Measurement, labels: tuple[str, str], plan: StoppingRule
+) -> Comparison:
     return compare(case.name, case.benchmark["unit"], measured, labels, plan.rules)
 
 
-def excuse_older_revisions(measured: Measurement) -> None:
+def skip_missing_api(measured: Measurement) -> None:
     """A case is skipped on revisions older than its model. Where the model has gone, it fails."""
     statuses = [series.status for series in measured.series]
     for series in measured.series[: statuses.index("ok") if "ok" in statuses else 0]:

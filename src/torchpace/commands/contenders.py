@@ -8,13 +8,14 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from .._util.errors import TorchpaceError
 from ..analysis.comparison import Revision
-from ..cases import Case, with_value
-from ..errors import TorchpaceError
-from ..history import worktree
-from ..history.git import History
-from ..measure.sides import Renewal, Side
+from ..measure.cases import Case
+from ..measure.sides import RestartPolicy, Side
+from ..project.selection import with_value
 from ..report.console import warn
+from ..vcs import worktree
+from ..vcs.git import GitRepo
 from .workspace import Workspace
 
 
@@ -28,7 +29,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Contender:
-    history: History
+    history: GitRepo
     commit: str
     label: str
     torch: str | None = None
@@ -38,7 +39,7 @@ class Contender:
 class Contest:
     sides: list[Side]
     cases: list[Case]
-    renewal: Renewal
+    renewal: RestartPolicy
     of_commits: bool
     """Whether the sides are two commits as they are, with nothing edited or overridden."""
 
@@ -72,7 +73,7 @@ def contest(workspace: Workspace, request: Request) -> Iterator[Contest]:
             # Cases go by their name on side B. Side A swaps its own mode in.
             for mode in request.modes:
                 cases = with_value(cases, "mode", mode)
-            sides[0].stand_ins = {
+            sides[0].case_overrides = {
                 case: with_value([case], "mode", request.modes[0])[0] for case in cases
             }
         edited = any(contender.history.state for contender in contenders)

@@ -17,13 +17,15 @@ from asv.util import get_cpu_info
 from rich.table import Table
 from rich.text import Text
 
-from ..config import load_config
-from ..history.cache import Cache, disk_usage
-from ..history.environments import pins_of, versions_of
-from ..report.console import out, plural, say
-from ..settings import Settings, settings_of
-from ..store.machine import gpu_facts, machine_name
-from ..store.results import Damaged, read_results, result_paths
+from .._util.text import plural
+from ..config.load import load_config
+from ..config.settings import Settings, settings_of
+from ..envs.cache import Cache, disk_usage
+from ..envs.environments import pins_of, versions_of
+from ..measure.gpus import gpu_facts
+from ..report.console import out, say
+from ..store.asv_format import Damaged, read_results, result_paths
+from ..store.machine import machine_name
 
 RELEASE_BYTES = 6 * 10**9
 """A CUDA build of torch with its libraries, installed."""

@@ -4,17 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.comparison import Comparison, Report
-from ..cases import Case, is_timed
-from ..history.upstream import upstream_link
+from ..measure.cases import Case, is_timed
+from ..measure.pairs import SideFailed
 from ..measure.profiles import Profiling
-from ..measure.rotation import SideFailed
-from ..measure.sampling import Plan
-from ..report.causes import print_explanation
+from ..measure.sampling import StoppingRule
+from ..report.bug_report import bug_report
 from ..report.console import out, say, warn
+from ..report.explain import print_explanation
 from ..report.files import output_folder, output_path, write_report
-from ..report.reproducer import bug_report
 from ..report.terminal import print_report
 from ..store.machine import this_machine
+from ..vcs.upstream import upstream_link
 from .compare import compare_case
 from .contenders import Contest, Request, contest
 from .explaining import explained, file_stem, reproduction, store
@@ -62,7 +62,7 @@ def explain(
     return 3 if report.exit_code() == 3 else 0
 
 
-def _write_traces(running: Contest, case: Case, plan: Plan, folder: Path) -> list[Path]:
+def _write_traces(running: Contest, case: Case, plan: StoppingRule, folder: Path) -> list[Path]:
     profiling = Profiling(case, running.sides, plan.timeout, running.renewal)
     paths = [folder / f"{file_stem(case)}.{when}.json" for when in ("before", "after")]
     for side, path in zip(running.sides, paths, strict=True):

@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.comparison import Comparison, Report, compare
-from ..analysis.explanation import Explanation, Reproduction, differences, explain_change, leading
-from ..cases import Case, cases_of, is_timed, unquoted
+from ..analysis.explain import Explanation, Reproduction, differences, explain_change, leading
+from ..analysis.reproducer import script
+from ..measure.cases import Case, cases_of, is_timed, unquoted
+from ..measure.pairs import SideFailed
 from ..measure.profiles import Profiling
-from ..measure.rotation import SideFailed
-from ..measure.sampling import Plan, measure
-from ..measure.sides import Renewal, Side
+from ..measure.sampling import StoppingRule, measure
+from ..measure.sides import RestartPolicy, Side
 from ..report.console import warn
-from ..report.reproducer import script
 from ..store.explanations import save_explanations
 from ..store.machine import this_machine
 from .contenders import Contest
@@ -32,7 +32,7 @@ ALONE = {
 """Why a script counts as not reproducing a change, by its own verdict."""
 
 
-def explained(running: Contest, case: Case, plan: Plan, compared: Comparison) -> Comparison:
+def explained(running: Contest, case: Case, plan: StoppingRule, compared: Comparison) -> Comparison:
     if compared.verdict in ("failed", "skipped"):
         return compared
     try:
@@ -49,7 +49,9 @@ def explained(running: Contest, case: Case, plan: Plan, compared: Comparison) ->
     return compared.model_copy(update=dict(explanation))
 
 
-def _explanation(running: Contest, case: Case, plan: Plan, compared: Comparison) -> Explanation:
+def _explanation(
+    running: Contest, case: Case, plan: StoppingRule, compared: Comparison
+) -> Explanation:
     if compared.verdict in UNCHANGED:
         return Explanation(cause=UNCHANGED[compared.verdict])
     if not (is_timed(case) and compared.before and compared.ratio):
@@ -65,7 +67,7 @@ def _explanation(running: Contest, case: Case, plan: Plan, compared: Comparison)
 
 
 def reproduction(
-    workspace: Workspace, running: Contest, case: Case, plan: Plan, compared: Comparison
+    workspace: Workspace, running: Contest, case: Case, plan: StoppingRule, compared: Comparison
 ) -> Reproduction | None:
     """The leading operator by itself or, if that shows nothing, the one that calls it."""
     operator = leading(compared.operators)
@@ -97,7 +99,7 @@ def reproduction(
     return next(iter(tried), None)
 
 
-def _compare_script(text: str, running: Contest, plan: Plan) -> Comparison:
+def _compare_script(text: str, running: Contest, plan: StoppingRule) -> Comparison:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         suite = Path(folder, "suite")
         suite.mkdir()
@@ -106,7 +108,7 @@ def _compare_script(text: str, running: Contest, plan: Plan) -> Comparison:
         sides = [Side(side.label, side.installation, suite) for side in running.sides]
         for side in sides:
             stack.callback(side.stop)
-        renewal = Renewal(running.renewal.rng)
+        renewal = RestartPolicy(running.renewal.rng)
         renewal.renew(sides)
         (case,) = cases_of(sides[1].discover()[0])
         plan = replace(plan, rules=replace(plan.rules, comparisons=1))

@@ -5,13 +5,14 @@ import io
 import sys
 from pathlib import Path
 
-from ..errors import TorchpaceError, suggestion
-from ..history.ranges import oldest_first
-from ..report.console import plural, say, warn
+from .._util.errors import TorchpaceError, suggestion
+from .._util.text import plural
+from ..report.console import say, warn
+from ..report.export import rows_of, write_csv, write_jsonl
 from ..report.files import output_path, write_report
-from ..report.rows import rows_of, write_csv, write_jsonl
-from ..store.archive import read_archive
-from ..store.results import result_paths
+from ..store.asv_format import result_paths
+from ..store.entries import read_archive
+from ..vcs.ranges import oldest_first
 from .workspace import Choices, Workspace
 
 WRITERS = {"csv": write_csv, "jsonl": write_jsonl}

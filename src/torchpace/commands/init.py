@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..config import load_config
-from ..errors import TorchpaceError
-from ..history.git import GitError, History, git
+from .._util.errors import TorchpaceError
+from ..config.load import load_config
 from ..report.console import out
+from ..vcs.git import GitError, GitRepo, git
 from .workflows import TEMPLATES, workflows
 
 ASV_CONFIGS = [
@@ -89,7 +89,7 @@ def _release_workspace(config: Path) -> dict[Path, str]:
 def _project_files(config: Path) -> tuple[dict[Path, str], str]:
     folder = config.parent
     root = _git_root(folder)
-    branch = _default_branch(History(root))
+    branch = _default_branch(GitRepo(root))
     suite = next((name for name in SUITE_FOLDERS if _is_free(folder / name)), None)
     if suite is None:
         raise TorchpaceError(
@@ -154,7 +154,7 @@ def _git_root(folder: Path) -> Path:
         ) from None
 
 
-def _default_branch(history: History) -> str:
+def _default_branch(history: GitRepo) -> str:
     def symbolic(name: str) -> list[str]:
         try:
             return [git(history.path, "symbolic-ref", "--short", name).strip()]

@@ -5,8 +5,9 @@ from contextlib import closing
 
 from rich.text import Text
 
-from ..cases import select
-from ..report.console import out, plural
+from .._util.text import plural
+from ..project.selection import select
+from ..report.console import out
 from .contenders import newest
 from .workspace import Choices, Workspace
 

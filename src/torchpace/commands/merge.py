@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from ..config import load_config
-from ..report.console import out, plural, warn
+from .._util.text import plural
+from ..config.load import load_config
+from ..report.console import out, warn
 from ..store.merging import Merger
 
 

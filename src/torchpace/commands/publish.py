@@ -6,11 +6,11 @@ from pathlib import Path
 from asv.console import log
 
 from .. import plugin
-from ..config import load_config
+from ..config.load import load_config
+from ..dashboard.site import server_for
 from ..plugin import publishing
 from ..plugin.repo import open_repository
 from ..report.console import out
-from ..report.site import server_for
 
 
 def publish(config: Path, serve: bool, port: int) -> None:

@@ -4,13 +4,14 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from ..config import load_config
-from ..errors import TorchpaceError
-from ..history.index import new_releases
-from ..history.releases import Release, read_releases, write_releases
+from .._util.errors import TorchpaceError
+from .._util.text import plural
+from ..config.load import load_config
+from ..config.settings import settings_of
 from ..plugin.repo import is_release_list
-from ..report.console import out, plural
-from ..settings import settings_of
+from ..report.console import out
+from ..vcs.index import new_releases
+from ..vcs.releases import Release, read_releases, write_releases
 
 
 def releases(config: Path, update: bool, since: str | None) -> None:

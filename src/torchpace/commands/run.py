@@ -5,26 +5,27 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
+from .._util.errors import BuildError
+from .._util.text import plural
 from ..analysis.anchors import anchors_for, in_groups
 from ..analysis.comparison import Report, Revision
-from ..cases import Case
-from ..errors import BuildError
-from ..history.ranges import commits_in, oldest_first, steps_to
-from ..history.revisions import MatrixEntry
-from ..measure.crew import Task
-from ..measure.sampling import Plan, measure
+from ..envs.revisions import MatrixEntry
+from ..measure.cases import Case
+from ..measure.executor import Task
+from ..measure.sampling import StoppingRule, measure
 from ..measure.sides import Side
-from ..report.console import out, plural, say, warn
+from ..report.console import out, say, warn
 from ..report.progress import progress_bar
 from ..report.terminal import print_report
-from ..store.recall import recall
-from ..store.results import stored_prefixes
-from ..store.shelves import Machine, Shelves
+from ..store.asv_format import stored_prefixes
+from ..store.recall import compare_stored
+from ..store.result_store import Machine, ResultStore
 from ..store.suite import save_suite
-from .compare import excuse_older_revisions
+from ..vcs.ranges import commits_in, oldest_first, steps_to
+from .compare import skip_missing_api
 from .workspace import Choices, Workspace
 
-FEWEST_SAMPLES = 7
+MIN_SAMPLES = 7
 """asv's test needs 7 against 7 to find anything."""
 
 
@@ -40,7 +41,7 @@ class _Run:
         self.workspace, self.entry, self.force = workspace, entry, force
         self.history = workspace.history
         self.crew = workspace.crew
-        self.shelf = Shelves(workspace.results_dir, self.crew.machines(), self._header, warn)
+        self.shelf = ResultStore(workspace.results_dir, self.crew.machines(), self._header, warn)
         self.broken: set[str] = set()
         """Commits that can't be installed."""
         self.done: dict[Case, set[str]] = defaultdict(set)
@@ -123,7 +124,7 @@ class _Run:
                 return
             self.crew.start(list(sides.values()))
             plans = self.workspace.plans(cases, list(sides.values()), len(sides))
-            batches: dict[tuple[str, ...], dict[Case, Plan]] = defaultdict(dict)
+            batches: dict[tuple[str, ...], dict[Case, StoppingRule]] = defaultdict(dict)
             for case, plan in zip(cases, plans, strict=True):
                 batches[self._anchors(case, new[case], sides)][case] = plan
             runnable = {c for c in cases if not all(side.why_not(c) for side in sides.values())}
@@ -140,7 +141,7 @@ class _Run:
 
     def _measure_batch(
         self,
-        plans: dict[Case, Plan],
+        plans: dict[Case, StoppingRule],
         new: dict[Case, list[str]],
         anchors: tuple[str, ...],
         sides: dict[str, Side],
@@ -152,12 +153,12 @@ class _Run:
             for case, plan in plans.items():
                 commits[case] = sorted({*new[case], *anchors} & sides.keys(), key=self.order.index)
                 needed = list(map(commits[case].index, new[case]))
-                plan = replace(plan, fewest_samples=FEWEST_SAMPLES, needed=needed)
+                plan = replace(plan, min_samples=MIN_SAMPLES, needed=needed)
                 home = self.shelf.home((anchors or new[case])[-1], case)
                 tasks.append(Task(case, [sides[commit] for commit in commits[case]], plan, home))
             for task, done in self.crew.perform(measure, tasks, step):
                 case, measured = task.case, done.value
-                excuse_older_revisions(measured)
+                skip_missing_api(measured)
                 environments = {c: done.environments[commits[case].index(c)] for c in new[case]}
                 shelf = self.shelf.for_writing(done.machine)
                 shelf.put(case, measured, commits[case], environments)
@@ -170,7 +171,9 @@ class _Run:
             before, after = (Revision(label=self.history.label(c), commit=c) for c in commits)
             runnable = sum(self.shelf.get(after.commit, case).measured for case in cases)
             compared = [
-                recall(self.shelf, case, before, after, self.workspace.rules(case, runnable))
+                compare_stored(
+                    self.shelf, case, before, after, self.workspace.rules(case, runnable)
+                )
                 for case in cases
             ]
             report = Report(before=before, after=after, cases=compared)

@@ -7,7 +7,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
-from ..history.installer import without_credentials
+from .._util.indexes import without_credentials
 
 TEMPLATES = Path(__file__).parents[1] / "templates"
 

@@ -5,35 +5,33 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..analysis.verdicts import Rules
-from ..cases import (
+from .._util.errors import TorchpaceError, suggestion
+from .._util.quantities import parse_seconds, parse_share
+from ..analysis.verdicts import DecisionRule
+from ..cluster.executor import DaskExecutor
+from ..config.load import load_config
+from ..config.settings import settings_of
+from ..envs.revisions import MatrixEntry
+from ..measure.cases import Benchmark, Case, cases_of
+from ..measure.executor import LocalExecutor, Source
+from ..measure.sampling import StoppingRule, usual_budget
+from ..measure.sides import Side
+from ..plugin.environment import matrix_entries
+from ..plugin.repo import open_repository
+from ..project.selection import (
     BUILT_IN,
     MANY_CASES_ADVICE,
-    Benchmark,
-    Case,
     by_pattern,
-    cases_of,
     matching,
     select,
     with_value,
 )
-from ..config import load_config
-from ..errors import TorchpaceError, suggestion
-from ..fleet.crew import Fleet
-from ..history.git import History
-from ..history.revisions import MatrixEntry
-from ..measure.crew import Crew, Source
-from ..measure.sampling import Plan, usual_budget
-from ..measure.sides import Side
-from ..plugin.environment import matrix_entries
-from ..plugin.repo import open_repository
-from ..quantities import parse_seconds, parse_share
 from ..report.console import say, warn
-from ..settings import settings_of
+from ..vcs.git import GitRepo
 
 ASV_TIMEOUT = 60.0
 MANY_RUNNABLE = 200
-MOST_DETAILED = 10
+MAX_DETAILED = 10
 
 
 @dataclass(frozen=True)
@@ -83,9 +81,9 @@ class Workspace:
             choices.scheduler or images.expanduser().is_dir()
         ):
             raise TorchpaceError(f"asv.conf.json: torchpace.images: {images} is no folder.")
-        self.crew = Crew(self.conf, self.suite, say)
+        self.crew = LocalExecutor(self.conf, self.suite, say)
         if choices.scheduler is not None:
-            self.crew = Fleet(self.conf, self.suite, say, warn, choices.scheduler)
+            self.crew = DaskExecutor(self.conf, self.suite, say, warn, choices.scheduler)
 
     def close(self) -> None:
         self.crew.close()
@@ -122,7 +120,7 @@ class Workspace:
         entry: MatrixEntry,
         commit: str,
         label: str | None = None,
-        history: History | None = None,
+        history: GitRepo | None = None,
         torch: str | None = None,
     ) -> Side:
         history = history or self.history
@@ -148,16 +146,16 @@ class Workspace:
                 side.survey(among)
             return [case for case in among if not any(side.why_not(case) for side in sides)]
 
-        if len(cases) > MOST_DETAILED and self.patterns:
+        if len(cases) > MAX_DETAILED and self.patterns:
             benchmarks = sides[-1].discover()
             usual = set(select(benchmarks, [], self.settings.presets))
             if narrowed := [case for case in cases if case in usual]:
                 say(f"{len(cases):,} cases match; taking those in the preset 'default'")
                 cases = narrowed
-        cases = runnable(cases) or cases[:MOST_DETAILED]
-        if len(cases) > MOST_DETAILED:
+        cases = runnable(cases) or cases[:MAX_DETAILED]
+        if len(cases) > MAX_DETAILED:
             raise TorchpaceError(
-                f"{len(cases):,} cases are selected, and this command takes {MOST_DETAILED}. "
+                f"{len(cases):,} cases are selected, and this command takes {MAX_DETAILED}. "
                 f'Name one with -b, such as -b "{cases[0].name}".'
             )
         return cases
@@ -171,10 +169,12 @@ class Workspace:
                 )
         self._thresholds.update(by_pattern(self.settings.thresholds, everything))
 
-    def rules(self, case: Case, comparisons: int) -> Rules:
-        return Rules(self._thresholds.get(case, self.threshold), max(1, comparisons))
+    def rules(self, case: Case, comparisons: int) -> DecisionRule:
+        return DecisionRule(self._thresholds.get(case, self.threshold), max(1, comparisons))
 
-    def plans(self, cases: Sequence[Case], sides: Sequence[Side], steps: int = 1) -> list[Plan]:
+    def plans(
+        self, cases: Sequence[Case], sides: Sequence[Side], steps: int = 1
+    ) -> list[StoppingRule]:
         """The cases that can run share the report's error rate, over `steps` comparisons each."""
         for side in sides:
             side.survey(cases)
@@ -183,7 +183,9 @@ class Workspace:
             warn(f"{runnable:,} cases are selected. {MANY_CASES_ADVICE}")
         timeout = self.conf.default_benchmark_timeout or ASV_TIMEOUT
         rules = (self.rules(case, runnable * steps) for case in cases)
-        return [Plan(own, self.budget or usual_budget(own.threshold), timeout) for own in rules]
+        return [
+            StoppingRule(own, self.budget or usual_budget(own.threshold), timeout) for own in rules
+        ]
 
     def _patterns(self, bench: Sequence[str], preset: str | None) -> list[str]:
         """`--preset` narrows what `-b` finds."""

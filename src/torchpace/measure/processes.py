@@ -17,11 +17,12 @@ from typing import Any, Literal
 
 import psutil
 
-from ..history.revisions import Installation
-from ..outcomes import NO_REASON, Heard, failure_reason, one_line, timeout_reason
+from .._util.text import one_line
+from ..envs.revisions import Installation
+from .outcomes import NO_REASON, WorkerMessages, failure_reason, timeout_reason
 
 KEPT_OUTPUT = 2**16
-MOST_OUTPUT = 2**26
+MAX_OUTPUT = 2**26
 """A process that prints more than this is timing its output."""
 IMPORT_TIMEOUT = 600
 
@@ -42,7 +43,7 @@ class NoNumber(Exception):
 
 
 class _Process:
-    """Speaks the protocol of bench/channel.py, and drains the process's output while it waits."""
+    """Speaks through protocol/channel.py, and drains the process's output while it waits."""
 
     pid: int
 
@@ -77,10 +78,8 @@ class _Process:
                 if not part:
                     raise self._died()
                 data += part
-            elif self._printed > MOST_OUTPUT:
-                raise self._failed(
-                    f"printed over {MOST_OUTPUT >> 20} MiB; keep it quiet to time it"
-                )
+            elif self._printed > MAX_OUTPUT:
+                raise self._failed(f"printed over {MAX_OUTPUT >> 20} MiB; keep it quiet to time it")
             elif time.monotonic() > deadline:
                 raise self._failed(timeout_reason(timeout))
             elif not ready and not self._is_alive():  # a child of its own holds the socket open
@@ -141,7 +140,7 @@ class _Process:
         return NoNumber("failed", failure_reason(output, 1 if code is None else code), output)
 
 
-class Parent(_Process):
+class ForkServer(_Process):
     """Imports the suite in the background until `wait_until_ready` is called."""
 
     def __init__(
@@ -153,7 +152,7 @@ class Parent(_Process):
         arguments = [str(descriptor), str(suite.absolute()), str(self.scratch)]
         try:
             self._process = subprocess.Popen(
-                [installation.python, "-m", "torchpace.bench.parent", *arguments],
+                [installation.python, "-m", "torchpace.worker.forkserver", *arguments],
                 env=installation.environ({**variables, **os.environ}),
                 cwd=self.scratch,
                 stdin=subprocess.DEVNULL,
@@ -187,14 +186,14 @@ class Parent(_Process):
         return code
 
 
-class Worker(_Process):
-    def __init__(self, parent: Parent, timeout: float, seed: int = 0) -> None:
+class WorkerHandle(_Process):
+    def __init__(self, parent: ForkServer, timeout: float, seed: int = 0) -> None:
         """Workers with the same `seed` get the same memory layout."""
         parent.wait_until_ready()
         super().__init__()
         self.parent = parent
         self.timeout = timeout
-        self.heard = Heard("")
+        self.messages = WorkerMessages("")
         try:
             parent.send("fork", [self._their_socket.fileno(), self._their_pipe], seed=seed)
             self.pid = parent.receive(60)["pid"]
@@ -208,7 +207,7 @@ class Worker(_Process):
     def answer(self) -> dict[str, Any]:
         reply = self.receive(self.timeout)
         for message in reply.get("messages", []):
-            self.heard.add(message)
+            self.messages.add(message)
         if "skipped" in reply:
             raise NoNumber("skipped", one_line(reply["skipped"]) or NO_REASON)
         return reply

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.operators import Profile
-from ..cases import Case
-from .rotation import Rotations
-from .sides import Renewal, Side
+from .cases import Case
+from .pairs import PairRunner
+from .sides import RestartPolicy, Side
 
 PAIRS = 6
-SECONDS_A_PAIR = 1.0
-FEWEST_ROUNDS, MOST_ROUNDS = 4, 24
-TURN_SECONDS, MOST_CALLS = 0.01, 20
+SECONDS_PER_PAIR = 1.0
+MIN_ROUNDS, MAX_ROUNDS = 4, 24
+TURN_SECONDS, MAX_CALLS = 0.01, 20
 
 
 @dataclass
@@ -27,21 +27,23 @@ class Profiles:
 class Profiling:
     """Every method raises SideFailed if a process does."""
 
-    def __init__(self, case: Case, sides: list[Side], timeout: float, renewal: Renewal) -> None:
+    def __init__(
+        self, case: Case, sides: list[Side], timeout: float, renewal: RestartPolicy
+    ) -> None:
         self.sides = sides
         self.rng = renewal.rng
-        self.rotations = Rotations(case, timeout, self.rng, 0)
+        self.rotations = PairRunner(case, timeout, self.rng, 0)
 
-    def profiles(self, seconds_a_call: float) -> Profiles:
-        calls = max(1, min(MOST_CALLS, round(TURN_SECONDS / max(seconds_a_call, 1e-9))))
+    def profiles(self, seconds_per_call: float) -> Profiles:
+        calls = max(1, min(MAX_CALLS, round(TURN_SECONDS / max(seconds_per_call, 1e-9))))
         found = Profiles()
         for _ in range(PAIRS):
             with self.rotations.live(self.sides) as ask:
                 if not all(ask(side, "locate")["uses_torch"] for side in self.sides):
                     break
                 rounds: list[tuple[Profile, Profile]] = []
-                end = time.monotonic() + SECONDS_A_PAIR
-                while len(rounds) < (MOST_ROUNDS if time.monotonic() < end else FEWEST_ROUNDS):
+                end = time.monotonic() + SECONDS_PER_PAIR
+                while len(rounds) < (MAX_ROUNDS if time.monotonic() < end else MIN_ROUNDS):
                     order = self.rng.sample(self.sides, 2)
                     turns = {side: Profile(**ask(side, "profile", calls=calls)) for side in order}
                     rounds.append((turns[self.sides[0]], turns[self.sides[1]]))

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ..analysis.comparison import judge
-from ..analysis.levels import levels_apart, levels_of_turns
-from ..analysis.measurements import Measurement, Series
-from ..analysis.verdicts import LOOKS, Rules
-from ..cases import Case, is_timed
+from ..analysis.measurements import Measurement, SideSamples
+from ..analysis.turns import log_times_apart, log_times_of_turns
+from ..analysis.verdicts import LOOKS, DecisionRule
+from .cases import Case, is_timed
+from .pairs import SECONDS_PER_SIDE, PairRunner, Sample, SideFailed
 from .processes import NoNumber
-from .rotation import SECONDS_A_SIDE, Rotations, Sample, SideFailed
-from .sides import Renewal, Side
+from .sides import RestartPolicy, Side
 
 OVERRUN = 5
 """A case may take this many budgets to complete the fewest rotations that allow a verdict."""
@@ -29,24 +29,24 @@ def usual_budget(threshold: float) -> float:
 
 
 @dataclass(frozen=True)
-class Plan:
-    rules: Rules
+class StoppingRule:
+    rules: DecisionRule
     budget: float
     """Seconds for two sides. More sides get more in proportion."""
     timeout: float
     """For benchmarks that have none of their own."""
-    fewest_samples: int = 0
+    min_samples: int = 0
     """Of a value that varies, even once its verdicts are in."""
     needed: Sequence[int] | None = None
     """The sides of which one is enough to go on. By default all must give a number."""
 
-    def is_done(self, series: Sequence[Series], timed: bool, seconds: float) -> bool:
+    def is_done(self, series: Sequence[SideSamples], timed: bool, seconds: float) -> bool:
         """`series` are those of the sides that are still there, oldest first."""
         count = len(series[0].values)
         if count < LOOKS[0]:
             return False
         varies = timed or any(len(set(side.values)) > 1 for side in series)
-        fewest = max(self.rules.fewest_pairs, self.fewest_samples)
+        fewest = max(self.rules.min_pairs, self.min_samples)
         budget = self.budget * len(series) / 2
         if count >= LOOKS[-1] or seconds >= budget * (OVERRUN if count < fewest else 1):
             return True
@@ -55,22 +55,24 @@ class Plan:
         judged = (judge(a, b, self.rules, timed=timed) for a, b in pairwise(series))
         return all(one.verdict != "unsure" for one in judged)
 
-    def can_go_on(self, series: Sequence[Series]) -> bool:
+    def can_go_on(self, series: Sequence[SideSamples]) -> bool:
         if self.needed is None:
             return all(side.status == "ok" for side in series)
         return any(series[index].status == "ok" for index in self.needed)
 
 
-def measure(case: Case, sides: Sequence[Side], plan: Plan, renewal: Renewal) -> Measurement:
+def measure(
+    case: Case, sides: Sequence[Side], plan: StoppingRule, renewal: RestartPolicy
+) -> Measurement:
     """`sides` are in the history's order, and each is judged against the one before it."""
-    series = {side: Series() for side in sides}
+    series = {side: SideSamples() for side in sides}
     for side in sides:
         if reason := side.why_not(case):
-            series[side] = Series(status="skipped", reason=reason)
+            series[side] = SideSamples(status="skipped", reason=reason)
     # A small budget goes further in many short rotations than in a few long ones.
-    seconds_a_side = min(SECONDS_A_SIDE, plan.budget / plan.rules.fewest_pairs / 8)
+    seconds_per_side = min(SECONDS_PER_SIDE, plan.budget / plan.rules.min_pairs / 8)
     precision = PAIR_PRECISION * plan.rules.threshold
-    rotations = Rotations(case, plan.timeout, renewal.rng, seconds_a_side, precision)
+    rotations = PairRunner(case, plan.timeout, renewal.rng, seconds_per_side, precision)
     timed, start = is_timed(case), time.monotonic() - renewal.seconds
 
     def spent() -> float:
@@ -91,7 +93,7 @@ def measure(case: Case, sides: Sequence[Side], plan: Plan, renewal: Renewal) -> 
             continue
         turns = [sample.values for sample in samples.values()]
         together = timed and not rotations.one_at_a_time
-        levels = (levels_of_turns if together else levels_apart)(turns)
+        levels = (log_times_of_turns if together else log_times_apart)(turns)
         for side, level in zip(samples, levels, strict=True):
             _add(series[side], samples[side], level, timed)
 
@@ -104,7 +106,7 @@ def measure(case: Case, sides: Sequence[Side], plan: Plan, renewal: Renewal) -> 
     )
 
 
-def _try_the_others(rotations: Rotations, series: dict[Side, Series]) -> None:
+def _try_the_others(rotations: PairRunner, series: dict[Side, SideSamples]) -> None:
     """Whether a case fails on one side or on both decides who has to mend it."""
     for side in [side for side in series if series[side].status == "ok"]:
         try:
@@ -113,12 +115,12 @@ def _try_the_others(rotations: Rotations, series: dict[Side, Series]) -> None:
             series[side] = _without_number(failure.problem)
 
 
-def _without_number(problem: NoNumber) -> Series:
+def _without_number(problem: NoNumber) -> SideSamples:
     printed = "\n".join(problem.output.splitlines()[-KEPT_LINES:])
-    return Series(status=problem.status, reason=problem.reason, printed=printed)
+    return SideSamples(status=problem.status, reason=problem.reason, printed=printed)
 
 
-def _add(series: Series, sample: Sample, level: float, timed: bool) -> None:
+def _add(series: SideSamples, sample: Sample, level: float, timed: bool) -> None:
     series.values.append(statistics.median(sample.values))
     series.levels.append(level)
     series.calls = sample.calls
@@ -126,6 +128,6 @@ def _add(series: Series, sample: Sample, level: float, timed: bool) -> None:
         series.faults.append(sample.faults)
     if sample.signature is not None:
         series.signatures.append(sample.signature)
-    series.notes = list(dict.fromkeys([*series.notes, *sample.heard.notes]))
-    series.facts.update(sample.heard.facts)
-    series.flags, series.batch = sample.heard.flags, sample.heard.batch
+    series.notes = list(dict.fromkeys([*series.notes, *sample.messages.notes]))
+    series.facts.update(sample.messages.facts)
+    series.flags, series.batch = sample.messages.flags, sample.messages.batch

@@ -11,12 +11,12 @@ from typing import Any
 
 import psutil
 
-from ..cases import Benchmark, Case
-from ..errors import BuildError
-from ..history.revisions import Installation
-from .processes import IMPORT_TIMEOUT, NoNumber, Parent, Worker
+from .._util.errors import BuildError
+from ..envs.revisions import Installation
+from .cases import Benchmark, Case
+from .processes import IMPORT_TIMEOUT, ForkServer, NoNumber, WorkerHandle
 
-MOST_PARENTS = 3
+MAX_PARENTS = 3
 """Forks share their parent's memory layout, and its luck. Pairs rotate over this many a side."""
 SPARE_MEMORY = 0.5
 """With less than this share of the memory available, a side keeps one parent."""
@@ -31,23 +31,23 @@ class Side:
         self.label = label
         self.installation = installation
         self.suite = suite
-        self.parents: list[Parent] = []
-        self.stand_ins: dict[Case, Case] = {}
+        self.parents: list[ForkServer] = []
+        self.case_overrides: dict[Case, Case] = {}
         """What this side runs in place of a case, when the sides differ in a parameter."""
         self._reasons: dict[Case, str | None] = {}
         self._caches: dict[str, Path | NoNumber] = {}
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
-    def add_parent(self, hash_seed: int) -> Parent:
+    def add_parent(self, hash_seed: int) -> ForkServer:
         memory = psutil.virtual_memory()
-        most = MOST_PARENTS if memory.available > SPARE_MEMORY * memory.total else 1
+        most = MAX_PARENTS if memory.available > SPARE_MEMORY * memory.total else 1
         while len(self.parents) >= most:
             self.parents.pop(0).close()
         seed = {"PYTHONHASHSEED": str(hash_seed)}
-        self.parents.append(Parent(self.installation, self.suite, seed))
+        self.parents.append(ForkServer(self.installation, self.suite, seed))
         return self.parents[-1]
 
-    def parent(self, turn: int = -1) -> Parent:
+    def parent(self, turn: int = -1) -> ForkServer:
         for dead in [parent for parent in self.parents if not parent.usable]:
             dead.close()
             self.parents.remove(dead)
@@ -77,13 +77,13 @@ class Side:
                     self._reasons.update(zip(asked, reply["reasons"], strict=True))
 
     def own(self, case: Case) -> Case:
-        return self.stand_ins.get(case, case)
+        return self.case_overrides.get(case, case)
 
     def why_not(self, case: Case) -> str | None:
         return self._reasons.get(case)
 
     def ask_once(self, do: str, timeout: float, **arguments: Any) -> dict[str, Any]:
-        with closing(Worker(self.parent(), timeout)) as worker:
+        with closing(WorkerHandle(self.parent(), timeout)) as worker:
             return worker.ask(do, **arguments)
 
     def cache_folder(self, case: Case, timeout: float) -> Path | None:
@@ -138,7 +138,7 @@ class RecentSides:
             self._open.popitem()[1].close()
 
 
-class Renewal:
+class RestartPolicy:
     """Decides when the sides get new parents: all at once, and never while a turn is timed."""
 
     def __init__(self, rng: random.Random) -> None:

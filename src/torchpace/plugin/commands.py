@@ -8,10 +8,10 @@ from asv import util
 from asv.commands import Command
 from asv.console import log
 
-from ..config import misspelt_keys
-from ..errors import TorchpaceError, describe_os_error
-from ..history.revisions import ENVIRONMENT_TYPE
-from ..settings import settings_of
+from .._util.errors import TorchpaceError, describe_os_error
+from ..config.load import misspelt_keys
+from ..config.settings import settings_of
+from ..envs.revisions import ENVIRONMENT_TYPE
 from .repo import Repository, use_history
 
 REVISION_ARGUMENTS = ("revision1", "revision2", "base", "branch")

@@ -9,8 +9,8 @@ from typing import Any
 from asv.commands.compare import Compare
 from asv.results import iter_results_for_machine_and_hash
 
-from ..cases import case_name
-from ..errors import TorchpaceError
+from .._util.errors import TorchpaceError
+from ..measure.cases import case_name
 from ..store.machine import machine_name
 from ..store.versions import case_version
 

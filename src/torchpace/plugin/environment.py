@@ -6,10 +6,10 @@ from typing import Any
 from asv import environment, util
 from asv.console import log
 
-from ..errors import BuildError, TorchpaceError
-from ..history.revisions import ENVIRONMENT_TYPE, Installation, MatrixEntry, Revisions
-from ..history.variables import identity_variables
-from ..settings import settings_of
+from .._util.errors import BuildError, TorchpaceError
+from ..config.settings import settings_of
+from ..envs.revisions import ENVIRONMENT_TYPE, Installation, MatrixEntry, RevisionInstaller
+from ..envs.variables import identity_variables
 from .repo import Repository
 
 Tagged = dict[tuple[str, str], str]
@@ -42,7 +42,7 @@ class CachedEnvironment(environment.Environment):
         self._failed: set[str] = set()
         super().__init__(conf, python, requirements, _with_identity(conf, tagged_env_vars))
         entry = MatrixEntry(self.name, python, requirements, self.env_vars, self.build_env_vars)
-        self._revisions = Revisions(conf, entry, log.info)
+        self._revisions = RevisionInstaller(conf, entry, log.info)
 
     @classmethod
     def matches(cls, python: str) -> bool:

@@ -15,17 +15,17 @@ from asv.console import log
 from asv.publishing import OutputPublisher
 from asv.repo import get_repo
 
-from ..cases import cases_of
-from ..errors import TorchpaceError
-from ..history.outline import Outline, outline_of
-from ..report.explorer import install_explorer
-from ..report.front.data import Breaks
-from ..report.front.page import Front
-from ..report.relative import relative_file
-from ..report.site import staged
-from ..store.results import Damaged, Params, read_results, result_paths
-from ..store.tracks import Track, read_tracks
-from .aside import aside
+from .._util.errors import TorchpaceError
+from ..dashboard.data import Breaks
+from ..dashboard.explorer import install_explorer
+from ..dashboard.outline import Outline, outline_of
+from ..dashboard.page import Dashboard
+from ..dashboard.relative import relative_file
+from ..dashboard.site import staged
+from ..measure.cases import cases_of
+from ..store.asv_format import Damaged, Params, read_results, result_paths
+from ..store.history import MachineHistory, read_histories
+from .forking import run_in_fork
 from .repo import Repository
 
 _run = Publish.run
@@ -47,13 +47,13 @@ def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
     with (
         staged(Path(conf.html_dir), keep) as site,
         _without_collecting(),
-        aside(lambda: _publish_graphs(conf, site, range_spec)) as breaks,
+        run_in_fork(lambda: _publish_graphs(conf, site, range_spec)) as breaks,
     ):
-        tracks = read_tracks(results_dir, log.warning)
+        tracks = read_histories(results_dir, log.warning)
         outline = _outline(conf, repo, tracks, range_spec)
         relative = site.with_name("relative.json")  # asv wants the site's folder to itself
         with relative_file(relative) as add_series:
-            front = Front(conf, tracks, outline, add_series, log.warning)
+            front = Dashboard(conf, tracks, outline, add_series, log.warning)
         found = breaks()
         install_explorer(site, outline)
         front.write(site, found)
@@ -80,7 +80,7 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def _outline(conf: Any, repo: Any, tracks: Sequence[Track], range_spec: Any) -> Outline:
+def _outline(conf: Any, repo: Any, tracks: Sequence[MachineHistory], range_spec: Any) -> Outline:
     dates = {commit: date for track in tracks for commit, date in track.dates.items()}
     if range_spec is not None:
         listed = isinstance(range_spec, list)

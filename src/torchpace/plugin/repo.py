@@ -7,10 +7,10 @@ from typing import Any
 from asv.plugins.git import Git
 from asv.repo import NoSuchNameError
 
-from ..errors import TorchpaceError
-from ..history.generated import generated_repo
-from ..history.git import History
-from ..settings import settings_of
+from .._util.errors import TorchpaceError
+from ..config.settings import settings_of
+from ..vcs.generated import generated_repo
+from ..vcs.git import GitRepo
 
 
 class Repository(Git):
@@ -19,8 +19,8 @@ class Repository(Git):
     dvcs = "torchpace"
 
     @property
-    def history(self) -> History:
-        return History(Path(self._path))
+    def history(self) -> GitRepo:
+        return GitRepo(Path(self._path))
 
     def get_hash_from_name(self, name: str | None) -> str:
         if commit := self.history.find(name or self.get_branch_name()):

@@ -13,17 +13,17 @@ import asv.results
 from asv.console import log
 from asv.runner import BenchmarkResult
 
-from ..cases import Benchmark, case_name
-from ..outcomes import failure_reason
-from ..store.folder import Record
+from ..measure.cases import Benchmark, case_name
+from ..measure.outcomes import failure_reason
+from ..store.asv_format import NOT_RUN, Cell, Params
 from ..store.notes import CaseNote
-from ..store.results import NOT_RUN, Cell, Params
+from ..store.revision_files import RevisionFiles
 from ..store.versions import case_version
 
 _stored_for_commit = asv.results.iter_results_for_machine_and_hash
 
 
-class Told(BenchmarkResult):
+class AnnotatedResult(BenchmarkResult):
     """A benchmark's result, with what its processes said, by parameter index."""
 
     notes: dict[int, CaseNote]
@@ -51,9 +51,9 @@ class CaseResults(asv.results.Results):
         self.record(result_dir).read()  # sets a damaged file aside
         super().load_data(result_dir)
 
-    def record(self, result_dir: str) -> Record:
+    def record(self, result_dir: str) -> RevisionFiles:
         keys = ("commit_hash", "env_name", "date", "params", "python", "requirements", "env_vars")
-        return Record(
+        return RevisionFiles(
             Path(result_dir), {key: getattr(self, f"_{key}") for key in keys}, log.warning
         )
 

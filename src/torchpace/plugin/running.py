@@ -13,11 +13,11 @@ from asv import util
 from asv.console import log
 from asv_runner.statistics import get_err
 
-from ..cases import Benchmark, unquoted
-from ..outcomes import failure_reason, hear, skip_reason, timeout_reason
-from ..store.machine import gpu_facts
+from ..measure.cases import Benchmark, unquoted
+from ..measure.gpus import gpu_facts
+from ..measure.outcomes import failure_reason, parse_output, skip_reason, timeout_reason
 from ..store.notes import CaseNote
-from .results import Told
+from .results import AnnotatedResult
 
 _run_benchmark = asv.runner.run_benchmark
 _run_benchmarks = asv.runner.run_benchmarks
@@ -58,21 +58,23 @@ class _Listener:
 
     def run(self, name: str, timeout: float, **kwargs: Any) -> tuple[str, int]:
         output, code = self.spawner.run(name=name, timeout=timeout, **kwargs)
-        heard = hear(output)
+        messages = parse_output(output)
         if code == 0:
             note = CaseNote(
-                status="skipped", reason=skip_reason(heard.text)
+                status="skipped", reason=skip_reason(messages.text)
             )  # unless it has a value
         else:
             self._kill_orphans()
             timed_out = code == util.TIMEOUT_RETCODE
-            reason = timeout_reason(timeout) if timed_out else failure_reason(heard.text, code)
+            reason = timeout_reason(timeout) if timed_out else failure_reason(messages.text, code)
             note = CaseNote(status="failed", reason=reason)
-        note.notes, note.flags, note.batch = heard.notes, heard.flags, heard.batch
-        self.facts.update(heard.facts)
+        note.notes, note.flags, note.batch = messages.notes, messages.flags, messages.batch
+        self.facts.update(messages.facts)
         index = name.rpartition("-")[2]
         self.notes[int(index) if index.isdigit() else 0] = note
-        return ("" if code == 0 and heard.text.startswith("asv: skipped") else heard.text), code
+        return (
+            "" if code == 0 and messages.text.startswith("asv: skipped") else messages.text
+        ), code
 
     def _kill_orphans(self) -> None:
         """The fork server kills a case, but not the compiler or the workers that it started."""
@@ -83,9 +85,9 @@ class _Listener:
                         process.kill()
 
 
-def _run_one(benchmark: Benchmark, spawner: Any, **kwargs: Any) -> Told:
+def _run_one(benchmark: Benchmark, spawner: Any, **kwargs: Any) -> AnnotatedResult:
     listener = _Listener(spawner)
-    result = Told(*_run_benchmark(benchmark, listener, **kwargs))
+    result = AnnotatedResult(*_run_benchmark(benchmark, listener, **kwargs))
     result.notes, result.facts = listener.notes, listener.facts
     return result
 

@@ -6,8 +6,8 @@ from typing import Any
 from asv.benchmarks import Benchmarks
 from asv.console import log
 
-from ..cases import MANY_CASES, MANY_CASES_ADVICE, select
-from ..settings import settings_of
+from ..config.settings import settings_of
+from ..project.selection import MANY_CASES, MANY_CASES_ADVICE, select
 from ..store.suite import save_suite
 
 _discover = Benchmarks.discover

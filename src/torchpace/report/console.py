@@ -13,7 +13,3 @@ def say(message: str) -> None:
 
 def warn(message: str) -> None:
     err.print(message, style="yellow")
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

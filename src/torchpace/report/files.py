@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from ..errors import TorchpaceError
-from ..store.atomic import write_atomically
+from .._util.errors import TorchpaceError
+from .._util.files import write_atomically
 
 
 def output_path(path: Path | None) -> Path | None:

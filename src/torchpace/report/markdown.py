@@ -2,12 +2,12 @@
 
 import re
 
+from .._util.text import plural
 from ..analysis.comparison import Comparison, Report
 from . import wording
-from .console import plural
 from .digits import ratio_of, values_of
 
-MOST_CHARACTERS = 60_000
+MAX_CHARACTERS = 60_000
 """GitHub refuses a comment of over 65,536."""
 HEAD = "| verdict | case | before | after | ratio (interval) | remarks |\n|---|---|--:|--:|---|---|"
 
@@ -15,7 +15,7 @@ HEAD = "| verdict | case | before | after | ratio (interval) | remarks |\n|---|-
 def markdown(report: Report) -> str:
     cases = wording.in_order(report)
     shown = len(cases)
-    while len(text := _document(report, cases, shown)) > MOST_CHARACTERS and shown:
+    while len(text := _document(report, cases, shown)) > MAX_CHARACTERS and shown:
         shown = shown * 9 // 10
     return text
 

@@ -4,10 +4,10 @@ import math
 import re
 from collections import defaultdict
 
+from .._util.text import plural
 from ..analysis.comparison import Comparison, Report
 from ..analysis.verdicts import Verdict
-from ..cases import SCALING_UNIT
-from .console import plural
+from ..measure.cases import SCALING_UNIT
 from .digits import digits_of, duration, ends_of, percent, quantity
 
 ORDER: list[Verdict] = ["slower", "failed", "faster", "unsure", "same", "skipped"]
@@ -63,7 +63,9 @@ def _last_own_frame(traceback: str) -> str | None:
     """The innermost line of a traceback that is neither torch's nor the harness's."""
     frames = re.findall(r'^ *File "(/.+)", line (\d+), in (.+)', traceback, re.MULTILINE)
     for path, line, function in reversed(frames):
-        if not re.search(r"/(torch|torchpace/bench|asv_runner)/|/python3[\d.]+/(?!site-p)", path):
+        if not re.search(
+            r"/(torch|torchpace/(bench|worker)|asv_runner)/|/python3[\d.]+/(?!site-p)", path
+        ):
             return f"{'/'.join(path.split('/')[-2:])}:{line}, in {function}"
     return None
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from .._util.files import set_aside, write_atomically
 from ..analysis.comparison import Comparison, Report
-from .atomic import set_aside, write_atomically
+from .asv_format import Damaged
 from .notes import read_side_file
-from .results import Damaged
 
 SUFFIX = ".explained"
 """Not .json, which asv would read as results."""

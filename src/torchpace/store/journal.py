@@ -9,8 +9,7 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
-from .atomic import write_atomically
-from .sweeping import remove_stale
+from .._util.files import remove_stale, write_atomically
 
 FORMAT = 1
 """Part of the key, so a journal in another format is never read."""

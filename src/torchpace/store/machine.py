@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import pynvml
 from asv import util
 from asv.machine import Machine, MachineCollection
 
-from ..errors import TorchpaceError
-from .atomic import write_atomically
+from .._util.errors import TorchpaceError
+from .._util.files import write_atomically
+from ..measure.gpus import gpu_facts
 
 
 def machine_name() -> str:
@@ -57,17 +57,3 @@ def this_machine(name: str | None = None, machine_file: str | None = None) -> di
 def save_machine(results_dir: Path, machine: dict[str, Any]) -> None:
     text = json.dumps({**machine, "version": Machine.api_version}, indent=4, sort_keys=True)
     write_atomically(results_dir / machine["machine"] / "machine.json", text)
-
-
-def gpu_facts() -> dict[str, Any]:
-    """The NVIDIA driver's version and each GPU's name, in nvidia-smi's order."""
-    try:
-        pynvml.nvmlInit()
-        try:
-            handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-            names = [pynvml.nvmlDeviceGetName(handle) for handle in handles]
-            return {"driver": pynvml.nvmlSystemGetDriverVersion(), "gpus": names}
-        finally:
-            pynvml.nvmlShutdown()
-    except pynvml.NVMLError:
-        return {"driver": None, "gpus": []}

@@ -8,15 +8,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from .._util.errors import TorchpaceError
 from ..analysis.comparison import Report
-from ..cases import case_name
-from ..errors import TorchpaceError
+from ..measure.cases import case_name
 from . import explanations
-from .archive import read_suite
-from .folder import Record
+from .asv_format import BenchmarkRow, Cell, Damaged, ResultFile, read_results, result_paths
+from .entries import read_suite
 from .machine import checked_name, save_machine
 from .notes import Notes, read_notes
-from .results import Cell, Damaged, ResultFile, Row, read_results, result_paths
+from .revision_files import RevisionFiles
 from .suite import save_suite
 
 
@@ -79,10 +79,10 @@ class Merger:
 
     def _add_file(self, path: Path, theirs: ResultFile, their_notes: Notes) -> None:
         theirs.header["params"]["machine"] = self.rename or path.parent.name
-        with Record(self.results_dir, theirs.header, self.warn).edit() as (results, notes):
+        with RevisionFiles(self.results_dir, theirs.header, self.warn).edit() as (results, notes):
             taken = set()
             for name, row in theirs.rows.items():
-                own = results.rows.setdefault(name, Row(**{**vars(row), "cells": {}}))
+                own = results.rows.setdefault(name, BenchmarkRow(**{**vars(row), "cells": {}}))
                 fitting = row.current(own.version)
                 for params, cell in row.cells.items():
                     case, present = case_name(name, params), own.cells.get(params)

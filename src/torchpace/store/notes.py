@@ -6,8 +6,8 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from ..errors import TorchpaceError
-from .results import Damaged
+from .._util.errors import TorchpaceError
+from .asv_format import Damaged
 
 SUFFIX = ".notes"
 """Not .json, which asv would read as results."""

@@ -3,17 +3,17 @@
 import math
 
 from ..analysis.comparison import Comparison, Revision, compare
-from ..analysis.measurements import Measurement, Series
-from ..analysis.verdicts import LOOKS, Rules
-from ..cases import Case
-from .series import Stored, rotations_in
-from .shelves import Shelves
+from ..analysis.measurements import Measurement, SideSamples
+from ..analysis.verdicts import LOOKS, DecisionRule
+from ..measure.cases import Case
+from .machine_results import Stored, rotations_in
+from .result_store import ResultStore
 
 NOT_PAIRED = "the two were not measured together; `torchpace compare` pairs them"
 
 
-def recall(
-    shelf: Shelves, case: Case, before: Revision, after: Revision, rules: Rules
+def compare_stored(
+    shelf: ResultStore, case: Case, before: Revision, after: Revision, rules: DecisionRule
 ) -> Comparison:
     commits = before.commit, after.commit
     stored = [shelf.get(commit, case) for commit in commits]
@@ -24,7 +24,7 @@ def recall(
     unit = case.benchmark["unit"]
     if all(side.status == "ok" for side in series):
         samples = [one.cell.samples or [] for one in stored if one.cell]
-        count = min(map(len, filter(None, samples)), default=rules.fewest_pairs)
+        count = min(map(len, filter(None, samples)), default=rules.min_pairs)
         for side, own in zip(series, samples, strict=True):
             side.values = own[:count] or side.values * count
         if shared and varies:
@@ -48,11 +48,11 @@ def recall(
     return compared
 
 
-def _series(stored: Stored) -> Series:
+def _series(stored: Stored) -> SideSamples:
     cell, note = stored.cell, stored.note
     if stored.measured and cell and cell.value is not None:
         known = note.model_dump(include={"notes", "batch"}) if note else {}
-        return Series(values=[cell.value], **known)
+        return SideSamples(values=[cell.value], **known)
     if note and note.status != "ok":
-        return Series(status=note.status, reason=note.reason)
-    return Series(status="skipped", reason="not measured")
+        return SideSamples(status=note.status, reason=note.reason)
+    return SideSamples(status="skipped", reason="not measured")

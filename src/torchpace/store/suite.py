@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..cases import Benchmark
-from .atomic import write_atomically
+from .._util.files import write_atomically
+from ..measure.cases import Benchmark
 
 ASV_FORMAT = 2
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from ..cases import unquoted
+from ..measure.cases import unquoted
 
 
 def case_version(version: str | None, params: Sequence[str]) -> str | None:

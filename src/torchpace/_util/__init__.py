@@ -1,0 +1,1 @@
+"""Small helpers that any layer may use. They import only the standard library."""

@@ -1,0 +1,104 @@
+"""Finding the revisions at which a case changed, given a way to compare revisions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel
+
+from .comparison import Comparison, Judgement, Revision
+
+CHANGED = ("slower", "faster")
+
+Probe = Callable[[Sequence[int], bool], list[Judgement] | None]
+"""Compares each of some positions with the next; None if one of them gives no number.
+
+The flag asks for a confirmation, which must not reuse the measurement that raised the suspicion.
+"""
+
+
+@dataclass(frozen=True)
+class BisectStep:
+    good: int
+    bad: int
+    """The change lies after `good`, at `bad` or before."""
+    judgement: Judgement
+
+
+class Culprit(Judgement):
+    """Its ratio is against `good`: its parent, unless there are several suspects."""
+
+    case: str
+    commit: str
+    tag: str | None
+    subject: str
+    good: Revision
+    suspects: list[str]
+    """The commits after `good` up to this one. More than one could not be told apart."""
+    upstream: str | None = None
+
+
+class BisectReport(BaseModel):
+    format: Literal[1] = 1
+    before: Revision
+    after: Revision
+    cases: list[Comparison]
+    """The two ends."""
+    culprits: list[Culprit]
+    broken: dict[str, str]
+    """The commits that were stepped around, and why."""
+
+
+class Bisection:
+    def __init__(self, probe: Probe, threshold: float) -> None:
+        self.probe, self.threshold = probe, threshold
+        self.broken: set[int] = set()
+
+    def steps(self, good: int, bad: int, judgement: Judgement) -> list[BisectStep]:
+        """In history's order. A change that no part of the range confirms is the whole range's."""
+        grew = _grew(judgement)
+        between = [position for position in range(good + 1, bad) if position not in self.broken]
+        if not between:
+            return self._confirmed(good, bad, grew)
+        middle = self._middle(between)
+        halves = self.probe([good, middle, bad], False)
+        if halves is None:
+            self.broken.add(middle)
+            return self.steps(good, bad, judgement)
+
+        parts = list(zip([(good, middle), (middle, bad)], halves, strict=True))
+        # Steps that are each under the threshold can add up to one that is over it.
+        suspects = [part for part in parts if self._may_be_past_threshold(part[1], grew)] or [
+            part for part in parts if _has_moved(part[1], grew)
+        ]
+        found = [step for ends, half in suspects for step in self.steps(*ends, half)]
+        if not found and judgement.verdict in CHANGED:
+            return [BisectStep(good, bad, judgement)]
+        return found
+
+    def _middle(self, between: list[int]) -> int:
+        """Broken commits come in runs, so the more are known near the middle, the further off."""
+        centre = len(between) // 2
+        misses = sum(between[0] < position < between[-1] for position in self.broken)
+        offset = (2**misses - 1) * (-1) ** misses
+        return between[centre + offset] if 0 <= centre + offset < len(between) else between[centre]
+
+    def _confirmed(self, good: int, bad: int, grew: bool) -> list[BisectStep]:
+        again = self.probe([good, bad], True)
+        return [BisectStep(good, bad, again[0])] if again and _has_moved(again[0], grew) else []
+
+    def _may_be_past_threshold(self, half: Judgement, grew: bool) -> bool:
+        """A sure change counts in either direction: it may hide a revert, and a new slowdown."""
+        if half.verdict != "unsure" or not half.ratio:
+            return half.verdict in CHANGED
+        return (half.ratio if grew else 1 / half.ratio) > 1 + self.threshold / 2
+
+
+def _grew(change: Judgement) -> bool:
+    return change.verdict == "slower" or (change.ratio or 0) > 1
+
+
+def _has_moved(half: Judgement, grew: bool) -> bool:
+    if half.low is None or half.high is None:
+        return half.verdict == ("slower" if grew else "faster")
+    return half.low > 1 if grew else half.high < 1

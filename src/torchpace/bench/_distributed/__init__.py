@@ -1,0 +1,1 @@
+"""Data-parallel cases: their ranks, and the process that drives them."""

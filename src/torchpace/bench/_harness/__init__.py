@@ -1,0 +1,1 @@
+"""Building, warming and checking one case."""

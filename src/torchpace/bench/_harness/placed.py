@@ -1,0 +1,136 @@
+"""A workload that has been placed on a device, in a precision."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..case import Failed
+from ..workload import Workload
+from .devices import Device
+from .precisions import Precision
+from .trees import tensors_in, with_tensors
+
+Forward = Callable[[], Any]
+"""Runs the model on its inputs."""
+
+
+class _Function(nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+        # So that they are moved, cast, trained and put in eval mode with it.
+        self.uses = nn.ModuleList(dict.fromkeys(_modules_of(function)))
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def _modules_of(thing: object, depth: int = 0) -> Iterator[nn.Module]:
+    """The modules that a method is bound to, or that a function has captured."""
+    held: list[object] = []
+    if isinstance(thing, nn.Module):
+        yield thing
+    elif inspect.ismethod(thing):
+        held = [thing.__self__]
+    elif isinstance(thing, functools.partial):
+        held = [thing.func, *thing.args, *thing.keywords.values()]
+    elif inspect.isfunction(thing):
+        seen = inspect.getclosurevars(thing)
+        held = [*seen.nonlocals.values(), *seen.globals.values(), *(thing.__defaults__ or ())]
+    elif isinstance(thing, list | tuple | dict):
+        held = list(thing.values() if isinstance(thing, dict) else thing)
+    elif depth <= 1 and not (inspect.ismodule(thing) or inspect.isclass(thing)):
+        held = list(getattr(thing, "__dict__", {}).values())  # such as a pipeline
+    for one in held if depth < 3 else []:
+        yield from _modules_of(one, depth + 1)
+
+
+class PlacedWorkload:
+    def __init__(self, workload: Workload, device: Device, precision: Precision) -> None:
+        self.workload = workload
+        self.device = device
+        self.precision = precision
+        model = workload.model
+        self.model = model if isinstance(model, nn.Module) else _Function(model)
+        self.model.to(device.target)
+        if precision.weights is not torch.float32:
+            self.model.to(precision.weights)
+        if workload.channels_last:
+            for parameter in self.model.parameters():
+                parameter.data = self._laid_out(parameter.data)
+
+        inputs = self._place(workload.inputs)
+        self.args: tuple[Any, ...] = ()
+        self.kwargs: dict[str, Any] = {}
+        if isinstance(inputs, Mapping):
+            self.kwargs = dict(inputs)
+        else:
+            self.args = inputs if type(inputs) is tuple else (inputs,)
+        self.kwargs.update(self._place(workload.kwargs or {}))
+        self.target = self._place(workload.target)
+
+        if any(isinstance(p, nn.UninitializedParameter) for p in self.model.parameters()):
+            with torch.no_grad():
+                self.bind(self.model)()  # lazy modules take their shapes from a first call
+        self.use(self.model)
+        self._fed = tensors_in((inputs, self.target))
+        self._noise: list[Tensor] = []
+
+    def use(self, model: nn.Module) -> None:
+        self.model = model
+        self.parameters = [p for p in model.parameters() if p.requires_grad]
+        given = tensors_in((self.args, self.kwargs))
+        self.leaves = [*self.parameters, *(tensor for tensor in given if tensor.requires_grad)]
+
+    def batches(self) -> Iterator[None]:
+        """Put each of the loader's batches in place of the inputs and target, or else keep them."""
+        if self.workload.loader is None:
+            yield
+            return
+        for batch in self.workload.loader:
+            fresh = tensors_in(batch)
+            if [t.shape for t in fresh] != [t.shape for t in self._fed]:
+                raise Failed(
+                    "a batch of the loader isn't shaped like (inputs, target); "
+                    "`drop_last=True` leaves out a short last one"
+                )
+            with torch.no_grad():
+                for place, tensor in zip(self._fed, fresh, strict=True):
+                    place.copy_(tensor, non_blocking=True)
+            yield
+
+    def bind(self, model: Callable[..., Any]) -> Forward:
+        args, kwargs = self.args, self.kwargs
+        return lambda: model(*args, **kwargs)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        if self.precision.autocast is None:
+            return nullcontext()
+        # The cache would hand a trace its cast weights as constants.
+        return torch.autocast(self.device.target.type, self.precision.autocast, cache_enabled=False)
+
+    def noise_like(self, outputs: list[Tensor]) -> list[Tensor]:
+        """Fixed random tensors: the gradient for `backward` and the default loss's target."""
+        if [t.shape for t in self._noise] != [t.shape for t in outputs]:
+            generator = torch.Generator().manual_seed(1)
+            self._noise = [
+                torch.randn(t.shape, generator=generator).to(t).detach() for t in outputs
+            ]
+        return self._noise
+
+    def _laid_out(self, tensor: Tensor) -> Tensor:
+        wanted = self.workload.channels_last and tensor.dim() == 4
+        return tensor.to(memory_format=torch.channels_last) if wanted else tensor
+
+    def _place(self, tree: Any) -> Any:
+        def place(tensor: Tensor) -> Tensor:
+            dtype = self.precision.weights if tensor.dtype is torch.float32 else tensor.dtype
+            moved = self._laid_out(tensor.detach().to(self.device.target, dtype))
+            return moved.requires_grad_(tensor.requires_grad)
+
+        return with_tensors(tree, [place(tensor) for tensor in tensors_in(tree)])

@@ -1,0 +1,193 @@
+"""One case, built, warmed and checked once, then ready to be called any number of times."""
+
+import gc
+import math
+import os
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+import torch
+
+from .. import compat
+from ..case import Case, Failed, Skipped
+from ..workload import Builder
+from . import verify
+from .devices import device_named
+from .modes import MODE_TABLE
+from .passes import PASS_TABLE, Pass
+from .placed import PlacedWorkload
+from .precisions import PRECISION_TABLE
+from .trees import tensors_in
+from .tuning import tuned_workload
+from .warmup import MAX_CALLS, warm_up
+
+
+def why_not(case: Case) -> str | None:
+    """Why `case` can't run here, as far as that is known without building its model."""
+    device = device_named(case.device)
+    return (
+        device.why_unavailable()
+        or PRECISION_TABLE[case.precision].why_not(device)
+        or MODE_TABLE[case.mode]().why_not(case)
+    )
+
+
+class PreparedCase:
+    def __init__(self, build: Builder, case: Case, batch_dim: int = 0, seed: int = 0) -> None:
+        """`seed` is that of the weights and inputs."""
+        self.case, self.batch_dim, self.seed = case, batch_dim, seed
+        self.device = device_named(case.device)
+        self.mode = MODE_TABLE[case.mode]()
+        self.notes: list[str] = []
+        with _skipping_what_cannot_run():
+            self.placed = self._build(build)
+            self._warm_up()
+            self._verify()
+        self._settled = self._changes()
+
+    @property
+    def samples(self) -> int | None:
+        """How many one call handles."""
+        batch, loader = self.placed.workload.batch, self.placed.workload.loader
+        return batch * len(loader) if batch and self._loads(self._pass) else batch
+
+    def prepare(self) -> None:
+        """Reset the pass, and wait until the device is idle."""
+        self.mode.begin_call()
+        self._pass.prepare()
+        self.device.synchronize()
+
+    def call(self) -> None:
+        """Run the pass, and wait until the device has finished it."""
+        self._pass.run()
+        self.device.synchronize()
+
+    def check(self) -> None:
+        """Raise Failed if a call since the warm-up wasn't the steady call."""
+        if self._changes() != self._settled:
+            raise Failed("a timed call compiled, or skipped its optimizer step, after the warm-up")
+
+    def percentile(self, percent: int, calls: int) -> float:
+        """The seconds that this share of the calls stayed within. Garbage is collected as usual."""
+        seconds = sorted(self._timed_call() for _ in range(calls))
+        return seconds[math.ceil(percent * calls / 100) - 1]
+
+    def outputs(self) -> list[torch.Tensor]:
+        """The outputs of one call from a fixed random state."""
+        self._seeded_call()
+        return tensors_in(self._pass.output)
+
+    def close(self) -> None:
+        del self._pass, self.placed
+        gc.collect()
+        self.device.release()
+
+    def _build(self, build: Builder) -> PlacedWorkload:
+        torch.set_num_threads(int(os.environ.get("TORCHPACE_THREADS", "1")))
+        self.device.activate()
+        _seed(self.seed)
+        workload = tuned_workload(build, self.case.size, self.batch_dim)
+        precision = PRECISION_TABLE[self.case.precision]
+        compat.set_backend_flags(tf32=precision.tf32, vendor_library=workload.vendor_library)
+        placed = PlacedWorkload(workload, self.device, precision)
+        placed.model.train(PASS_TABLE[self.case.pass_name].training)
+        return placed
+
+    def _warm_up(self) -> None:
+        self.device.synchronize()
+        start = perf_counter()
+        forward = self.mode.apply(self.placed)
+        applying = perf_counter() - start
+        self._pass = PASS_TABLE[self.case.pass_name](self.placed, forward)
+        seconds = warm_up(self._timed_call, self._changes, self.mode.settling_calls)
+        # TorchScript compiles in later calls too: charge their excess to the first.
+        early = seconds[: self.mode.settling_calls]
+        self.first_call_seconds = applying + sum(early) - min(seconds) * (len(early) - 1)
+
+    def _timed_call(self) -> float:
+        self.prepare()
+        start = perf_counter()
+        self.call()
+        return perf_counter() - start
+
+    def _seeded_call(self) -> None:
+        _seed()
+        self._timed_call()
+
+    def _loads(self, done: Pass) -> bool:
+        return done.loads and self.placed.workload.loader is not None
+
+    def _changes(self) -> tuple[int, float]:
+        return self.mode.compilations(), self._pass.adjustments()
+
+    def _verify(self) -> None:
+        self.notes += verify.require_sound(self._pass)
+        self.notes += self.mode.confirm(self.case, self._timed_call)
+        if not self.mode.compiles:
+            return
+        self._seeded_call()
+        difference, random_outputs = self._against_eager(self._pass)
+        if difference and random_outputs and self.placed.model.training:
+            # Compilers draw other dropout masks than eager. Without dropout they must agree.
+            self.placed.model.eval()
+            twin = Pass(self.placed, self.mode.apply(self.placed))
+            for _ in range(self.mode.settling_calls + 1):
+                _run_seeded(twin)
+            difference, random_outputs = self._against_eager(twin)
+            self.placed.model.train()
+            self._warm_up()
+        if difference and not random_outputs:
+            raise Failed(f"{self.case.mode}: {difference}")
+        if difference:
+            self.notes.append("random outputs: only their shapes were checked against eager")
+        self._timed_call()
+
+    def _against_eager(self, done: Pass) -> tuple[str | None, bool]:
+        """How a finished call's values differ from eager's, and whether eager's are random."""
+        ours = verify.snapshot(done)
+        done.restore_weights()
+        eager = type(done)(self.placed, self.placed.bind(self.placed.model))
+        for _ in range(MAX_CALLS):  # more than once only while a loss scale is falling
+            before = eager.adjustments()
+            _run_seeded(eager)
+            if eager.adjustments() == before:
+                break
+        after = self.device.random_state()
+        theirs = verify.snapshot(eager)
+        eager.restore_weights()
+        _seed()
+        if wrong_shape := verify.shape_difference(ours, theirs):
+            raise Failed(f"{self.case.mode}: {wrong_shape}")
+        difference = verify.value_difference(ours, theirs, self.placed.precision.tolerance)
+        # A loader's own processes have random states of their own.
+        return difference, self._loads(done) or not torch.equal(after, self.device.random_state())
+
+
+def _seed(seed: int = 0) -> None:
+    random.seed(seed)
+    torch.manual_seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed)
+
+
+def _run_seeded(one: Pass) -> None:
+    _seed()
+    one.prepare()
+    one.run()
+
+
+@contextmanager
+def _skipping_what_cannot_run() -> Iterator[None]:
+    try:
+        yield
+    except (Skipped, Failed):
+        raise
+    except torch.cuda.OutOfMemoryError:
+        raise Skipped("the GPU has too little free memory for this case") from None
+    except RuntimeError as error:
+        if kernel := compat.missing_kernel(error):
+            raise Skipped(f"this torch has no kernel for this precision here: {kernel}") from None
+        raise

@@ -1,0 +1,103 @@
+"""Suites and revisions as archives, for workers that share no file system with the command."""
+
+import gzip
+import hashlib
+import io
+import shutil
+import tarfile
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from .._util.errors import TorchpaceError
+from .._util.files import remove_stale
+from ..vcs.git import GitRepo, git
+
+MAX_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class SourceArchive:
+    content: bytes
+
+    @cached_property
+    def name(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()[:24]
+
+
+def pack_suite(folder: Path) -> SourceArchive:
+    return _pack(folder, follow_links=True)
+
+
+def pack_revision(history: GitRepo, commit: str) -> SourceArchive:
+    """Its files, with those of submodules and any edits, as a repository one commit deep."""
+    with tempfile.TemporaryDirectory(prefix="torchpace-") as scratch:
+        folder = Path(scratch, "project")
+        history.check_out(commit, folder)
+        for borrowing in sorted(folder.rglob(".git"), reverse=True):
+            shutil.rmtree(borrowing) if borrowing.is_dir() else borrowing.unlink()
+        git(folder, "init", "--quiet", "--template=")
+        git(folder, "fetch", "--quiet", "--depth=1", str(history.path.absolute()), commit)
+        git(folder, "reset", "--quiet", commit)
+        return _pack(folder, follow_links=False)
+
+
+def unpack(parcel: SourceArchive, shelf: Path) -> None:
+    shelf.mkdir(parents=True, exist_ok=True)
+    remove_stale(shelf.iterdir())
+    scratch = Path(tempfile.mkdtemp(dir=shelf))
+    try:
+        with tarfile.open(fileobj=io.BytesIO(parcel.content)) as archive:
+            # Links may lead anywhere, as in a checkout. Whoever sent this can run code here anyway.
+            archive.extraction_filter = lambda member, path: member
+            archive.extractall(scratch)
+        with suppress(OSError):  # it is there already
+            scratch.rename(shelf / parcel.name)
+        (shelf / parcel.name).touch()
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class ArchivedRevision(GitRepo):
+    """One revision, whose files may differ from its commit's."""
+
+    edits: str
+    name: str
+
+    @property
+    def state(self) -> str:
+        return self.edits
+
+    def label(self, commit: str) -> str:
+        return self.name
+
+    def read(self, commit: str, file: str) -> str | None:
+        path = self.path / file
+        return path.read_text(errors="surrogateescape") if path.is_file() else None
+
+    def files(self, commit: str, folder: str) -> list[str]:
+        return sorted(path.name for path in (self.path / folder).glob("*") if path.name != ".git")
+
+    def check_out(self, commit: str, folder: Path) -> None:
+        shutil.copytree(self.path, folder, symlinks=True)
+
+
+def _pack(folder: Path, follow_links: bool) -> SourceArchive:
+    size = 0
+
+    def wanted(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        nonlocal size
+        if (size := size + member.size) > MAX_BYTES:
+            raise TorchpaceError(
+                f"{folder.name}/ holds over {MAX_BYTES >> 30} GiB, too much to send to workers. "
+                "Keep data out of it, in a place that they can reach."
+            )
+        return None if member.name.endswith("/__pycache__") else member
+
+    content = io.BytesIO()
+    with tarfile.open(None, "w", content, dereference=follow_links) as archive:
+        archive.add(folder, folder.name, filter=wanted)
+    return SourceArchive(gzip.compress(content.getbuffer(), 1, mtime=0))

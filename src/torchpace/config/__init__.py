@@ -1,0 +1,1 @@
+"""asv.conf.json as one frozen, typed value."""

@@ -1,0 +1,197 @@
+"""What the page is told about one machine and environment. Revisions go by their place in it."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Any
+
+from ..analysis.changes import Change, ChangeFinder, Step
+from ..analysis.comparison import Comparison, Judgement
+from ..analysis.explain import differences
+from ..analysis.relative import relative_series
+from ..analysis.timeline import CurvePoint, curve_of
+from ..analysis.verdicts import DecisionRule
+from ..config.settings import Settings
+from ..project.selection import by_pattern
+from ..store.history import MachineHistory, State, StoredCase
+from .facets import facets_of
+from .outline import Outline
+from .relative import AddSeries
+
+Breaks = Mapping[tuple[str, str], set[str]]
+"""By machine and case, the commits at which asv's step detection starts a new level."""
+
+FINE = 10_000
+"""Logarithms are sent as whole multiples of its inverse, which halves the page's size."""
+MAX_OPERATORS = 8
+EXPLAINED = {"cause", "ratio", "delta_seconds", "outside_operators_seconds", "counts"}
+
+
+class MachineData:
+    def __init__(
+        self, track: MachineHistory, outline: Outline, settings: Settings, add_series: AddSeries
+    ) -> None:
+        self.track, self.outline = track, outline
+        self.order = [commit for commit in outline.commits if commit in track.facts]
+        self.place = {commit: at for at, commit in enumerate(self.order)}
+        self.lines = self._lines()
+        self.cases = [course for _, course in sorted(track.cases.items())]
+        cases = [course.case for course in self.cases]
+        self._modules = {case.benchmark["name"].split(".")[0] for case in cases}
+        self._thresholds = dict.fromkeys(cases, settings.threshold)
+        self._thresholds |= by_pattern(settings.thresholds, cases)
+        self._measured = Counter(commit for c in self.cases for commit in c.timeline.readings)
+        self._rules = cache(self._rules_at)
+        self._curves = [self._curve(course, add_series) for course in self.cases]
+
+    def whole(
+        self,
+        explained: Mapping[str, Mapping[Step, Comparison]],
+        breaks: Breaks,
+        explored: Mapping[str, int],
+    ) -> dict[str, Any]:
+        cases, states = [], dict[State, int]()
+        changes: dict[str, list[dict[str, Any]]] = {name: [] for name in self.lines}
+        for index, course in enumerate(self.cases):
+            name = course.case.name
+            own = explained.get(name, {}), breaks.get((self.track.machine, name), ())
+            case, found = self._case(index, *own)
+            case |= {"explored": explored.get(name), "states": self._states(course, states)}
+            cases.append(case)
+            for line, change in found:
+                changes[line].append(change)
+        heads = self.outline.heads
+        return {
+            "machine": self.track.machine,
+            "environment": self.track.environment,
+            "revisions": self._revisions(),
+            "heads": {name: self.place[c] for name, c in heads.items() if c in self.place},
+            "lines": [
+                {"name": name, "revisions": [self.place[c] for c in line], "changes": changes[name]}
+                for name, line in self.lines.items()
+            ],
+            "cases": cases,
+            "states": [state._asdict() for state in states],
+        }
+
+    def _lines(self) -> dict[str, list[str]]:
+        lines = {
+            name: [commit for commit in line if commit in self.place]
+            for name, line in self.outline.lines.items()
+        }
+        return {name: line for name, line in lines.items() if line} or {"": self.order}
+
+    def _rules_at(self, threshold: float) -> dict[str, DecisionRule]:
+        """As in a report of `run`, the cases of one revision share the error rate."""
+        return {commit: DecisionRule(threshold, count) for commit, count in self._measured.items()}
+
+    def _revisions(self) -> list[dict[str, Any]]:
+        """Each has the facts that differ from those of the one before."""
+        revisions, earlier = [], dict[str, str]()
+        for commit in self.order:
+            facts = self.track.facts[commit]
+            new = {name: value for name, (_, value) in differences(earlier, facts).items()}
+            own = vars(self.outline.commits[commit])
+            revisions.append({"commit": commit, **own, "facts": new})
+            earlier = facts
+        return revisions
+
+    def _curve(self, course: StoredCase, add_series: AddSeries) -> dict[str, CurvePoint]:
+        timeline = course.timeline
+        if not (measured := [commit for commit in self.order if commit in timeline.readings]):
+            return {}
+        positive = [commit for commit in measured if timeline.readings[commit].value > 0]
+        points = relative_series(timeline.rotations.values(), positive)
+        add_series(self.track, course.case.name, points)
+        return curve_of(timeline, points, self._rules(self._thresholds[course.case])[measured[-1]])
+
+    def _case(
+        self, index: int, explained: Mapping[Step, Comparison], breaks: Collection[str]
+    ) -> tuple[dict[str, Any], list[tuple[str, dict[str, Any]]]]:
+        """The case, and its changes, each with the name of its line."""
+        course, curve = self.cases[index], self._curves[index]
+        threshold = self._thresholds[course.case]
+        data = facets_of(course.case, self._modules)
+        data |= {"threshold": threshold, "batch": course.batch}
+        if not curve:
+            return data, []
+        changes, listed = (
+            ChangeFinder(course.timeline, curve, self._rules(threshold), explained),
+            [],
+        )
+        for name, line in self.lines.items() if data["kind"] != "count" else ():
+            for change in changes.along(line, breaks):
+                found = explained.get((change.before, change.after))
+                listed.append((name, {"case": index, **self._change(change, found)}))
+        data["verdicts"] = [
+            [self.place[before], self.place[after], found.verdict, *_interval(found)]
+            for (before, after), found in changes.verdicts.items()
+        ]
+        data["outputDiffers"] = sorted(
+            sorted(map(self.place.__getitem__, pair))
+            for pair in course.timeline.output_differs
+            if pair <= self.place.keys()
+        )
+        return data | self._columns(course, curve), listed
+
+    def _states(
+        self, course: StoredCase, numbers: dict[State, int]
+    ) -> list[tuple[int, int | None]]:
+        """Only the revisions at which the state changes. None is for a case that was not run.
+
+        A state that is not in `numbers` yet gets the next one.
+        """
+        runs: list[tuple[int, int | None]] = []
+        last = None
+        for at, state in enumerate(map(course.states.get, self.order)):
+            if state is not last:
+                runs.append((at, state and numbers.setdefault(state, len(numbers))))
+                last = state
+        return runs
+
+    def _columns(self, course: StoredCase, curve: Mapping[str, CurvePoint]) -> dict[str, list[Any]]:
+        values: list[float | None] = [None] * len(self.order)
+        halves, drifts, ties = ([0] * len(self.order) for _ in range(3))
+        numbers: dict[str, int] = {}
+        for at, commit in enumerate(self.order):
+            if commit not in curve:
+                continue
+            value, half, tie = curve[commit]
+            values[at], halves[at] = _rounded(value), math.ceil(half * FINE)
+            if tie is not None:
+                ties[at] = numbers.setdefault(tie, len(numbers) + 1)
+                drifts[at] = round(math.log(course.timeline.readings[commit].value / value) * FINE)
+        return {"values": values, "halves": halves, "drifts": drifts, "ties": ties}
+
+    def _change(self, change: Change, explained: Comparison | None) -> dict[str, Any]:
+        agrees = explained and explained.ratio and math.log(explained.ratio) * change.size > 0
+        return {
+            "before": self.place[change.before],
+            "after": self.place[change.after],
+            "size": round(change.size, 5),
+            "now": round(change.now, 5),
+            "values": list(map(_rounded, change.values)),
+            "interval": change.confirmed and _interval(change.confirmed)[1:],
+            "fate": change.fate,
+            "undoneAt": change.undone_at and self.place[change.undone_at],
+            "why": _explanation(explained) if explained and agrees else None,
+        }
+
+
+def _explanation(case: Comparison) -> dict[str, Any]:
+    shown = {"name", "delta_seconds", "change", "calls_before", "calls_after"}
+    data = case.model_dump(mode="json", include=EXPLAINED)
+    data["operators"] = []
+    for operator in case.operators[:MAX_OPERATORS]:
+        sites = (" at ".join(filter(None, (site.module, site.line))) for site in operator.sites)
+        data["operators"].append(operator.model_dump(include=shown) | {"site": next(sites, "")})
+    return data
+
+
+def _interval(found: Judgement) -> list[float | None]:
+    return [value and _rounded(value) for value in (found.ratio, found.low, found.high)]
+
+
+def _rounded(value: float) -> float:
+    return value if isinstance(value, int) else float(f"{value:.5g}")

@@ -1,0 +1,93 @@
+"""Writing index.html and what it loads."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..config.settings import settings_of
+from ..measure.cases import cases_of
+from ..store.explanations import read_explanations
+from ..store.history import MachineHistory
+from ..store.machine import machine_name
+from ..vcs.upstream import upstream_of
+from .data import Breaks, MachineData
+from .outline import Outline
+from .relative import AddSeries
+from .site import OWN_FOLDER
+
+STATIC = Path(__file__).with_name("static")
+FORMAT = 1
+
+
+class Dashboard:
+    """Making one does most of the work, and needs nothing of the site that asv is writing."""
+
+    def __init__(
+        self,
+        conf: Any,
+        tracks: Sequence[MachineHistory],
+        outline: Outline,
+        add_series: AddSeries,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.conf, self.settings = conf, settings_of(conf)
+        tracks = [track for track in tracks if track.facts.keys() & outline.commits.keys()]
+        # The page opens on the first: the publisher's own machine, or else the fullest.
+        own = machine_name()
+        tracks.sort(key=lambda one: (one.machine != own, -len(one.facts) * len(one.cases)))
+        self.tracks = [MachineData(track, outline, self.settings, add_series) for track in tracks]
+        self.explained = [
+            read_explanations(Path(conf.results_dir, track.machine), track.environment, warn)
+            for track in tracks
+        ]
+
+    def write(self, site: Path, breaks: Breaks) -> None:
+        explored = _explored(site)
+        data = {
+            "format": FORMAT,
+            "project": self.conf.project,
+            "threshold": self.settings.threshold,
+            "upstream": _web_address(upstream_of(self.conf)),
+            "commitUrl": _web_address(self.conf.show_commit_url),
+            "tracks": [
+                track.whole(explained, breaks, explored)
+                for track, explained in zip(self.tracks, self.explained, strict=True)
+            ],
+        }
+        _write_files(site, data)
+
+
+def _write_files(site: Path, data: dict[str, Any]) -> None:
+    folder = site / OWN_FOLDER
+    shutil.copytree(STATIC, folder, copy_function=shutil.copyfile)
+    folder.chmod(0o755)  # the package may be installed read-only
+    # A script and no JSON file, which a page opened from disk may not fetch. A string is parsed
+    # faster than the same object as a literal.
+    text = json.dumps(data, separators=(",", ":"), allow_nan=False)
+    (folder / "data.js").write_text(f"const SITE = JSON.parse({json.dumps(text)});\n")
+    for page in list(folder.glob("*.html")):
+        (site / page.name).write_text(_stamped(page.read_text(), site))
+        page.unlink()
+
+
+def _explored(site: Path) -> dict[str, int]:
+    """Each case's number among those of its benchmark in the explorer."""
+    benchmarks = json.loads((site / "index.json").read_text())["benchmarks"]
+    return {case.name: case.index for one in benchmarks.values() for case in cases_of(one)}
+
+
+def _stamped(page: str, site: Path) -> str:
+    """With each file's digest in its address, a browser can't mix two publications."""
+
+    def stamp(match: re.Match[str]) -> str:
+        return f'"{match[1]}?{hashlib.sha256((site / match[1]).read_bytes()).hexdigest()[:8]}"'
+
+    return re.sub(r'"(\w+/[\w.-]+)"', stamp, page)
+
+
+def _web_address(url: str | None) -> str | None:
+    return url if url and re.match("https?://", url) else None

@@ -1,0 +1,1 @@
+"""Ways to make a target: cached virtualenvs, and interpreters that already exist."""

@@ -1,0 +1,136 @@
+"""A folder of environments that is safe to share, never half-built, and capped in size."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+COMPLETE = "torchpace-complete"
+"""Written last and removed first. Its modification time is the entry's last use."""
+
+
+class Lease:
+    """While it is open its entry is not evicted. The system ends it if the process dies."""
+
+    def __init__(self, path: Path, *, exclusive: bool = False) -> None:
+        self.path = path
+        self._file = path.with_name(f"{path.name}.lease").open("a")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
+        except OSError:
+            self._file.close()
+            raise
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Cache:
+    def __init__(self, root: Path, max_bytes: int, say: Callable[[str], None]) -> None:
+        self.root = root
+        self.max_bytes = max_bytes
+        self.say = say
+        self.entries = root / "environments"
+        self._lock = FileLock(root / "build.lock")  # re-entrant: one build may need another
+
+    def obtain(
+        self, key: str, build: Callable[[Path], None], evicted: Callable[[Path], None]
+    ) -> Lease:
+        """Lease the entry `key`, building it first if need be.
+
+        `evicted` is called for each entry that is about to be removed to make room.
+        """
+        self.entries.mkdir(parents=True, exist_ok=True)
+        lease = Lease(self.entries / key)
+        marker = lease.path / COMPLETE
+        try:
+            if not marker.exists():
+                with self._alone():
+                    if not marker.exists():
+                        self._build(lease.path, build)
+                        self._trim(lease.path, evicted)
+            marker.touch()
+        except BaseException:
+            lease.close()
+            raise
+        return lease
+
+    def complete_entries(self) -> list[Path]:
+        """Least recently used first."""
+        markers = sorted(self.entries.glob(f"*/{COMPLETE}"), key=lambda m: m.stat().st_mtime)
+        return [marker.parent for marker in markers]
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            self.say("Waiting for another process that is filling the environment cache")
+            self._lock.acquire()
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _build(self, path: Path, build: Callable[[Path], None]) -> None:
+        # An entry with no marker and no lease was left by a process that was killed.
+        for entry in self.entries.iterdir():
+            if entry.is_dir() and not (entry / COMPLETE).exists():
+                _remove_unless_leased(entry, lambda entry: None)
+        try:
+            shutil.rmtree(path, ignore_errors=True)
+            build(path)  # in place: a virtualenv can't be moved
+            (path / COMPLETE).touch()
+        except BaseException:
+            shutil.rmtree(path, ignore_errors=True)
+            raise
+
+    def _trim(self, added: Path, evicted: Callable[[Path], None]) -> None:
+        # Walking the whole cache takes seconds, so do it only when a running total says so.
+        tally = self.root / "size"
+        try:
+            size = int(tally.read_text()) + disk_usage(added)
+        except (OSError, ValueError):
+            size = self.max_bytes + 1
+        if size > self.max_bytes:
+            size = disk_usage(self.root)
+        for entry in self.complete_entries():
+            if size <= self.max_bytes:
+                break
+            at_most = disk_usage(entry)  # other entries may link to the same files
+            if _remove_unless_leased(entry, evicted):
+                size -= at_most
+                size = disk_usage(self.root) if size <= self.max_bytes else size
+        tally.write_text(str(size))
+        if size > self.max_bytes:
+            self.say(
+                f"The environments in use take {size / 1e9:.1f} GB, more than the `cache_size` "
+                f"setting of {self.max_bytes / 1e9:.1f} GB"
+            )
+
+
+def disk_usage(root: Path) -> int:
+    """Bytes on disk, counting a hard-linked file once."""
+    blocks = {}
+    for folder, _, names in os.walk(root):
+        for name in names:
+            with suppress(FileNotFoundError):
+                stat = os.lstat(f"{folder}/{name}")
+                blocks[stat.st_ino] = stat.st_blocks
+    return 512 * sum(blocks.values())
+
+
+def _remove_unless_leased(entry: Path, before: Callable[[Path], None]) -> bool:
+    try:
+        lease = Lease(entry, exclusive=True)
+    except BlockingIOError:
+        return False
+    with closing(lease):
+        (entry / COMPLETE).unlink(missing_ok=True)
+        before(entry)
+        shutil.rmtree(entry)
+    return True

@@ -1,0 +1,119 @@
+"""Virtualenvs keyed by the packages that they hold, so equal dependencies share one install."""
+
+import hashlib
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from .._util.errors import BuildError
+from .._util.files import write_atomically
+from ..config.settings import Settings
+from .cache import Cache, Lease
+from .installer import Installer
+from .overrides import requirement_name, with_torch
+from .wheels import wheel_name, wheel_requirements
+
+PINS = "torchpace-pins.txt"
+
+
+class Environments:
+    def __init__(
+        self,
+        settings: Settings,
+        python: str,
+        timeout: float,
+        say: Callable[[str], None],
+        torch: str | None,
+    ) -> None:
+        self.torch = torch
+        self.settings = settings
+        self.python = python
+        self.say = say
+        self.cache = Cache(settings.cache_path, settings.cache_size, say)
+        self.installer = Installer(settings.cache_path / "downloads", settings.index, timeout)
+
+    def obtain(self, requirements: Sequence[str], label: str, local: Sequence[Path] = ()) -> Lease:
+        """Lease an environment that meets `requirements` and those of the settings.
+
+        It gets what the `local` wheels need, but neither them nor other packages of their names.
+        """
+
+        def build(path: Path) -> None:
+            self.say(f"Installing {len(pins)} packages for {label}; they are kept for later runs")
+            create_virtualenv(self.python, path)
+            (path / PINS).write_text("\n".join(pins))
+            self.installer.install(path / "bin" / "python", pins)
+
+        pins = self._pins(requirements, local)
+        return self.entry(self.key(pins), build)
+
+    def entry(self, key: str, build: Callable[[Path], None]) -> Lease:
+        return self.cache.obtain(key, build, self._forget_downloads)
+
+    def key(self, *parts: object) -> str:
+        text = json.dumps([self.python, self.settings.index, *parts])
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def _pins(self, requirements: Sequence[str], local: Sequence[Path]) -> list[str]:
+        """Resolved once and remembered: a rerun gets the same packages, and needs no network."""
+        runner = f"asv-runner=={version('asv-runner')}"
+        wanted = [*requirements, *self.settings.requirements, runner, "pympler"]  # for mem_*
+        wanted = with_torch(wanted, self.torch)
+        described = [(wheel.name, wheel_requirements(wheel)) for wheel in local]
+        key = self.key(wanted, self.settings.requirements_when, *described)
+        if not (memo := self.cache.root / "pins" / key).exists():
+            wanted += [f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in local]
+            # Exact pins are known up front, and a condition may be what makes them resolvable.
+            extra = self._conditional(wanted)
+            pins = self.installer.resolve(self.python, [*wanted, *extra])
+            if (found := self._conditional(pins)) != extra:
+                pins = self.installer.resolve(self.python, [*wanted, *found])
+            names = set(map(wheel_name, local))
+            write_atomically(memo, "\n".join(p for p in pins if requirement_name(p) not in names))
+        return memo.read_text().splitlines()
+
+    def _conditional(self, pins: Sequence[str]) -> list[str]:
+        versions = versions_of(pins)
+        extra = []
+        for condition, requirements in self.settings.requirements_when.items():
+            when = Requirement(condition)
+            installed = versions.get(canonicalize_name(when.name))
+            if installed and when.specifier.contains(installed, prereleases=True):
+                extra += requirements
+        return extra
+
+    def _forget_downloads(self, evicted: Path) -> None:
+        kept = {pin for entry in self.cache.complete_entries() for pin in pins_of(entry)}
+        self.installer.forget(list(versions_of([p for p in pins_of(evicted) if p not in kept])))
+
+
+def create_virtualenv(python: str, path: Path) -> None:
+    command = [sys.executable, "-m", "virtualenv", "--quiet", "--no-periodic-update", "--no-seed"]
+    done = subprocess.run([*command, "-p", python, path], capture_output=True, text=True)
+    if done.returncode:
+        raise BuildError(f"virtualenv failed: {(done.stderr or done.stdout).strip()[-500:]}")
+
+
+def pins_of(environment: Path) -> list[str]:
+    path = environment / PINS
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def versions_of(lines: Sequence[str]) -> dict[str, str]:
+    """From package name to version, for the lines that pin exactly."""
+    versions: dict[str, str] = {}
+    for line in lines:
+        try:
+            requirement = Requirement(line)
+        except InvalidRequirement:
+            continue
+        for specifier in requirement.specifier:
+            if specifier.operator == "==" and "*" not in specifier.version:
+                versions[canonicalize_name(requirement.name)] = specifier.version
+    return versions

@@ -1,1 +1,0 @@
-"""The revisions being tracked, and the environments in which they are installed."""

@@ -1,0 +1,70 @@
+"""Reading what a benchmark process printed: the harness's messages, and why there is no number."""
+
+import ast
+import json
+import re
+import signal
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._util.text import one_line
+
+MESSAGE = re.compile(r"^torchpace-message: (.*)\n?", re.MULTILINE)
+SKIP = re.compile(r"^asv: skipped: \w+\((.*)\) *$", re.MULTILINE)
+NO_REASON = "the benchmark skipped itself and gave no reason"
+
+
+@dataclass
+class WorkerMessages:
+    text: str
+    """The output without the messages."""
+    notes: list[str] = field(default_factory=list)
+    flags: dict[str, bool] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    batch: int | None = None
+
+    def add(self, message: dict[str, Any]) -> None:
+        self.notes += message.get("notes", [])
+        self.flags.update(message.get("flags", {}))
+        self.facts.update(message.get("facts", {}))
+        self.batch = message.get("batch", self.batch)
+
+
+def parse_output(output: str) -> WorkerMessages:
+    messages = WorkerMessages(MESSAGE.sub("", output).strip())
+    for line in MESSAGE.findall(output):
+        with suppress(ValueError):  # cut short by a crash
+            messages.add(json.loads(line))
+    return messages
+
+
+def skip_reason(text: str) -> str:
+    if match := SKIP.search(text):
+        with suppress(ValueError, SyntaxError):
+            return one_line(str(ast.literal_eval(match[1])))
+    return NO_REASON
+
+
+def failure_reason(text: str, exit_code: int) -> str:
+    if exit_code < 0:
+        return _signal_reason(-exit_code)
+    # The exception is the first line that isn't indented in the last traceback.
+    _, found, traceback = text.rpartition("Traceback (most recent call last):\n")
+    if found and (match := re.search(r"^\S.*", traceback, re.MULTILINE | re.DOTALL)):
+        return one_line(match[0].removeprefix("torchpace.bench.case.Failed: "))
+    last_line = text.strip().rpartition("\n")[2]
+    return one_line(f"exited with status {exit_code}{': ' if last_line else ''}{last_line}")
+
+
+def timeout_reason(seconds: float) -> str:
+    return (
+        f"stopped after {seconds:g} s. If it is slow, not stuck, raise the benchmark's `timeout` "
+        'or "default_benchmark_timeout" in asv.conf.json'
+    )
+
+
+def _signal_reason(number: int) -> str:
+    if number == signal.SIGKILL:
+        return "killed (SIGKILL), most likely because memory ran out"
+    return f"crashed: {signal.strsignal(number) if number < signal.NSIG else 'unknown signal'}"

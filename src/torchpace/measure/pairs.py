@@ -1,0 +1,275 @@
+"""One process a revision, all alive at once, taking turns in an order drawn for them."""
+
+import math
+import os
+import random
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+from ..analysis.turns import error_of_turns
+from .cases import Case, is_timed
+from .outcomes import WorkerMessages
+from .processes import NoNumber, WorkerHandle
+from .sides import Side
+
+TURN_SECONDS = 0.004
+"""Short, so that the machine changes little between one side's turn and the other's."""
+SHORT_CALL = 0.003
+"""Cold caches weigh on calls shorter than this, so their turns start with an untimed call."""
+SHORT_THREADED_CALL = 0.05
+"""The same for calls that must first wake their threads up."""
+SECONDS_PER_SIDE = 0.25
+"""At most. Beyond this, a fresh pair is worth more than further rounds."""
+MIN_ROUNDS, MAX_ROUNDS = 2, 200
+PRECISE_AFTER = 3, 0.05
+"""The rounds, and the seconds a side, from which a pair may end because it is precise enough."""
+
+T = TypeVar("T")
+
+OUT_OF_MEMORY = re.compile(r"out of memory|too little free memory|memory ran out|MemoryError", re.I)
+
+
+@dataclass
+class Sample:
+    """What one process gave."""
+
+    values: list[float] = field(default_factory=list)
+    """For a timed case the seconds a call in each round; otherwise its one value."""
+    calls: int = 1
+    faults: float = 0.0
+    signature: list[dict[str, Any]] | None = None
+    messages: WorkerMessages = field(default_factory=lambda: WorkerMessages(""))
+
+
+class SideFailed(Exception):
+    def __init__(self, side: Side, problem: NoNumber) -> None:
+        self.side = side
+        self.problem = problem
+
+
+class PairRunner:
+    """Measures one case, one set of fresh processes at a time."""
+
+    def __init__(
+        self,
+        case: Case,
+        timeout: float,
+        rng: random.Random,
+        seconds_per_side: float,
+        precision: float = 0.0,
+    ) -> None:
+        """Turns go on until the ratios' standard error is under `precision`, or time is up."""
+        self.seconds_per_side = seconds_per_side
+        self.precision = precision
+        self.case = case
+        self.timeout = case.benchmark.get("timeout") or timeout
+        self.rng = rng
+        self.count = 0
+        self.one_at_a_time = False
+        """Set when the processes turn out not to fit in memory together."""
+        self.timed_seconds = 0.0
+        self._single_threaded = False
+        self._setup_seconds = 0.0
+        self._costs: dict[Side, float] = {}
+        self._order: list[Side] = []
+
+    def next(self, sides: Sequence[Side]) -> dict[Side, Sample]:
+        """The samples are in the order in which the sides took their turns."""
+        order = self._order = next_order(sides, self._order, self.count, self.rng)
+        samples: dict[Side, Sample] = {}
+        if not self.one_at_a_time and (is_timed(self.case) or self._is_count()):
+            try:
+                samples = self._together(order)
+            except SideFailed as failure:
+                if len(sides) == 1 or not OUT_OF_MEMORY.search(failure.problem.reason):
+                    raise
+                self.one_at_a_time = True
+        for side in order:
+            if side not in samples:
+                samples |= self._together([side])
+        self.count += 1
+        return samples
+
+    @contextmanager
+    def live(self, sides: Sequence[Side]) -> Iterator[Callable[..., dict[str, Any]]]:
+        """Fresh processes, set up and warm. Yields `ask(side, request, **arguments)`."""
+        with ExitStack() as stack:
+            workers = self._start(sides, stack)
+            self._warm_up(workers)
+            if self._single_threaded:
+                _share_a_core(list(workers.values()))
+            yield lambda side, do, **arguments: self._ask(side, workers[side], do, **arguments)
+            self._ask_all(workers, "teardown", at_once=True)
+        self.count += 1
+
+    def _is_count(self) -> bool:
+        """Whether the case measures something that a busy neighbour can't change."""
+        return self.case.benchmark["unit"] in ("bytes", "operators", "kernels", "breaks")
+
+    def _together(self, sides: Sequence[Side]) -> dict[Side, Sample]:
+        with ExitStack() as stack:
+            workers = self._start(sides, stack)
+            samples = {side: Sample(messages=worker.messages) for side, worker in workers.items()}
+            if is_timed(self.case):
+                self._take_turns(workers, samples)
+            else:
+                for side, reply in self._ask_all(workers, "value", self._is_count()).items():
+                    samples[side].values.append(reply["value"])
+            if is_timed(self.case) and self.count < 2:  # twice, to tell outputs that are random
+                for side, reply in self._ask_all(workers, "output", self._single_threaded).items():
+                    samples[side].signature = reply["signature"]
+            self._ask_all(workers, "teardown", at_once=True)
+            for worker in workers.values():
+                worker.end()  # all at once: giving a model's memory back takes a while
+        return samples
+
+    def _start(self, sides: Sequence[Side], stack: ExitStack) -> dict[Side, WorkerHandle]:
+        workers, arguments, seed = {}, {}, self.rng.randrange(2**32)
+        for side in sides:
+            with _blaming(side):
+                parent = side.parent(self.count)
+                folder = side.cache_folder(self.case, self.timeout)
+                workers[side] = stack.enter_context(
+                    closing(WorkerHandle(parent, self.timeout, seed))
+                )
+            if folder is None:
+                folder = Path(tempfile.mkdtemp(dir=parent.scratch))
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            name, params = self.case.benchmark["name"], side.own(self.case).params
+            arguments[side] = {"name": name, "params": params, "folder": str(folder)}
+            arguments[side]["again"] = self.count > 0
+        start = time.monotonic()
+        # Nothing is timed yet, so processes that need one core each may set up side by side,
+        # unless they share state outside themselves, which no benchmark but ours is known not to.
+        ours = "torchpace" in self.case.benchmark
+        at_once = ours and (self._single_threaded or self._is_count())
+        self._ask_all(workers, "setup", at_once, arguments)
+        self._setup_seconds = time.monotonic() - start
+        return workers
+
+    def _warm_up(self, workers: dict[Side, WorkerHandle]) -> None:
+        warm = self._ask_all(workers, "warm_up", at_once=False)
+        for side, reply in warm.items():
+            self._costs[side] = min(reply["cost"], self._costs.get(side, math.inf))
+        self._single_threaded = all(
+            warm[side]["single_threaded"] and not _has_children(worker)
+            for side, worker in workers.items()
+        )
+
+    def _take_turns(self, workers: dict[Side, WorkerHandle], samples: dict[Side, Sample]) -> None:
+        known = self.count >= 2 and workers.keys() <= self._costs.keys()
+        if not known or self.case.benchmark.get("warmup_time") != 0:
+            self._warm_up(workers)
+        if self._single_threaded:
+            _share_a_core(list(workers.values()))
+        plan = plan_turns([self._costs[side] for side in workers], self._single_threaded)
+        # A pair that was dear to set up should give more in return.
+        seconds = max(self.seconds_per_side * len(workers), min(self._setup_seconds, 2.0))
+        start, rounds = time.monotonic(), 0
+
+        def enough() -> bool:
+            elapsed = time.monotonic() - start
+            if elapsed >= seconds or rounds >= MAX_ROUNDS:
+                return True
+            if rounds < PRECISE_AFTER[0] or elapsed < PRECISE_AFTER[1] * len(workers):
+                return False
+            return error_of_turns([sample.values for sample in samples.values()]) < self.precision
+
+        # In a fixed order no side ever follows itself, and so finds its own data in the caches.
+        # `next_order` evens out whatever that order favours.
+        while rounds < MIN_ROUNDS or not enough():
+            for side, (calls, lead_in) in zip(workers, shifted(plan, self.rng), strict=True):
+                reply = self._ask(side, workers[side], "turn", calls=calls, lead_in=lead_in)
+                samples[side].values.append(reply["seconds"])
+                samples[side].calls = calls
+                samples[side].faults += reply["faults"]
+                self.timed_seconds += reply["seconds"] * calls
+            rounds += 1
+        for sample in samples.values():
+            sample.faults /= rounds
+
+    def _ask(self, side: Side, worker: WorkerHandle, do: str, **arguments: Any) -> dict[str, Any]:
+        with _blaming(side):
+            worker.send(do, **arguments)
+            worker.resume()
+            reply = worker.answer()
+            worker.pause()
+        return reply
+
+    def _ask_all(
+        self,
+        workers: dict[Side, WorkerHandle],
+        do: str,
+        at_once: bool,
+        arguments: dict[Side, Any] | None = None,
+    ) -> dict[Side, dict[str, Any]]:
+        arguments = arguments or {side: {} for side in workers}
+        if not at_once:
+            return {s: self._ask(s, worker, do, **arguments[s]) for s, worker in workers.items()}
+        for side, worker in workers.items():
+            worker.send(do, **arguments[side])
+            worker.resume()
+        replies = {}
+        for side, worker in workers.items():
+            with _blaming(side):
+                replies[side] = worker.answer()
+            worker.pause()
+        return replies
+
+
+def next_order(sides: Sequence[T], last: Sequence[T], count: int, rng: random.Random) -> list[T]:
+    """Drawn at random, then reversed: by luck alone one side could go first in every pair."""
+    if count % 2 and set(last) == set(sides):
+        return list(reversed(last))
+    return rng.sample(list(sides), len(sides))
+
+
+def plan_turns(costs: Sequence[float], single_threaded: bool) -> list[tuple[int, int]]:
+    """For each side, how many calls a turn times and how many it makes before them."""
+    short = SHORT_CALL if single_threaded else SHORT_THREADED_CALL
+    # Longer bursts run warmer, so sides of similar speed must make the same number of calls.
+    cheapest = min(costs)
+    costs = [cheapest if cost < 3 * cheapest else cost for cost in costs]
+    plan = []
+    for cost in costs:
+        calls = max(1, round(TURN_SECONDS / max(cost, 1e-8)))
+        plan.append((calls, max(1, calls // 10) if cheapest < short else 0))
+    return plan
+
+
+def shifted(plan: Sequence[tuple[int, int]], rng: random.Random) -> list[tuple[int, int]]:
+    """At random one more untimed call, or work done on every other call might never be timed."""
+    extra = rng.randrange(2)
+    return [(calls, lead_in and lead_in + extra) for calls, lead_in in plan]
+
+
+def _has_children(worker: WorkerHandle) -> bool:
+    with suppress(psutil.Error):
+        return bool(psutil.Process(worker.pid).children())
+    return False
+
+
+def _share_a_core(workers: Sequence[WorkerHandle]) -> None:
+    """Cores differ from moment to moment, above all in a VM. Turns cancel that only on one core."""
+    if hasattr(os, "sched_setaffinity"):
+        with suppress(OSError, psutil.Error):
+            core = psutil.Process(workers[-1].pid).cpu_num()  # the scheduler found it free
+            for worker in workers:
+                os.sched_setaffinity(worker.pid, {core})
+
+
+@contextmanager
+def _blaming(side: Side) -> Iterator[None]:
+    try:
+        yield
+    except NoNumber as problem:
+        raise SideFailed(side, problem) from None

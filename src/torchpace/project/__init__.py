@@ -1,0 +1,1 @@
+"""A config with its repository, environments and cases."""

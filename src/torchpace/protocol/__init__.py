@@ -1,0 +1,1 @@
+"""What torchpace and the processes under test must agree on. Both ends import it."""

@@ -1,0 +1,94 @@
+"""Stored results as a tidy table: one row for each case on each revision."""
+
+import csv
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any, TextIO
+
+import numpy as np
+
+from ..analysis.relative import RelativePoint, relative_series
+from ..measure.cases import SCALING_UNIT, unquoted
+from ..store.entries import Entry
+from ..store.machine_results import rotations_in
+
+FORMAT = 1
+PERCENTILES = (0, 25, 50, 75, 90, 95, 99, 100)
+
+ExportRow = dict[str, Any]
+
+
+def rows_of(
+    entries: Sequence[Entry], order: Sequence[str], label: Callable[[str], str]
+) -> list[ExportRow]:
+    """`order` lists the commits, oldest first."""
+    position = {commit: number for number, commit in enumerate(order)}
+    by_series: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: position[entry.commit]):
+        by_series[entry.machine, entry.environment, entry.case.name].append(entry)
+    axes = list(dict.fromkeys(n for entry in entries for n in entry.case.benchmark["param_names"]))
+    rows = []
+    for _, series in sorted(by_series.items()):
+        rotations = rotations_in(entry.stored for entry in series)
+        points = relative_series(rotations, [e.commit for e in series if e.stored.measured])
+        rows += [_row(e, label(e.commit), axes, points.get(e.commit)) for e in series]
+    return rows
+
+
+def _row(entry: Entry, label: str, axes: list[str], point: RelativePoint | None) -> ExportRow:
+    cell, note, benchmark = entry.stored.cell, entry.stored.note, entry.case.benchmark
+    value = cell.value if cell and cell.measured else None
+    rate = 1 / value if value and benchmark["type"] == "time" else None
+    params = dict(zip(benchmark["param_names"], map(unquoted, entry.case.params), strict=True))
+    date = datetime.fromtimestamp(entry.header["date"] / 1000, UTC)
+    samples = cell.samples if cell and value is not None else None
+    return {
+        "format": FORMAT,
+        "machine": entry.machine,
+        "environment": entry.environment,
+        "commit": entry.commit,
+        "revision": label,
+        "date": date.isoformat(),
+        "torch": entry.facts.get("torch") or entry.facts.get("packages", {}).get("torch"),
+        "name": entry.case.name,
+        "benchmark": benchmark["name"],
+        **{f"param_{axis}": params.get(axis) for axis in axes},
+        "status": "skipped" if cell is None else "failed" if value is None else "ok",
+        "reason": note and note.reason,
+        "notes": "; ".join(note.notes) or None if note else None,
+        "unit": benchmark["unit"],
+        "value": value,
+        "calls_per_second": rate,
+        "items_per_second": rate * note.batch if rate and note and note.batch else None,
+        "samples": len(samples) if samples else None,
+        **{f"p{p}": float(np.percentile(samples, p)) if samples else None for p in PERCENTILES},
+        "relative": point and point.ratio,
+        "relative_error": point and point.error,
+        "relative_to": point and point.reference,
+        "scaling_efficiency": 1 / value if value and benchmark["unit"] == SCALING_UNIT else None,
+    }
+
+
+def write_jsonl(rows: Sequence[ExportRow], file: TextIO) -> None:
+    for row in rows:
+        file.write(json.dumps({key: _finite(value) for key, value in row.items()}) + "\n")
+
+
+def write_csv(rows: Sequence[ExportRow], file: TextIO) -> None:
+    writer = csv.writer(file)
+    writer.writerow(rows[0])
+    writer.writerows([_inert(_finite(value)) for value in row.values()] for row in rows)
+
+
+def _finite(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    risky = isinstance(value, str) and re.match(r"[=+\-@\t\r]", value)
+    return f"'{value}" if risky and not re.fullmatch(r"[-+][\d.]+(e[-+]?\d+)?", value) else value

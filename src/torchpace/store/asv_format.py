@@ -1,0 +1,183 @@
+"""asv's result file, seen case by case.
+
+asv stores the whole product of a benchmark's parameters, thousands of cases of which a preset
+measures a few. This writes only the parameter values in use, which asv matches up by name.
+"""
+
+import itertools
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from asv.results import get_filename
+
+from .._util.errors import TorchpaceError
+from ..measure.cases import Benchmark
+from .versions import case_version
+
+ASV_FORMAT = 2
+STATS = ["ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat"]
+COLUMNS = [
+    *["result", "params", "version", "started_at", "duration"],
+    *[f"stats_{name}" for name in STATS],
+    *["samples", "profile"],
+]
+
+Params = tuple[str, ...]
+
+
+class Damaged(Exception):
+    """A file that is not what its name promises."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    value: float | None
+    """None if the case failed, NaN if it was skipped."""
+    stats: dict[str, Any] | None = None
+    samples: list[float] | None = None
+
+    @property
+    def skipped(self) -> bool:
+        return isinstance(self.value, float) and math.isnan(self.value)
+
+    @property
+    def measured(self) -> bool:
+        return self.value is not None and not self.skipped
+
+    @property
+    def counts(self) -> bool:
+        """`asv run --quick` leaves one cold call, which doesn't."""
+        return self.measured and (self.stats or {}).get("repeat") != 1
+
+
+NOT_RUN = Cell(math.nan)
+
+
+@dataclass
+class BenchmarkRow:
+    """One benchmark. It holds no cell for a case that was skipped or never run."""
+
+    version: str | None
+    cells: dict[Params, Cell] = field(default_factory=dict)
+    started_at: int | None = None
+    duration: float | None = None
+    profile: str | None = None
+
+    def put(self, params: Params, cell: Cell) -> None:
+        if cell.skipped:
+            self.cells.pop(params, None)
+        else:
+            self.cells[params] = cell
+
+    def current(self, version: str | None) -> dict[Params, Cell]:
+        """The cells that still stand if the benchmark now has this version."""
+        if self.version in (None, version):
+            return self.cells
+        return {
+            params: cell
+            for params, cell in self.cells.items()
+            if case_version(self.version, params) == case_version(version, params)
+        }
+
+
+@dataclass
+class ResultFile:
+    header: dict[str, Any]
+    """commit_hash, env_name, date, params, python, requirements, env_vars and durations."""
+    rows: dict[str, BenchmarkRow] = field(default_factory=dict)
+
+    def cell(self, benchmark: Benchmark, params: Params) -> Cell | None:
+        row = self.rows.get(benchmark["name"])
+        return row.current(benchmark.get("version")).get(params) if row else None
+
+    def row_for(self, benchmark: Benchmark) -> BenchmarkRow:
+        """The row to add to, rid of cases whose code has changed since they were measured."""
+        version = benchmark["version"]
+        row = self.rows.setdefault(benchmark["name"], BenchmarkRow(version))
+        axes = len(benchmark["params"])
+        row.cells = {p: cell for p, cell in row.current(version).items() if len(p) == axes}
+        row.version = version
+        return row
+
+    def dumps(self) -> str:
+        results = {name: _encode(row) for name, row in sorted(self.rows.items()) if row.cells}
+        data = {**self.header, "result_columns": COLUMNS, "results": results, "version": ASV_FORMAT}
+        return json.dumps(data, separators=(",", ":"))
+
+
+def read_results(path: Path) -> ResultFile:
+    try:
+        data = json.loads(path.read_bytes())
+        if data["version"] != ASV_FORMAT:
+            remedy = "Run `asv update`." if data["version"] < ASV_FORMAT else "Upgrade torchpace."
+            raise TorchpaceError(f"{path} is in asv's format {data['version']}. {remedy}")
+        columns = data.pop("result_columns")
+        rows = {
+            name: _decode(dict(zip(columns, values, strict=False)))
+            for name, values in data.pop("results").items()
+        }
+        for key in ("commit_hash", "env_name", "date", "params", "python", "requirements"):
+            data[key]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise Damaged(f"{type(error).__name__}: {error}") from None
+    del data["version"]
+    return ResultFile(data, rows)
+
+
+def result_paths(results_dir: Path, machine: str | None = None) -> Iterator[Path]:
+    for machine_file in sorted(results_dir.glob("*/machine.json")):
+        if machine in (None, machine_file.parent.name):
+            yield from sorted(p for p in machine_file.parent.glob("*.json") if p != machine_file)
+
+
+def stored_prefixes(results_dir: Path, machine: str, environment: str) -> list[str]:
+    """The start of the hash of each commit that has a result file."""
+    prefixes = (path.name[:8] for path in result_paths(results_dir, machine))
+    return [
+        prefix
+        for prefix in dict.fromkeys(prefixes)
+        if (results_dir / get_filename(machine, prefix, environment)).exists()
+    ]
+
+
+def _decode(columns: dict[str, Any]) -> BenchmarkRow:
+    row = BenchmarkRow(
+        columns.get("version"),
+        started_at=columns.get("started_at"),
+        duration=columns.get("duration"),
+        profile=columns.get("profile"),
+    )
+    values, samples = columns.get("result"), columns.get("samples")
+    present = [(name, own) for name in STATS if (own := columns.get(f"stats_{name}"))]
+    for index, params in enumerate(itertools.product(*columns.get("params") or [])):
+        value = values[index] if values else None
+        if value == value:  # not NaN
+            stats = {name: own[index] for name, own in present if own[index] is not None}
+            row.cells[params] = Cell(value, stats or None, samples[index] if samples else None)
+    return row
+
+
+def _encode(row: BenchmarkRow) -> list[Any]:
+    axes = [list(dict.fromkeys(values)) for values in zip(*row.cells, strict=True)]
+    cells = [row.cells.get(params, NOT_RUN) for params in itertools.product(*axes)]
+
+    def column(values: list[Any]) -> list[Any] | None:
+        return values if any(value is not None for value in values) else None
+
+    def rounded(number: Any) -> Any:
+        return float(f"{number:.5g}") if isinstance(number, float) else number
+
+    values = [
+        column([cell.value for cell in cells]),
+        *(axes, row.version, row.started_at, rounded(row.duration)),
+        *(column([rounded((c.stats or {}).get(name)) for c in cells]) for name in STATS),
+        column([cell.samples for cell in cells]),
+        row.profile,
+    ]
+    while values[-1] is None:
+        values.pop()
+    return values

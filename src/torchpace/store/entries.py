@@ -1,0 +1,82 @@
+"""Everything in a results folder that concerns the suite as it is now. Nothing is changed."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .._util.errors import TorchpaceError
+from ..measure.cases import Case, case_name, cases_of
+from .asv_format import Damaged, read_results, result_paths
+from .machine_results import Stored, current_note
+from .notes import Notes, read_notes
+
+
+@dataclass(frozen=True)
+class Entry:
+    header: dict[str, Any]
+    facts: dict[str, Any]
+    """The environment, as the notes describe it."""
+    case: Case
+    stored: Stored
+
+    @property
+    def machine(self) -> str:
+        return str(self.header["params"]["machine"])
+
+    @property
+    def environment(self) -> str:
+        return str(self.header["env_name"])
+
+    @property
+    def commit(self) -> str:
+        return str(self.header["commit_hash"])
+
+
+def read_archive(
+    results_dir: Path, warn: Callable[[str], None] = lambda message: None
+) -> Iterator[Entry]:
+    suite = read_suite(results_dir / "benchmarks.json")
+    every_case: dict[str, dict[str, Case]] = {}
+
+    def case_named(benchmark: str, name: str) -> Case | None:
+        if benchmark in suite and benchmark not in every_case:
+            every_case[benchmark] = {case.name: case for case in cases_of(suite[benchmark])}
+        return every_case.get(benchmark, {}).get(name)
+
+    for path in result_paths(results_dir):
+        try:
+            results = read_results(path)
+        except Damaged as damage:
+            warn(f"{path} is damaged ({damage}), and is left out.")
+            continue
+        try:
+            notes = read_notes(path)
+        except Damaged as damage:
+            warn(f"The notes of {path} are damaged ({damage}), and are left out.")
+            notes = Notes()
+        cells = {
+            case_name(name, params): cell
+            for name, row in results.rows.items()
+            if name in suite
+            for params, cell in row.current(suite[name].get("version")).items()
+        }
+        for name in cells.keys() | notes.cases.keys():
+            if case := case_named(name.partition("(")[0], name):
+                note = current_note(notes, case)
+                if name in cells or (note and note.status == "skipped"):
+                    yield Entry(
+                        results.header, notes.environment, case, Stored(cells.get(name), note)
+                    )
+
+
+def read_suite(path: Path) -> dict[str, Any]:
+    try:
+        suite: dict[str, Any] = json.loads(path.read_bytes())
+        del suite["version"]
+    except (OSError, ValueError, LookupError, TypeError):
+        raise TorchpaceError(
+            f"{path} is missing or damaged. `asv run -b just-discover` writes it again."
+        ) from None
+    return suite

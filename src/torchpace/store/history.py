@@ -1,0 +1,108 @@
+"""A results folder by machine and environment, small enough to hold a long history in memory."""
+
+import math
+import sys
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ..analysis.timeline import CaseHistory, RawValue
+from ..measure.cases import Case
+from .asv_format import Cell
+from .entries import Entry, read_archive
+
+NO_REASON = "asv stores no reason; `asv run --show-stderr` prints it"
+ONE_CALL = "a single call, as `asv run --quick` makes"
+
+
+class State(NamedTuple):
+    status: Literal["ok", "skipped", "failed"]
+    reason: str | None
+    notes: tuple[str, ...]
+
+
+@dataclass
+class StoredCase:
+    """What became of one case."""
+
+    case: Case
+    timeline: CaseHistory = field(default_factory=CaseHistory)
+    states: dict[str, State] = field(default_factory=dict)
+    """By commit."""
+    batch: int | None = None
+
+
+@dataclass
+class MachineHistory:
+    machine: str
+    environment: str
+    dates: dict[str, int] = field(default_factory=dict)
+    facts: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By commit: the machine, and what was installed."""
+    cases: dict[str, StoredCase] = field(default_factory=dict)
+    """By the case's name."""
+
+
+def read_histories(results_dir: Path, warn: Callable[[str], None]) -> list[MachineHistory]:
+    tracks: dict[tuple[str, str], MachineHistory] = {}
+    # One object for each distinct state and commit, of which there may be a million mentions.
+    states: dict[State, State] = {}
+    header = None
+    for entry in read_archive(results_dir, warn):
+        if entry.header is not header:
+            header, key = entry.header, (entry.machine, entry.environment)
+            track = tracks.setdefault(key, MachineHistory(*key))
+            commit = sys.intern(entry.commit)
+            track.dates[commit], track.facts[commit] = header["date"], _facts(entry)
+        name, cell, note = entry.case.name, entry.stored.cell, entry.stored.note
+        if (course := track.cases.get(name)) is None:
+            course = track.cases[name] = StoredCase(entry.case)
+        state = _state(entry)
+        course.states[commit] = states.setdefault(state, state)
+        if state.status == "ok" and cell and cell.value is not None:
+            paired = entry.stored.paired
+            reading = RawValue(cell.value, _spread(cell), paired.rotation if paired else None)
+            course.timeline.readings[commit] = reading
+            course.batch = (note and note.batch) or course.batch
+            if paired:
+                rotation = course.timeline.rotations.setdefault(paired.rotation, {})
+                for other, levels in paired.levels.items():
+                    rotation[sys.intern(other)] = array("d", levels)
+                for other in paired.output_differs:
+                    course.timeline.output_differs.add(frozenset((commit, other)))
+    return list(tracks.values())
+
+
+def _state(entry: Entry) -> State:
+    cell, note = entry.stored.cell, entry.stored.note
+    if cell is None:
+        return State("skipped", note.reason if note else None, ())
+    if cell.value is None:
+        return State("failed", (note.reason if note else None) or NO_REASON, ())
+    if not math.isfinite(cell.value):
+        return State("failed", "the benchmark returned an infinite number", ())
+    notes = tuple(note.notes) if note else ()
+    return State("ok", None, notes if cell.counts else (*notes, ONE_CALL))
+
+
+def _spread(cell: Cell) -> float | None:
+    if cell.stats is None:
+        return None
+    for names in (("ci_99_a", "ci_99_b"), ("q_25", "q_75")):  # few samples give no 99% interval
+        low, high = cell.stats.get(names[0], 0), cell.stats.get(names[1], 0)
+        if 0 < low <= high < math.inf:
+            return math.log(high / low) / 2
+    return 0.0
+
+
+def _facts(entry: Entry) -> dict[str, str]:
+    header, noted = entry.header, dict(entry.facts)
+    packages = noted.pop("packages", {})
+    facts: dict[str, Any] = {**header["params"], **header.get("env_vars", {}), **noted, **packages}
+    return {
+        name: ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+        for name, value in facts.items()
+        if value not in (None, "", [])
+    }

@@ -1,0 +1,127 @@
+"""The stored results of one machine and environment, seen case by case across revisions."""
+
+import statistics
+import time
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asv_runner.statistics import compute_stats
+
+from ..analysis.measurements import Measurement, SideSamples
+from ..analysis.outputs import outputs_differ
+from ..measure.cases import Case
+from .asv_format import NOT_RUN, Cell, ResultFile
+from .notes import CaseNote, Notes, Paired
+from .revision_files import RevisionFiles
+from .versions import case_version
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a revision's files hold about the current version of a case."""
+
+    cell: Cell | None
+    note: CaseNote | None
+
+    @classmethod
+    def find(cls, results: ResultFile, notes: Notes, case: Case) -> "Stored":
+        return cls(results.cell(case.benchmark, case.params), current_note(notes, case))
+
+    @property
+    def measured(self) -> bool:
+        return self.cell is not None and self.cell.counts
+
+    @property
+    def done(self) -> bool:
+        return self.measured or (self.note is not None and self.note.status == "skipped")
+
+    @property
+    def paired(self) -> Paired | None:
+        return self.note.paired if self.note and self.measured else None
+
+
+def current_note(notes: Notes, case: Case) -> CaseNote | None:
+    note, version = notes.cases.get(case.name), case.benchmark.get("version")
+    return note if note and note.version == case_version(version, case.params) else None
+
+
+def rotations_in(stored: Iterable[Stored]) -> list[dict[str, list[float]]]:
+    """Each revision keeps its own levels and the anchors'. This joins them up again."""
+    rotations: dict[str, dict[str, list[float]]] = {}
+    for paired in filter(None, (one.paired for one in stored)):
+        rotations.setdefault(paired.rotation, {}).update(paired.levels)
+    return list(rotations.values())
+
+
+class MachineResults:
+    """The files of many commits. They are read once, and again after each write."""
+
+    def __init__(
+        self,
+        results_dir: Path,
+        header_of: Callable[[str], dict[str, Any]],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._record: Callable[[str], RevisionFiles] = lambda c: RevisionFiles(
+            results_dir, header_of(c), warn
+        )
+        self._files: dict[str, tuple[ResultFile, Notes]] = {}
+
+    def has(self, commit: str) -> bool:
+        """Not if its file turns out to be damaged, and is set aside."""
+        self._read(commit)
+        return self._record(commit).path.exists()
+
+    def get(self, commit: str, case: Case) -> Stored:
+        return Stored.find(*self._read(commit), case)
+
+    def _read(self, commit: str) -> tuple[ResultFile, Notes]:
+        if commit not in self._files:
+            self._files[commit] = self._record(commit).read()
+        return self._files[commit]
+
+    def put(
+        self,
+        case: Case,
+        measured: Measurement,
+        commits: Sequence[str],
+        environments: Mapping[str, Mapping[str, Any]],
+    ) -> None:
+        """Store the commits in `environments`. The others were anchors, and keep their results."""
+        by_commit = dict(zip(commits, measured.series, strict=True))
+        with_numbers = {commit: s for commit, s in by_commit.items() if s.status == "ok"}
+        rotation = uuid.uuid4().hex[:12]
+        for commit, environment in environments.items():
+            series = by_commit[commit]
+            note = CaseNote(status=series.status, reason=series.reason)
+            note.notes, note.flags, note.batch = series.notes, series.flags, series.batch
+            note.version = case_version(case.benchmark.get("version"), case.params)
+            if series.faults:
+                note.page_faults = round(statistics.median(series.faults))
+            if commit in with_numbers and len(with_numbers) > 1 and min(series.values) > 0:
+                note.paired = Paired(rotation=rotation, levels={}, apart=measured.one_at_a_time)
+                for other, theirs in with_numbers.items():
+                    if (other == commit or other not in environments) and min(theirs.values) > 0:
+                        note.paired.levels[other] = [round(level, 5) for level in theirs.levels]
+                    if outputs_differ(theirs.signatures, series.signatures):
+                        note.paired.output_differs.append(other)
+            with self._record(commit).edit() as (results, notes):
+                row = results.row_for(case.benchmark)
+                row.put(case.params, _cell(series, measured.timed))
+                row.started_at = int(1000 * time.time())
+                notes.cases[case.name] = note
+                notes.environment.update({**environment, **series.facts})
+            self._files[commit] = results, notes
+
+
+def _cell(series: SideSamples, timed: bool) -> Cell:
+    if series.status != "ok":
+        return NOT_RUN if series.status == "skipped" else Cell(None)
+    if not timed and len(set(series.values)) == 1:
+        return Cell(series.values[0])
+    samples = [float(f"{value:.6g}") if timed else value for value in series.values]
+    value, stats = compute_stats(samples, series.calls)
+    return Cell(value, stats, samples)

@@ -1,0 +1,51 @@
+"""The stored results of the machines that share a run's cases."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..measure.cases import Case
+from .machine import save_machine
+from .machine_results import MachineResults, Stored
+
+Machine = dict[str, Any]
+
+
+class ResultStore:
+    def __init__(
+        self,
+        results_dir: Path,
+        machines: Mapping[str, Machine],
+        header_of: Callable[[Machine, str], dict[str, Any]],
+        warn: Callable[[str], None],
+    ) -> None:
+        """`machines` may grow, as workers join."""
+        self.results_dir, self.machines = results_dir, machines
+        self._header_of, self._warn = header_of, warn
+        self._shelves: dict[str, MachineResults] = {}
+        self._described: set[str] = set()
+
+    def has(self, commit: str) -> bool:
+        return any(self._shelf(name).has(commit) for name in self.machines)
+
+    def get(self, commit: str, case: Case) -> Stored:
+        """A number before a skip, and that before a failure."""
+        found = (self._shelf(name).get(commit, case) for name in self.machines)
+        return max(found, key=lambda one: (one.measured, one.done, one.note is not None))
+
+    def home(self, commit: str, case: Case) -> str | None:
+        """The machine that measured it."""
+        return next((n for n in self.machines if self._shelf(n).get(commit, case).measured), None)
+
+    def for_writing(self, name: str) -> MachineResults:
+        if name not in self._described:
+            save_machine(self.results_dir, self.machines[name])
+            self._described.add(name)
+        return self._shelf(name)
+
+    def _shelf(self, name: str) -> MachineResults:
+        if name not in self._shelves:
+            header_of = partial(self._header_of, self.machines[name])
+            self._shelves[name] = MachineResults(self.results_dir, header_of, self._warn)
+        return self._shelves[name]

@@ -1,0 +1,1 @@
+"""Git repositories, the working tree, and the histories that are generated from release lists."""

@@ -1,0 +1,76 @@
+"""The git repository generated from a release list: one commit a release, which pins it.
+
+Results are stored under these commits' hashes, so nothing that enters a commit may ever change.
+"""
+
+import hashlib
+import shutil
+import tempfile
+from datetime import UTC, datetime, time
+from pathlib import Path
+
+from filelock import FileLock
+from packaging.version import Version
+
+from .._util.errors import TorchpaceError
+from .git import git
+from .releases import Release, ReleaseList, read_releases
+
+
+def generated_repo(list_path: Path, cache: Path) -> Path:
+    listed = read_releases(list_path)
+    if not listed.releases:
+        raise TorchpaceError(f"{list_path} lists no release. Run `torchpace releases --update`.")
+    stream = _import_stream(listed)
+    path = cache / "histories" / f"{listed.package}-{hashlib.sha256(stream).hexdigest()[:12]}.git"
+    if not path.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.parent / ".lock"):
+            if not path.is_dir():
+                _create(path, stream)
+    return path
+
+
+def _create(path: Path, stream: bytes) -> None:
+    scratch = Path(tempfile.mkdtemp(dir=path.parent, prefix=".new-"))
+    try:
+        options = ["--bare", "--template=", "--object-format=sha1", "--initial-branch=main"]
+        git(scratch, "init", *options)
+        git(scratch, "fast-import", "--quiet", stdin=stream)
+        scratch.rename(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _import_stream(listed: ReleaseList) -> bytes:
+    marks: dict[Version, int] = {}
+    parts = []
+    for release in listed.releases:
+        version = Version(release.version)
+        # A patch that appears after a newer series branches off its own series.
+        parent = max((earlier for earlier in marks if earlier < version), default=None)
+        marks[version] = len(marks) + 1
+        base = marks[parent] if parent else None
+        parts.append(_commit(listed.package, release, marks[version], base))
+    heads = {f"release/{v.major}.{v.minor}": marks[v] for v in sorted(marks)}
+    heads["main"] = marks[max(marks)]
+    parts += [f"reset refs/heads/{name}\nfrom :{mark}\n\n" for name, mark in heads.items()]
+    return "".join(parts).encode()
+
+
+def _commit(package: str, release: Release, mark: int, parent: int | None) -> str:
+    noon = int(datetime.combine(release.date, time(12), UTC).timestamp())
+    message = f"{package} {release.version}\n"
+    if release.commit:
+        message += f"\nUpstream-Commit: {release.commit}\n"
+    return (
+        f"commit refs/tags/v{release.version}\nmark :{mark}\n"
+        f"committer torchpace <> {noon} +0000\n{_data(message)}"
+        + (f"from :{parent}\n" if parent else "")
+        + "M 100644 inline requirements.txt\n"
+        + _data(f"{package}=={release.version}\n")
+    )
+
+
+def _data(text: str) -> str:
+    return f"data {len(text.encode())}\n{text}\n"

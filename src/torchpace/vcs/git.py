@@ -1,0 +1,143 @@
+"""Running git, and turning what users type into commits."""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._util.errors import TorchpaceError, suggestion
+from .._util.text import one_line
+
+
+class GitError(TorchpaceError):
+    pass
+
+
+def git(folder: Path, *args: str, stdin: bytes = b"") -> str:
+    # Inside a git hook these would point every command at the hook's repository.
+    local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    env = {name: value for name, value in os.environ.items() if name not in local}
+    try:
+        done = subprocess.run(
+            ["git", "-C", folder, *args], input=stdin, capture_output=True, env=env
+        )
+    except FileNotFoundError:
+        raise TorchpaceError("git was not found. Install it and put it on PATH.") from None
+    if done.returncode:
+        command = next(arg for arg in args if re.fullmatch("[a-z][a-z-]*", arg))
+        raise GitError(f"git {command} failed: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout.decode(errors="surrogateescape")
+
+
+@dataclass(frozen=True)
+class GitRepo:
+    path: Path
+
+    @property
+    def state(self) -> str:
+        """What sets this history's commits apart from git's own. See WorkingTree."""
+        return ""
+
+    def find(self, name: str) -> str | None:
+        # A fresh clone, as in CI, has most branches only as the remote's.
+        for candidate in (name, f"v{name}", f"refs/remotes/origin/{name}"):
+            try:
+                wanted = f"{candidate}^{{commit}}"
+                return git(self.path, "rev-parse", "--verify", "--end-of-options", wanted).strip()
+            except GitError:
+                continue
+        return None
+
+    def resolve(self, name: str) -> str:
+        """The commit that `name` means. `2.14.1` also means `v2.14.1`."""
+        if commit := self.find(name):
+            return commit
+        refs = git(self.path, "for-each-ref", "--sort=-creatordate", "--format=%(refname:short)")
+        remedy = suggestion(name, refs.split()) if refs else "The repository has no commit yet."
+        raise TorchpaceError(f"Unknown revision {name!r}. {remedy}{self.shallow_advice()}")
+
+    def merge_base(self, one: str, other: str) -> str:
+        try:
+            return git(self.path, "merge-base", one, other).strip()
+        except GitError:
+            advice = self.shallow_advice() or " Name the two revisions in place of A...B."
+            raise TorchpaceError(
+                f"The two revisions have no common ancestor here.{advice}"
+            ) from None
+
+    def shallow_advice(self) -> str:
+        if git(self.path, "rev-parse", "--is-shallow-repository").strip() != "true":
+            return ""
+        return (
+            " This clone is shallow. `git fetch --unshallow origin '+refs/heads/*:refs/remotes/"
+            "origin/*'` deepens it; in GitHub Actions, give the checkout `fetch-depth: 0`."
+        )
+
+    def existing(self, names: Sequence[str]) -> set[str]:
+        """The full hashes of those that are commits here."""
+        asked = "".join(f"{name}^{{commit}}\n" for name in names).encode()
+        lines = git(self.path, "cat-file", "--batch-check", stdin=asked).splitlines()
+        return {line.split()[0] for line in lines if line.split()[1] == "commit"}
+
+    def commits(self, spec: str) -> list[str]:
+        """The first-parent commits of a `git rev-list` range, newest first."""
+        try:
+            words = [self._with_hashes(word) for word in shlex.split(spec)]
+        except ValueError as error:
+            raise TorchpaceError(f"Can't read the range {spec!r}: {error}.") from None
+        return git(self.path, "rev-list", "--first-parent", *words, "--").split()
+
+    def read(self, commit: str, file: str) -> str | None:
+        try:
+            return git(self.path, "show", f"{commit}:{file}")
+        except GitError:
+            return None
+
+    def files(self, commit: str, folder: str) -> list[str]:
+        try:
+            listing = git(self.path, "ls-tree", "--name-only", "-z", f"{commit}:{folder}")
+        except GitError:
+            return []
+        return listing.split("\0")[:-1]
+
+    def check_out(self, commit: str, folder: Path) -> None:
+        """Into a clone that borrows this repository's objects, and changes nothing in it."""
+        git(self.path, "clone", "--quiet", "--shared", "--no-checkout", ".", str(folder))
+        if GitRepo(folder).find(commit) is None:  # a shallow repository lends nothing
+            git(folder, "fetch", "--quiet", "--update-shallow", "origin", commit)
+        git(folder, "checkout", "--quiet", "--detach", commit)
+        if (folder / ".gitmodules").exists():
+            for entry in git(folder, "ls-files", "--stage", "-z").split("\0"):
+                if entry.startswith("160000 "):
+                    self._check_out_submodule(entry.partition("\t")[2], entry.split()[1], folder)
+
+    def _check_out_submodule(self, name: str, commit: str, folder: Path) -> None:
+        """From the user's own copy if that has the commit, which may never have been pushed."""
+        own = GitRepo(self.path / name)
+        if (own.path / ".git").exists() and own.find(commit):
+            return own.check_out(commit, folder / name)
+        with suppress(GitError):  # a relative URL starts from the real origin
+            origin = git(self.path, "remote", "get-url", "origin").strip()
+            git(folder, "remote", "set-url", "origin", origin)
+        update = ["submodule", "update", "--quiet", "--init", "--recursive", "--", name]
+        git(folder, "-c", "protocol.file.allow=always", *update)
+
+    def label(self, commit: str) -> str:
+        """A tag of the commit, or else its short hash."""
+        tags = git(self.path, "tag", "--points-at", commit).split()
+        return tags[-1] if tags else commit[:8]
+
+    def subject(self, commit: str) -> str:
+        return one_line(git(self.path, "show", "--no-patch", "--format=%s", commit))
+
+    def _with_hashes(self, word: str) -> str:
+        match = re.fullmatch(r"(\^?)([^-].*?)?(?:(\.\.\.?)(.*?))?(\^[!@]|\^-\d*)?", word)
+        if not match or word.isdigit():  # an option of rev-list, or its value
+            return word
+        negation, left, dots, right, suffix = (part or "" for part in match.groups())
+        left, right = (self.resolve(name) if name else "" for name in (left, right))
+        return f"{negation}{left}{dots}{right}{suffix}"

@@ -1,0 +1,131 @@
+"""The user's working tree as a revision. It is only ever read: not even git's index is touched."""
+
+import hashlib
+import os
+import posixpath
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .._util.errors import TorchpaceError
+from .git import GitRepo, git
+
+LABEL = "working tree"
+MAX_UNTRACKED_BYTES = 50 * 10**6
+"""Larger untracked files are checkpoints or data, which have no place in a build."""
+MAX_BYTES, MAX_FILES = 500 * 10**6, 20_000
+
+
+@dataclass(frozen=True)
+class File:
+    content: bytes
+    kind: str
+    """`file`, `program` or `link`."""
+
+
+@dataclass(frozen=True)
+class WorkingTree(GitRepo):
+    """HEAD, with the edits that were there when `snapshot` looked."""
+
+    edits: dict[str, File | None] = field(default_factory=dict)
+    """None for what was deleted."""
+
+    @property
+    def state(self) -> str:
+        digest = hashlib.sha256()
+        for name, file in sorted(self.edits.items()):
+            digest.update(ascii((name, file and (file.kind, len(file.content)))).encode())
+            digest.update(file.content if file else b"")
+        return digest.hexdigest() if self.edits else ""
+
+    def label(self, commit: str) -> str:
+        return LABEL
+
+    def read(self, commit: str, file: str) -> str | None:
+        if file not in self.edits:
+            return super().read(commit, file)
+        edit = self.edits[file]
+        return edit.content.decode(errors="surrogateescape") if edit else None
+
+    def files(self, commit: str, folder: str) -> list[str]:
+        names = set(super().files(commit, folder))
+        for path, edit in self.edits.items():
+            first, *rest = posixpath.relpath(path, folder or ".").split("/")
+            if edit and first != "..":
+                names.add(first)
+            elif not edit and not rest:
+                names.discard(first)
+        return sorted(names)
+
+    def check_out(self, commit: str, folder: Path) -> None:
+        super().check_out(commit, folder)
+        for name in self.edits:
+            path = folder / name
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            elif os.path.lexists(path):
+                path.unlink()
+        for name, edit in self.edits.items():
+            if edit:
+                _write(folder / name, edit)
+
+
+def snapshot(root: Path, outputs: Sequence[Path], warn: Callable[[str], None]) -> WorkingTree:
+    """`outputs` are folders that measuring writes to. They are no part of the project."""
+    root = root.resolve()
+    skipped = [path.resolve() for path in outputs]
+    edits: dict[str, File | None] = {}
+    size = 0
+    for path, tracked in _changed(root):
+        name = path.relative_to(root).as_posix()
+        if any(map(path.is_relative_to, skipped)):
+            continue
+        if path.is_symlink():
+            edits[name] = File(os.fsencode(path.readlink()), "link")
+        elif not path.is_file():
+            edits[name] = None
+        elif not tracked and path.stat().st_size > MAX_UNTRACKED_BYTES:
+            warn(f"{name} is large and untracked, so it is left out. `git add` brings it in.")
+        else:
+            edits[name] = File(path.read_bytes(), "program" if os.access(path, os.X_OK) else "file")
+            size += path.stat().st_size
+        if size > MAX_BYTES or len(edits) > MAX_FILES:
+            raise TorchpaceError(
+                f"The uncommitted files come to over {MAX_BYTES // 10**6} MB or {MAX_FILES:,} "
+                f"files, among them {name}. Add what is no code to .gitignore."
+            )
+    return WorkingTree(root, edits)
+
+
+def _changed(root: Path, everything: bool = False) -> Iterator[tuple[Path, bool]]:
+    """Each path that differs from HEAD, and whether git tracks it."""
+    if everything:
+        tracked = _names(root, "ls-files")
+    else:
+        options = ["--no-renames", "--untracked-files=no", "--ignore-submodules=none"]
+        tracked = [line[3:] for line in _names(root, "status", "--porcelain", *options)]
+    others = _names(root, "ls-files", "--others", "--exclude-standard")
+    virtualenvs = tuple(
+        name.removesuffix("pyvenv.cfg") for name in others if name.endswith("/pyvenv.cfg")
+    )
+    untracked = [n for n in others if not n.startswith(virtualenvs) and "__pycache__/" not in n]
+    for names in (tracked, untracked):
+        for name in names:
+            path = root / name
+            yield path, names is tracked
+            if not path.is_symlink() and (path / ".git").exists():  # a submodule: take all of it
+                yield from _changed(path, everything=True)
+
+
+def _names(root: Path, *command: str) -> list[str]:
+    return git(root, "--no-optional-locks", *command, "-z").split("\0")[:-1]
+
+
+def _write(path: Path, file: File) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if file.kind == "link":
+        path.symlink_to(os.fsdecode(file.content))
+    else:
+        path.write_bytes(file.content)
+        path.chmod(0o755 if file.kind == "program" else 0o644)

@@ -1,0 +1,108 @@
+"""Giving the processes of a pair one memory layout, and the next pair another.
+
+Where the stack or a tensor starts within its page can move a kernel's time by 25%, and forks of
+one parent all share its luck. Left alone, that would repeat in every pair and pass for a change.
+Drawn anew for each pair, it averages out; drawn from one seed for both sides, most of it cancels.
+"""
+
+import ctypes
+import random
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+PAGE = 4096
+SPAN = 2**16
+"""The heap's offset is drawn within this many bytes."""
+MAX_HOLES = 200_000
+SMALL_SIZES = list(range(24, 136, 16))
+"""Every size that glibc rounds to and that fits in what is cut off to align a tensor."""
+HOLES_PER_SIZE = 256
+
+_reserved: list[list[int]] = []
+
+_libc = ctypes.CDLL(None)
+_libc.malloc.restype = _libc.sbrk.restype = ctypes.c_size_t
+_libc.malloc.argtypes = _libc.free.argtypes = _libc.sbrk.argtypes = [ctypes.c_size_t]
+
+
+def fill_holes() -> None:
+    """Use up what imports have freed, which differs from parent to parent."""
+    if hasattr(_libc, "gnu_get_libc_version"):
+        for size in (SPAN, 4096, 512, 88, 24):
+            end = _libc.sbrk(0)
+            for _ in range(MAX_HOLES * 24 // (size + 24)):
+                _libc.malloc(size)
+                if _libc.sbrk(0) != end:  # the heap had to grow
+                    break
+
+
+def reserve_holes() -> None:
+    """Set small blocks aside, apart from each other, for `open_holes` to free."""
+    for _ in range(2):
+        _reserved.append(blocks := [])
+        for size in SMALL_SIZES * HOLES_PER_SIZE + [SPAN // 2] * 32:
+            blocks.append(_libc.malloc(size))
+            _libc.malloc(24)
+
+
+def open_holes() -> None:
+    """Give small objects somewhere to go other than the scraps around a tensor's block.
+
+    One that stays in such a scrap keeps the block from being used for its like again. A call then
+    cycles through more memory than it needs, in some processes and not in others.
+    """
+    for block in _reserved.pop() if _reserved else []:
+        _libc.free(block)
+
+
+def run_scattered(seed: int, function: Callable[[], None]) -> None:
+    rng = random.Random(seed)
+    _call_at(
+        rng.randrange(PAGE), rng.randrange(256), lambda: _scatter_heap(rng), open_holes, function
+    )
+
+
+def _scatter_heap(rng: random.Random) -> None:
+    start = _libc.malloc(SPAN // 2) + SPAN // 2
+    _libc.malloc(SPAN // 2 + (rng.randrange(SPAN) - start) % SPAN)
+    blocks = [_libc.malloc(rng.randrange(1, 2 ** rng.randrange(5, 15))) for _ in range(64)]
+    for block in blocks[: rng.randrange(64) : 2]:
+        _libc.free(block)
+
+
+def _call_at(offset: int, fallback: int, *functions: Callable[[], None]) -> None:
+    """Call with the stack pointer at `offset` within its page, or else `fallback` steps down."""
+    errors: list[BaseException] = []
+    seen: list[int] = []
+
+    def call() -> None:
+        try:
+            for function in functions:
+                function()
+        except BaseException as error:  # ctypes would print it and go on
+            errors.append(error)
+
+    _deeper(0, lambda: seen.extend(_stack_pointer()))
+    _deeper(1, lambda: seen.extend(_stack_pointer()))
+    steps = fallback
+    if len(seen) == 2:
+        steps = min(range(256), key=lambda n: (seen[0] + n * (seen[1] - seen[0]) - offset) % PAGE)
+    _deeper(steps, call)
+    if errors:
+        raise errors[0]
+
+
+def _deeper(steps: int, function: Callable[[], object]) -> None:
+    """C arguments that nobody reads let Python move the stack by small steps."""
+    in_registers = 8
+    ctypes.PYFUNCTYPE(None)(function)(*[0] * (in_registers + 2 * steps))
+
+
+def _stack_pointer() -> list[int]:
+    try:
+        if sys.platform == "linux":
+            return [int(Path("/proc/self/syscall").read_text().split()[-2], 16)]
+    except (OSError, ValueError, IndexError):
+        pass
+    return []

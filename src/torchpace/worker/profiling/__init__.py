@@ -1,0 +1,1 @@
+"""Profiles for `explain`. Imported only on request, as it imports torch."""

@@ -1,0 +1,82 @@
+"""Marking, in a profile, which module and which line of the user's code is running."""
+
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+
+from .attribution import PLACE
+
+Place = tuple[str, str]
+"""A module's path and a source line. Either may be empty."""
+
+_NOT_THE_USERS = tuple(
+    f"{folder}/" for folder in (Path(torch.__file__).parent, Path(__file__).parents[2])
+)
+_STANDARD = sysconfig.get_path("stdlib")
+
+
+@contextmanager
+def marked() -> Iterator[list[Place]]:
+    """Yields the places by their numbers. Tracing is slow, so nothing in here is timed."""
+    places: list[Place] = []
+    numbers: dict[Place, int] = {}
+    names: dict[int, str] = {}
+
+    def mark(frame: FrameType | None) -> None:
+        place = _place_of(frame, names)
+        if place not in numbers:
+            numbers[place] = len(places)
+            places.append(place)
+        with torch.autograd.profiler.record_function(f"{PLACE}{numbers[place]}"):
+            pass
+
+    def in_frame(frame: FrameType, event: str, _: Any) -> Any:
+        mark(frame.f_back if event == "return" else frame)
+        return in_frame
+
+    def on_call(frame: FrameType, event: str, _: Any) -> Any:
+        return in_frame if frame.f_code.co_name == "forward" or _is_users(frame) else None
+
+    sys.settrace(on_call)
+    try:
+        yield places
+    finally:
+        sys.settrace(None)
+
+
+def _is_users(frame: FrameType) -> bool:
+    path = frame.f_code.co_filename
+    standard = path.startswith(_STANDARD) and "site-packages" not in path
+    return not (standard or path.startswith(("<", *_NOT_THE_USERS)) or "/asv_runner/" in path)
+
+
+def _short(path: str) -> str:
+    """As in the project, if it is part of its checkout or of an installed package."""
+    for root in (f"{sys.prefix}/project/", "/site-packages/"):
+        if root in path:
+            return path.partition(root)[2]
+    return "/".join(Path(path).parts[-2:])
+
+
+def _place_of(frame: FrameType | None, names: dict[int, str]) -> Place:
+    modules, line = [], ""
+    while frame is not None:
+        if not line and _is_users(frame):
+            line = f"{_short(frame.f_code.co_filename)}:{frame.f_lineno}"
+        if frame.f_code.co_name == "forward" or _is_users(frame):
+            owner = frame.f_locals.get("self")
+            if isinstance(owner, torch.nn.Module) and type(owner).__name__ != "_Function":
+                modules.append(owner)
+        frame = frame.f_back
+    if not modules:
+        return "", line
+    if id(modules[0]) not in names:
+        names.update({id(module): name for name, module in modules[-1].named_modules()})
+    name, kind = names.get(id(modules[0])), type(modules[0]).__name__
+    return f"{name} ({kind})" if name else kind, line

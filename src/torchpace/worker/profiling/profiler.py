@@ -1,0 +1,114 @@
+"""What a worker reports for `explain`, about any timed benchmark that uses torch."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ...bench import compat
+from ...bench._harness import trace
+from ...bench.compat import Event
+from . import attribution, places
+from .attribution import OperatorNode
+
+
+class Profiler:
+    def __init__(self, prepare: Callable[[], object], call: Callable[[], object]) -> None:
+        self.prepare, self.call = prepare, call
+        self._places: list[tuple[str, places.Place]] = []
+
+    def locate(self) -> None:
+        """Learn, from one traced call, where each operator of a call comes from."""
+        if compat.dynamo_has_compiled():
+            return  # it would compile the tracer too
+        with compat.profiled() as events, places.marked() as known:
+            self._marked_calls(1)
+        found = attribution.places_of(events)
+        self._places = [(name, ("", "") if at is None else known[at]) for name, at in found]
+
+    def profile(self, calls: int) -> dict[str, Any]:
+        """Seconds and counts are those of one call."""
+        with compat.profiled(shapes=True) as everything:
+            self._marked_calls(calls)
+        events, nanoseconds = attribution.within_calls(everything)
+        nodes = attribution.operators(events)
+        outermost = [node for node in nodes if node.outermost is None]
+        located = self._places * calls
+        if [name for name, _ in located] != [node.name for node in outermost]:
+            located = []  # the calls aren't all alike
+        place_of = {id(node): place for node, (_, place) in zip(outermost, located, strict=False)}
+
+        totals: dict[tuple[str, ...], list[float]] = defaultdict(lambda: [0.0, 0.0])
+
+        def add(key: tuple[str, ...], own_ns: int, count: int) -> None:
+            totals[key][0] += own_ns / 1e9 / calls
+            totals[key][1] += count / calls
+
+        for node in nodes:
+            caller = node.outermost or node
+            place = place_of.get(id(caller), ("", ""))
+            wrapper = node.event.name.startswith(attribution.BACKWARD)  # around one of its name
+            key = ("operator", node.name, _inputs(node.event), caller.name, *place)
+            add(key, node.own_ns, not (wrapper or node.within_itself))
+        for kernel in attribution.kernels(events):
+            add(("kernel", kernel.name, "", "", "", ""), kernel.end_ns - kernel.start_ns, 1)
+        rows = [[*key, *numbers] for key, numbers in totals.items()]
+        return {"seconds": nanoseconds / 1e9 / calls, "rows": rows}
+
+    def recipes(self, name: str, inputs: str) -> list[dict[str, Any]]:
+        """How to call this operator by itself, and then how to call the one that called it."""
+        with compat.profiled(shapes=True) as everything:
+            self._marked_calls(1)
+        nodes = attribution.operators(attribution.within_calls(everything)[0])
+        matches = [node for node in nodes if (node.name, _inputs(node.event)) == (name, inputs)]
+        if not matches:
+            return []
+        node = max(matches, key=lambda node: node.own_ns)
+        return [recipe for one in (node, node.outermost) if one and (recipe := _recipe(one))]
+
+    def export(self, path: str) -> None:
+        with compat.profiled(shapes=True, export=path):
+            self._marked_calls(3)
+
+    def counts(self) -> dict[str, int]:
+        peak = trace.peak_cpu_bytes(self.prepare, self.call)
+        self.prepare()
+        fused = trace.count_fused_kernels(self.call)
+        return {"peak memory": peak, "fusion groups": fused, "graph breaks": 0}
+
+    def _marked_calls(self, calls: int) -> None:
+        for _ in range(calls):
+            self.prepare()
+            with torch.autograd.profiler.record_function(attribution.CALL):
+                self.call()
+
+
+def _inputs(event: Event) -> str:
+    tensors = (a for a in event.arguments if a.dtype)
+    return ", ".join(f"{a.dtype}[{','.join(map(str, a.shape))}]" for a in tensors)
+
+
+def _recipe(node: OperatorNode) -> dict[str, Any] | None:
+    """The overload whose schema fits what the profiler saw. It doesn't see lists of tensors."""
+    namespace, _, name = node.name.partition("::")
+    if namespace != "aten":
+        return None
+    seen = node.event.arguments
+    for overload, wanted in compat.signatures(name):
+        if len(wanted) != len(seen) or any(
+            bool(given.dtype) != (slot.kind == "Tensor") and slot.kind != "Optional[Tensor]"
+            for slot, given in zip(wanted, seen, strict=True)
+        ):
+            continue
+        arguments: dict[str, Any] = {}
+        for slot, given in zip(wanted, seen, strict=True):
+            if given.dtype:
+                arguments[slot.name] = {"dtype": given.dtype, "shape": given.shape}
+            elif given.value is not None or (slot.kind.startswith("Optional") and slot.required):
+                arguments[slot.name] = {"value": given.value}
+            elif slot.required:
+                break
+        else:
+            return {"name": name, "overload": overload, "arguments": arguments}
+    return None
