@@ -126,9 +126,9 @@ def test_a_presets_values_may_be_in_capitals():
     assert names(["p"], {"p": [{"mode": "EAGER"}]}) == names([])
 
 
-def test_a_misspelt_or_misplaced_key_is_pointed_out(load, capsys):
+def test_a_misspelt_or_misplaced_key_is_pointed_out(load, caplog):
     conf = load(b'{"repo": ".", "brnaches": [], "threads": 2, "torchpace": {"gpu": "CUDA:1"}}')
     assert settings_of(conf).gpu == 1
-    said = capsys.readouterr().err
+    said = caplog.text
     assert 'Did you mean "branches"?' in said
     assert 'Move it under "torchpace"' in said

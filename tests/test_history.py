@@ -148,7 +148,7 @@ def fill(path, size=100_000):
 
 
 def obtain(root, key, build=fill, most=10**9):
-    return Cache(root, most, lambda message: None).obtain(key, build, lambda entry: None)
+    return Cache(root, most).obtain(key, build, lambda entry: None)
 
 
 def in_processes(count, function):

@@ -41,7 +41,7 @@ def put(record, params, value):
     )
 )
 def test_asv_reads_each_stored_case_under_its_own_parameters(tmp_path_factory, cells):
-    record = RevisionFiles(tmp_path_factory.mktemp("results"), HEADER, pytest.fail)
+    record = RevisionFiles(tmp_path_factory.mktemp("results"), HEADER)
     for params, value in cells.items():
         put(record, params, value)
     theirs = Results.load(str(record.path))
@@ -52,13 +52,13 @@ def test_asv_reads_each_stored_case_under_its_own_parameters(tmp_path_factory, c
 
 
 def test_a_skipped_case_is_no_number(tmp_path):
-    record = RevisionFiles(tmp_path, HEADER, pytest.fail)
+    record = RevisionFiles(tmp_path, HEADER)
     put(record, ("'a'", "1"), math.nan)
     assert record.read()[0].rows == {}
 
 
 def test_a_full_disk_leaves_the_stored_file_whole(tmp_path, monkeypatch):
-    record = RevisionFiles(tmp_path, HEADER, pytest.fail)
+    record = RevisionFiles(tmp_path, HEADER)
     put(record, ("'a'", "1"), 1.0)
     before = {path: path.read_bytes() for path in record.path.parent.iterdir()}
 
@@ -73,19 +73,18 @@ def test_a_full_disk_leaves_the_stored_file_whole(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("suffix", [".json", ".notes"])
 @pytest.mark.parametrize("damage", ["", '{"version": 2, "resu', "[]"])
-def test_a_damaged_file_is_named_and_kept(tmp_path, suffix, damage):
-    warnings = []
-    record = RevisionFiles(tmp_path, HEADER, warnings.append)
+def test_a_damaged_file_is_named_and_kept(tmp_path, suffix, damage, caplog):
+    record = RevisionFiles(tmp_path, HEADER)
     put(record, ("'a'", "1"), 1.0)
     path = record.path.with_suffix(suffix)
     path.write_text(damage)
     put(record, ("'b'", "1"), 2.0)
     assert path.with_name(f"{path.name}.damaged1").read_text() == damage
-    assert [str(path) in warning for warning in warnings] == [True]
+    assert [str(path) in warning for warning in caplog.messages] == [True]
 
 
 def test_a_file_from_a_later_release_is_left_alone(tmp_path):
-    record = RevisionFiles(tmp_path, HEADER, pytest.fail)
+    record = RevisionFiles(tmp_path, HEADER)
     put(record, ("'a'", "1"), 1.0)
     record.path.with_suffix(".notes").write_text('{"format": 2}')
     with pytest.raises(TorchpaceError, match="newer format"):

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from .._util.errors import TorchpaceError, describe_os_error
+from .logs import show_log
 from .options import (
     CONFIG,
     After,
@@ -287,6 +288,7 @@ def _resumable() -> Iterator[None]:
 
 
 def main() -> None:
+    show_log()
     try:
         app(prog_name="torchpace")
     except TorchpaceError as error:

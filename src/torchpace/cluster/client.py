@@ -14,6 +14,8 @@ from .._util.errors import TorchpaceError
 from . import node
 from .messages import Node
 
+logger = logging.getLogger(__name__)
+
 CONNECT_SECONDS = 10
 POLL_SECONDS = 1.0
 _EXAMPLE = "Give the one that the scheduler prints when it starts, such as tcp://127.0.0.1:8786."
@@ -30,7 +32,7 @@ class Lost(Exception):
 
 
 class Cluster:
-    def __init__(self, address: str, gpu: int, warn: Callable[[str], None]) -> None:
+    def __init__(self, address: str, gpu: int) -> None:
         port = re.search(r":(\d+)$", address)
         if not address.strip() or (port and not 0 < int(port[1]) < 2**16):
             raise TorchpaceError(f"--scheduler: {address!r} is no address. {_EXAMPLE}")
@@ -44,7 +46,7 @@ class Cluster:
             logging.getLogger(name).setLevel(logging.CRITICAL)  # or they add tracebacks to errors
         warnings.filterwarnings("ignore", module="distributed")  # such as of a large parcel
         self._distributed: Any = distributed
-        self.address, self.gpu, self.warn = address, gpu, warn
+        self.address, self.gpu = address, gpu
         try:
             self._client = self._distributed.Client(address, timeout=CONNECT_SECONDS)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -60,7 +62,7 @@ class Cluster:
     def workers(self) -> dict[str, Node]:
         """Those that are there now, oldest first. Waits if there is none at all."""
         if not (present := self._present()):
-            self.warn(f"The cluster at {self.address} has no worker. Waiting for one.")
+            logger.warning(f"The cluster at {self.address} has no worker. Waiting for one.")
         while not present:
             time.sleep(POLL_SECONDS)
             present = self._present()
@@ -72,7 +74,7 @@ class Cluster:
 
     def refuse(self, address: str, reason: str) -> None:
         self._refused[address] = reason
-        self.warn(f"Going on without the worker {address}. {reason}")
+        logger.warning(f"Going on without the worker {address}. {reason}")
 
     def submit(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
         # Bound here, or Dask would look through the arguments for tasks of its own.

@@ -1,6 +1,7 @@
 """A crew whose sides are installed and measured on the workers of a cluster."""
 
 import itertools
+import logging
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,8 @@ from .archives import SourceArchive, pack_revision, pack_suite
 from .client import Cluster, ClusterError, Lost
 from .messages import JobConfig, SideOrder
 from .placement import DeviceLock, pick_worker
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -53,17 +56,14 @@ class DaskExecutor(LocalExecutor):
         self,
         conf: Any,
         suite: Path,
-        say: Callable[[str], None],
-        warn: Callable[[str], None],
         scheduler: str,
     ) -> None:
-        super().__init__(conf, suite, say)
-        self.warn = warn
+        super().__init__(conf, suite)
         self._suite_parcel = pack_suite(suite)
         settings = {k: v for k, v in getattr(conf, "torchpace", {}).items() if k != "cache_dir"}
         config = {**vars(conf), "torchpace": settings}
         self._commission = JobConfig(uuid.uuid4().hex, config, self._suite_parcel.name, suite.name)
-        self._cluster = Cluster(scheduler, settings_of(conf).gpu, warn)
+        self._cluster = Cluster(scheduler, settings_of(conf).gpu)
         self._delivered: set[tuple[str, str]] = set()
         self._numbers = itertools.count()
 
@@ -73,7 +73,7 @@ class DaskExecutor(LocalExecutor):
         return self._cluster.machines
 
     def side(self, source: Source) -> Side:
-        self.say(f"Sending {source.history.label(source.commit)} to the cluster")
+        logger.info(f"Sending {source.history.label(source.commit)} to the cluster")
         history, parcel = source.history, pack_revision(source.history, source.commit)
         revision = source.entry, source.commit, history.state, source.label, source.torch
         return _RemoteSide(self, SideOrder(next(self._numbers), parcel.name, *revision), parcel)
@@ -152,7 +152,7 @@ class DaskExecutor(LocalExecutor):
             self._delivered = {sent for sent in self._delivered if sent[0] != address}
             errand.losses += 1
             what = errand.task.case.name if errand.task else "its work"
-            self.warn(f"The worker {address} was lost; {what} is not done yet.")
+            logger.warning(f"The worker {address} was lost; {what} is not done yet.")
             return errand.losses < MAX_LOSSES
         if errand.task is None or not isinstance(error, TorchpaceError | OSError):
             raise error

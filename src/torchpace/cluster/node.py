@@ -40,7 +40,7 @@ class RemoteExecutor:
         vars(conf).update(commission.config)
         self.shelf = settings_of(conf).cache_path / "parcels"
         conf.shipped_to = self.shelf / commission.suite_parcel
-        self.crew = LocalExecutor(conf, conf.shipped_to / commission.suite_name, print)
+        self.crew = LocalExecutor(conf, conf.shipped_to / commission.suite_name)
         self.idle: threading.Timer | None = None
         self._sides = RecentSides(MAX_OPEN)
 

@@ -1,5 +1,6 @@
 """`torchpace bisect`"""
 
+import logging
 import math
 from collections.abc import Sequence
 from contextlib import closing
@@ -15,7 +16,6 @@ from ..measure.cases import Case
 from ..measure.sampling import StoppingRule, measure
 from ..measure.sides import RecentSides, Side
 from ..report.bisect import print_findings
-from ..report.console import say
 from ..report.digits import ratio_of
 from ..report.files import output_path, write_report
 from ..report.terminal import print_report
@@ -24,6 +24,8 @@ from ..vcs.ranges import line_between
 from ..vcs.upstream import upstream_link
 from .compare import conclude
 from .workspace import Choices, Workspace
+
+logger = logging.getLogger(__name__)
 
 MAX_OPEN = 4
 
@@ -63,7 +65,7 @@ class _Search:
         compared: list[Comparison] = []
         culprits = []
         for case, plan in zip(cases, plans, strict=True):
-            say(f"Bisecting {case.name} over {last} commits")
+            logger.info(f"Bisecting {case.name} over {last} commits")
             labels = self._revision(0).label, self._revision(last).label
             compared.append(
                 conclude(case, self._measure(case, plan, [0, last], "ends"), labels, plan)
@@ -90,14 +92,14 @@ class _Search:
                 reasons = [str(error)]
             if reasons:
                 self.broken[self.commits[positions[1]]] = str(reasons[0])
-                say(f"  {labels[1]} gives no number")
+                logger.info(f"  {labels[1]} gives no number")
                 return None
             judged = [
                 judge(*pair, plan.rules, timed=measured.timed, last=True)
                 for pair in pairwise(measured.series)
             ]
             for (old, new), one in zip(pairwise(labels), judged, strict=True):
-                say(f"  {old} to {new}: {one.verdict} {ratio_of(one)}")
+                logger.info(f"  {old} to {new}: {one.verdict} {ratio_of(one)}")
             return judged
 
         search = Bisection(probe, plan.rules.threshold)

@@ -1,5 +1,6 @@
 """`torchpace compare`"""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -14,7 +15,6 @@ from ..measure.cases import Case
 from ..measure.executor import LocalExecutor, Task
 from ..measure.sampling import StoppingRule, measure
 from ..measure.sides import RestartPolicy, Side
-from ..report.console import say
 from ..report.files import output_path, write_report
 from ..report.junit import junit
 from ..report.markdown import escape, markdown
@@ -24,6 +24,8 @@ from ..store.journal import Journal, folder_digest
 from .contenders import Contest, Request, contest
 from .explaining import explained, store
 from .workspace import Choices, Workspace
+
+logger = logging.getLogger(__name__)
 
 NOT_THERE_YET = re.compile(
     r"ImportError|ModuleNotFoundError|AttributeError: .* has no attribute"
@@ -85,7 +87,9 @@ def _compare_all(
     cases, sides = running.cases, running.sides
     done = {case.name: found for case in cases if (found := journal.get(case.name))}
     if done:
-        say(f"Resuming: {plural(len(done), 'case')} had been compared before the interruption")
+        logger.info(
+            f"Resuming: {plural(len(done), 'case')} had been compared before the interruption"
+        )
     tasks = [
         Task(c, sides, plan) for c, plan in zip(cases, plans, strict=True) if c.name not in done
     ]

@@ -13,7 +13,6 @@ from ..analysis.comparison import Revision
 from ..measure.cases import Case
 from ..measure.sides import RestartPolicy, Side
 from ..project.selection import with_value
-from ..report.console import warn
 from ..vcs import worktree
 from ..vcs.git import GitRepo
 from .workspace import Workspace
@@ -126,7 +125,7 @@ def newest(workspace: Workspace) -> Contender:
     conf = workspace.conf
     outputs = [Path(folder) for folder in (conf.results_dir, conf.html_dir, conf.env_dir)]
     commit = history.resolve("HEAD")
-    return Contender(worktree.snapshot(history.path, outputs, warn), commit, worktree.LABEL)
+    return Contender(worktree.snapshot(history.path, outputs), commit, worktree.LABEL)
 
 
 def _version(text: str) -> str:

@@ -23,7 +23,7 @@ from ..config.settings import Settings, settings_of
 from ..envs.cache import Cache, disk_usage
 from ..envs.environments import pins_of, versions_of
 from ..measure.gpus import gpu_facts
-from ..report.console import out, say
+from ..report.console import out
 from ..store.asv_format import Damaged, read_results, result_paths
 from ..store.machine import machine_name
 
@@ -95,7 +95,7 @@ def software(settings: Settings) -> Iterator[Finding]:
     yield Finding("compiler", compiler or "no C++ compiler", None if compiler else remedy)
 
     root = settings.cache_path
-    entries = Cache(root, settings.cache_size, say).complete_entries()
+    entries = Cache(root, settings.cache_size).complete_entries()
     torches = sorted({versions_of(pins_of(entry)).get("torch", "") for entry in entries} - {""})
     held = f"{disk_usage(root) / 1e9:.1f} of {settings.cache_size / 1e9:.0f} GB in {root}"
     yield Finding("cache", held + (f", with torch {', '.join(torches)}" if torches else ""))

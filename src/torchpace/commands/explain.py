@@ -1,5 +1,6 @@
 """`torchpace explain`"""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from ..measure.pairs import SideFailed
 from ..measure.profiles import Profiling
 from ..measure.sampling import StoppingRule
 from ..report.bug_report import bug_report
-from ..report.console import out, say, warn
+from ..report.console import out
 from ..report.explain import print_explanation
 from ..report.files import output_folder, output_path, write_report
 from ..report.terminal import print_report
@@ -19,6 +20,8 @@ from .compare import compare_case
 from .contenders import Contest, Request, contest
 from .explaining import explained, file_stem, reproduction, store
 from .workspace import Choices, Workspace
+
+logger = logging.getLogger(__name__)
 
 
 def explain(
@@ -37,7 +40,7 @@ def explain(
         written = []
         plans = workspace.plans(running.cases, running.sides)
         for case, plan in zip(running.cases, plans, strict=True):
-            say(f"Comparing and profiling {case.name}")
+            logger.info(f"Comparing and profiling {case.name}")
             compared = compare_case(case, running.sides, plan, running.renewal)
             report.cases.append(compared := explained(running, case, plan, compared))
             try:
@@ -49,7 +52,7 @@ def explain(
                         workspace, running, report, compared, reproduce / file_stem(case)
                     )
             except SideFailed as failure:
-                warn(f"On {failure.side.label}: {failure.problem.reason}")
+                logger.warning(f"On {failure.side.label}: {failure.problem.reason}")
             store(workspace, running, report)
 
     print_report(report)
@@ -74,7 +77,9 @@ def _write_script(
     workspace: Workspace, running: Contest, report: Report, case: Comparison, folder: Path
 ) -> list[Path]:
     if case.reproduction is None:
-        warn(f"No script for {case.name}: its cause is no operator that can be called by itself.")
+        logger.warning(
+            f"No script for {case.name}: its cause is no operator that can be called by itself."
+        )
         return []
     link = upstream_link(
         workspace.conf, workspace.history, report.before.commit, report.after.commit

@@ -14,7 +14,6 @@ from ..measure.pairs import SideFailed
 from ..measure.profiles import Profiling
 from ..measure.sampling import StoppingRule, measure
 from ..measure.sides import RestartPolicy, Side
-from ..report.console import warn
 from ..store.explanations import save_explanations
 from ..store.machine import this_machine
 from .contenders import Contest
@@ -124,7 +123,7 @@ def store(workspace: Workspace, running: Contest, report: Report) -> None:
                 update={"cases": [c for c in report.cases if c.machine == machine]}
             )
             folder = workspace.results_dir / (machine or this_machine()["machine"])
-            save_explanations(folder, workspace.entries()[0].name, own, warn)
+            save_explanations(folder, workspace.entries()[0].name, own)
 
 
 def file_stem(case: Case) -> str:

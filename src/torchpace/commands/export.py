@@ -2,18 +2,20 @@
 
 import functools
 import io
+import logging
 import sys
 from pathlib import Path
 
 from .._util.errors import TorchpaceError, suggestion
 from .._util.text import plural
-from ..report.console import say, warn
 from ..report.export import rows_of, write_csv, write_jsonl
 from ..report.files import output_path, write_report
 from ..store.asv_format import result_paths
 from ..store.entries import read_archive
 from ..vcs.ranges import oldest_first
 from .workspace import Choices, Workspace
+
+logger = logging.getLogger(__name__)
 
 WRITERS = {"csv": write_csv, "jsonl": write_jsonl}
 
@@ -26,7 +28,7 @@ def export(choices: Choices, file: Path | None, form: str | None) -> None:
     workspace = Workspace(choices)
     if not any(result_paths(workspace.results_dir)):
         raise TorchpaceError(f"There are no results in {workspace.results_dir}/. `run` makes some.")
-    entries = list(read_archive(workspace.results_dir, warn))
+    entries = list(read_archive(workspace.results_dir))
     if workspace.patterns and entries:
         benchmarks = {entry.case.benchmark["name"]: entry.case.benchmark for entry in entries}
         wanted = set(workspace.select(list(benchmarks.values()), whole_suite=False))
@@ -45,4 +47,4 @@ def export(choices: Choices, file: Path | None, form: str | None) -> None:
         sys.stdout.write(text.getvalue())
     else:
         write_report(file, text.getvalue())
-        say(f"Wrote {plural(len(rows), 'row')} to {file}")
+        logger.info(f"Wrote {plural(len(rows), 'row')} to {file}")

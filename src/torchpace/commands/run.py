@@ -1,5 +1,6 @@
 """`torchpace run`"""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -14,7 +15,7 @@ from ..measure.cases import Case
 from ..measure.executor import Task
 from ..measure.sampling import StoppingRule, measure
 from ..measure.sides import Side
-from ..report.console import out, say, warn
+from ..report.console import out
 from ..report.progress import progress_bar
 from ..report.terminal import print_report
 from ..store.asv_format import stored_prefixes
@@ -24,6 +25,8 @@ from ..store.suite import save_suite
 from ..vcs.ranges import commits_in, oldest_first, steps_to
 from .compare import skip_missing_api
 from .workspace import Choices, Workspace
+
+logger = logging.getLogger(__name__)
 
 MIN_SAMPLES = 7
 """asv's test needs 7 against 7 to find anything."""
@@ -41,7 +44,7 @@ class _Run:
         self.workspace, self.entry, self.force = workspace, entry, force
         self.history = workspace.history
         self.crew = workspace.crew
-        self.shelf = ResultStore(workspace.results_dir, self.crew.machines(), self._header, warn)
+        self.shelf = ResultStore(workspace.results_dir, self.crew.machines(), self._header)
         self.broken: set[str] = set()
         """Commits that can't be installed."""
         self.done: dict[Case, set[str]] = defaultdict(set)
@@ -66,7 +69,7 @@ class _Run:
         pending = {commit: self._pending(commit, cases) for commit in wanted}
         unfinished = [commit for commit in wanted if pending[commit]]
         if already := sum(len(cases) - len(todo) for todo in pending.values()):
-            say(f"Keeping {plural(already, 'stored result')}; --force measures them again")
+            logger.info(f"Keeping {plural(already, 'stored result')}; --force measures them again")
         for group in in_groups(unfinished):
             self._measure_group({commit: pending[commit] for commit in group}, cases)
         return self._conclude(wanted, cases)
@@ -113,7 +116,7 @@ class _Run:
                     sides[commit] = stack.enter_context(closing(side))
             except BuildError as error:
                 self.broken.add(commit)
-                warn(str(error))
+                logger.warning(str(error))
         return sides
 
     def _measure_group(self, pending: dict[str, set[Case]], cases: list[Case]) -> None:
@@ -128,7 +131,7 @@ class _Run:
             for case, plan in zip(cases, plans, strict=True):
                 batches[self._anchors(case, new[case], sides)][case] = plan
             runnable = {c for c in cases if not all(side.why_not(c) for side in sides.values())}
-            say(f"Measuring {', '.join(side.label for side in sides.values())}")
+            logger.info(f"Measuring {', '.join(side.label for side in sides.values())}")
             with progress_bar(runnable) as step:
                 for anchors, batch in batches.items():
                     self._measure_batch(batch, new, anchors, sides, step)
@@ -186,14 +189,16 @@ class _Run:
         }
         failed = {key: one.note for key, one in stored.items() if not one.done}
         for (commit, case), note in failed.items():
-            warn(f"Failed on {self.history.label(commit)}: {case.name}: {note and note.reason}")
+            logger.warning(
+                f"Failed on {self.history.label(commit)}: {case.name}: {note and note.reason}"
+            )
         numbers = sum(one.measured for one in stored.values())
         skipped = len(stored) - numbers - len(failed)
         if not numbers:
             for reason in dict.fromkeys(
                 s.note.reason for s in stored.values() if s.done and s.note
             ):
-                warn(f"Skipped: {reason}")
+                logger.warning(f"Skipped: {reason}")
         out.print(
             f"\n{self.workspace.results_dir}/ holds {plural(numbers, 'result')} of these cases for "
             f"{plural(len(usable), 'revision')} in {self.entry.name}; {skipped} skipped, "

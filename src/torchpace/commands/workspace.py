@@ -1,5 +1,6 @@
 """What the commands that run a suite have in common: the config, its history and its cases."""
 
+import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,8 +27,9 @@ from ..project.selection import (
     select,
     with_value,
 )
-from ..report.console import say, warn
 from ..vcs.git import GitRepo
+
+logger = logging.getLogger(__name__)
 
 ASV_TIMEOUT = 60.0
 MANY_RUNNABLE = 200
@@ -81,9 +83,9 @@ class Workspace:
             choices.scheduler or images.expanduser().is_dir()
         ):
             raise TorchpaceError(f"asv.conf.json: torchpace.images: {images} is no folder.")
-        self.crew = LocalExecutor(self.conf, self.suite, say)
+        self.crew = LocalExecutor(self.conf, self.suite)
         if choices.scheduler is not None:
-            self.crew = DaskExecutor(self.conf, self.suite, say, warn, choices.scheduler)
+            self.crew = DaskExecutor(self.conf, self.suite, choices.scheduler)
 
     def close(self) -> None:
         self.crew.close()
@@ -108,7 +110,7 @@ class Workspace:
         first, *others = self.entries()
         if others:
             names = ", ".join(entry.name for entry in others)
-            say(f"Using the environment {first.name}; -E chooses among the others: {names}")
+            logger.info(f"Using the environment {first.name}; -E chooses among the others: {names}")
         return first
 
     def label(self, typed: str, commit: str) -> str:
@@ -150,7 +152,7 @@ class Workspace:
             benchmarks = sides[-1].discover()
             usual = set(select(benchmarks, [], self.settings.presets))
             if narrowed := [case for case in cases if case in usual]:
-                say(f"{len(cases):,} cases match; taking those in the preset 'default'")
+                logger.info(f"{len(cases):,} cases match; taking those in the preset 'default'")
                 cases = narrowed
         cases = runnable(cases) or cases[:MAX_DETAILED]
         if len(cases) > MAX_DETAILED:
@@ -180,7 +182,7 @@ class Workspace:
             side.survey(cases)
         runnable = sum(not all(side.why_not(case) for side in sides) for case in cases)
         if runnable > MANY_RUNNABLE and set(self.patterns) - self.settings.presets.keys():
-            warn(f"{runnable:,} cases are selected. {MANY_CASES_ADVICE}")
+            logger.warning(f"{runnable:,} cases are selected. {MANY_CASES_ADVICE}")
         timeout = self.conf.default_benchmark_timeout or ASV_TIMEOUT
         rules = (self.rules(case, runnable * steps) for case in cases)
         return [

@@ -1,5 +1,6 @@
 """Loading asv.conf.json for the `torchpace` command."""
 
+import logging
 import os
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
@@ -10,8 +11,9 @@ import json5
 from asv.config import Config
 
 from .._util.errors import TorchpaceError
-from ..report.console import warn
 from .settings import Settings, settings_of
+
+logger = logging.getLogger(__name__)
 
 MAX_BYTES = 100_000
 """The JSON5 parser reads about this much in a second."""
@@ -51,7 +53,7 @@ def load_config(path: Path) -> Any:
             raise TorchpaceError(f'{path}: "{key}" is {data[key]!r}. It must be {words}.')
     data.pop("version", None)
     for message in misspelt_keys(data):
-        warn(message)
+        logger.warning(message)
     conf = Config.from_json(data)
     settings_of(conf)
     os.chdir(path.absolute().parent)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,6 @@ class Dashboard:
         tracks: Sequence[MachineHistory],
         outline: Outline,
         add_series: AddSeries,
-        warn: Callable[[str], None],
     ) -> None:
         self.conf, self.settings = conf, settings_of(conf)
         tracks = [track for track in tracks if track.facts.keys() & outline.commits.keys()]
@@ -41,7 +40,7 @@ class Dashboard:
         tracks.sort(key=lambda one: (one.machine != own, -len(one.facts) * len(one.cases)))
         self.tracks = [MachineData(track, outline, self.settings, add_series) for track in tracks]
         self.explained = [
-            read_explanations(Path(conf.results_dir, track.machine), track.environment, warn)
+            read_explanations(Path(conf.results_dir, track.machine), track.environment)
             for track in tracks
         ]
 

@@ -1,6 +1,7 @@
 """A folder of environments that is safe to share, never half-built, and capped in size."""
 
 import fcntl
+import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -8,6 +9,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+logger = logging.getLogger(__name__)
 
 COMPLETE = "torchpace-complete"
 """Written last and removed first. Its modification time is the entry's last use."""
@@ -30,10 +33,9 @@ class Lease:
 
 
 class Cache:
-    def __init__(self, root: Path, max_bytes: int, say: Callable[[str], None]) -> None:
+    def __init__(self, root: Path, max_bytes: int) -> None:
         self.root = root
         self.max_bytes = max_bytes
-        self.say = say
         self.entries = root / "environments"
         self._lock = FileLock(root / "build.lock")  # re-entrant: one build may need another
 
@@ -69,7 +71,7 @@ class Cache:
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
-            self.say("Waiting for another process that is filling the environment cache")
+            logger.info("Waiting for another process that is filling the environment cache")
             self._lock.acquire()
         try:
             yield
@@ -107,7 +109,7 @@ class Cache:
                 size = disk_usage(self.root) if size <= self.max_bytes else size
         tally.write_text(str(size))
         if size > self.max_bytes:
-            self.say(
+            logger.info(
                 f"The environments in use take {size / 1e9:.1f} GB, more than the `cache_size` "
                 f"setting of {self.max_bytes / 1e9:.1f} GB"
             )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -19,6 +20,8 @@ from .installer import Installer
 from .overrides import requirement_name, with_torch
 from .wheels import wheel_name, wheel_requirements
 
+logger = logging.getLogger(__name__)
+
 PINS = "torchpace-pins.txt"
 
 
@@ -28,14 +31,12 @@ class Environments:
         settings: Settings,
         python: str,
         timeout: float,
-        say: Callable[[str], None],
         torch: str | None,
     ) -> None:
         self.torch = torch
         self.settings = settings
         self.python = python
-        self.say = say
-        self.cache = Cache(settings.cache_path, settings.cache_size, say)
+        self.cache = Cache(settings.cache_path, settings.cache_size)
         self.installer = Installer(settings.cache_path / "downloads", settings.index, timeout)
 
     def obtain(self, requirements: Sequence[str], label: str, local: Sequence[Path] = ()) -> Lease:
@@ -45,7 +46,9 @@ class Environments:
         """
 
         def build(path: Path) -> None:
-            self.say(f"Installing {len(pins)} packages for {label}; they are kept for later runs")
+            logger.info(
+                f"Installing {len(pins)} packages for {label}; they are kept for later runs"
+            )
             create_virtualenv(self.python, path)
             (path / PINS).write_text("\n".join(pins))
             self.installer.install(path / "bin" / "python", pins)

@@ -1,6 +1,7 @@
 """A commit's own code, in a thin virtualenv on top of the shared one that has its dependencies."""
 
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -23,6 +24,8 @@ from .environments import Environments, create_virtualenv
 from .projects import Manifest
 from .uv_sources import read_sources
 from .wheels import wheel_name, wheel_requirements
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 2
 """Part of a layer's key. Raise it when the same commit would now be built otherwise."""
@@ -47,7 +50,7 @@ class ProjectLayerBuilder:
         conf = self.conf
 
         def build(layer: Path) -> None:
-            self.environments.say(f"Building {label}")
+            logger.info(f"Building {label}")
             self._build(layer, history, commit, project, label)
 
         commands = [conf.repo_subdir, conf.build_command, conf.install_command]
@@ -119,7 +122,7 @@ class ProjectLayerBuilder:
         added = [*tools, *self.requirements, *environments.settings.requirements]
         sources = read_sources(source, layer / "project", environments.python, installer, added)
         for warning in sources.warnings:
-            environments.say(warning)
+            logger.warning(warning)
         (local := layer / LOCAL).mkdir()
         for path in sources.local.values():
             if path.suffix == ".whl":

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,15 +60,13 @@ class MatrixEntry:
 
 
 class RevisionInstaller:
-    def __init__(
-        self, conf: Any, entry: MatrixEntry, say: Callable[[str], None], torch: str | None = None
-    ) -> None:
+    def __init__(self, conf: Any, entry: MatrixEntry, torch: str | None = None) -> None:
         """`torch` is a version to install whatever the revisions ask for."""
         self.conf = conf
         self.entry = entry
         self.settings = settings_of(conf)
         python = find_python(entry.python)
-        self.environments = Environments(self.settings, python, conf.install_timeout, say, torch)
+        self.environments = Environments(self.settings, python, conf.install_timeout, torch)
         self._matrix = [_requirement(*item) for item in entry.requirements.items()]
         self._asv_variables = {
             "ASV": "true",

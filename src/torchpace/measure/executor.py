@@ -48,8 +48,8 @@ class Source:
 
 
 class LocalExecutor:
-    def __init__(self, conf: Any, suite: Path, say: Callable[[str], None]) -> None:
-        self.conf, self.suite, self.say = conf, suite, say
+    def __init__(self, conf: Any, suite: Path) -> None:
+        self.conf, self.suite = conf, suite
         self.renewal = RestartPolicy(random.Random())
 
     def machines(self) -> dict[str, dict[str, Any]]:
@@ -58,7 +58,7 @@ class LocalExecutor:
         return {machine["machine"]: machine}
 
     def side(self, source: Source) -> Side:
-        revisions = RevisionInstaller(self.conf, source.entry, self.say, source.torch)
+        revisions = RevisionInstaller(self.conf, source.entry, source.torch)
         return Side(source.label, revisions.install(source.history, source.commit), self.suite)
 
     def start(self, sides: Sequence[Side]) -> None:

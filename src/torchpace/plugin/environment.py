@@ -42,7 +42,7 @@ class CachedEnvironment(environment.Environment):
         self._failed: set[str] = set()
         super().__init__(conf, python, requirements, _with_identity(conf, tagged_env_vars))
         entry = MatrixEntry(self.name, python, requirements, self.env_vars, self.build_env_vars)
-        self._revisions = RevisionInstaller(conf, entry, log.info)
+        self._revisions = RevisionInstaller(conf, entry)
 
     @classmethod
     def matches(cls, python: str) -> bool:

@@ -11,7 +11,6 @@ from typing import Any
 import asv.commands.publish
 from asv.benchmarks import Benchmarks
 from asv.commands.publish import Publish
-from asv.console import log
 from asv.publishing import OutputPublisher
 from asv.repo import get_repo
 
@@ -49,11 +48,11 @@ def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
         _without_collecting(),
         run_in_fork(lambda: _publish_graphs(conf, site, range_spec)) as breaks,
     ):
-        tracks = read_histories(results_dir, log.warning)
+        tracks = read_histories(results_dir)
         outline = _outline(conf, repo, tracks, range_spec)
         relative = site.with_name("relative.json")  # asv wants the site's folder to itself
         with relative_file(relative) as add_series:
-            front = Dashboard(conf, tracks, outline, add_series, log.warning)
+            front = Dashboard(conf, tracks, outline, add_series)
         found = breaks()
         install_explorer(site, outline)
         front.write(site, found)

@@ -10,7 +10,6 @@ from typing import Any
 import asv.commands.find
 import asv.commands.run
 import asv.results
-from asv.console import log
 from asv.runner import BenchmarkResult
 
 from ..measure.cases import Benchmark, case_name
@@ -53,9 +52,7 @@ class CaseResults(asv.results.Results):
 
     def record(self, result_dir: str) -> RevisionFiles:
         keys = ("commit_hash", "env_name", "date", "params", "python", "requirements", "env_vars")
-        return RevisionFiles(
-            Path(result_dir), {key: getattr(self, f"_{key}") for key in keys}, log.warning
-        )
+        return RevisionFiles(Path(result_dir), {key: getattr(self, f"_{key}") for key in keys})
 
     def add_result(
         self,

@@ -5,11 +5,3 @@ from rich.console import Console
 # Without markup and highlighting, a user's text is shown as it is.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
-
-
-def say(message: str) -> None:
-    err.print(message, style="dim")
-
-
-def warn(message: str) -> None:
-    err.print(message, style="yellow")

@@ -1,7 +1,8 @@
 """Everything in a results folder that concerns the suite as it is now. Nothing is changed."""
 
 import json
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from ..measure.cases import Case, case_name, cases_of
 from .asv_format import Damaged, read_results, result_paths
 from .machine_results import Stored, current_note
 from .notes import Notes, read_notes
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,7 @@ class Entry:
         return str(self.header["commit_hash"])
 
 
-def read_archive(
-    results_dir: Path, warn: Callable[[str], None] = lambda message: None
-) -> Iterator[Entry]:
+def read_archive(results_dir: Path) -> Iterator[Entry]:
     suite = read_suite(results_dir / "benchmarks.json")
     every_case: dict[str, dict[str, Case]] = {}
 
@@ -49,12 +50,12 @@ def read_archive(
         try:
             results = read_results(path)
         except Damaged as damage:
-            warn(f"{path} is damaged ({damage}), and is left out.")
+            logger.warning(f"{path} is damaged ({damage}), and is left out.")
             continue
         try:
             notes = read_notes(path)
         except Damaged as damage:
-            warn(f"The notes of {path} are damaged ({damage}), and are left out.")
+            logger.warning(f"The notes of {path} are damaged ({damage}), and are left out.")
             notes = Notes()
         cells = {
             case_name(name, params): cell

@@ -1,7 +1,7 @@
 """Explanations, kept beside the results: a file for two commits in one environment."""
 
 import glob
-from collections.abc import Callable
+import logging
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,6 +11,8 @@ from ..analysis.comparison import Comparison, Report
 from .asv_format import Damaged
 from .notes import read_side_file
 
+logger = logging.getLogger(__name__)
+
 SUFFIX = ".explained"
 """Not .json, which asv would read as results."""
 
@@ -19,7 +21,6 @@ def save_explanations(
     machine_dir: Path,
     environment: str,
     report: Report,
-    warn: Callable[[str], None],
     replace: bool = True,
 ) -> None:
     """Adds the report's explained cases to those that are there."""
@@ -33,7 +34,7 @@ def save_explanations(
         try:
             earlier = read_side_file(path, Report).cases if path.exists() else []
         except Damaged:
-            warn(f"{path} is damaged. It is kept as {set_aside(path).name}.")
+            logger.warning(f"{path} is damaged. It is kept as {set_aside(path).name}.")
             earlier = []
         kept = {case.name: case for case in earlier}
         merged = kept | cases if replace else cases | kept
@@ -42,7 +43,7 @@ def save_explanations(
 
 
 def read_explanations(
-    machine_dir: Path, environment: str, warn: Callable[[str], None]
+    machine_dir: Path, environment: str
 ) -> dict[str, dict[tuple[str, str], Comparison]]:
     """By case, and by the two commits."""
     found: dict[str, dict[tuple[str, str], Comparison]] = {}
@@ -50,7 +51,7 @@ def read_explanations(
         try:
             report = read_side_file(path, Report)
         except Damaged:
-            warn(f"{path} is damaged, and is left out.")
+            logger.warning(f"{path} is damaged, and is left out.")
             continue
         for case in report.cases:
             found.setdefault(case.name, {})[report.before.commit, report.after.commit] = case

@@ -3,7 +3,6 @@
 import math
 import sys
 from array import array
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -45,12 +44,12 @@ class MachineHistory:
     """By the case's name."""
 
 
-def read_histories(results_dir: Path, warn: Callable[[str], None]) -> list[MachineHistory]:
+def read_histories(results_dir: Path) -> list[MachineHistory]:
     tracks: dict[tuple[str, str], MachineHistory] = {}
     # One object for each distinct state and commit, of which there may be a million mentions.
     states: dict[State, State] = {}
     header = None
-    for entry in read_archive(results_dir, warn):
+    for entry in read_archive(results_dir):
         if entry.header is not header:
             header, key = entry.header, (entry.machine, entry.environment)
             track = tracks.setdefault(key, MachineHistory(*key))

@@ -63,10 +63,9 @@ class MachineResults:
         self,
         results_dir: Path,
         header_of: Callable[[str], dict[str, Any]],
-        warn: Callable[[str], None],
     ) -> None:
         self._record: Callable[[str], RevisionFiles] = lambda c: RevisionFiles(
-            results_dir, header_of(c), warn
+            results_dir, header_of(c)
         )
         self._files: dict[str, tuple[ResultFile, Notes]] = {}
 

@@ -1,7 +1,7 @@
 """Adding the results of another folder to this one. The other folder is only read."""
 
 import json
-from collections.abc import Callable
+import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,12 @@ from .notes import Notes, read_notes
 from .revision_files import RevisionFiles
 from .suite import save_suite
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass
 class Merger:
     results_dir: Path
-    warn: Callable[[str], None]
     rename: str | None = None
     """The name under which to add the one machine of the folders."""
     added: int = 0
@@ -52,7 +53,7 @@ class Merger:
         theirs = read_suite(folder / "benchmarks.json")
         for name in sorted(own.keys() & theirs.keys()):
             if own[name].get("version") != theirs[name].get("version"):
-                self.warn(
+                logger.warning(
                     f"{name} has other code in {folder}. Cases that it changes are not shown."
                 )
         save_suite(self.results_dir, theirs | own)
@@ -79,7 +80,7 @@ class Merger:
 
     def _add_file(self, path: Path, theirs: ResultFile, their_notes: Notes) -> None:
         theirs.header["params"]["machine"] = self.rename or path.parent.name
-        with RevisionFiles(self.results_dir, theirs.header, self.warn).edit() as (results, notes):
+        with RevisionFiles(self.results_dir, theirs.header).edit() as (results, notes):
             taken = set()
             for name, row in theirs.rows.items():
                 own = results.rows.setdefault(name, BenchmarkRow(**{**vars(row), "cells": {}}))
@@ -110,7 +111,7 @@ class Merger:
         else:
             folder = self.results_dir / (self.rename or path.parent.name)
             environment = path.stem.split("-", 2)[-1]
-            explanations.save_explanations(folder, environment, report, self.warn, replace=False)
+            explanations.save_explanations(folder, environment, report, replace=False)
 
 
 def _differs(theirs: Cell, ours: Cell) -> bool:

@@ -18,11 +18,10 @@ class ResultStore:
         results_dir: Path,
         machines: Mapping[str, Machine],
         header_of: Callable[[Machine, str], dict[str, Any]],
-        warn: Callable[[str], None],
     ) -> None:
         """`machines` may grow, as workers join."""
         self.results_dir, self.machines = results_dir, machines
-        self._header_of, self._warn = header_of, warn
+        self._header_of = header_of
         self._shelves: dict[str, MachineResults] = {}
         self._described: set[str] = set()
 
@@ -47,5 +46,5 @@ class ResultStore:
     def _shelf(self, name: str) -> MachineResults:
         if name not in self._shelves:
             header_of = partial(self._header_of, self.machines[name])
-            self._shelves[name] = MachineResults(self.results_dir, header_of, self._warn)
+            self._shelves[name] = MachineResults(self.results_dir, header_of)
         return self._shelves[name]

@@ -1,5 +1,6 @@
 """Changing the files of one revision, safely beside other processes that do the same."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from .._util.files import set_aside, write_atomically
 from .asv_format import Damaged, ResultFile, read_results
 from .notes import SUFFIX, Notes, read_notes
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 
@@ -22,7 +25,6 @@ class RevisionFiles:
 
     results_dir: Path
     header: dict[str, Any]
-    warn: Callable[[str], None]
 
     @property
     def path(self) -> Path:
@@ -58,5 +60,5 @@ class RevisionFiles:
         try:
             return read(path) if path.exists() else None
         except Damaged as damage:
-            self.warn(f"{path} is damaged ({damage}). It is kept as {set_aside(path).name}.")
+            logger.warning(f"{path} is damaged ({damage}). It is kept as {set_aside(path).name}.")
             return None

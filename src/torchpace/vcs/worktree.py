@@ -1,15 +1,18 @@
 """The user's working tree as a revision. It is only ever read: not even git's index is touched."""
 
 import hashlib
+import logging
 import os
 import posixpath
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
 from .git import GitRepo, git
+
+logger = logging.getLogger(__name__)
 
 LABEL = "working tree"
 MAX_UNTRACKED_BYTES = 50 * 10**6
@@ -71,7 +74,7 @@ class WorkingTree(GitRepo):
                 _write(folder / name, edit)
 
 
-def snapshot(root: Path, outputs: Sequence[Path], warn: Callable[[str], None]) -> WorkingTree:
+def snapshot(root: Path, outputs: Sequence[Path]) -> WorkingTree:
     """`outputs` are folders that measuring writes to. They are no part of the project."""
     root = root.resolve()
     skipped = [path.resolve() for path in outputs]
@@ -86,7 +89,9 @@ def snapshot(root: Path, outputs: Sequence[Path], warn: Callable[[str], None]) -
         elif not path.is_file():
             edits[name] = None
         elif not tracked and path.stat().st_size > MAX_UNTRACKED_BYTES:
-            warn(f"{name} is large and untracked, so it is left out. `git add` brings it in.")
+            logger.warning(
+                f"{name} is large and untracked, so it is left out. `git add` brings it in."
+            )
         else:
             edits[name] = File(path.read_bytes(), "program" if os.access(path, os.X_OK) else "file")
             size += path.stat().st_size
