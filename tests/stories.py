@@ -6,7 +6,8 @@ import random
 from torchpace.analysis.comparison import Comparison, Report, Revision
 from torchpace.analysis.measurements import Measurement, SideSamples
 from torchpace.analysis.operators import Operator
-from torchpace.measure.cases import SCALING_UNIT, cases_of
+from torchpace.protocol.cases import cases_of
+from torchpace.protocol.metrics import SCALING
 from torchpace.store.explanations import save_explanations
 from torchpace.store.machine import save_machine
 from torchpace.store.machine_results import MachineResults
@@ -33,7 +34,7 @@ SUITE = [
         "text.Nets.time_backward", "seconds", ["lstm", "flaky", HTML], devices=["cpu", "cuda"]
     ),
     benchmark("text.Nets.track_rate", "tokens/s", ["lstm"]),
-    benchmark("text.Nets.track_scaling", SCALING_UNIT, ["lstm"]),
+    benchmark("text.Nets.track_scaling", SCALING.unit, ["lstm"]),
 ]
 TRUTH = {
     ("time_inference", "conv", "eager"): [0.01, 0.01, 0.03, 0.03, 0.03, 0.03],
@@ -67,7 +68,7 @@ def tell(project):
             }
             for case in (case for one in SUITE for case in cases_of(one)):
                 sides = [_series(case, at, DRIFT[new[0]], rng) for at in (*anchors, *new)]
-                measured = Measurement(series=sides, timed=case.benchmark["type"] == "time")
+                measured = Measurement(sides=sides, timed=case.benchmark["type"] == "time")
                 shelf.put(case, measured, [commits[at] for at in (*anchors, *new)], facts)
     before, after = (Revision(label=f"v{n}", commit=commits[n - 1]) for n in (2, 3))
     report = Report(before=before, after=after, cases=[_explained()])
@@ -91,7 +92,7 @@ def _series(case, at, drift, rng):
     values = [value * drift * rng.lognormvariate(0, noise) for _ in range(8)]
     levels = [math.log(value / drift) for value in values]
     series = SideSamples(
-        values=values, levels=levels, batch=8, notes=[UNFUSED] if mode == "te" else []
+        values=values, log_times=levels, batch=8, notes=[UNFUSED] if mode == "te" else []
     )
     series.signatures = [[{"kind": str(case.name == SLOWED and at >= 2)}]] * 2
     return series

@@ -24,13 +24,13 @@ def search(steps, broken=(), noise=0.0, seed=0):
         if set(positions) & set(broken):
             return None
         sides = [
-            SideSamples(values=[1] * 12, levels=list(truth[p] + rng.normal(0, noise, 12)))
+            SideSamples(values=[1] * 12, log_times=list(truth[p] + rng.normal(0, noise, 12)))
             for p in positions
         ]
         return [judge(a, b, rules, timed=True, last=True) for a, b in itertools.pairwise(sides)]
 
     (ends,) = probe([0, 64], False)
-    found = Bisection(probe, 0.05).steps(0, 64, ends)
+    found = Bisection(probe, rules).steps(0, 64, ends)
     return [(step.good, step.bad) for step in found], asked
 
 

@@ -8,29 +8,31 @@ import pytest
 
 from torchpace.analysis.changes import ChangeFinder
 from torchpace.analysis.comparison import Judgement
+from torchpace.analysis.history import CaseHistory, RawValue, curve_of
 from torchpace.analysis.relative import MIN_ERROR, relative_series
-from torchpace.analysis.timeline import CaseHistory, RawValue, curve_of
 from torchpace.analysis.verdicts import DecisionRule
 
 
 def nightly(truth, rng, drift=0.2, noise=0.01, paired=True):
     """Each revision is measured on a day of its own, with the one before it and the first."""
-    timeline = CaseHistory()
+    history = CaseHistory()
     for at, value in enumerate(truth):
         rotation = f"r{at}" if paired and at else None
-        timeline.readings[str(at)] = RawValue(value * rng.lognormvariate(0, drift), noise, rotation)
+        history.raw_values[str(at)] = RawValue(
+            value * rng.lognormvariate(0, drift), noise, rotation
+        )
         if rotation:
-            timeline.rotations[rotation] = {
+            history.rotations[rotation] = {
                 str(side): [math.log(truth[side]) + rng.gauss(0, noise) for _ in range(10)]
                 for side in {0, at - 1, at}
             }
-    return timeline
+    return history
 
 
-def changes_in(timeline, breaks=(), explained=None, cases=1):
-    order, rules = list(timeline.readings), DecisionRule(0.05, cases)
-    curve = curve_of(timeline, relative_series(timeline.rotations.values(), order), rules)
-    finder = ChangeFinder(timeline, curve, dict.fromkeys(order, rules), explained or {})
+def changes_in(history, breaks=(), explained=None, cases=1):
+    order, rules = list(history.raw_values), DecisionRule(0.05, cases)
+    curve = curve_of(history, relative_series(history.rotations.values(), order), rules)
+    finder = ChangeFinder(history, curve, dict.fromkeys(order, rules), explained or {})
     return finder.along(order, set(map(str, breaks)))
 
 
@@ -72,17 +74,17 @@ def test_a_raw_step_is_suspected_only_if_it_stands_out_and_confirmed_by_an_expla
 
 
 def test_a_count_that_leaves_zero_is_a_change():
-    timeline = CaseHistory({str(at): RawValue(value) for at, value in enumerate([0, 0, 2, 2])})
-    (change,) = changes_in(timeline, breaks=[2])
+    history = CaseHistory({str(at): RawValue(value) for at, value in enumerate([0, 0, 2, 2])})
+    (change,) = changes_in(history, breaks=[2])
     assert change.values == (0, 2) and change.size > 0
 
 
 def test_the_band_covers_the_truth_as_often_as_it_claims():
     rng, missed = random.Random(2), 0
     for _ in range(400):
-        timeline = nightly([1, 1.2, 1.2, 0.9], rng, noise=0.05)
-        points = relative_series(timeline.rotations.values(), list(timeline.readings))
-        curve = curve_of(timeline, points, DecisionRule(0.05))
+        history = nightly([1, 1.2, 1.2, 0.9], rng, noise=0.05)
+        points = relative_series(history.rotations.values(), list(history.raw_values))
+        curve = curve_of(history, points, DecisionRule(0.05))
         missed += abs(math.log(curve["3"].value / curve["0"].value / 0.9)) > curve["3"].half
     assert 4 <= missed <= 0.07 * 400
 

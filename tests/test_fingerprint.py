@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from torchpace.bench._harness.fingerprint import fingerprint
-from torchpace.store.versions import case_version
+from torchpace.protocol.versions import case_version
 
 MODELS = """
 from functools import partial

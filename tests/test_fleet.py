@@ -13,7 +13,7 @@ from projects import BIN, A, B, wait_for
 
 from torchpace.cluster.messages import Node
 from torchpace.cluster.placement import DeviceLock, pick_worker
-from torchpace.measure.cases import Case
+from torchpace.protocol.cases import Case
 
 SIX_CASES = """
 import os, pathlib, time

@@ -3,6 +3,7 @@ from markdown_it import MarkdownIt
 
 from torchpace._util.quantities import parse_seconds, parse_share
 from torchpace.analysis.comparison import Comparison, Judgement, Report, Revision
+from torchpace.protocol.metrics import metric_of
 from torchpace.report.digits import quantity, ratio_of
 from torchpace.report.markdown import markdown
 from torchpace.report.terminal import print_report
@@ -41,7 +42,7 @@ def test_a_ratio_has_the_digits_that_its_interval_supports(numbers, text):
      (9_440_000, "bytes", "9.44 MB"), (1234, "operators", "1,234"), (-0.25, "unit", "-0.250")],
 )  # fmt: skip
 def test_a_value_gets_a_readable_unit(value, unit, text):
-    assert quantity(value, unit) == text
+    assert quantity(value, metric_of("case", unit)) == text
 
 
 def test_the_times_shown_agree_with_the_verdict_where_the_raw_medians_drifted(capsys):

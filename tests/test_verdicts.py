@@ -54,9 +54,9 @@ def simulate(noise, rng, ratio, rules, budget=20):
         turns = np.exp(noise(rng)) * ratio ** np.array(order)[:, None]
         for side, values, level in zip(order, turns, log_times_of_turns(turns), strict=True):
             series[side].values.append(float(np.median(values)))
-            series[side].levels.append(level)
-    measured = Measurement(series=series, seconds=PAIR_SECONDS * len(series[0].values))
-    return compare("case", "seconds", measured, ("A", "B"), rules)
+            series[side].log_times.append(level)
+    measured = Measurement(sides=series, seconds=PAIR_SECONDS * len(series[0].values))
+    return compare("case", measured, ("A", "B"), rules)
 
 
 @pytest.mark.parametrize("sides", [2, 3, 5])
@@ -105,14 +105,18 @@ def test_the_budget_that_unsure_names_usually_settles_it():
 
 @pytest.mark.parametrize(
     ("pairs", "ratio", "advice"),
-    [(3, 1.05, "3 pairs are too few"), (20, 1.05, "no budget would"), (20, 1, "--force with")],
+    [
+        (3, 1.05, "3 pairs are too few"),
+        (20, 1.05, "no budget would"),
+        (20, 1, "measuring it again with"),
+    ],
 )
 def test_stored_results_that_are_unsure_say_what_would_settle_them(pairs, ratio, advice):
     scatter = [0.3 * (pair - (pairs - 1) / 2) / pairs for pair in range(pairs)]
     size = math.log(ratio) * (1 - 1e-3)
     levels = [0.0] * pairs, [size + 1.2 * own for own in scatter]
-    series = [SideSamples(values=[1.0] * pairs, levels=own) for own in levels]
-    case = compare("case", "seconds", Measurement(series=series), ("A", "B"), DecisionRule(0.05))
+    series = [SideSamples(values=[1.0] * pairs, log_times=own) for own in levels]
+    case = compare("case", Measurement(sides=series), ("A", "B"), DecisionRule(0.05))
     assert (case.verdict, case.budget_needed) == ("unsure", None)
     assert case.reason.startswith(advice)
 
@@ -131,7 +135,7 @@ def test_the_usual_budget_grows_enough_to_settle_a_narrower_threshold():
 
 def test_calls_of_seconds_get_the_pairs_that_a_verdict_needs_within_limits():
     plan = StoppingRule(DecisionRule(0.05, 20), 20, 60)
-    four = [SideSamples(values=[1.0] * 4, levels=[0.0] * 4)] * 2
+    four = [SideSamples(values=[1.0] * 4, log_times=[0.0] * 4)] * 2
     assert not plan.is_done(four, True, seconds=60)
     assert plan.is_done(four, True, seconds=101)
 
@@ -139,8 +143,8 @@ def test_calls_of_seconds_get_the_pairs_that_a_verdict_needs_within_limits():
 @settings(derandomize=True)
 @given(strategies.lists(strategies.floats(-0.3, 0.3), min_size=3, max_size=30))
 def test_swapping_the_sides_mirrors_the_verdict(levels):
-    one = SideSamples(values=[1.0] * len(levels), levels=[0.0] * len(levels))
-    other = SideSamples(values=[1.0] * len(levels), levels=levels)
+    one = SideSamples(values=[1.0] * len(levels), log_times=[0.0] * len(levels))
+    other = SideSamples(values=[1.0] * len(levels), log_times=levels)
     there, back = (
         judge(*pair, DecisionRule(0.05), timed=True) for pair in ((one, other), (other, one))
     )

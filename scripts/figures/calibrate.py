@@ -21,8 +21,8 @@ from typing import Any
 
 from torchpace.commands.contenders import Contest, Request, contest
 from torchpace.commands.workspace import Choices, Workspace
-from torchpace.measure.cases import Case, unquoted
 from torchpace.measure.pairs import SECONDS_PER_SIDE, PairRunner
+from torchpace.protocol.cases import Case, unquoted
 
 from .lab import Lab, conclude, lab, neighbour, table
 

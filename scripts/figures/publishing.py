@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from torchpace.measure.cases import cases_of
+from torchpace.protocol.cases import cases_of
 from torchpace.store.asv_format import Cell, ResultFile
 from torchpace.store.machine import save_machine
 from torchpace.store.notes import SUFFIX, CaseNote, Notes, Paired

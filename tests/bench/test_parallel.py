@@ -13,7 +13,7 @@ from ranked import DELAY, Ranked
 from torchpace.bench import Case, parallel
 from torchpace.bench._distributed.group import RankGroup
 from torchpace.bench._distributed.ranks import STRATEGIES, Job
-from torchpace.bench.case import Failed, Skipped
+from torchpace.protocol.outcomes import Failed, Skipped
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -55,7 +55,7 @@ def test_a_slowed_rank_sets_the_step_time():
     start = time.perf_counter()
     benchmark.time_train_step(*params)
     assert time.perf_counter() - start >= DELAY
-    assert parallel._Live.team.rank_info[0]["samples"] == 4
+    assert parallel._current.held.rank_info[0]["samples"] == 4
     assert benchmark.track_scaling(*params) > 1
 
 

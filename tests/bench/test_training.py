@@ -13,8 +13,8 @@ from benchmarks import _images, training
 from benchmarks.recurrent import LSTMs
 from torchpace import bench
 from torchpace.bench._harness import prepared as session_module
-from torchpace.bench.case import Failed, Skipped
 from torchpace.config.settings import Settings
+from torchpace.protocol.outcomes import Failed, Skipped
 
 
 def convolution(**fields):

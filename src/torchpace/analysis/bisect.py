@@ -6,9 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from .comparison import Comparison, Judgement, Revision
-
-CHANGED = ("slower", "faster")
+from .comparison import CHANGED, Comparison, Judgement, Revision
+from .verdicts import DecisionRule
 
 Probe = Callable[[Sequence[int], bool], list[Judgement] | None]
 """Compares each of some positions with the next; None if one of them gives no number.
@@ -50,13 +49,13 @@ class BisectReport(BaseModel):
 
 
 class Bisection:
-    def __init__(self, probe: Probe, threshold: float) -> None:
-        self.probe, self.threshold = probe, threshold
+    def __init__(self, probe: Probe, rule: DecisionRule) -> None:
+        self.probe, self.rule = probe, rule
         self.broken: set[int] = set()
 
     def steps(self, good: int, bad: int, judgement: Judgement) -> list[BisectStep]:
         """In history's order. A change that no part of the range confirms is the whole range's."""
-        grew = _grew(judgement)
+        grew = self._grew(judgement)
         between = [position for position in range(good + 1, bad) if position not in self.broken]
         if not between:
             return self._confirmed(good, bad, grew)
@@ -69,7 +68,7 @@ class Bisection:
         parts = list(zip([(good, middle), (middle, bad)], halves, strict=True))
         # Steps that are each under the threshold can add up to one that is over it.
         suspects = [part for part in parts if self._may_be_past_threshold(part[1], grew)] or [
-            part for part in parts if _has_moved(part[1], grew)
+            part for part in parts if self._has_moved(part[1], grew)
         ]
         found = [step for ends, half in suspects for step in self.steps(*ends, half)]
         if not found and judgement.verdict in CHANGED:
@@ -85,20 +84,23 @@ class Bisection:
 
     def _confirmed(self, good: int, bad: int, grew: bool) -> list[BisectStep]:
         again = self.probe([good, bad], True)
-        return [BisectStep(good, bad, again[0])] if again and _has_moved(again[0], grew) else []
+        return (
+            [BisectStep(good, bad, again[0])] if again and self._has_moved(again[0], grew) else []
+        )
 
     def _may_be_past_threshold(self, half: Judgement, grew: bool) -> bool:
         """A sure change counts in either direction: it may hide a revert, and a new slowdown."""
         if half.verdict != "unsure" or not half.ratio:
             return half.verdict in CHANGED
-        return (half.ratio if grew else 1 / half.ratio) > 1 + self.threshold / 2
+        return (half.ratio if grew else 1 / half.ratio) > 1 + self.rule.threshold / 2
 
+    def _grew(self, change: Judgement) -> bool:
+        return change.verdict == self._verdict_for(grew=True) or (change.ratio or 0) > 1
 
-def _grew(change: Judgement) -> bool:
-    return change.verdict == "slower" or (change.ratio or 0) > 1
+    def _has_moved(self, half: Judgement, grew: bool) -> bool:
+        if half.low is None or half.high is None:
+            return half.verdict == self._verdict_for(grew)
+        return half.low > 1 if grew else half.high < 1
 
-
-def _has_moved(half: Judgement, grew: bool) -> bool:
-    if half.low is None or half.high is None:
-        return half.verdict == ("slower" if grew else "faster")
-    return half.low > 1 if grew else half.high < 1
+    def _verdict_for(self, grew: bool) -> str:
+        return "faster" if grew == self.rule.metric.higher_is_better else "slower"

@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import Literal
 
 from .comparison import Judgement, judge
+from .history import CaseHistory, CurvePoint, log_change
 from .measurements import SideSamples
-from .timeline import CaseHistory, CurvePoint, log_change
 from .verdicts import DecisionRule, Interval
 
 Step = tuple[str, str]
@@ -44,13 +44,13 @@ class ChangeFinder:
 
     def __init__(
         self,
-        timeline: CaseHistory,
+        history: CaseHistory,
         curve: Mapping[str, CurvePoint],
         rules: Mapping[str, DecisionRule],
         explained: Mapping[Step, Judgement],
     ) -> None:
         """`rules` are by commit. `explained` are the verdicts that explanations came with."""
-        self.timeline, self.curve, self.rules, self.explained = timeline, curve, rules, explained
+        self.history, self.curve, self.rules, self.explained = history, curve, rules, explained
         self.verdicts: dict[Step, Judgement] = {}
 
     def along(self, line: Sequence[str], breaks: Collection[str]) -> list[Change]:
@@ -92,13 +92,13 @@ class ChangeFinder:
 
     def _paired(self, step: Step) -> Judgement | None:
         rules = self.rules[step[1]]
-        readings = [self.timeline.readings[commit] for commit in step]
-        if rotation := self.timeline.shared(*step):
-            varies = any(reading.spread is not None for reading in readings)
+        raw_values = [self.history.raw_values[commit] for commit in step]
+        if rotation := self.history.shared(*step):
+            varies = any(raw.spread is not None for raw in raw_values)
             count = len(rotation[step[0]]) if varies else rules.min_pairs
             before, after = (
-                SideSamples(values=[reading.value] * count, levels=list(rotation[commit]))
-                for commit, reading in zip(step, readings, strict=True)
+                SideSamples.stored(raw.value, rotation[commit], count)
+                for commit, raw in zip(step, raw_values, strict=True)
             )
             return judge(before, after, rules, timed=varies, last=True)
         one, other = (self.curve[commit] for commit in step)
@@ -116,7 +116,7 @@ class ChangeFinder:
             statistics.fmean(abs(log_change(centre, value)) for value in side)
             for centre, side in zip((before, after), sides, strict=True)
         )
-        spreads = sum(self.timeline.readings[c].spread or 0.0 for c in (older[-1], newer[0]))
+        spreads = sum(self.history.raw_values[c].spread or 0.0 for c in (older[-1], newer[0]))
         # Each revision beyond the first two narrows what their own samples leave open.
         noise = max(SCATTER * scatter, spreads / math.sqrt(min(map(len, sides))))
         if abs(size) <= max(math.log1p(self.rules[newer[0]].threshold), noise):

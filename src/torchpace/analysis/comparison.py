@@ -7,11 +7,13 @@ from typing import Literal
 
 from pydantic import BaseModel, computed_field
 
+from ..protocol.metrics import Metric, metric_of
 from .explain import Explanation
 from .measurements import Measurement, SideSamples
 from .outputs import outputs_differ
 from .verdicts import DecisionRule, Interval, Verdict
 
+CHANGED = ("slower", "faster")
 BUDGET_MARGIN = 1.25
 APART = "the two sides don't fit in memory together, so they took no turns"
 
@@ -44,6 +46,10 @@ class Comparison(Explanation, Judgement):
     seconds: float = 0.0
     timed_seconds: float = 0.0
 
+    @property
+    def metric(self) -> Metric:
+        return metric_of(self.name, self.unit)
+
 
 class Revision(BaseModel):
     label: str
@@ -61,9 +67,11 @@ class Report(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def geometric_mean(self) -> float | None:
-        """Of the times. Bytes and counts don't belong in one mean with them."""
-        ratios = [case.ratio for case in self.cases if case.ratio and case.unit == "seconds"]
+        ratios = self.ratios_in_mean()
         return statistics.geometric_mean(ratios) if ratios else None
+
+    def ratios_in_mean(self) -> list[float]:
+        return [case.ratio for case in self.cases if case.ratio and case.metric.in_mean]
 
     def counts(self) -> Counter[Verdict]:
         return Counter(case.verdict for case in self.cases)
@@ -76,41 +84,50 @@ class Report(BaseModel):
 
 
 def judge(
-    before: SideSamples, after: SideSamples, rules: DecisionRule, *, timed: bool, last: bool = False
+    before: SideSamples, after: SideSamples, rule: DecisionRule, *, timed: bool, last: bool = False
 ) -> Judgement:
     """`last` says that no more pairs will come."""
+    found = _by_ratio(before, after, rule, timed, last)
+    old, new = (statistics.median(side.values) for side in (before, after))
+    change = old * (found.ratio - 1) if found.ratio else new - old
+    if found.verdict in CHANGED and abs(change) < rule.metric.floor * (1 - 1e-9):
+        found.verdict = "same"
+    return found
+
+
+def _by_ratio(
+    before: SideSamples, after: SideSamples, rule: DecisionRule, timed: bool, last: bool
+) -> Judgement:
     pairs, changes = len(before.values), _log_ratios(before, after)
     old, new = before.values[0], after.values[0]
     if not timed and len(set(before.values)) == len(set(after.values)) == 1:
         ratio = 1.0 if old == new else new / old if old > 0 and new >= 0 else None
         size = math.exp(changes[0]) if ratio is None else ratio
-        verdict = rules.verdict(Interval(size, size, size))
-        if pairs < rules.min_pairs:
+        verdict = rule.verdict(Interval(size, size, size))
+        if pairs < rule.min_pairs:
             verdict = "unsure"
         return Judgement(verdict=verdict, ratio=ratio, low=ratio, high=ratio)
-    interval = rules.interval(changes, last=False)
-    if last and rules.verdict(interval) == "unsure":
-        interval = rules.interval(changes, last=True)
-    verdict = rules.verdict(interval) if pairs >= rules.min_pairs else "unsure"
+    interval = rule.interval(changes, last=False)
+    if last and rule.verdict(interval) == "unsure":
+        interval = rule.interval(changes, last=True)
+    verdict = rule.verdict(interval) if pairs >= rule.min_pairs else "unsure"
     return Judgement(verdict=verdict, **(vars(interval) if _have_ratio(before, after) else {}))
 
 
 def compare(
-    name: str, unit: str, measured: Measurement, labels: tuple[str, str], rules: DecisionRule
+    name: str, measured: Measurement, labels: tuple[str, str], rule: DecisionRule
 ) -> Comparison:
-    before, after = measured.series
-    case = Comparison(name=name, unit=unit, threshold=rules.threshold, verdict="unsure")
+    before, after = measured.sides
+    case = Comparison(name=name, unit=rule.metric.unit, threshold=rule.threshold, verdict="unsure")
     case.seconds, case.timed_seconds = measured.seconds, measured.timed_seconds
     for status in ("failed", "skipped"):
-        reasons = [side.reason if side.status == status else None for side in measured.series]
+        reasons = [side.reason if side.status == status else None for side in measured.sides]
         if any(reasons):
             case.printed = (after.printed or before.printed) if status == "failed" else ""
             return case.model_copy(update={"verdict": status, "reason": _either(reasons, labels)})
 
-    case = case.model_copy(
-        update=dict(judge(before, after, rules, timed=measured.timed, last=True))
-    )
-    case.before, case.after = (statistics.median(side.values) for side in measured.series)
+    case = case.model_copy(update=dict(judge(before, after, rule, timed=measured.timed, last=True)))
+    case.before, case.after = (statistics.median(side.values) for side in measured.sides)
     case.pairs = len(before.values)
     is_call = name.partition("(")[0].rpartition(".")[2].startswith("time_")
     case.batch = after.batch if before.batch == after.batch and is_call else None
@@ -124,16 +141,16 @@ def compare(
     if before.faults and after.faults:
         case.page_faults = statistics.median(before.faults), statistics.median(after.faults)
     if case.verdict == "unsure":
-        needed = rules.pairs_to_settle(_log_ratios(before, after))
-        if needed is None and case.pairs < 2 * rules.min_pairs:
-            case.reason = f"{case.pairs} pairs are too few to tell what --budget would settle it"
+        needed = rule.pairs_to_settle(_log_ratios(before, after))
+        if needed is None and case.pairs < 2 * rule.min_pairs:
+            case.reason = f"{case.pairs} pairs are too few to tell what budget would settle it"
         elif needed is None:
             case.reason = "no budget would settle it: at this noise it is too near the threshold"
         elif case.seconds:
             case.budget_needed = math.ceil(BUDGET_MARGIN * needed * case.seconds / case.pairs)
         else:  # from stored results, which don't say how long they took
             more = math.ceil(BUDGET_MARGIN * needed / case.pairs)
-            case.reason = f"--force with {more} times the --budget should settle it"
+            case.reason = f"measuring it again with {more} times the budget should settle it"
     return case
 
 
@@ -143,8 +160,8 @@ def _have_ratio(before: SideSamples, after: SideSamples) -> bool:
 
 def _log_ratios(before: SideSamples, after: SideSamples) -> list[float]:
     """For values that reach zero or below, their differences as shares of their size."""
-    if before.levels and _have_ratio(before, after):
-        return [b - a for a, b in zip(before.levels, after.levels, strict=True)]
+    if before.log_times and _have_ratio(before, after):
+        return [b - a for a, b in zip(before.log_times, after.log_times, strict=True)]
     size = max(statistics.fmean(map(abs, side.values)) for side in (before, after)) or 1
     return [(b - a) / size for a, b in zip(before.values, after.values, strict=True)]
 

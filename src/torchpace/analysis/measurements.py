@@ -1,21 +1,24 @@
-"""What measuring one case on several revisions gave, before any verdict."""
+"""What measuring one case on several sides gave, before any verdict."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from .outputs import Signature
 
+Status = Literal["ok", "skipped", "failed"]
+
 
 class SideSamples(BaseModel):
-    """One revision's part. Its lists have an entry a process, in step with the other revisions'."""
+    """One side's part. Its lists have an entry a process, in step with the other sides'."""
 
-    status: Literal["ok", "skipped", "failed"] = "ok"
+    status: Status = "ok"
     reason: str | None = None
     printed: str = ""
     """The end of a failed process's output."""
     values: list[float] = []
-    levels: list[float] = []
+    log_times: list[float] = []
     """Logarithms, comparable only with those of the processes that ran at the same time."""
     calls: int = 1
     """In each turn."""
@@ -27,9 +30,14 @@ class SideSamples(BaseModel):
     flags: dict[str, bool] = {}
     facts: dict[str, Any] = {}
 
+    @classmethod
+    def stored(cls, median: float, log_times: Sequence[float], processes: int) -> "SideSamples":
+        """From what results keep of a rotation."""
+        return cls(values=[median] * processes, log_times=list(log_times))
+
 
 class Measurement(BaseModel):
-    series: list[SideSamples]
+    sides: list[SideSamples]
     timed: bool = True
     one_at_a_time: bool = False
     seconds: float = 0.0

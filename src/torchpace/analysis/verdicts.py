@@ -13,6 +13,8 @@ from typing import Literal
 
 from scipy.special import stdtrit
 
+from ..protocol.metrics import PLAIN, Metric
+
 Verdict = Literal["slower", "faster", "same", "unsure", "skipped", "failed"]
 
 ERROR_RATE = 0.05
@@ -46,6 +48,7 @@ class DecisionRule:
     threshold: float
     comparisons: int = 1
     """How many ratios the report holds. They share its error rate equally."""
+    metric: Metric = PLAIN
 
     @property
     def min_pairs(self) -> int:
@@ -64,11 +67,12 @@ class DecisionRule:
         return Interval(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
 
     def verdict(self, interval: Interval) -> Verdict:
+        """`slower` means worse, for any metric."""
         limit = 1 + self.threshold  # symmetric in the logarithm, so A and B may be swapped
         if interval.low > 1 and interval.ratio > limit:
-            return "slower"
+            return "faster" if self.metric.higher_is_better else "slower"
         if interval.high < 1 and interval.ratio < 1 / limit:
-            return "faster"
+            return "slower" if self.metric.higher_is_better else "faster"
         return "same" if 1 / limit <= interval.low and interval.high <= limit else "unsure"
 
     def reach(self, freedom: int) -> float:

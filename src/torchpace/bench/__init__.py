@@ -1,4 +1,4 @@
-"""The harness: everything that runs inside the environment under test.
+"""The benchmark classes that suites subclass, over a private harness.
 
 It imports only the standard library, asv_runner and torch, and supports Python 3.10+ and
 torch 2.0+. The names in `__all__` are public; the modules are not.
@@ -7,9 +7,10 @@ torch 2.0+. The names in `__all__` are public; the modules are not.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ..protocol.names import OPTIMIZERS
+
 if TYPE_CHECKING:
     from ._harness.modes import MODES
-    from ._harness.optimizers import OPTIMIZERS
     from ._harness.precisions import PRECISIONS
     from .case import DEVICES, SIZES, Case
     from .parallel import ParallelBenchmark
@@ -35,7 +36,6 @@ _HOMES = {
     "Case": "case",
     "MODES": "_harness.modes",
     "PRECISIONS": "_harness.precisions",
-    "OPTIMIZERS": "_harness.optimizers",
     "ModelBenchmark": "suite",
     "TrainingBenchmark": "suite",
     "ParallelBenchmark": "parallel",

@@ -1,4 +1,4 @@
-"""What one measurement is about, and the two ways in which it can yield no number."""
+"""What one measurement is about."""
 
 from dataclasses import dataclass
 
@@ -15,11 +15,3 @@ class Case:
     precision: str
     pass_name: str
     """`forward`, `backward`, `inference`, `train_step` or `loading`."""
-
-
-class Skipped(NotImplementedError):
-    """The case can't run here. asv skips a case whose setup raises NotImplementedError."""
-
-
-class Failed(RuntimeError):
-    """The case ran, but its time would not be the time of what its name says."""

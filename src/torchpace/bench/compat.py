@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from .case import Skipped
+from ..protocol.outcomes import Skipped
 
 _C: Any = torch._C
 VERSION = tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2])

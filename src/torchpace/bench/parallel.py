@@ -6,17 +6,18 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
-from ..protocol import messages
+from ..protocol.metrics import SCALING, Metric
 from . import compat
 from ._distributed.group import RankGroup
 from ._distributed.ranks import STRATEGIES, Job
 from ._harness import prepared
+from ._harness.current import CurrentCase, Method, announce, with_attributes
 from ._harness.precisions import PRECISIONS
-from .case import DEVICES, SIZES, Case, Skipped
+from .case import DEVICES, SIZES, Case
 from .table import ModelTable
 from .workload import takes_size
 
@@ -24,15 +25,7 @@ RANKS = [1, 2, 4, 8]
 SCALING_ROUNDS, SCALING_SECONDS = 5, 1.0
 """At least, of steps in turn on one rank and on all."""
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-class _Live:
-    """The one case that this process holds. asv calls `setup` before every timed call."""
-
-    owner: ModelTable
-    job: Job | None = None
-    group: RankGroup
+_current: CurrentCase[RankGroup] = CurrentCase()
 
 
 def _job(owner: ModelTable, *params: Any) -> Job:
@@ -71,35 +64,26 @@ def _why_no_scaling(owner: ModelTable, *params: Any) -> str | None:
     return _why_not(owner, *params) or ("one rank is the reference" if params[3] == 1 else None)
 
 
-def _measures(why_not: Callable[..., str | None], **attributes: str) -> Callable[[Method], Method]:
+def _measures(
+    why_not: Callable[..., str | None], metric: Metric | None = None
+) -> Callable[[Method], Method]:
     """Give a method its setup. asv runs that after the class's `setup`."""
 
     def setup(*params: Any) -> None:
-        if (job := _job(_Live.owner, *params)) != _Live.job:
-            if reason := why_not(_Live.owner, *params):
-                raise Skipped(reason)
-            _open(job)
-        _Live.group.ask("prepare")
+        owner = _current.owner
+        job = _job(owner, *params)
+        _current.switch(job, lambda: why_not(owner, *params), lambda: _open(job)).ask("prepare")
 
-    def decorate(method: Method) -> Method:
-        axes = {"size": len(SIZES), "precision": len(PRECISIONS)}
-        vars(method).update(attributes, setup=setup, _why_not=why_not, _in_other_processes=True)
-        vars(method)["torchpace"] = {"whole_axes": axes, "for_compilers": False}
-        return method
-
-    return decorate
+    axes = {"size": len(SIZES), "precision": len(PRECISIONS)}
+    hooks = {"_why_not": why_not, "_in_other_processes": True}
+    return with_attributes(metric, axes, False, setup=setup, **hooks)
 
 
-def _open(job: Job) -> None:
-    if _Live.job is not None:
-        _Live.job = None
-        _Live.group.close()
-    _Live.group, _Live.job = RankGroup(job), job
-    first = _Live.group.rank_info[0]
-    samples = first["samples"] and first["samples"] * job.ranks
-    messages.send(notes=first["notes"], flags=first["flags"], batch=samples)
-    if not messages.facts_are_known:
-        messages.send(facts=compat.build_facts())
+def _open(job: Job) -> RankGroup:
+    group = RankGroup(job)
+    first = group.rank_info[0]
+    announce(first["notes"], first["flags"], first["samples"] and first["samples"] * job.ranks)
+    return group
 
 
 def _step_seconds(group: RankGroup) -> float:
@@ -122,23 +106,22 @@ class ParallelBenchmark(ModelTable):
     param_names = ["model", *_axes]
 
     def setup(self, *params: Any) -> None:
-        _Live.owner = self
+        _current.owner = self
 
     def teardown(self, *params: Any) -> None:
-        if _Live.job is not None and _Live.group.pids:
-            _Live.group.ask("check")
+        if _current.key is not None and _current.held.pids:
+            _current.held.ask("check")
 
     @_measures(_why_not)
     def time_train_step(self, *params: Any) -> None:
-        _Live.group.ask("call")
+        _current.held.ask("call")
 
-    @_measures(_why_no_scaling, unit="times one rank")
+    @_measures(_why_no_scaling, SCALING)
     def track_scaling(self, *params: Any) -> float:
         """A step's time over that on one rank. The scaling efficiency is its inverse."""
-        assert _Live.job is not None
         ratios: list[float] = []
-        with closing(RankGroup(replace(_Live.job, ranks=1))) as single:
+        with closing(RankGroup(replace(_current.key, ranks=1))) as single:
             end = perf_counter() + SCALING_SECONDS
             while len(ratios) < SCALING_ROUNDS or perf_counter() < end:
-                ratios.append(_step_seconds(_Live.group) / _step_seconds(single))
+                ratios.append(_step_seconds(_current.held) / _step_seconds(single))
         return statistics.median(ratios)

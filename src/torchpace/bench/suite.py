@@ -4,40 +4,30 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, TypeVar
+from unittest import mock
 
 import torch
 
-from ..protocol import messages
+from ..protocol.metrics import GRAPH_BREAKS, KERNELS, MEMORY, OPERATORS, TIME, Metric
 from . import compat
 from ._harness import prepared, trace
+from ._harness.current import CurrentCase, Method, announce, with_attributes
 from ._harness.modes import MODE_TABLE, MODES, Compiled, TorchScript
 from ._harness.precisions import PRECISIONS
 from ._harness.prepared import PreparedCase
-from .case import DEVICES, SIZES, Case, Skipped
+from .case import DEVICES, SIZES, Case
 from .table import ModelTable
 from .workload import takes_size
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-class _Live:
-    """The one case that this process holds.
-
-    asv calls `setup` before every timed call, and the setup of a method gets no `self`.
-    """
-
-    owner: "ModelBenchmark"
-    key: object = None
-    prepared: PreparedCase
+_current: CurrentCase[PreparedCase] = CurrentCase()
 
 
 def _measures(
-    pass_name: str, *, unit: str | None = None, only: type | None = None, cold: bool = False
+    pass_name: str, *, metric: Metric | None = None, only: type | None = None, cold: bool = False
 ) -> Callable[[Method], Method]:
     """Give a method the setup of its pass. asv runs that after the class's `setup`."""
 
-    def why_not(owner: "ModelBenchmark", *params: str) -> str | None:
+    def why_not(owner: ModelTable, *params: str) -> str | None:
         model, device, mode, size, precision = params
         case = Case(model, device.lower(), mode, size, precision, pass_name)
         if only and not isinstance(MODE_TABLE[mode](), only):
@@ -47,65 +37,47 @@ def _measures(
         return owner.why_skipped(case) or prepared.why_not(case)
 
     def setup(model: str, device: str, mode: str, size: str, precision: str) -> None:
-        owner = _Live.owner
+        owner = _current.owner
         case = Case(model, device.lower(), mode, size, precision, pass_name)
-        if _Live.key != (type(owner), case):
-            if reason := why_not(owner, model, device, mode, size, precision):
-                raise Skipped(reason)
-            with _empty_compile_caches() if cold else nullcontext():
-                _open(owner, case)
-        _Live.prepared.prepare()
+        _current.switch(
+            (type(owner), case),
+            lambda: why_not(owner, model, device, mode, size, precision),
+            lambda: _open(owner, case, cold),
+        ).prepare()
 
-    def decorate(method: Method) -> Method:
-        vars(method).update(setup=setup, _why_not=why_not, _output=_outputs, _counts=_counts)
-        # asv copies this into benchmarks.json, where the built-in default preset reads it.
-        axes = {"mode": len(MODES), "size": len(SIZES), "precision": len(PRECISIONS)}
-        vars(method)["torchpace"] = {"whole_axes": axes, "for_compilers": bool(only or cold)}
-        if unit:
-            vars(method)["unit"] = unit
-        return method
-
-    return decorate
+    axes = {"mode": len(MODES), "size": len(SIZES), "precision": len(PRECISIONS)}
+    hooks = {"_why_not": why_not, "_output": _outputs, "_counts": _counts}
+    return with_attributes(metric, axes, bool(only or cold), setup=setup, **hooks)
 
 
 def _outputs(*params: str) -> list[torch.Tensor]:
-    return _Live.prepared.outputs()
+    return _current.held.outputs()
 
 
 def _counts() -> dict[str, int]:
-    live = _Live.prepared
+    live = _current.held
     counts = {"peak memory": _peak_bytes(live)}
     if isinstance(live.mode, Compiled):
         counts["graph breaks"] = live.mode.watch.graph_breaks
     return counts
 
 
-def _open(owner: "ModelBenchmark", case: Case) -> None:
-    if _Live.key is not None:
-        _Live.key = None
-        _Live.prepared.close()
-    _Live.prepared = PreparedCase(owner.models[case.model], case, owner.batch_dim)
-    _Live.key = (type(owner), case)
-    notes, batch = _Live.prepared.notes, _Live.prepared.samples
-    messages.send(notes=notes, flags=compat.backend_flags(), batch=batch)
-    if not messages.facts_are_known:
-        messages.send(facts={**compat.build_facts(), "threads": torch.get_num_threads()})
+def _open(owner: ModelTable, case: Case, cold: bool) -> PreparedCase:
+    with _empty_compile_caches() if cold else nullcontext():
+        live = PreparedCase(owner.models[case.model], case, owner.batch_dim)
+    announce(live.notes, compat.backend_flags(), live.samples, threads=torch.get_num_threads())
+    return live
 
 
 @contextmanager
 def _empty_compile_caches() -> Iterator[None]:
     names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TMPDIR")
-    before = {name: os.environ[name] for name in names if name in os.environ}
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(dict.fromkeys(names, folder))
-        tempfile.tempdir = folder  # Inductor keeps precompiled headers here
-        try:
-            yield
-        finally:
-            tempfile.tempdir = None
-            for name in names:
-                del os.environ[name]
-            os.environ.update(before)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, dict.fromkeys(names, folder)),
+        mock.patch.object(tempfile, "tempdir", folder),  # Inductor's precompiled headers
+    ):
+        yield
 
 
 class ModelBenchmark(ModelTable):
@@ -115,60 +87,60 @@ class ModelBenchmark(ModelTable):
     param_names = ["model", *_axes]
 
     def setup(self, *params: str) -> None:
-        _Live.owner = self
+        _current.owner = self
 
     def teardown(self, *params: str) -> None:
-        if _Live.key is not None:
-            _Live.prepared.check()
+        if _current.key is not None:
+            _current.held.check()
 
     @_measures("forward")
     def time_forward(self, *params: str) -> None:
-        _Live.prepared.call()
+        _current.held.call()
 
     @_measures("backward")
     def time_backward(self, *params: str) -> None:
-        _Live.prepared.call()
+        _current.held.call()
 
     @_measures("inference")
     def time_inference(self, *params: str) -> None:
-        _Live.prepared.call()
+        _current.held.call()
 
     @_measures("train_step")
     def time_train_step(self, *params: str) -> None:
-        _Live.prepared.call()
+        _current.held.call()
 
-    @_measures("forward", unit="bytes")
+    @_measures("forward", metric=MEMORY)
     def track_memory_forward(self, *params: str) -> int:
-        return _peak_bytes(_Live.prepared)
+        return _peak_bytes(_current.held)
 
-    @_measures("backward", unit="bytes")
+    @_measures("backward", metric=MEMORY)
     def track_memory_backward(self, *params: str) -> int:
-        return _peak_bytes(_Live.prepared)
+        return _peak_bytes(_current.held)
 
-    @_measures("inference", unit="bytes")
+    @_measures("inference", metric=MEMORY)
     def track_memory_inference(self, *params: str) -> int:
-        return _peak_bytes(_Live.prepared)
+        return _peak_bytes(_current.held)
 
-    @_measures("train_step", unit="bytes")
+    @_measures("train_step", metric=MEMORY)
     def track_memory_train_step(self, *params: str) -> int:
-        return _peak_bytes(_Live.prepared)
+        return _peak_bytes(_current.held)
 
-    @_measures("inference", unit="seconds", cold=True)
+    @_measures("inference", metric=TIME, cold=True)
     def track_first_call(self, *params: str) -> float:
-        return _Live.prepared.first_call_seconds
+        return _current.held.first_call_seconds
 
-    @_measures("inference", unit="operators")
+    @_measures("inference", metric=OPERATORS)
     def track_operators(self, *params: str) -> int:
-        return trace.count_operators(_Live.prepared.call)
+        return trace.count_operators(_current.held.call)
 
-    @_measures("inference", unit="kernels", only=TorchScript)
+    @_measures("inference", metric=KERNELS, only=TorchScript)
     def track_fusion_groups(self, *params: str) -> int:
-        return trace.count_fused_kernels(_Live.prepared.call)
+        return trace.count_fused_kernels(_current.held.call)
 
-    @_measures("inference", unit="breaks", only=Compiled)
+    @_measures("inference", metric=GRAPH_BREAKS, only=Compiled)
     def track_graph_breaks(self, *params: str) -> int:
-        assert isinstance(_Live.prepared.mode, Compiled)
-        return _Live.prepared.mode.watch.graph_breaks
+        assert isinstance(_current.held.mode, Compiled)
+        return _current.held.mode.watch.graph_breaks
 
 
 class TrainingBenchmark(ModelBenchmark):
@@ -184,23 +156,23 @@ class TrainingBenchmark(ModelBenchmark):
 
     @_measures("loading")
     def time_loading(self, *params: str) -> None:
-        _Live.prepared.call()
+        _current.held.call()
 
-    @_measures("train_step", unit="seconds")
+    @_measures("train_step", metric=TIME)
     def track_step_p50(self, *params: str) -> float:
-        return _Live.prepared.percentile(50, self.steps)
+        return _current.held.percentile(50, self.steps)
 
-    @_measures("train_step", unit="seconds")
+    @_measures("train_step", metric=TIME)
     def track_step_p90(self, *params: str) -> float:
-        return _Live.prepared.percentile(90, self.steps)
+        return _current.held.percentile(90, self.steps)
 
-    @_measures("train_step", unit="seconds")
+    @_measures("train_step", metric=TIME)
     def track_step_p95(self, *params: str) -> float:
-        return _Live.prepared.percentile(95, self.steps)
+        return _current.held.percentile(95, self.steps)
 
-    @_measures("train_step", unit="seconds")
+    @_measures("train_step", metric=TIME)
     def track_step_p99(self, *params: str) -> float:
-        return _Live.prepared.percentile(99, self.steps)
+        return _current.held.percentile(99, self.steps)
 
 
 def _peak_bytes(live: PreparedCase) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
+from ..protocol.versions import join_versions
 from ._harness.fingerprint import fingerprint
 from .case import Case
 from .workload import Builder
@@ -70,7 +71,6 @@ def _check_params(cls: type[ModelTable], models: list[str]) -> None:
 
 
 def _version(cls: type[ModelTable], models: Mapping[str, Builder]) -> str:
-    """`shared;model=hash,...`, so that a change to one model need not end the others' series."""
     package = cls.__module__.split(".")[0]
     own_methods = [
         method
@@ -78,5 +78,4 @@ def _version(cls: type[ModelTable], models: Mapping[str, Builder]) -> str:
         if name != "why_skipped" and method.__module__.split(".")[0] == package
     ]
     shared = fingerprint([HARNESS_VERSION, own_methods], package)
-    each = (f"{name}={fingerprint(build, package)}" for name, build in sorted(models.items()))
-    return f"{shared};{','.join(each)}"
+    return join_versions(shared, {name: fingerprint(one, package) for name, one in models.items()})

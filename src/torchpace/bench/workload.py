@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .case import Failed
+from ..protocol.outcomes import Failed
 
 
 @dataclass(frozen=True)

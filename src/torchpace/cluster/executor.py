@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from .._util.errors import TorchpaceError
 from ..config.settings import settings_of
 from ..envs.revisions import Installation
-from ..measure.cases import Case
 from ..measure.executor import Done, LocalExecutor, Source, Task, Work
 from ..measure.sides import Side
+from ..protocol.cases import Case
 from . import node
 from .archives import SourceArchive, pack_revision, pack_suite
 from .client import Cluster, ClusterError, Lost

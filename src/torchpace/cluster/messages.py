@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..envs.revisions import MatrixEntry
-from ..measure.cases import Case
+from ..protocol.cases import Case
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from asv.config import Config
 
 from ..config.settings import settings_of
 from ..envs.revisions import Installation
-from ..measure.cases import Case
 from ..measure.executor import Done, LocalExecutor, Source, Task, Work
 from ..measure.gpus import gpu_facts
 from ..measure.sampling import StoppingRule
 from ..measure.sides import RecentSides, Side
+from ..protocol.cases import Case
 from ..store.machine import this_machine
 from .archives import ArchivedRevision, SourceArchive, unpack
 from .messages import JobConfig, Node, SideOrder

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from ..measure.cases import Case, unquoted
+from ..protocol.cases import Case
 from .messages import Node
 
 
@@ -21,8 +21,8 @@ def pick_worker(
     case: Case | None, home: str | None, workers: Mapping[str, Node], busy: Mapping[str, DeviceLock]
 ) -> tuple[str, DeviceLock] | None:
     """The first of the fitting workers that is free. No case stands for the command's own needs."""
-    params = dict(zip(case.benchmark["param_names"], case.params, strict=True)) if case else {}
-    device = unquoted(params.get("device", "")).lower()
+    params = case.values if case else {}
+    device = params.get("device", "").lower()
     fitting: Collection[str] = workers
     if case is None or device.startswith("cuda"):
         fitting = [address for address in fitting if workers[address].gpu] or fitting

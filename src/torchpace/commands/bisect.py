@@ -12,9 +12,9 @@ from .._util.errors import BuildError
 from ..analysis.bisect import Bisection, BisectReport, BisectStep, Culprit
 from ..analysis.comparison import Comparison, Judgement, Report, Revision, judge
 from ..analysis.measurements import Measurement
-from ..measure.cases import Case
 from ..measure.sampling import StoppingRule, measure
 from ..measure.sides import RecentSides, Side
+from ..protocol.cases import Case
 from ..report.bisect import print_findings
 from ..report.digits import ratio_of
 from ..report.files import output_path, write_report
@@ -81,13 +81,13 @@ class _Search:
     def _steps(self, case: Case, plan: StoppingRule, ends: Comparison) -> list[BisectStep]:
         # The two halves of every step on the way down share the error rate.
         halves = 2 * math.ceil(math.log2(len(self.commits)))
-        plan = replace(plan, rules=replace(plan.rules, comparisons=plan.rules.comparisons * halves))
+        plan = replace(plan, rule=replace(plan.rule, comparisons=plan.rule.comparisons * halves))
 
         def probe(positions: Sequence[int], confirming: bool) -> list[Judgement] | None:
             labels = [self._revision(position).label for position in positions]
             try:
                 measured = self._measure(case, plan, positions, f"confirming: {confirming}")
-                reasons = [side.reason for side in measured.series if side.status != "ok"]
+                reasons = [side.reason for side in measured.sides if side.status != "ok"]
             except BuildError as error:
                 reasons = [str(error)]
             if reasons:
@@ -95,14 +95,14 @@ class _Search:
                 logger.info(f"  {labels[1]} gives no number")
                 return None
             judged = [
-                judge(*pair, plan.rules, timed=measured.timed, last=True)
-                for pair in pairwise(measured.series)
+                judge(*pair, plan.rule, timed=measured.timed, last=True)
+                for pair in pairwise(measured.sides)
             ]
             for (old, new), one in zip(pairwise(labels), judged, strict=True):
                 logger.info(f"  {old} to {new}: {one.verdict} {ratio_of(one)}")
             return judged
 
-        search = Bisection(probe, plan.rules.threshold)
+        search = Bisection(probe, plan.rule)
         last = len(self.commits) - 1
         return search.steps(0, last, ends) or [BisectStep(0, last, ends)]
 
@@ -112,7 +112,7 @@ class _Search:
         key = repr((case.name, plan, positions, why))
         if (measured := self.journal.get(key)) is None:
             measured = measure(case, self._sides(positions), plan, self.renewal)
-            if all(side.status == "ok" for side in measured.series):
+            if all(side.status == "ok" for side in measured.sides):
                 self.journal.put(key, measured)
         return measured
 

@@ -11,10 +11,10 @@ from .._util.errors import BuildError
 from .._util.text import plural
 from ..analysis.comparison import Comparison, Report, compare
 from ..analysis.measurements import Measurement
-from ..measure.cases import Case
 from ..measure.executor import LocalExecutor, Task
 from ..measure.sampling import StoppingRule, measure
 from ..measure.sides import RestartPolicy, Side
+from ..protocol.cases import Case
 from ..report.files import output_path, write_report
 from ..report.junit import junit
 from ..report.markdown import escape, markdown
@@ -125,12 +125,12 @@ def compare_case(
 def conclude(
     case: Case, measured: Measurement, labels: tuple[str, str], plan: StoppingRule
 ) -> Comparison:
-    return compare(case.name, case.benchmark["unit"], measured, labels, plan.rules)
+    return compare(case.name, measured, labels, plan.rule)
 
 
 def skip_missing_api(measured: Measurement) -> None:
     """A case is skipped on revisions older than its model. Where the model has gone, it fails."""
-    statuses = [series.status for series in measured.series]
-    for series in measured.series[: statuses.index("ok") if "ok" in statuses else 0]:
+    statuses = [series.status for series in measured.sides]
+    for series in measured.sides[: statuses.index("ok") if "ok" in statuses else 0]:
         if series.status == "failed" and NOT_THERE_YET.match(series.reason or ""):
             series.status, series.reason = "skipped", f"not in this revision yet ({series.reason})"

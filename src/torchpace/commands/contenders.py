@@ -10,9 +10,9 @@ from packaging.version import InvalidVersion, Version
 
 from .._util.errors import TorchpaceError
 from ..analysis.comparison import Revision
-from ..measure.cases import Case
 from ..measure.sides import RestartPolicy, Side
 from ..project.selection import with_value
+from ..protocol.cases import Case
 from ..vcs import worktree
 from ..vcs.git import GitRepo
 from .workspace import Workspace

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.comparison import Comparison, Report
-from ..measure.cases import Case, is_timed
 from ..measure.pairs import SideFailed
 from ..measure.profiles import Profiling
 from ..measure.sampling import StoppingRule
+from ..protocol.cases import Case
 from ..report.bug_report import bug_report
 from ..report.console import out
 from ..report.explain import print_explanation
@@ -44,7 +44,7 @@ def explain(
             compared = compare_case(case, running.sides, plan, running.renewal)
             report.cases.append(compared := explained(running, case, plan, compared))
             try:
-                if traces and compared.pairs and is_timed(case):
+                if traces and compared.pairs and case.timed:
                     written += _write_traces(running, case, plan, traces)
                 if reproduce and compared.pairs:
                     compared.reproduction = reproduction(workspace, running, case, plan, compared)

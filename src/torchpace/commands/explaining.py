@@ -9,11 +9,11 @@ from pathlib import Path
 from ..analysis.comparison import Comparison, Report, compare
 from ..analysis.explain import Explanation, Reproduction, differences, explain_change, leading
 from ..analysis.reproducer import script
-from ..measure.cases import Case, cases_of, is_timed, unquoted
 from ..measure.pairs import SideFailed
 from ..measure.profiles import Profiling
 from ..measure.sampling import StoppingRule, measure
 from ..measure.sides import RestartPolicy, Side
+from ..protocol.cases import Case, cases_of, unquoted
 from ..store.explanations import save_explanations
 from ..store.machine import this_machine
 from .contenders import Contest
@@ -53,7 +53,7 @@ def _explanation(
 ) -> Explanation:
     if compared.verdict in UNCHANGED:
         return Explanation(cause=UNCHANGED[compared.verdict])
-    if not (is_timed(case) and compared.before and compared.ratio):
+    if not (case.timed and compared.before and compared.ratio):
         return Explanation(cause="only time_ benchmarks are broken down by operator")
     profiling = Profiling(case, running.sides, plan.timeout, running.renewal)
     found = profiling.profiles(compared.before)
@@ -110,9 +110,9 @@ def _compare_script(text: str, running: Contest, plan: StoppingRule) -> Comparis
         renewal = RestartPolicy(running.renewal.rng)
         renewal.renew(sides)
         (case,) = cases_of(sides[1].discover()[0])
-        plan = replace(plan, rules=replace(plan.rules, comparisons=1))
+        plan = replace(plan, rule=replace(plan.rule, comparisons=1))
         measured = measure(case, sides, plan, renewal)
-    return compare(case.name, "seconds", measured, (sides[0].label, sides[1].label), plan.rules)
+    return compare(case.name, measured, (sides[0].label, sides[1].label), plan.rule)
 
 
 def store(workspace: Workspace, running: Contest, report: Report) -> None:

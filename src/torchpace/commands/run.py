@@ -11,10 +11,10 @@ from .._util.text import plural
 from ..analysis.anchors import anchors_for, in_groups
 from ..analysis.comparison import Report, Revision
 from ..envs.revisions import MatrixEntry
-from ..measure.cases import Case
 from ..measure.executor import Task
 from ..measure.sampling import StoppingRule, measure
 from ..measure.sides import Side
+from ..protocol.cases import Case
 from ..report.console import out
 from ..report.progress import progress_bar
 from ..report.terminal import print_report

@@ -13,7 +13,6 @@ from ..cluster.executor import DaskExecutor
 from ..config.load import load_config
 from ..config.settings import settings_of
 from ..envs.revisions import MatrixEntry
-from ..measure.cases import Benchmark, Case, cases_of
 from ..measure.executor import LocalExecutor, Source
 from ..measure.sampling import StoppingRule, usual_budget
 from ..measure.sides import Side
@@ -27,6 +26,7 @@ from ..project.selection import (
     select,
     with_value,
 )
+from ..protocol.cases import Benchmark, Case, cases_of
 from ..vcs.git import GitRepo
 
 logger = logging.getLogger(__name__)
@@ -172,7 +172,9 @@ class Workspace:
         self._thresholds.update(by_pattern(self.settings.thresholds, everything))
 
     def rules(self, case: Case, comparisons: int) -> DecisionRule:
-        return DecisionRule(self._thresholds.get(case, self.threshold), max(1, comparisons))
+        return DecisionRule(
+            self._thresholds.get(case, self.threshold), max(1, comparisons), case.metric
+        )
 
     def plans(
         self, cases: Sequence[Case], sides: Sequence[Side], steps: int = 1

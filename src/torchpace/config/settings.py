@@ -20,6 +20,7 @@ from pydantic import (
 
 from .._util.errors import TorchpaceError, suggestion
 from .._util.quantities import parse_seconds, parse_share
+from ..protocol.names import OPTIMIZERS
 
 Rule = str | dict[str, str | list[str]]
 """A regular expression on case names, or the values wanted for `benchmark` and each parameter."""
@@ -67,9 +68,9 @@ class Settings(BaseModel):
     @field_validator("optimizer")
     @classmethod
     def _is_known(cls, name: str | None) -> str | None:
-        known = [f"{a}-{b}" for a in ("sgd", "adam", "adamw") for b in ("loop", "foreach", "fused")]
-        if name is not None and name.lower() not in known:
-            raise ValueError(f"{name!r} is no optimizer. {suggestion(name, known).rstrip('.')}")
+        if name is not None and name.lower() not in OPTIMIZERS:
+            remedy = suggestion(name, OPTIMIZERS).rstrip(".")
+            raise ValueError(f"{name!r} is no optimizer. {remedy}")
         return name and name.lower()
 
     @field_validator("gpu", mode="before")

@@ -3,17 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from ..analysis.changes import Change, ChangeFinder, Step
 from ..analysis.comparison import Comparison, Judgement
 from ..analysis.explain import differences
+from ..analysis.history import CurvePoint, curve_of
 from ..analysis.relative import relative_series
-from ..analysis.timeline import CurvePoint, curve_of
 from ..analysis.verdicts import DecisionRule
 from ..config.settings import Settings
 from ..project.selection import by_pattern
+from ..protocol.metrics import Metric
 from ..store.history import MachineHistory, State, StoredCase
 from .facets import facets_of
 from .outline import Outline
@@ -30,20 +32,20 @@ EXPLAINED = {"cause", "ratio", "delta_seconds", "outside_operators_seconds", "co
 
 class MachineData:
     def __init__(
-        self, track: MachineHistory, outline: Outline, settings: Settings, add_series: AddSeries
+        self, machine: MachineHistory, outline: Outline, settings: Settings, add_series: AddSeries
     ) -> None:
-        self.track, self.outline = track, outline
-        self.order = [commit for commit in outline.commits if commit in track.facts]
+        self.machine, self.outline = machine, outline
+        self.order = [commit for commit in outline.commits if commit in machine.facts]
         self.place = {commit: at for at, commit in enumerate(self.order)}
         self.lines = self._lines()
-        self.cases = [course for _, course in sorted(track.cases.items())]
-        cases = [course.case for course in self.cases]
+        self.cases = [stored for _, stored in sorted(machine.cases.items())]
+        cases = [stored.case for stored in self.cases]
         self._modules = {case.benchmark["name"].split(".")[0] for case in cases}
         self._thresholds = dict.fromkeys(cases, settings.threshold)
         self._thresholds |= by_pattern(settings.thresholds, cases)
-        self._measured = Counter(commit for c in self.cases for commit in c.timeline.readings)
+        self._measured = Counter(commit for c in self.cases for commit in c.history.raw_values)
         self._rules = cache(self._rules_at)
-        self._curves = [self._curve(course, add_series) for course in self.cases]
+        self._curves = [self._curve(stored, add_series) for stored in self.cases]
 
     def whole(
         self,
@@ -53,18 +55,18 @@ class MachineData:
     ) -> dict[str, Any]:
         cases, states = [], dict[State, int]()
         changes: dict[str, list[dict[str, Any]]] = {name: [] for name in self.lines}
-        for index, course in enumerate(self.cases):
-            name = course.case.name
-            own = explained.get(name, {}), breaks.get((self.track.machine, name), ())
+        for index, stored in enumerate(self.cases):
+            name = stored.case.name
+            own = explained.get(name, {}), breaks.get((self.machine.machine, name), ())
             case, found = self._case(index, *own)
-            case |= {"explored": explored.get(name), "states": self._states(course, states)}
+            case |= {"explored": explored.get(name), "states": self._states(stored, states)}
             cases.append(case)
             for line, change in found:
                 changes[line].append(change)
         heads = self.outline.heads
         return {
-            "machine": self.track.machine,
-            "environment": self.track.environment,
+            "machine": self.machine.machine,
+            "environment": self.machine.environment,
             "revisions": self._revisions(),
             "heads": {name: self.place[c] for name, c in heads.items() if c in self.place},
             "lines": [
@@ -82,42 +84,49 @@ class MachineData:
         }
         return {name: line for name, line in lines.items() if line} or {"": self.order}
 
-    def _rules_at(self, threshold: float) -> dict[str, DecisionRule]:
+    def _rules_at(self, threshold: float, metric: Metric) -> dict[str, DecisionRule]:
         """As in a report of `run`, the cases of one revision share the error rate."""
-        return {commit: DecisionRule(threshold, count) for commit, count in self._measured.items()}
+        metric = replace(metric, higher_is_better=False)  # the scripts turn a rate's verdict round
+        return {
+            commit: DecisionRule(threshold, count, metric)
+            for commit, count in self._measured.items()
+        }
 
     def _revisions(self) -> list[dict[str, Any]]:
         """Each has the facts that differ from those of the one before."""
         revisions, earlier = [], dict[str, str]()
         for commit in self.order:
-            facts = self.track.facts[commit]
+            facts = self.machine.facts[commit]
             new = {name: value for name, (_, value) in differences(earlier, facts).items()}
             own = vars(self.outline.commits[commit])
             revisions.append({"commit": commit, **own, "facts": new})
             earlier = facts
         return revisions
 
-    def _curve(self, course: StoredCase, add_series: AddSeries) -> dict[str, CurvePoint]:
-        timeline = course.timeline
-        if not (measured := [commit for commit in self.order if commit in timeline.readings]):
+    def _curve(self, stored: StoredCase, add_series: AddSeries) -> dict[str, CurvePoint]:
+        history = stored.history
+        if not (measured := [commit for commit in self.order if commit in history.raw_values]):
             return {}
-        positive = [commit for commit in measured if timeline.readings[commit].value > 0]
-        points = relative_series(timeline.rotations.values(), positive)
-        add_series(self.track, course.case.name, points)
-        return curve_of(timeline, points, self._rules(self._thresholds[course.case])[measured[-1]])
+        positive = [commit for commit in measured if history.raw_values[commit].value > 0]
+        points = relative_series(history.rotations.values(), positive)
+        add_series(self.machine, stored.case.name, points)
+        rules = self._rules(self._thresholds[stored.case], stored.case.metric)
+        return curve_of(history, points, rules[measured[-1]])
 
     def _case(
         self, index: int, explained: Mapping[Step, Comparison], breaks: Collection[str]
     ) -> tuple[dict[str, Any], list[tuple[str, dict[str, Any]]]]:
         """The case, and its changes, each with the name of its line."""
-        course, curve = self.cases[index], self._curves[index]
-        threshold = self._thresholds[course.case]
-        data = facets_of(course.case, self._modules)
-        data |= {"threshold": threshold, "batch": course.batch}
+        stored, curve = self.cases[index], self._curves[index]
+        threshold = self._thresholds[stored.case]
+        data = facets_of(stored.case, self._modules)
+        data |= {"threshold": threshold, "batch": stored.batch}
         if not curve:
             return data, []
         changes, listed = (
-            ChangeFinder(course.timeline, curve, self._rules(threshold), explained),
+            ChangeFinder(
+                stored.history, curve, self._rules(threshold, stored.case.metric), explained
+            ),
             [],
         )
         for name, line in self.lines.items() if data["kind"] != "count" else ():
@@ -130,13 +139,13 @@ class MachineData:
         ]
         data["outputDiffers"] = sorted(
             sorted(map(self.place.__getitem__, pair))
-            for pair in course.timeline.output_differs
+            for pair in stored.history.output_differs
             if pair <= self.place.keys()
         )
-        return data | self._columns(course, curve), listed
+        return data | self._columns(stored, curve), listed
 
     def _states(
-        self, course: StoredCase, numbers: dict[State, int]
+        self, stored: StoredCase, numbers: dict[State, int]
     ) -> list[tuple[int, int | None]]:
         """Only the revisions at which the state changes. None is for a case that was not run.
 
@@ -144,13 +153,13 @@ class MachineData:
         """
         runs: list[tuple[int, int | None]] = []
         last = None
-        for at, state in enumerate(map(course.states.get, self.order)):
+        for at, state in enumerate(map(stored.states.get, self.order)):
             if state is not last:
                 runs.append((at, state and numbers.setdefault(state, len(numbers))))
                 last = state
         return runs
 
-    def _columns(self, course: StoredCase, curve: Mapping[str, CurvePoint]) -> dict[str, list[Any]]:
+    def _columns(self, stored: StoredCase, curve: Mapping[str, CurvePoint]) -> dict[str, list[Any]]:
         values: list[float | None] = [None] * len(self.order)
         halves, drifts, ties = ([0] * len(self.order) for _ in range(3))
         numbers: dict[str, int] = {}
@@ -161,7 +170,7 @@ class MachineData:
             values[at], halves[at] = _rounded(value), math.ceil(half * FINE)
             if tie is not None:
                 ties[at] = numbers.setdefault(tie, len(numbers) + 1)
-                drifts[at] = round(math.log(course.timeline.readings[commit].value / value) * FINE)
+                drifts[at] = round(math.log(stored.history.raw_values[commit].value / value) * FINE)
         return {"values": values, "halves": halves, "drifts": drifts, "ties": ties}
 
     def _change(self, change: Change, explained: Comparison | None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config.settings import settings_of
-from ..measure.cases import cases_of
+from ..protocol.cases import cases_of
 from ..store.explanations import read_explanations
 from ..store.history import MachineHistory
 from ..store.machine import machine_name
@@ -29,19 +29,23 @@ class Dashboard:
     def __init__(
         self,
         conf: Any,
-        tracks: Sequence[MachineHistory],
+        machines: Sequence[MachineHistory],
         outline: Outline,
         add_series: AddSeries,
     ) -> None:
         self.conf, self.settings = conf, settings_of(conf)
-        tracks = [track for track in tracks if track.facts.keys() & outline.commits.keys()]
+        machines = [
+            machine for machine in machines if machine.facts.keys() & outline.commits.keys()
+        ]
         # The page opens on the first: the publisher's own machine, or else the fullest.
         own = machine_name()
-        tracks.sort(key=lambda one: (one.machine != own, -len(one.facts) * len(one.cases)))
-        self.tracks = [MachineData(track, outline, self.settings, add_series) for track in tracks]
+        machines.sort(key=lambda one: (one.machine != own, -len(one.facts) * len(one.cases)))
+        self.machines = [
+            MachineData(machine, outline, self.settings, add_series) for machine in machines
+        ]
         self.explained = [
-            read_explanations(Path(conf.results_dir, track.machine), track.environment)
-            for track in tracks
+            read_explanations(Path(conf.results_dir, machine.machine), machine.environment)
+            for machine in machines
         ]
 
     def write(self, site: Path, breaks: Breaks) -> None:
@@ -53,8 +57,8 @@ class Dashboard:
             "upstream": _web_address(upstream_of(self.conf)),
             "commitUrl": _web_address(self.conf.show_commit_url),
             "tracks": [
-                track.whole(explained, breaks, explored)
-                for track, explained in zip(self.tracks, self.explained, strict=True)
+                machine.whole(explained, breaks, explored)
+                for machine, explained in zip(self.machines, self.explained, strict=True)
             ],
         }
         _write_files(site, data)

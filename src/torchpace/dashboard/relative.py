@@ -20,11 +20,15 @@ def relative_file(path: Path) -> Iterator[AddSeries]:
         file.write(f'{{"format": {FORMAT}, "series": [')
         separator = ""
 
-        def add(track: MachineHistory, name: str, points: Mapping[str, RelativePoint]) -> None:
+        def add(machine: MachineHistory, name: str, points: Mapping[str, RelativePoint]) -> None:
             nonlocal separator
             if points:
                 rows = [{"commit": commit, **vars(point)} for commit, point in points.items()]
-                series = {"machine": track.machine, "environment": track.environment, "name": name}
+                series = {
+                    "machine": machine.machine,
+                    "environment": machine.environment,
+                    "name": name,
+                }
                 file.write(separator + json.dumps({**series, "points": rows}))
                 separator = ", "
 

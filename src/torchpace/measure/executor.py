@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ..envs.revisions import MatrixEntry, RevisionInstaller
+from ..protocol.cases import Case
 from ..store.machine import this_machine
 from ..vcs.git import GitRepo
-from .cases import Case
 from .gpus import gpu_facts
 from .sampling import StoppingRule
 from .sides import RestartPolicy, Side

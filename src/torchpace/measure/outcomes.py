@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._util.text import one_line
+from ..protocol.messages import PREFIX
+from ..protocol.outcomes import Failed
 
-MESSAGE = re.compile(r"^torchpace-message: (.*)\n?", re.MULTILINE)
+MESSAGE = re.compile(rf"^{PREFIX}(.*)\n?", re.MULTILINE)
 SKIP = re.compile(r"^asv: skipped: \w+\((.*)\) *$", re.MULTILINE)
 NO_REASON = "the benchmark skipped itself and gave no reason"
 
@@ -52,7 +54,7 @@ def failure_reason(text: str, exit_code: int) -> str:
     # The exception is the first line that isn't indented in the last traceback.
     _, found, traceback = text.rpartition("Traceback (most recent call last):\n")
     if found and (match := re.search(r"^\S.*", traceback, re.MULTILINE | re.DOTALL)):
-        return one_line(match[0].removeprefix("torchpace.bench.case.Failed: "))
+        return one_line(match[0].removeprefix(f"{Failed.__module__}.{Failed.__name__}: "))
     last_line = text.strip().rpartition("\n")[2]
     return one_line(f"exited with status {exit_code}{': ' if last_line else ''}{last_line}")
 

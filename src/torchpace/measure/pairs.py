@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import psutil
 
 from ..analysis.turns import error_of_turns
-from .cases import Case, is_timed
+from ..protocol.cases import Case
 from .outcomes import WorkerMessages
 from .processes import NoNumber, WorkerHandle
 from .sides import Side
@@ -86,7 +86,7 @@ class PairRunner:
         """The samples are in the order in which the sides took their turns."""
         order = self._order = next_order(sides, self._order, self.count, self.rng)
         samples: dict[Side, Sample] = {}
-        if not self.one_at_a_time and (is_timed(self.case) or self._is_count()):
+        if not self.one_at_a_time and (self.case.timed or self._is_count()):
             try:
                 samples = self._together(order)
             except SideFailed as failure:
@@ -113,18 +113,18 @@ class PairRunner:
 
     def _is_count(self) -> bool:
         """Whether the case measures something that a busy neighbour can't change."""
-        return self.case.benchmark["unit"] in ("bytes", "operators", "kernels", "breaks")
+        return self.case.metric.exact
 
     def _together(self, sides: Sequence[Side]) -> dict[Side, Sample]:
         with ExitStack() as stack:
             workers = self._start(sides, stack)
             samples = {side: Sample(messages=worker.messages) for side, worker in workers.items()}
-            if is_timed(self.case):
+            if self.case.timed:
                 self._take_turns(workers, samples)
             else:
                 for side, reply in self._ask_all(workers, "value", self._is_count()).items():
                     samples[side].values.append(reply["value"])
-            if is_timed(self.case) and self.count < 2:  # twice, to tell outputs that are random
+            if self.case.timed and self.count < 2:  # twice, to tell outputs that are random
                 for side, reply in self._ask_all(workers, "output", self._single_threaded).items():
                     samples[side].signature = reply["signature"]
             self._ask_all(workers, "teardown", at_once=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.operators import Profile
-from .cases import Case
+from ..protocol.cases import Case
 from .pairs import PairRunner
 from .sides import RestartPolicy, Side
 

@@ -10,7 +10,7 @@ from ..analysis.comparison import judge
 from ..analysis.measurements import Measurement, SideSamples
 from ..analysis.turns import log_times_apart, log_times_of_turns
 from ..analysis.verdicts import LOOKS, DecisionRule
-from .cases import Case, is_timed
+from ..protocol.cases import Case
 from .pairs import SECONDS_PER_SIDE, PairRunner, Sample, SideFailed
 from .processes import NoNumber
 from .sides import RestartPolicy, Side
@@ -30,7 +30,7 @@ def usual_budget(threshold: float) -> float:
 
 @dataclass(frozen=True)
 class StoppingRule:
-    rules: DecisionRule
+    rule: DecisionRule
     budget: float
     """Seconds for two sides. More sides get more in proportion."""
     timeout: float
@@ -46,13 +46,13 @@ class StoppingRule:
         if count < LOOKS[0]:
             return False
         varies = timed or any(len(set(side.values)) > 1 for side in series)
-        fewest = max(self.rules.min_pairs, self.min_samples)
+        fewest = max(self.rule.min_pairs, self.min_samples)
         budget = self.budget * len(series) / 2
         if count >= LOOKS[-1] or seconds >= budget * (OVERRUN if count < fewest else 1):
             return True
         if varies and (count < fewest or count not in LOOKS):
             return False
-        judged = (judge(a, b, self.rules, timed=timed) for a, b in pairwise(series))
+        judged = (judge(a, b, self.rule, timed=timed) for a, b in pairwise(series))
         return all(one.verdict != "unsure" for one in judged)
 
     def can_go_on(self, series: Sequence[SideSamples]) -> bool:
@@ -70,10 +70,10 @@ def measure(
         if reason := side.why_not(case):
             series[side] = SideSamples(status="skipped", reason=reason)
     # A small budget goes further in many short rotations than in a few long ones.
-    seconds_per_side = min(SECONDS_PER_SIDE, plan.budget / plan.rules.min_pairs / 8)
-    precision = PAIR_PRECISION * plan.rules.threshold
+    seconds_per_side = min(SECONDS_PER_SIDE, plan.budget / plan.rule.min_pairs / 8)
+    precision = PAIR_PRECISION * plan.rule.threshold
     rotations = PairRunner(case, plan.timeout, renewal.rng, seconds_per_side, precision)
-    timed, start = is_timed(case), time.monotonic() - renewal.seconds
+    timed, start = case.timed, time.monotonic() - renewal.seconds
 
     def spent() -> float:
         """New parents serve all cases, so they count against no case's budget."""
@@ -98,7 +98,7 @@ def measure(
             _add(series[side], samples[side], level, timed)
 
     return Measurement(
-        series=list(series.values()),
+        sides=list(series.values()),
         timed=timed,
         one_at_a_time=timed and rotations.one_at_a_time,
         seconds=spent(),
@@ -122,7 +122,7 @@ def _without_number(problem: NoNumber) -> SideSamples:
 
 def _add(series: SideSamples, sample: Sample, level: float, timed: bool) -> None:
     series.values.append(statistics.median(sample.values))
-    series.levels.append(level)
+    series.log_times.append(level)
     series.calls = sample.calls
     if timed:
         series.faults.append(sample.faults)

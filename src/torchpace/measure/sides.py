@@ -13,7 +13,7 @@ import psutil
 
 from .._util.errors import BuildError
 from ..envs.revisions import Installation
-from .cases import Benchmark, Case
+from ..protocol.cases import Benchmark, Case
 from .processes import IMPORT_TIMEOUT, ForkServer, NoNumber, WorkerHandle
 
 MAX_PARENTS = 3

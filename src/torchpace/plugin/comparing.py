@@ -10,9 +10,9 @@ from asv.commands.compare import Compare
 from asv.results import iter_results_for_machine_and_hash
 
 from .._util.errors import TorchpaceError
-from ..measure.cases import case_name
+from ..protocol.cases import case_name
+from ..protocol.versions import case_version
 from ..store.machine import machine_name
-from ..store.versions import case_version
 
 Entry = tuple[Any, ...]
 """asv's name, params, values, stats, samples, version, machine and environment."""

@@ -21,7 +21,7 @@ from ..dashboard.outline import Outline, outline_of
 from ..dashboard.page import Dashboard
 from ..dashboard.relative import relative_file
 from ..dashboard.site import staged
-from ..measure.cases import cases_of
+from ..protocol.cases import cases_of
 from ..store.asv_format import Damaged, Params, read_results, result_paths
 from ..store.history import MachineHistory, read_histories
 from .forking import run_in_fork
@@ -48,11 +48,11 @@ def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
         _without_collecting(),
         run_in_fork(lambda: _publish_graphs(conf, site, range_spec)) as breaks,
     ):
-        tracks = read_histories(results_dir)
-        outline = _outline(conf, repo, tracks, range_spec)
+        machines = read_histories(results_dir)
+        outline = _outline(conf, repo, machines, range_spec)
         relative = site.with_name("relative.json")  # asv wants the site's folder to itself
         with relative_file(relative) as add_series:
-            front = Dashboard(conf, tracks, outline, add_series)
+            front = Dashboard(conf, machines, outline, add_series)
         found = breaks()
         install_explorer(site, outline)
         front.write(site, found)
@@ -79,8 +79,8 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def _outline(conf: Any, repo: Any, tracks: Sequence[MachineHistory], range_spec: Any) -> Outline:
-    dates = {commit: date for track in tracks for commit, date in track.dates.items()}
+def _outline(conf: Any, repo: Any, machines: Sequence[MachineHistory], range_spec: Any) -> Outline:
+    dates = {commit: date for machine in machines for commit, date in machine.dates.items()}
     if range_spec is not None:
         listed = isinstance(range_spec, list)
         wanted = set(range_spec if listed else repo.get_hashes_from_range(range_spec))

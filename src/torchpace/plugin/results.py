@@ -12,12 +12,12 @@ import asv.commands.run
 import asv.results
 from asv.runner import BenchmarkResult
 
-from ..measure.cases import Benchmark, case_name
 from ..measure.outcomes import failure_reason
+from ..protocol.cases import Benchmark, case_name
+from ..protocol.versions import case_version, is_current
 from ..store.asv_format import NOT_RUN, Cell, Params
 from ..store.notes import CaseNote
 from ..store.revision_files import RevisionFiles
-from ..store.versions import case_version
 
 _stored_for_commit = asv.results.iter_results_for_machine_and_hash
 
@@ -134,7 +134,7 @@ class CaseResults(asv.results.Results):
         if old in (None, version):
             return
         combinations = list(itertools.product(*self.get_result_params(name)))
-        kept = [case_version(old, p) == case_version(version, p) for p in combinations]
+        kept = [is_current(old, version, params) for params in combinations]
         if any(kept):
             for table, gone in (
                 (self._results, math.nan),

@@ -13,10 +13,10 @@ from asv import util
 from asv.console import log
 from asv_runner.statistics import get_err
 
-from ..measure.cases import Benchmark, unquoted
 from ..measure.gpus import gpu_facts
 from ..measure.outcomes import failure_reason, parse_output, skip_reason, timeout_reason
-from ..store.notes import CaseNote
+from ..protocol.cases import Benchmark, unquoted
+from ..store.notes import CaseNote, case_note
 from .results import AnnotatedResult
 
 _run_benchmark = asv.runner.run_benchmark
@@ -60,15 +60,14 @@ class _Listener:
         output, code = self.spawner.run(name=name, timeout=timeout, **kwargs)
         messages = parse_output(output)
         if code == 0:
-            note = CaseNote(
-                status="skipped", reason=skip_reason(messages.text)
+            note = case_note(
+                "skipped", skip_reason(messages.text), messages
             )  # unless it has a value
         else:
             self._kill_orphans()
             timed_out = code == util.TIMEOUT_RETCODE
             reason = timeout_reason(timeout) if timed_out else failure_reason(messages.text, code)
-            note = CaseNote(status="failed", reason=reason)
-        note.notes, note.flags, note.batch = messages.notes, messages.flags, messages.batch
+            note = case_note("failed", reason, messages)
         self.facts.update(messages.facts)
         index = name.rpartition("-")[2]
         self.notes[int(index) if index.isdigit() else 0] = note

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from .._util.errors import TorchpaceError, suggestion
 from ..config.settings import Rule
-from ..measure.cases import Benchmark, Case, case_of, cases_of, unquoted
+from ..protocol.cases import Benchmark, Case, case_of, cases_of, unquoted
 
 MAX_CASES = 1_000_000
 """Listing this many takes seconds; measuring them takes weeks."""

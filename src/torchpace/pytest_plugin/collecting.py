@@ -16,8 +16,8 @@ from .._util.errors import TorchpaceError
 from ..config.load import load_config
 from ..config.settings import settings_of
 from ..envs.variables import data_variables, identity_variables
-from ..measure.cases import Case, is_timed
 from ..project.selection import select
+from ..protocol.cases import Case
 
 MAX_ROUNDS = 10_000
 
@@ -38,7 +38,7 @@ class Suite(pytest.File):
             cases = select(map(vars, found.values()), patterns, settings.presets)
         except TorchpaceError as error:
             raise self.CollectError(str(error)) from None
-        for case in filter(is_timed, cases):
+        for case in (case for case in cases if case.timed):
             test = _test_for(found[case.benchmark["name"]], case)
             yield pytest.Function.from_parent(self, name=case.name, callobj=test)
 

@@ -2,33 +2,30 @@
 
 import math
 
-from ..analysis.comparison import Comparison, Judgement
+from ..analysis.comparison import CHANGED, Comparison, Judgement
+from ..protocol.metrics import Metric
 
-_SCALES = {
-    "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
-    "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
-}
 WIDE = 0.1
 """An interval wider than this, in the logarithm, leaves a value two digits."""
 
 
-def quantity(value: float, unit: str, digits: int = 3) -> str:
-    if unit not in _SCALES and value == round(value) and abs(value) < 1e15:
+def quantity(value: float, metric: Metric, digits: int = 3) -> str:
+    if not metric.scales and value == round(value) and abs(value) < 1e15:
         return f"{value:,.0f}"
     rounded = float(f"{value:.{digits}g}")
-    scales = _SCALES.get(unit, [(1, "")])
+    scales = metric.scales or ((1, ""),)
     scale, name = next((entry for entry in scales if abs(rounded) >= entry[0]), scales[-1])
     return f"{_significant(rounded / scale, 0 if name == 'B' else digits)} {name}".strip()
 
 
 def values_of(case: Comparison) -> list[str]:
     """Before and after."""
-    return ["" if v is None else quantity(v, case.unit, digits_of(case)) for v in ends_of(case)]
+    return ["" if v is None else quantity(v, case.metric, digits_of(case)) for v in ends_of(case)]
 
 
 def ends_of(case: Comparison) -> tuple[float | None, float | None]:
     """Two medians of raw times each have their own drift, and may contradict the paired ratio."""
-    if case.unit == "seconds" and case.before and case.ratio:
+    if case.metric.drifts and case.before and case.ratio:
         return case.before, case.before * case.ratio
     return case.before, case.after
 
@@ -37,7 +34,7 @@ def digits_of(case: Comparison) -> int:
     """Two for a noisy case, unless they could hide the change that its verdict names."""
     if not (case.ratio and case.low and case.high) or math.log(case.high / case.low) <= WIDE:
         return 3
-    return 3 if case.verdict in ("slower", "faster") and abs(math.log(case.ratio)) < WIDE else 2
+    return 3 if case.verdict in CHANGED and abs(math.log(case.ratio)) < WIDE else 2
 
 
 def ratio_of(case: Judgement) -> str:

@@ -4,6 +4,7 @@ from rich.text import Text
 
 from ..analysis.comparison import Comparison
 from ..analysis.operators import Operator, Site
+from ..protocol.metrics import MEMORY, PLAIN, TIME
 from .console import out
 from .digits import quantity
 
@@ -30,7 +31,7 @@ def print_explanation(case: Comparison) -> None:
             _print_operator(kernel)
 
     lines = [
-        f"{name}: {' to '.join(quantity(v, 'bytes' if 'memory' in name else '') for v in values)}"
+        f"{name}: {' to '.join(quantity(v, MEMORY if 'memory' in name else PLAIN) for v in values)}"
         for name, values in case.counts.items()
     ]
     lines += [f"{n}: {' to '.join(map(_short, values))}" for n, values in case.environment.items()]
@@ -68,7 +69,7 @@ def _figures(seconds: float, share: float) -> str:
 
 
 def _signed(seconds: float) -> str:
-    return f"{'+' if seconds > 0 else ''}{quantity(seconds, 'seconds', 2)}"
+    return f"{'+' if seconds > 0 else ''}{quantity(seconds, TIME, 2)}"
 
 
 def _short(value: object) -> str:

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from ..analysis.relative import RelativePoint, relative_series
-from ..measure.cases import SCALING_UNIT, unquoted
+from ..protocol.metrics import SCALING
 from ..store.entries import Entry
 from ..store.machine_results import rotations_in
 
@@ -43,7 +43,7 @@ def _row(entry: Entry, label: str, axes: list[str], point: RelativePoint | None)
     cell, note, benchmark = entry.stored.cell, entry.stored.note, entry.case.benchmark
     value = cell.value if cell and cell.measured else None
     rate = 1 / value if value and benchmark["type"] == "time" else None
-    params = dict(zip(benchmark["param_names"], map(unquoted, entry.case.params), strict=True))
+    params = entry.case.values
     date = datetime.fromtimestamp(entry.header["date"] / 1000, UTC)
     samples = cell.samples if cell and value is not None else None
     return {
@@ -69,7 +69,7 @@ def _row(entry: Entry, label: str, axes: list[str], point: RelativePoint | None)
         "relative": point and point.ratio,
         "relative_error": point and point.error,
         "relative_to": point and point.reference,
-        "scaling_efficiency": 1 / value if value and benchmark["unit"] == SCALING_UNIT else None,
+        "scaling_efficiency": 1 / value if value and entry.case.metric is SCALING else None,
     }
 
 

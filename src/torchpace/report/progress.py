@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich import progress
 from rich.table import Column
 
-from ..measure.cases import Case
+from ..protocol.cases import Case
 from .console import err
 
 WIDTH = 20

@@ -5,9 +5,10 @@ import re
 from collections import defaultdict
 
 from .._util.text import plural
-from ..analysis.comparison import Comparison, Report
+from ..analysis.comparison import CHANGED, Comparison, Report
 from ..analysis.verdicts import Verdict
-from ..measure.cases import SCALING_UNIT
+from ..protocol.frames import is_users
+from ..protocol.metrics import PLAIN, SCALING
 from .digits import digits_of, duration, ends_of, percent, quantity
 
 ORDER: list[Verdict] = ["slower", "failed", "faster", "unsure", "same", "skipped"]
@@ -18,7 +19,7 @@ def in_order(report: Report) -> list[Comparison]:
 
     def rank(case: Comparison) -> tuple[int, bool, float]:
         size = abs(math.log(case.ratio)) if case.ratio else math.inf
-        changed = case.verdict in ("slower", "faster")
+        changed = case.verdict in CHANGED
         return ORDER.index(case.verdict), not (changed or case.output_differs), -size * changed
 
     return sorted((case for case in report.cases if case.verdict != "skipped"), key=rank)
@@ -33,7 +34,7 @@ def headline(report: Report) -> str:
 def remarks(case: Comparison) -> list[str]:
     """What concerns this case alone. Notes are often shared, and go under the table."""
     found = [case.reason] if case.reason else []
-    if case.cause and case.verdict in ("slower", "faster"):
+    if case.cause and case.verdict in CHANGED:
         found.append(f"cause: {case.cause}")
     if derived := _derived(case):
         found.append(derived)
@@ -51,10 +52,12 @@ def _derived(case: Comparison) -> str | None:
     before, after = ends_of(case)
     if not (before and after):
         return None
-    if case.unit == SCALING_UNIT:
+    if case.metric is SCALING:
         return f"scaling efficiency {1 / before:.0%} to {1 / after:.0%}"
-    if case.batch and case.verdict in ("slower", "faster"):
-        rates = (quantity(case.batch / seconds, "", digits_of(case)) for seconds in (before, after))
+    if case.batch and case.verdict in CHANGED:
+        rates = (
+            quantity(case.batch / seconds, PLAIN, digits_of(case)) for seconds in (before, after)
+        )
         return f"{' to '.join(rates)} samples a second"
     return None
 
@@ -63,9 +66,7 @@ def _last_own_frame(traceback: str) -> str | None:
     """The innermost line of a traceback that is neither torch's nor the harness's."""
     frames = re.findall(r'^ *File "(/.+)", line (\d+), in (.+)', traceback, re.MULTILINE)
     for path, line, function in reversed(frames):
-        if not re.search(
-            r"/(torch|torchpace/(bench|worker)|asv_runner)/|/python3[\d.]+/(?!site-p)", path
-        ):
+        if is_users(path):
             return f"{'/'.join(path.split('/')[-2:])}:{line}, in {function}"
     return None
 
@@ -100,5 +101,5 @@ def footer(report: Report) -> str:
     text = f"Threshold {' to '.join(dict.fromkeys(map(percent, (thresholds[0], thresholds[-1]))))}."
     if report.geometric_mean is None:
         return text
-    count = sum(bool(case.ratio) and case.unit == "seconds" for case in report.cases)
+    count = len(report.ratios_in_mean())
     return f"Geometric mean of {plural(count, 'time')}: {report.geometric_mean:.2f}. {text}"

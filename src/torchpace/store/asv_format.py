@@ -15,8 +15,8 @@ from typing import Any
 from asv.results import get_filename
 
 from .._util.errors import TorchpaceError
-from ..measure.cases import Benchmark
-from .versions import case_version
+from ..protocol.cases import Benchmark
+from ..protocol.versions import is_current
 
 ASV_FORMAT = 2
 STATS = ["ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat"]
@@ -77,11 +77,7 @@ class BenchmarkRow:
         """The cells that still stand if the benchmark now has this version."""
         if self.version in (None, version):
             return self.cells
-        return {
-            params: cell
-            for params, cell in self.cells.items()
-            if case_version(self.version, params) == case_version(version, params)
-        }
+        return {p: cell for p, cell in self.cells.items() if is_current(self.version, version, p)}
 
 
 @dataclass

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._util.errors import TorchpaceError
-from ..measure.cases import Case, case_name, cases_of
+from ..protocol.cases import Case, case_name, cases_of
 from .asv_format import Damaged, read_results, result_paths
 from .machine_results import Stored, current_note
 from .notes import Notes, read_notes

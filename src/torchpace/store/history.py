@@ -5,10 +5,11 @@ import sys
 from array import array
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from ..analysis.timeline import CaseHistory, RawValue
-from ..measure.cases import Case
+from ..analysis.history import CaseHistory, RawValue
+from ..analysis.measurements import Status
+from ..protocol.cases import Case
 from .asv_format import Cell
 from .entries import Entry, read_archive
 
@@ -17,7 +18,7 @@ ONE_CALL = "a single call, as `asv run --quick` makes"
 
 
 class State(NamedTuple):
-    status: Literal["ok", "skipped", "failed"]
+    status: Status
     reason: str | None
     notes: tuple[str, ...]
 
@@ -27,7 +28,7 @@ class StoredCase:
     """What became of one case."""
 
     case: Case
-    timeline: CaseHistory = field(default_factory=CaseHistory)
+    history: CaseHistory = field(default_factory=CaseHistory)
     states: dict[str, State] = field(default_factory=dict)
     """By commit."""
     batch: int | None = None
@@ -45,33 +46,33 @@ class MachineHistory:
 
 
 def read_histories(results_dir: Path) -> list[MachineHistory]:
-    tracks: dict[tuple[str, str], MachineHistory] = {}
+    machines: dict[tuple[str, str], MachineHistory] = {}
     # One object for each distinct state and commit, of which there may be a million mentions.
     states: dict[State, State] = {}
     header = None
     for entry in read_archive(results_dir):
         if entry.header is not header:
             header, key = entry.header, (entry.machine, entry.environment)
-            track = tracks.setdefault(key, MachineHistory(*key))
+            machine = machines.setdefault(key, MachineHistory(*key))
             commit = sys.intern(entry.commit)
-            track.dates[commit], track.facts[commit] = header["date"], _facts(entry)
+            machine.dates[commit], machine.facts[commit] = header["date"], _facts(entry)
         name, cell, note = entry.case.name, entry.stored.cell, entry.stored.note
-        if (course := track.cases.get(name)) is None:
-            course = track.cases[name] = StoredCase(entry.case)
+        if (stored := machine.cases.get(name)) is None:
+            stored = machine.cases[name] = StoredCase(entry.case)
         state = _state(entry)
-        course.states[commit] = states.setdefault(state, state)
+        stored.states[commit] = states.setdefault(state, state)
         if state.status == "ok" and cell and cell.value is not None:
             paired = entry.stored.paired
-            reading = RawValue(cell.value, _spread(cell), paired.rotation if paired else None)
-            course.timeline.readings[commit] = reading
-            course.batch = (note and note.batch) or course.batch
+            raw = RawValue(cell.value, _spread(cell), paired.rotation if paired else None)
+            stored.history.raw_values[commit] = raw
+            stored.batch = (note and note.batch) or stored.batch
             if paired:
-                rotation = course.timeline.rotations.setdefault(paired.rotation, {})
+                rotation = stored.history.rotations.setdefault(paired.rotation, {})
                 for other, levels in paired.levels.items():
                     rotation[sys.intern(other)] = array("d", levels)
                 for other in paired.output_differs:
-                    course.timeline.output_differs.add(frozenset((commit, other)))
-    return list(tracks.values())
+                    stored.history.output_differs.add(frozenset((commit, other)))
+    return list(machines.values())
 
 
 def _state(entry: Entry) -> State:

@@ -12,11 +12,11 @@ from asv_runner.statistics import compute_stats
 
 from ..analysis.measurements import Measurement, SideSamples
 from ..analysis.outputs import outputs_differ
-from ..measure.cases import Case
+from ..protocol.cases import Case
+from ..protocol.versions import case_version
 from .asv_format import NOT_RUN, Cell, ResultFile
-from .notes import CaseNote, Notes, Paired
+from .notes import CaseNote, Notes, Paired, case_note
 from .revision_files import RevisionFiles
-from .versions import case_version
 
 
 @dataclass(frozen=True)
@@ -90,13 +90,12 @@ class MachineResults:
         environments: Mapping[str, Mapping[str, Any]],
     ) -> None:
         """Store the commits in `environments`. The others were anchors, and keep their results."""
-        by_commit = dict(zip(commits, measured.series, strict=True))
+        by_commit = dict(zip(commits, measured.sides, strict=True))
         with_numbers = {commit: s for commit, s in by_commit.items() if s.status == "ok"}
         rotation = uuid.uuid4().hex[:12]
         for commit, environment in environments.items():
             series = by_commit[commit]
-            note = CaseNote(status=series.status, reason=series.reason)
-            note.notes, note.flags, note.batch = series.notes, series.flags, series.batch
+            note = case_note(series.status, series.reason, series)
             note.version = case_version(case.benchmark.get("version"), case.params)
             if series.faults:
                 note.page_faults = round(statistics.median(series.faults))
@@ -104,7 +103,7 @@ class MachineResults:
                 note.paired = Paired(rotation=rotation, levels={}, apart=measured.one_at_a_time)
                 for other, theirs in with_numbers.items():
                     if (other == commit or other not in environments) and min(theirs.values) > 0:
-                        note.paired.levels[other] = [round(level, 5) for level in theirs.levels]
+                        note.paired.levels[other] = [round(level, 5) for level in theirs.log_times]
                     if outputs_differ(theirs.signatures, series.signatures):
                         note.paired.output_differs.append(other)
             with self._record(commit).edit() as (results, notes):

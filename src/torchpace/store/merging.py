@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from .._util.errors import TorchpaceError
 from ..analysis.comparison import Report
-from ..measure.cases import case_name
+from ..protocol.cases import case_name
 from . import explanations
 from .asv_format import BenchmarkRow, Cell, Damaged, ResultFile, read_results, result_paths
 from .entries import read_suite

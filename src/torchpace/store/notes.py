@@ -2,11 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from .._util.errors import TorchpaceError
+from ..analysis.measurements import Status
 from .asv_format import Damaged
 
 SUFFIX = ".notes"
@@ -31,7 +32,7 @@ class Paired(BaseModel):
 class CaseNote(BaseModel):
     model_config = ConfigDict(extra="allow")
 
-    status: Literal["ok", "skipped", "failed"]
+    status: Status
     version: str | None = None
     reason: str | None = None
     notes: list[str] = []
@@ -40,6 +41,18 @@ class CaseNote(BaseModel):
     batch: int | None = None
     page_faults: int | None = None
     paired: Paired | None = None
+
+
+class _Reported(Protocol):
+    notes: list[str]
+    flags: dict[str, bool]
+    batch: int | None
+
+
+def case_note(status: Status, reason: str | None, reported: _Reported) -> CaseNote:
+    """`reported` is what the harness said while the case ran."""
+    more = {"notes": reported.notes, "flags": reported.flags, "batch": reported.batch}
+    return CaseNote.model_validate({"status": status, "reason": reason, **more})
 
 
 class Notes(BaseModel):

@@ -5,7 +5,7 @@ import math
 from ..analysis.comparison import Comparison, Revision, compare
 from ..analysis.measurements import Measurement, SideSamples
 from ..analysis.verdicts import LOOKS, DecisionRule
-from ..measure.cases import Case
+from ..protocol.cases import Case
 from .machine_results import Stored, rotations_in
 from .result_store import ResultStore
 
@@ -13,7 +13,7 @@ NOT_PAIRED = "the two were not measured together; `torchpace compare` pairs them
 
 
 def compare_stored(
-    shelf: ResultStore, case: Case, before: Revision, after: Revision, rules: DecisionRule
+    shelf: ResultStore, case: Case, before: Revision, after: Revision, rule: DecisionRule
 ) -> Comparison:
     commits = before.commit, after.commit
     stored = [shelf.get(commit, case) for commit in commits]
@@ -21,28 +21,32 @@ def compare_stored(
     shared = next((r for r in rotations_in(stored) if set(commits) <= r.keys()), None)
     varies = any(one.cell and one.cell.stats for one in stored)
     medians = [one.cell.value if one.cell else None for one in stored]
-    unit = case.benchmark["unit"]
     if all(side.status == "ok" for side in series):
         samples = [one.cell.samples or [] for one in stored if one.cell]
-        count = min(map(len, filter(None, samples)), default=rules.min_pairs)
+        count = min(map(len, filter(None, samples)), default=rule.min_pairs)
         for side, own in zip(series, samples, strict=True):
             side.values = own[:count] or side.values * count
         if shared and varies:
             for side, commit, median in zip(series, commits, medians, strict=True):
-                side.levels = shared[commit]
-                side.values = [median or 0.0] * len(side.levels)
-        elif varies and (unit == "seconds" or count < LOOKS[0]):  # only times drift
-            known = {"name": case.name, "unit": unit, "before": medians[0], "after": medians[1]}
+                side.log_times = shared[commit]
+                side.values = [median or 0.0] * len(side.log_times)
+        elif varies and (case.metric.drifts or count < LOOKS[0]):
             return Comparison(
-                **known, threshold=rules.threshold, verdict="unsure", reason=NOT_PAIRED
+                name=case.name,
+                unit=case.metric.unit,
+                threshold=rule.threshold,
+                verdict="unsure",
+                reason=NOT_PAIRED,
+                before=medians[0],
+                after=medians[1],
             )
         elif min(*series[0].values, *series[1].values) > 0:
             for side in series:
-                side.levels = list(map(math.log, side.values))
+                side.log_times = list(map(math.log, side.values))
     paired = [one.paired for one in stored if one.paired]
     apart = any(one.apart for one in paired)
-    measured = Measurement(series=series, timed=varies, one_at_a_time=apart)
-    compared = compare(case.name, unit, measured, (before.label, after.label), rules)
+    measured = Measurement(sides=series, timed=varies, one_at_a_time=apart)
+    compared = compare(case.name, measured, (before.label, after.label), rule)
     compared.before, compared.after = medians if compared.pairs else (None, None)
     compared.output_differs = any(set(commits) & set(one.output_differs) for one in paired)
     return compared

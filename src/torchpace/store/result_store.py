@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..measure.cases import Case
+from ..protocol.cases import Case
 from .machine import save_machine
 from .machine_results import MachineResults, Stored
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .._util.files import write_atomically
-from ..measure.cases import Benchmark
+from ..protocol.cases import Benchmark
 
 ASV_FORMAT = 2
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from ..._util.lifetime import die_with_parent
 from ...protocol import channel
-from ..case import Failed, Skipped
+from ...protocol.outcomes import Failed, Skipped
 from . import ranks
 from .ranks import Job
 

@@ -15,11 +15,12 @@ from torch import distributed, nn
 
 from ..._util.lifetime import die_with_parent
 from ...protocol import channel
+from ...protocol.outcomes import Failed, Skipped
 from .. import compat
 from .._harness.passes import TrainStep
 from .._harness.placed import PlacedWorkload
 from .._harness.prepared import PreparedCase
-from ..case import Case, Failed, Skipped
+from ..case import Case
 from ..table import ModelTable
 from ..workload import Builder
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from torch import Tensor, compile, nn
 
+from ...protocol.outcomes import Failed, Skipped
 from .. import compat
-from ..case import Case, Failed, Skipped
+from ..case import Case
 from . import trace
 from .placed import Forward, PlacedWorkload
 from .trees import tensors_in, with_tensors

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch.nn import Parameter
 
+from ...protocol.names import OPTIMIZERS
+from ...protocol.outcomes import Failed, Skipped
 from .. import compat
-from ..case import Failed, Skipped
 
 _ALGORITHMS: dict[str, tuple[Any, dict[str, float]]] = {
     "sgd": (torch.optim.SGD, {"momentum": 0.9}),
@@ -19,7 +20,6 @@ _IMPLEMENTATIONS = {
     "foreach": {"foreach": True},
     "fused": {"fused": True},
 }
-OPTIMIZERS = [f"{name}-{how}" for name in _ALGORITHMS for how in _IMPLEMENTATIONS]
 
 
 def optimizer_named(name: str, parameters: list[Parameter]) -> torch.optim.Optimizer:

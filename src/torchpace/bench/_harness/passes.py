@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...protocol.names import PASSES
+from ...protocol.outcomes import Skipped
 from .. import compat
-from ..case import Skipped
 from .optimizers import optimizer_named
 from .placed import Forward, PlacedWorkload
 from .trees import tensors_in
@@ -147,10 +148,4 @@ def _sgd(parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
     return torch.optim.SGD(parameters, lr=1e-3, momentum=0.9)
 
 
-PASS_TABLE: dict[str, type[Pass]] = {
-    "forward": Pass,
-    "backward": Backward,
-    "inference": Inference,
-    "train_step": TrainStep,
-    "loading": Loading,
-}
+PASS_TABLE = dict(zip(PASSES, [Pass, Backward, Inference, TrainStep, Loading], strict=True))

@@ -11,8 +11,9 @@ from time import perf_counter
 
 import torch
 
+from ...protocol.outcomes import Failed, Skipped
 from .. import compat
-from ..case import Case, Failed, Skipped
+from ..case import Case
 from ..workload import Builder
 from . import verify
 from .devices import device_named

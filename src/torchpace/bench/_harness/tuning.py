@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from ..case import Skipped
+from ...protocol.outcomes import Skipped
 from ..workload import Builder, Workload, workload_from
 from .trees import tensors_in, with_tensors
 

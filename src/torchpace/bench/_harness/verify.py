@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ...protocol.outcomes import Failed
 from .. import compat
-from ..case import Failed
 from .passes import Pass
 from .trees import tensors_in
 

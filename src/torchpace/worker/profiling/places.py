@@ -1,7 +1,7 @@
 """Marking, in a profile, which module and which line of the user's code is running."""
 
+import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,15 +10,14 @@ from typing import Any
 
 import torch
 
+from ...protocol.frames import is_users
 from .attribution import PLACE
 
 Place = tuple[str, str]
 """A module's path and a source line. Either may be empty."""
 
-_NOT_THE_USERS = tuple(
-    f"{folder}/" for folder in (Path(torch.__file__).parent, Path(__file__).parents[2])
-)
-_STANDARD = sysconfig.get_path("stdlib")
+_TORCH = f"{Path(torch.__file__).parent}/"
+"""It need not lie in site-packages."""
 
 
 @contextmanager
@@ -52,13 +51,13 @@ def marked() -> Iterator[list[Place]]:
 
 def _is_users(frame: FrameType) -> bool:
     path = frame.f_code.co_filename
-    standard = path.startswith(_STANDARD) and "site-packages" not in path
-    return not (standard or path.startswith(("<", *_NOT_THE_USERS)) or "/asv_runner/" in path)
+    return is_users(path) and not path.startswith(_TORCH)
 
 
 def _short(path: str) -> str:
     """As in the project, if it is part of its checkout or of an installed package."""
-    for root in (f"{sys.prefix}/project/", "/site-packages/"):
+    checkout = os.environ.get("TORCHPACE_CHECKOUT", f"{sys.prefix}/project")
+    for root in (f"{checkout}/", "/site-packages/"):
         if root in path:
             return path.partition(root)[2]
     return "/".join(Path(path).parts[-2:])

@@ -1,10 +1,20 @@
 """asv keeps one version a benchmark. The harness packs one a model into it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from ..measure.cases import unquoted
+from .cases import unquoted
+
+
+def join_versions(shared: str, models: Mapping[str, str]) -> str:
+    """`shared;model=hash,...`, so that a change to one model need not end the others' series."""
+    return f"{shared};{','.join(f'{name}={own}' for name, own in sorted(models.items()))}"
+
+
+def is_current(stored: str | None, version: str | None, params: Sequence[str]) -> bool:
+    """Whether a case that was measured under `stored` still stands under `version`."""
+    return stored is None or case_version(stored, params) == case_version(version, params)
 
 
 def case_version(version: str | None, params: Sequence[str]) -> str | None:

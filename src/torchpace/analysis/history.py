@@ -20,7 +20,7 @@ class RawValue(NamedTuple):
 
 @dataclass
 class CaseHistory:
-    readings: dict[str, RawValue] = field(default_factory=dict)
+    raw_values: dict[str, RawValue] = field(default_factory=dict)
     """By commit."""
     rotations: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)
     output_differs: set[frozenset[str]] = field(default_factory=set)
@@ -29,7 +29,7 @@ class CaseHistory:
     def shared(self, before: str, after: str) -> Rotation | None:
         """A rotation in which both took turns."""
         for commit in (after, before):
-            rotation = self.rotations.get(self.readings[commit].rotation or "", {})
+            rotation = self.rotations.get(self.raw_values[commit].rotation or "", {})
             if before in rotation and after in rotation:
                 return rotation
         return None
@@ -46,22 +46,22 @@ class CurvePoint(NamedTuple):
 
 
 def curve_of(
-    timeline: CaseHistory, points: dict[str, RelativePoint], rules: DecisionRule
+    history: CaseHistory, points: dict[str, RelativePoint], rule: DecisionRule
 ) -> dict[str, CurvePoint]:
     """The relative series, scaled to the machine's speed on a middling day."""
     scales = defaultdict(list)
     for commit, point in points.items():
-        scales[point.reference].append(timeline.readings[commit].value / point.ratio)
+        scales[point.reference].append(history.raw_values[commit].value / point.ratio)
     scale = {reference: statistics.median_low(found) for reference, found in scales.items()}
-    freedom = min(filter(None, map(freedom_of, timeline.rotations.values())), default=1)
-    reach = rules.reach(freedom)
-    constant = all(reading.spread is None for reading in timeline.readings.values())
+    freedom = min(filter(None, map(freedom_of, history.rotations.values())), default=1)
+    reach = rule.reach(freedom)
+    constant = all(raw.spread is None for raw in history.raw_values.values())
     curve = {}
-    for commit, reading in timeline.readings.items():
+    for commit, raw in history.raw_values.items():
         if (tied := points.get(commit)) is None:
-            curve[commit] = CurvePoint(reading.value, reading.spread or 0.0, None)
+            curve[commit] = CurvePoint(raw.value, raw.spread or 0.0, None)
         elif constant:
-            curve[commit] = CurvePoint(reading.value, 0.0, tied.reference)
+            curve[commit] = CurvePoint(raw.value, 0.0, tied.reference)
         else:
             value = scale[tied.reference] * tied.ratio
             curve[commit] = CurvePoint(value, reach * tied.error, tied.reference)

@@ -1,0 +1,83 @@
+"""Cases, named as asv names them, whatever source they come from."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .metrics import TIME, Metric, metric_of
+
+Benchmark = Mapping[str, Any]
+"""How a source describes a group of cases, in the form of an entry of asv's benchmarks.json.
+
+It needs `name`, `type` (`time` or `track`), `unit`, `param_names` and `params`. The properties of
+Case name the optional keys.
+"""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    index: int = field(compare=False)
+    """Its place in the product of the benchmark's parameters, which is how asv passes them."""
+    params: tuple[str, ...] = field(compare=False)
+    """The `repr` of each value."""
+    benchmark: Benchmark = field(compare=False, repr=False)
+
+    @property
+    def metric(self) -> Metric:
+        return metric_of(self.benchmark["name"], self.benchmark.get("unit", TIME.unit))
+
+    @property
+    def values(self) -> dict[str, str]:
+        """Its parameters by name, without quotes."""
+        return dict(zip(self.benchmark["param_names"], map(unquoted, self.params), strict=False))
+
+    @property
+    def timed(self) -> bool:
+        """Whether the worker times its calls. Other cases measure themselves."""
+        method = self.benchmark["name"].rpartition(".")[2]
+        return self.benchmark["type"] == "time" and not re.match("timeraw_|Timeraw[A-Z_]", method)
+
+    @property
+    def timeout(self) -> float | None:
+        return self.benchmark.get("timeout")
+
+    @property
+    def warms_itself(self) -> bool:
+        return self.benchmark.get("warmup_time") == 0
+
+    @property
+    def self_contained(self) -> bool:
+        """Whether it is known to share nothing with other processes, and can say if it will run."""
+        return "torchpace" in self.benchmark
+
+    @property
+    def cache_key(self) -> str | None:
+        """Cases with one key share a preparation that is made once a side."""
+        return self.benchmark.get("setup_cache_key")
+
+    @property
+    def cache_timeout(self) -> float | None:
+        return self.benchmark.get("setup_cache_timeout")
+
+
+def case_name(benchmark: str, params: Sequence[str]) -> str:
+    return f"{benchmark}({', '.join(params)})" if params else benchmark
+
+
+def cases_of(benchmark: Benchmark) -> Iterator[Case]:
+    for index, params in enumerate(itertools.product(*benchmark["params"])):
+        yield Case(case_name(benchmark["name"], params), index, params, benchmark)
+
+
+def case_of(benchmark: Benchmark, params: tuple[str, ...]) -> Case:
+    index = 0
+    for values, value in zip(benchmark["params"], params, strict=True):
+        index = index * len(values) + values.index(value)
+    return Case(case_name(benchmark["name"], params), index, params, benchmark)
+
+
+def unquoted(value: str) -> str:
+    return value[1:-1] if value[:1] in "'\"" and value[:1] == value[-1:] else value

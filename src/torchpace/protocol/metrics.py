@@ -1,0 +1,62 @@
+"""What a case's number is. Verdicts, reports, the export and the dashboard all ask here."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Metric:
+    unit: str
+    kind: Literal["time", "memory", "rate", "scaling", "count", "other"] = "other"
+    """Chooses the words for a change. The dashboard lists no `count` among its regressions."""
+    higher_is_better: bool = False
+    exact: bool = False
+    """Whether a busy machine leaves it as it is."""
+    floor: float = 0.0
+    """The smallest change worth reporting, in its own unit, whatever the ratio."""
+    in_mean: bool = False
+    """Whether it enters a report's geometric mean."""
+    scales: tuple[tuple[float, str], ...] = ()
+    """The units in which it is shown, largest first."""
+
+    @property
+    def drifts(self) -> bool:
+        """Whether it follows the machine's speed, so that only paired values can be compared."""
+        return self.kind in ("time", "rate", "scaling")
+
+
+TIME = Metric(
+    "seconds",
+    "time",
+    floor=1e-9,
+    in_mean=True,
+    scales=((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
+)
+MEMORY = Metric(
+    "bytes", "memory", exact=True, floor=1, scales=((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B"))
+)
+OPERATORS = Metric("operators", "count", exact=True)
+KERNELS = Metric("kernels", "count", exact=True)
+GRAPH_BREAKS = Metric("breaks", exact=True)
+SCALING = Metric("times one rank", "scaling")
+"""A step's time over that on one rank. asv takes more for worse, so efficiency is its inverse."""
+PLAIN = Metric("unit")
+"""asv's, for a `track_` benchmark that names no unit."""
+
+BY_UNIT = {one.unit: one for one in (TIME, MEMORY, OPERATORS, KERNELS, GRAPH_BREAKS, SCALING)}
+BY_METHOD = {("track_first_call", TIME.unit): replace(TIME, in_mean=False)}
+"""Compiling is paid once, and is no part of a model's speed."""
+
+# FLOPs, with a small s, are a count of operations.
+_RATE = re.compile(r"(?i:/ ?(s|sec|second)$|per.sec|^[fqt]ps$|throughput)|flops|Flops|FLOPS")
+
+
+def metric_of(name: str, unit: str) -> Metric:
+    """`name` is that of a benchmark or of one of its cases."""
+    benchmark = name.partition("(")[0]
+    if known := BY_METHOD.get((benchmark.rpartition(".")[2], unit)) or BY_UNIT.get(unit):
+        return known
+    if _RATE.search(unit) or (unit == PLAIN.unit and "throughput" in benchmark):
+        return Metric(unit, "rate", higher_is_better=True)
+    return Metric(unit)

@@ -1,0 +1,8 @@
+"""Names that the harness, the settings and the dashboard share."""
+
+OPTIMIZERS = [
+    f"{algorithm}-{implementation}"
+    for algorithm in ("sgd", "adam", "adamw")
+    for implementation in ("loop", "foreach", "fused")
+]
+PASSES = ["forward", "backward", "inference", "train_step", "loading"]
