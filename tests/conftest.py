@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -14,8 +16,8 @@ def home(tmp_path_factory):
     from uv import find_uv_bin
 
     folder = tmp_path_factory.mktemp("home")
-    downloads = subprocess.check_output([find_uv_bin(), "cache", "dir"], text=True).strip()
-    os.makedirs(downloads, exist_ok=True)  # noqa: PTH103
+    downloads = Path(subprocess.check_output([find_uv_bin(), "cache", "dir"], text=True).strip())
+    downloads.mkdir(parents=True, exist_ok=True)
     (folder / "cache").mkdir()
     (folder / "cache" / "downloads").symlink_to(downloads)
     with pytest.MonkeyPatch.context() as patch:
@@ -28,6 +30,16 @@ def home(tmp_path_factory):
             patch.setenv(f"GIT_{role}_NAME", "tests")
             patch.setenv(f"GIT_{role}_EMAIL", "tests@example.invalid")
         yield folder
+
+
+@pytest.fixture
+def torch_cache(home, monkeypatch):
+    """Installing a torch release takes a minute, so those are kept from one check to the next."""
+    folder = Path(__file__).parents[1] / ".asv" / "test-cache"
+    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        (folder / "downloads").symlink_to((home / "cache" / "downloads").readlink())
+    monkeypatch.setenv("TORCHPACE_CACHE", str(folder))
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from launcher import PROGRAMS, launch
+
 from torchpace.store.asv_format import read_results, result_paths
 from torchpace.store.notes import read_notes
 
@@ -116,7 +118,7 @@ class Project:
         return subprocess.Popen(
             [self.programs / program, *map(str, args)],
             cwd=self.path,
-            env={**{k: v for k, v in os.environ.items() if "PYTEST" not in k}, **(env or {})},
+            env=_environment(env),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -125,11 +127,16 @@ class Project:
         )
 
     def run(self, program, *args, code=0, **options):
-        process = self.start(program, *args, **options)
-        out, err = process.communicate(timeout=600)
-        assert process.returncode == code, out + err
+        if program in PROGRAMS and self.programs == BIN and options.keys() <= {"env"}:
+            env = _environment(options.get("env"))
+            exited, out, err = launch(program, list(map(str, args)), self.path, env)
+        else:
+            process = self.start(program, *args, **options)
+            out, err = process.communicate(timeout=600)
+            exited = process.returncode
+        assert exited == code, out + err
         assert "Traceback" not in out + err, out + err
-        return Done(process.returncode, out, err)
+        return Done(exited, out, err)
 
     def asv(self, *args, **options):
         return self.run("asv", *args, **options)
@@ -178,6 +185,10 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def _environment(more):
+    return {**{k: v for k, v in os.environ.items() if "PYTEST" not in k}, **(more or {})}
 
 
 def _not_strict(constant):

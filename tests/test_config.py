@@ -7,7 +7,6 @@ from projects import ROOT
 
 from torchpace._util.errors import TorchpaceError
 from torchpace.config.load import load_config
-from torchpace.config.settings import settings_of
 from torchpace.project.selection import select
 
 SUITE = [
@@ -81,7 +80,7 @@ def load(tmp_path, monkeypatch):
 
 def test_a_config_may_have_comments_trailing_commas_a_bom_and_crlf(load):
     conf = load(b'\xef\xbb\xbf{\r\n// why\r\n"repo": ".", /* how */ "torchpace": {"threads": 2,},}')
-    assert settings_of(conf).threads == 2
+    assert conf.settings.threads == 2
 
 
 @pytest.mark.parametrize(
@@ -128,7 +127,7 @@ def test_a_presets_values_may_be_in_capitals():
 
 def test_a_misspelt_or_misplaced_key_is_pointed_out(load, caplog):
     conf = load(b'{"repo": ".", "brnaches": [], "threads": 2, "torchpace": {"gpu": "CUDA:1"}}')
-    assert settings_of(conf).gpu == 1
+    assert conf.settings.gpu == 1
     said = caplog.text
     assert 'Did you mean "branches"?' in said
     assert 'Move it under "torchpace"' in said

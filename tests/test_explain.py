@@ -26,7 +26,7 @@ class Net(torch.nn.Module):
 OPTIONS = ["-b", "default:time_inference", "--threshold=100%", "--budget=3s"]
 
 
-def test_a_new_operator_is_named_traced_scripted_and_stored(project, tmp_path):
+def test_a_new_operator_is_named_traced_scripted_and_stored(project, torch_cache, tmp_path):
     project.write("requirements.txt", "torch==2.16.0")
     project.settings(requirements=["torchvision", "numpy", "setuptools"])
     project.suite(SUITE)

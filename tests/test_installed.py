@@ -41,7 +41,7 @@ def installed(home):
 
 
 @pytest.fixture
-def mine(installed, tmp_path):
+def mine(installed, torch_cache, tmp_path):
     project = Project(tmp_path / "my project", installed)
     project.git("init", "--quiet", "--initial-branch=main")
     project.write("requirements.txt", "torch==2.16.0\ntorchvision")
@@ -94,7 +94,7 @@ def test_a_branch_that_slows_breaks_or_leaves_the_model_gets_its_exit_code(mine)
 
 
 @pytest.mark.xdist_group("torch")
-def test_the_release_workspace_takes_the_users_own_files(installed, tmp_path):
+def test_the_release_workspace_takes_the_users_own_files(installed, torch_cache, tmp_path):
     place = Project(tmp_path, installed)
     place.torchpace("init", "--releases")
     place.write(

@@ -5,7 +5,7 @@ from torchpace._util.quantities import parse_seconds, parse_share
 from torchpace.analysis.comparison import Comparison, Judgement, Report, Revision
 from torchpace.protocol.metrics import metric_of
 from torchpace.report.digits import quantity, ratio_of
-from torchpace.report.markdown import markdown
+from torchpace.report.markdown import to_markdown
 from torchpace.report.terminal import print_report
 
 
@@ -76,7 +76,7 @@ def test_the_table_leads_with_the_largest_slowdown(capsys):
     "hostile", ["a|b", "<img src=x>", "`x` ``y``", "[a](http://b) *c* _d_", "x\\|y", "&lt; @team"]
 )
 def test_users_text_stays_text_in_markdown(hostile):
-    text = markdown(report(case(hostile, "slower", 2, reason=hostile)))
+    text = to_markdown(report(case(hostile, "slower", 2, reason=hostile)))
     tokens = MarkdownIt("commonmark").enable("table").parse(text)
     cells = [token for token in tokens if token.type == "inline"]
     assert {child.type for cell in cells for child in cell.children} <= {
@@ -88,7 +88,7 @@ def test_users_text_stays_text_in_markdown(hostile):
 
 def test_markdown_fits_in_a_comment_and_keeps_what_changed():
     many = [case(f"case{number}" * 10, "same") for number in range(3000)]
-    text = markdown(report(*many, case("culprit", "slower", 2)))
+    text = to_markdown(report(*many, case("culprit", "slower", 2)))
     assert len(text) < 65_536
     assert "culprit" in text
     assert "more cases did not fit" in text

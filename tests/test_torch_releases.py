@@ -14,7 +14,7 @@ pytestmark = pytest.mark.xdist_group("torch")  # one worker, which installs each
 
 
 @pytest.fixture
-def workspace(home, tmp_path):
+def workspace(torch_cache, tmp_path):
     shutil.copytree(ROOT / "benchmarks", tmp_path / "benchmarks")
     for name in ("asv.conf.json", "releases.json"):
         shutil.copy(ROOT / name, tmp_path)

@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import functools
 import math
+import random
 import re
 import statistics
 import subprocess
@@ -16,12 +17,12 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from torchpace.commands.contenders import Contest, Request, contest
-from torchpace.commands.workspace import Choices, Workspace
+from torchpace.api.sides import ComparisonSetup, open_sides
 from torchpace.measure.pairs import SECONDS_PER_SIDE, PairRunner
+from torchpace.project.options import CommonOptions, CompareArgs
+from torchpace.project.project import Project
 from torchpace.protocol.cases import Case, unquoted
 
 from .lab import Lab, conclude, lab, neighbour, table
@@ -227,8 +228,8 @@ def threads(place: Lab) -> Targets:
     patterns = [rf"default:{name}\('{model}'" for name, model in THREADED]
     rows, ratios = [], []
     with contextlib.chdir(place.path):
-        workspace = Workspace(Choices(Path("asv.conf.json"), patterns))
-        with contest(workspace, Request("base", "same")) as running:
+        project = Project(CommonOptions(bench=patterns))
+        with open_sides(project, CompareArgs(a="base", b="same")) as running:
             for case in running.cases:
                 alone, paired = _alone_and_paired(case, running)
                 logs = [math.log(p / a) for a, p in zip(alone, paired, strict=True)]
@@ -243,12 +244,12 @@ def threads(place: Lab) -> Targets:
     return {"with two threads, paired is within 10% of alone": all(0.9 < r < 1.1 for r in ratios)}
 
 
-def _alone_and_paired(case: Case, running: Contest) -> tuple[list[float], list[float]]:
-    installation, rng = running.sides[0].installation, running.renewal.rng
+def _alone_and_paired(case: Case, running: ComparisonSetup) -> tuple[list[float], list[float]]:
+    target, rng = running.sides[0].target, random.Random()
     rotations = PairRunner(case, 60, rng, SECONDS_PER_SIDE)
     name, model = case.benchmark["name"], unquoted(case.params[0])
-    command = [str(installation.python), "-c", ALONE, name, model]
-    env, pipe = installation.environ() | {"TORCHPACE_MESSAGES": ""}, subprocess.PIPE
+    command = [str(target.python), "-c", ALONE, name, model]
+    env, pipe = target.environ() | {"TORCHPACE_MESSAGES": ""}, subprocess.PIPE
 
     def time_alone(process: subprocess.Popen[bytes]) -> float:
         assert process.stdin and process.stdout

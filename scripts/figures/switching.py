@@ -3,10 +3,10 @@
 import contextlib
 import statistics
 import time
-from pathlib import Path
 
-from torchpace.commands.workspace import Choices, Workspace
 from torchpace.envs.cache import disk_usage
+from torchpace.project.options import CommonOptions
+from torchpace.project.project import Project
 
 from .lab import TORCH, conclude, lab, table
 
@@ -27,20 +27,22 @@ def main() -> None:
         "requirements.txt": {},
         "pyproject.toml": {"pyproject.toml": PYPROJECT},
     }.items():
-        with lab() as place, contextlib.chdir(place.path):
+        with lab() as place:
             place.with_history()
             for name, text in {**files, "benchmarks/__init__.py": ""}.items():
                 place.write(name, text)
-            workspace = Workspace(Choices(Path("asv.conf.json")))
+            project = Project(CommonOptions(config=place.path / "asv.conf.json"))
             seconds, sizes = [], []
             for number in range(6):
                 place.write("src/model.py", f"CHANGE = {time.time()}\n")
                 commit, start = place.commit(f"c{number}"), time.monotonic()
-                with contextlib.closing(workspace.side(workspace.entry(), commit)) as side:
+                with contextlib.closing(
+                    project.side(project.entry(), project.revision(commit))
+                ) as side:
                     if number:  # the first warms the cache
                         seconds.append(time.monotonic() - start)
-                        sizes.append(disk_usage(side.installation.prefix))
-                    bases.add(side.installation.leases[-1].path)
+                        sizes.append(disk_usage(side.target.programs[0].parent))
+                    bases.add(side.target.programs[-1])
         slowest, largest = max(slowest, *seconds), max(largest, *sizes)
         times = [f"{value:.1f} s" for value in (statistics.median(seconds), max(seconds))]
         rows.append([shape, *times, f"{max(sizes) / 1e6:.1f} MB"])

@@ -1,6 +1,8 @@
 """Small pieces of messages."""
 
+import os
 import re
+from pathlib import Path
 
 MAX_LINE = 400
 
@@ -12,3 +14,8 @@ def one_line(text: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def shown(path: Path) -> str:
+    """Relative, if it lies in the current folder."""
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

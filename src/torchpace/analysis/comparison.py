@@ -13,7 +13,7 @@ from .measurements import Measurement, SideSamples
 from .outputs import outputs_differ
 from .verdicts import DecisionRule, Interval, Verdict
 
-CHANGED = ("slower", "faster")
+CHANGED: tuple[Verdict, ...] = ("slower", "faster")
 BUDGET_MARGIN = 1.25
 APART = "the two sides don't fit in memory together, so they took no turns"
 
@@ -53,7 +53,8 @@ class Comparison(Explanation, Judgement):
 
 class Revision(BaseModel):
     label: str
-    commit: str
+    commit: str | None = None
+    """None for a side that is no revision: an environment as it is, or a function."""
     packages: dict[str, str] = {}
     """Those in which it differs from the other revision."""
 

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-CONFIG = Path("asv.conf.json")
 Config = Annotated[Path, typer.Option("--config", metavar="PATH", help="asv's config file.")]
 Bench = Annotated[
     list[str] | None,
@@ -21,7 +20,12 @@ Preset = Annotated[
 ]
 Environment = Annotated[
     str | None,
-    typer.Option("--environment", "-E", metavar="NAME", help="One environment of asv's matrix."),
+    typer.Option(
+        "--environment",
+        "-E",
+        metavar="NAME",
+        help="One environment of asv's matrix, or `existing`.",
+    ),
 ]
 Threshold = Annotated[
     str | None, typer.Option(metavar="5%", help="The smallest change that matters. Default: 5%.")
@@ -58,4 +62,12 @@ Modes = Annotated[
 Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Spread the cases over this Dask scheduler's workers."),
+]
+Python = Annotated[
+    str | None,
+    typer.Option(metavar="PATH", help="Run in this existing Python or environment, unchanged."),
+]
+Pythons = Annotated[
+    tuple[str, str] | None,
+    typer.Option(metavar="OLD NEW", help="Compare two existing Pythons or environments."),
 ]

@@ -31,31 +31,31 @@ def pack_suite(folder: Path) -> SourceArchive:
     return _pack(folder, follow_links=True)
 
 
-def pack_revision(history: GitRepo, commit: str) -> SourceArchive:
+def pack_revision(repo: GitRepo, commit: str) -> SourceArchive:
     """Its files, with those of submodules and any edits, as a repository one commit deep."""
     with tempfile.TemporaryDirectory(prefix="torchpace-") as scratch:
         folder = Path(scratch, "project")
-        history.check_out(commit, folder)
+        repo.check_out(commit, folder)
         for borrowing in sorted(folder.rglob(".git"), reverse=True):
             shutil.rmtree(borrowing) if borrowing.is_dir() else borrowing.unlink()
         git(folder, "init", "--quiet", "--template=")
-        git(folder, "fetch", "--quiet", "--depth=1", str(history.path.absolute()), commit)
+        git(folder, "fetch", "--quiet", "--depth=1", str(repo.path.absolute()), commit)
         git(folder, "reset", "--quiet", commit)
         return _pack(folder, follow_links=False)
 
 
-def unpack(parcel: SourceArchive, shelf: Path) -> None:
-    shelf.mkdir(parents=True, exist_ok=True)
-    remove_stale(shelf.iterdir())
-    scratch = Path(tempfile.mkdtemp(dir=shelf))
+def unpack(archive: SourceArchive, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    remove_stale(folder.iterdir())
+    scratch = Path(tempfile.mkdtemp(dir=folder))
     try:
-        with tarfile.open(fileobj=io.BytesIO(parcel.content)) as archive:
+        with tarfile.open(fileobj=io.BytesIO(archive.content)) as tar:
             # Links may lead anywhere, as in a checkout. Whoever sent this can run code here anyway.
-            archive.extraction_filter = lambda member, path: member
-            archive.extractall(scratch)
+            tar.extraction_filter = lambda member, path: member
+            tar.extractall(scratch)
         with suppress(OSError):  # it is there already
-            scratch.rename(shelf / parcel.name)
-        (shelf / parcel.name).touch()
+            scratch.rename(folder / archive.name)
+        (folder / archive.name).touch()
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -44,7 +44,7 @@ class Cluster:
             ) from None
         for name in ("distributed", "distributed.client", "tornado", "asyncio"):
             logging.getLogger(name).setLevel(logging.CRITICAL)  # or they add tracebacks to errors
-        warnings.filterwarnings("ignore", module="distributed")  # such as of a large parcel
+        warnings.filterwarnings("ignore", module="distributed")  # such as of a large archive
         self._distributed: Any = distributed
         self.address, self.gpu = address, gpu
         try:
@@ -100,10 +100,10 @@ class Cluster:
         if not futures:
             time.sleep(POLL_SECONDS)
 
-    def close(self, commission: str) -> None:
+    def close(self, job: str) -> None:
         with suppress(OSError, CancelledError, ClusterError):
             present = self._present() & self._nodes.keys()
-            futures = [self.submit(address, node.dismiss, commission) for address in present]
+            futures = [self.submit(address, node.close_job, job) for address in present]
             self._distributed.fire_and_forget(futures)
             self._distributed.wait(futures, 5)
         self._client.close()

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from ..envs.revisions import MatrixEntry
+from ..envs.revisions import RevisionSpec
+from ..measure.executor import Machine
+from ..measure.target import Source
 from ..protocol.cases import Case
 
 
@@ -14,30 +15,18 @@ class Node:
 
     identity: str
     """The same for all workers on one kernel, in containers too."""
-    machine: dict[str, Any]
+    machine: Machine
     gpu: str | None
     """The GPU that `cuda` means for this worker, if it has one."""
     torchpace: str
 
 
 @dataclass(frozen=True)
-class SideOrder:
+class SideRequest:
+    """The paths of its repository and its source start with the name of their archive."""
+
     number: int
     """Tells the sides of one command apart."""
-    parcel: str
-    entry: MatrixEntry
-    commit: str
-    state: str
-    label: str
-    torch: str | None
+    spec: RevisionSpec
+    source: Source
     case_overrides: Mapping[Case, Case] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class JobConfig:
-    """One command's part on a worker."""
-
-    identity: str
-    config: dict[str, Any]
-    suite_parcel: str
-    suite_name: str

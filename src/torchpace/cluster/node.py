@@ -1,4 +1,4 @@
-"""What runs on a worker: a crew of its own, whose sides stay open from one case to the next."""
+"""What runs on a worker: an executor of its own, whose sides stay open from case to case."""
 
 import fcntl
 import os
@@ -12,18 +12,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from asv.config import Config
-
-from ..config.settings import settings_of
-from ..envs.revisions import Installation
-from ..measure.executor import Done, LocalExecutor, Source, Task, Work
+from ..config import cache_dir
+from ..measure.executor import LocalExecutor, Task, TaskResult, Work
 from ..measure.gpus import gpu_facts
 from ..measure.sampling import StoppingRule
 from ..measure.sides import RecentSides, Side
+from ..measure.target import Target
 from ..protocol.cases import Case
 from ..store.machine import this_machine
-from .archives import ArchivedRevision, SourceArchive, unpack
-from .messages import JobConfig, Node, SideOrder
+from .archives import SourceArchive, unpack
+from .messages import Node, SideRequest
 
 T = TypeVar("T")
 
@@ -33,48 +31,49 @@ IDLE_SECONDS = 300
 
 
 class RemoteExecutor:
-    """Each public method is a request."""
+    """One command's part on a worker. Each public method is a request."""
 
-    def __init__(self, commission: JobConfig) -> None:
-        conf = Config()
-        vars(conf).update(commission.config)
-        self.shelf = settings_of(conf).cache_path / "parcels"
-        conf.shipped_to = self.shelf / commission.suite_parcel
-        self.crew = LocalExecutor(conf, conf.shipped_to / commission.suite_name)
+    def __init__(self) -> None:
+        self.cache = cache_dir(Path.cwd())
+        self.archives = self.cache / "archives"
         self.idle: threading.Timer | None = None
+        self._executor = LocalExecutor(this_machine())
         self._sides = RecentSides(MAX_OPEN)
 
-    def install(self, order: SideOrder) -> Installation:
-        return replace(self._open([order])[0].installation, leases=[])
+    def install(self, side: SideRequest) -> Target:
+        return replace(self._open([side])[0].target, leases=[])
 
-    def ask(self, order: SideOrder, do: str, timeout: float, **arguments: Any) -> dict[str, Any]:
-        return self._open([order])[0].ask_once(do, timeout, **arguments)
+    def ask(self, side: SideRequest, do: str, timeout: float, **arguments: Any) -> dict[str, Any]:
+        return self._open([side])[0].ask_once(do, timeout, **arguments)
 
     def perform(
-        self, work: Work[T], case: Case, orders: Sequence[SideOrder], plan: StoppingRule
-    ) -> Done[T]:
-        sides = self._open(orders)
+        self, work: Work[T], case: Case, requests: Sequence[SideRequest], stopping: StoppingRule
+    ) -> TaskResult[T]:
+        sides = self._open(requests)
         for side in sides:
             side.survey([case])
-        ((_, done),) = self.crew.perform(work, [Task(case, sides, plan)], lambda case: None)
+        ((_, done),) = self._executor.perform(work, [Task(case, sides, stopping)], lambda _: None)
         return done
 
     def close(self) -> None:
         self._sides.close()
 
-    def _open(self, orders: Sequence[SideOrder]) -> list[Side]:
-        by_number = {order.number: order for order in orders}
-        sides = self._sides.get([o.number for o in orders], lambda n: self._make(by_number[n]))
-        for side, order in zip(sides, orders, strict=True):
-            side.case_overrides = dict(order.case_overrides)
+    def _open(self, requests: Sequence[SideRequest]) -> list[Side]:
+        by_number = {request.number: request for request in requests}
+        sides = self._sides.get(list(by_number), lambda number: self._make(by_number[number]))
+        for side, request in zip(sides, requests, strict=True):
+            side.case_overrides = dict(request.case_overrides)
         return sides
 
-    def _make(self, order: SideOrder) -> Side:
-        history = ArchivedRevision(self.shelf / order.parcel / "project", order.state, order.label)
-        return self.crew.side(Source(order.entry, history, order.commit, order.label, order.torch))
+    def _make(self, request: SideRequest) -> Side:
+        spec, suite = request.spec, self.archives / request.source.path
+        repo = replace(spec.revision.repo, path=self.archives / spec.revision.repo.path)
+        config = replace(spec.config, folder=suite.parent, cache_dir=self.cache)
+        spec = replace(spec, config=config, revision=replace(spec.revision, repo=repo))
+        return self._executor.open(spec, replace(request.source, path=suite))
 
 
-_posts: dict[str, RemoteExecutor] = {}
+_executors: dict[str, RemoteExecutor] = {}
 _busy = threading.Lock()
 
 
@@ -90,35 +89,31 @@ def describe(gpu: int) -> Node:
 
 
 def serve(
-    commission: JobConfig,
-    parcels: list[SourceArchive],
-    gpu: str | None,
-    request: Callable[[RemoteExecutor], T],
+    job: str, archives: list[SourceArchive], gpu: str | None, request: Callable[[RemoteExecutor], T]
 ) -> T:
     """`gpu` is the one that the request needs to itself. Without one it needs the whole node."""
-    with _busy, _claiming(gpu):
-        post = _posts.get(commission.identity) or RemoteExecutor(commission)
-        _posts[commission.identity] = post
-        if post.idle:
-            post.idle.cancel()
+    with _busy, _locked(gpu):
+        executor = _executors[job] = _executors.get(job) or RemoteExecutor()
+        if executor.idle:
+            executor.idle.cancel()
         try:
-            for parcel in parcels:
-                unpack(parcel, post.shelf)
-            return request(post)
+            for archive in archives:
+                unpack(archive, executor.archives)
+            return request(executor)
         finally:
-            post.idle = threading.Timer(IDLE_SECONDS, dismiss, [commission.identity])
-            post.idle.daemon = True
-            post.idle.start()
+            executor.idle = threading.Timer(IDLE_SECONDS, close_job, [job])
+            executor.idle.daemon = True
+            executor.idle.start()
 
 
-def dismiss(identity: str) -> None:
+def close_job(job: str) -> None:
     with _busy:
-        if post := _posts.pop(identity, None):
-            post.close()
+        if executor := _executors.pop(job, None):
+            executor.close()
 
 
 @contextmanager
-def _claiming(gpu: str | None) -> Iterator[None]:
+def _locked(gpu: str | None) -> Iterator[None]:
     """Against the workers of other commands. The kernel lets go if this process dies."""
     locks = {"node": fcntl.LOCK_SH, f"gpu-{gpu}": fcntl.LOCK_EX} if gpu else {"node": fcntl.LOCK_EX}
     with ExitStack() as stack:

@@ -30,7 +30,7 @@ def pick_worker(
     one_gpu = device == "cuda" and "ranks" not in params
     for address in fitting:
         node = workers[address]
-        claim = DeviceLock(node.identity, node.gpu if one_gpu else None)
-        if address not in busy and not any(map(claim.clashes, busy.values())):
-            return address, claim
+        lock = DeviceLock(node.identity, node.gpu if one_gpu else None)
+        if address not in busy and not any(map(lock.clashes, busy.values())):
+            return address, lock
     return None

@@ -1,37 +1,52 @@
-"""Loading asv.conf.json for the `torchpace` command."""
+"""Reading and checking asv.conf.json."""
 
 import logging
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import asv.config
 import json5
-from asv.config import Config
 
-from .._util.errors import TorchpaceError
-from .settings import Settings, settings_of
+from .._util.errors import TorchpaceError, suggestion
+from . import Config, cache_dir
+from .settings import Settings, parse_settings
 
 logger = logging.getLogger(__name__)
 
 MAX_BYTES = 100_000
 """The JSON5 parser reads about this much in a second."""
 
-_TYPES: dict[str, tuple[type, str]] = {
-    **dict.fromkeys(
-        ["project", "repo", "repo_subdir", "benchmark_dir", "results_dir", "html_dir", "env_dir"],
-        (str, "a string"),
-    ),
+_FOLDERS = {
+    "benchmark_dir": "benchmarks",
+    "results_dir": "results",
+    "html_dir": "html",
+    "env_dir": "env",
+}
+_LAUNCH_METHODS = {"auto": "forkserver", "forkserver": "forkserver", "spawn": "spawn"}
+_TYPES: dict[str, tuple[type | tuple[type, ...], str]] = {
+    **dict.fromkeys(["project", "repo", "repo_subdir", *_FOLDERS], (str, "a string")),
+    **dict.fromkeys(["dvcs", "environment_type", "show_commit_url"], (str, "a string")),
     **dict.fromkeys(["branches", "pythons", "plugins", "include", "exclude"], (list, "a list")),
+    **dict.fromkeys(["build_command", "install_command"], ((str, list), "a string or a list")),
+    **dict.fromkeys(["install_timeout", "default_benchmark_timeout"], ((int, float), "a number")),
+    "launch_method": (str, "a string"),
     "matrix": (dict, "an object"),
 }
 
 
-def load_config(path: Path) -> Any:
-    """Return asv's config object, and change to its folder, as asv does: its paths are relative."""
+def load_config(path: Path, required: bool = True) -> Config:
+    """Unless it is `required`, the usual file may be missing, and need name no repository."""
+    folder = path.absolute().parent.resolve()
     if not path.exists() and path.with_suffix(".jsonc").is_file():
         path = path.with_suffix(".jsonc")
+    if not (required or path.exists() or path != Path("asv.conf.json")):
+        root = next((f for f in (folder, *folder.parents) if (f / ".git").exists()), folder)
+        return config_from(
+            {"repo": str(root), "repo_subdir": os.path.relpath(folder, root)}, folder
+        )
     if not path.is_file():
         raise TorchpaceError(
             f"There is no file {path}. Run this in the folder of an asv.conf.json, "
@@ -46,23 +61,51 @@ def load_config(path: Path) -> Any:
     except (ValueError, RecursionError) as error:
         detail = str(error).replace("<string>:", "line ")
         raise TorchpaceError(f"{path} is not valid JSON: {detail}. Correct it there.") from None
-    if not isinstance(data, dict) or not data.get("repo"):
+    if not isinstance(data, dict) or (required and not data.get("repo")):
         raise TorchpaceError(f'{path} names no history. Add "repo", such as "repo": ".".')
-    for key, (kind, words) in _TYPES.items():
-        if key in data and not isinstance(data[key], kind):
-            raise TorchpaceError(f'{path}: "{key}" is {data[key]!r}. It must be {words}.')
-    data.pop("version", None)
-    for message in misspelt_keys(data):
+    return config_from(data, folder)
+
+
+def config_from(keys: Mapping[str, Any], folder: Path) -> Config:
+    """`folder` is where its relative paths start. A key that is null has its default."""
+    given = {key: keys[key] for key in _TYPES if keys.get(key) is not None}
+    for key, value in given.items():
+        kind, words = _TYPES[key]
+        if not isinstance(value, kind):
+            raise TorchpaceError(f'asv.conf.json: "{key}" is {value!r}. It must be {words}.')
+    if given.get("branches") == []:
+        raise TorchpaceError('asv.conf.json: "branches" is empty. Name one, or leave the key out.')
+    if (method := given.get("launch_method", "auto")) not in _LAUNCH_METHODS:
+        remedy = suggestion(method, _LAUNCH_METHODS)
+        raise TorchpaceError(f'asv.conf.json: "launch_method" is {method!r}. {remedy}')
+    for message in misspelt_keys(keys):
         logger.warning(message)
-    conf = Config.from_json(data)
-    settings_of(conf)
-    os.chdir(path.absolute().parent)
-    return conf
+
+    given.pop("plugins", None)
+    given["launch_method"] = _LAUNCH_METHODS[method]
+    for key, default in _FOLDERS.items():
+        given[key] = Path(os.path.normpath(folder / given.get(key, default)))
+    for key in given.keys() & {"build_command", "install_command"}:
+        given[key] = (
+            [given[key]] if given[key] and isinstance(given[key], str) else list(given[key])
+        )
+    if "pythons" in given:
+        given["pythons"] = list(map(str, given["pythons"]))
+    given = {key: tuple(v) if isinstance(v, list) else v for key, v in given.items()}
+    settings = parse_settings(keys.get("torchpace", {}))
+    cache = cache_dir(folder, settings.cache_dir)
+    return Config(folder=folder, cache_dir=cache, settings=settings, keys=dict(keys), **given)
 
 
 def misspelt_keys(keys: Collection[str]) -> Iterator[str]:
     """asv ignores unknown keys, and other plugins have their own, so these are only warnings."""
-    known = [*vars(Config()), "version", "build_cache_size", "wheel_cache_size", "torchpace"]
+    known = [
+        *vars(asv.config.Config()),
+        "version",
+        "build_cache_size",
+        "wheel_cache_size",
+        "torchpace",
+    ]
     for key in keys:
         if key in Settings.model_fields:
             yield f'asv.conf.json: "{key}" is ignored here. Move it under "torchpace".'

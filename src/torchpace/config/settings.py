@@ -1,11 +1,9 @@
 """The settings under the key "torchpace" in asv.conf.json."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
-import platformdirs
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import (
     AfterValidator,
@@ -88,21 +86,10 @@ class Settings(BaseModel):
             return presets
         return {name: r if isinstance(r, list) else [r] for name, r in presets.items()}
 
-    @property
-    def cache_path(self) -> Path:
-        chosen = os.environ.get("TORCHPACE_CACHE") or self.cache_dir
-        return Path(chosen or platformdirs.user_cache_dir("torchpace")).expanduser().absolute()
 
-
-def folder_of(conf: Any) -> Path:
-    """The config's folder, which is the current one except on a cluster's worker."""
-    return getattr(conf, "shipped_to", None) or Path.cwd()
-
-
-def settings_of(conf: Any) -> Settings:
-    """Read them from asv's config object, which keeps unknown keys as attributes."""
+def parse_settings(data: object) -> Settings:
     try:
-        return Settings.model_validate(getattr(conf, "torchpace", {}))
+        return Settings.model_validate(data)
     except ValidationError as invalid:
         problem = invalid.errors()[0]
     key = ".".join(["torchpace", *map(str, problem["loc"][:2])])

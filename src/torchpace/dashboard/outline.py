@@ -32,7 +32,7 @@ def outline_of(
     dates: Mapping[str, int],
     tags: Mapping[str, str],
     branches: Mapping[str, Collection[str]],
-    history: GitRepo | None,
+    repo: GitRepo | None,
 ) -> Outline:
     """`dates` and `tags` are by commit, the first in order. `branches` has all their commits."""
     commits = {commit: Commit(tags.get(commit, commit[:8]), date) for commit, date in dates.items()}
@@ -43,14 +43,14 @@ def outline_of(
         for name, own in branches.items()
     }
     outline = Outline(commits, lines)
-    if history and commits:
-        _add_from_git(outline, history)
+    if repo and commits:
+        _add_from_git(outline, repo)
     return outline
 
 
-def _add_from_git(outline: Outline, history: GitRepo) -> None:
+def _add_from_git(outline: Outline, repo: GitRepo) -> None:
     options = ["--no-walk", "--stdin", "--no-show-signature", "-z", "--format=%H %P%n%s%n%b"]
-    log = git(history.path, "log", *options, stdin="\n".join(outline.commits).encode())
+    log = git(repo.path, "log", *options, stdin="\n".join(outline.commits).encode())
     for record in filter(None, log.split("\0")):
         hashes, subject, body = record.split("\n", 2)
         own, *parents = hashes.split()
@@ -58,7 +58,7 @@ def _add_from_git(outline: Outline, history: GitRepo) -> None:
             commit.subject, commit.upstream = one_line(subject), upstream_commit(body)
             commit.parent = next(iter(parents), None)
     form = "--format=%(objectname) %(refname:lstrip=2)"
-    for line in git(history.path, "for-each-ref", form, "refs/heads", "refs/remotes").splitlines():
+    for line in git(repo.path, "for-each-ref", form, "refs/heads", "refs/remotes").splitlines():
         head, name = line.split(" ", 1)
         if head in outline.commits and not name.endswith("/HEAD"):
             outline.heads.setdefault(name.removeprefix("origin/"), head)

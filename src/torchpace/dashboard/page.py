@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..config.settings import settings_of
+from ..config import Config
 from ..protocol.cases import cases_of
 from ..store.explanations import read_explanations
 from ..store.history import MachineHistory
@@ -28,12 +28,12 @@ class Dashboard:
 
     def __init__(
         self,
-        conf: Any,
+        config: Config,
         machines: Sequence[MachineHistory],
         outline: Outline,
         add_series: AddSeries,
     ) -> None:
-        self.conf, self.settings = conf, settings_of(conf)
+        self.config, self.settings = config, config.settings
         machines = [
             machine for machine in machines if machine.facts.keys() & outline.commits.keys()
         ]
@@ -44,7 +44,7 @@ class Dashboard:
             MachineData(machine, outline, self.settings, add_series) for machine in machines
         ]
         self.explained = [
-            read_explanations(Path(conf.results_dir, machine.machine), machine.environment)
+            read_explanations(config.results_dir / machine.machine, machine.environment)
             for machine in machines
         ]
 
@@ -52,10 +52,10 @@ class Dashboard:
         explored = _explored(site)
         data = {
             "format": FORMAT,
-            "project": self.conf.project,
+            "project": self.config.project,
             "threshold": self.settings.threshold,
-            "upstream": _web_address(upstream_of(self.conf)),
-            "commitUrl": _web_address(self.conf.show_commit_url),
+            "upstream": _web_address(upstream_of(self.config)),
+            "commitUrl": _web_address(self.config.show_commit_url),
             "tracks": [
                 machine.whole(explained, breaks, explored)
                 for machine, explained in zip(self.machines, self.explained, strict=True)

@@ -3,8 +3,6 @@
 import hashlib
 import json
 import logging
-import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -12,9 +10,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from .._util.errors import BuildError
 from .._util.files import write_atomically
-from ..config.settings import Settings
+from ..config import Config
 from .cache import Cache, Lease
 from .installer import Installer
 from .overrides import requirement_name, with_torch
@@ -26,18 +23,13 @@ PINS = "torchpace-pins.txt"
 
 
 class Environments:
-    def __init__(
-        self,
-        settings: Settings,
-        python: str,
-        timeout: float,
-        torch: str | None,
-    ) -> None:
+    def __init__(self, config: Config, python: str, torch: str | None = None) -> None:
         self.torch = torch
-        self.settings = settings
+        self.settings = settings = config.settings
         self.python = python
-        self.cache = Cache(settings.cache_path, settings.cache_size)
-        self.installer = Installer(settings.cache_path / "downloads", settings.index, timeout)
+        self.cache = Cache(config.cache_dir, settings.cache_size)
+        downloads = config.cache_dir / "downloads"
+        self.installer = Installer(downloads, settings.index, config.install_timeout)
 
     def obtain(self, requirements: Sequence[str], label: str, local: Sequence[Path] = ()) -> Lease:
         """Lease an environment that meets `requirements` and those of the settings.
@@ -49,7 +41,7 @@ class Environments:
             logger.info(
                 f"Installing {len(pins)} packages for {label}; they are kept for later runs"
             )
-            create_virtualenv(self.python, path)
+            self.installer.create_virtualenv(self.python, path)
             (path / PINS).write_text("\n".join(pins))
             self.installer.install(path / "bin" / "python", pins)
 
@@ -94,13 +86,6 @@ class Environments:
     def _forget_downloads(self, evicted: Path) -> None:
         kept = {pin for entry in self.cache.complete_entries() for pin in pins_of(entry)}
         self.installer.forget(list(versions_of([p for p in pins_of(evicted) if p not in kept])))
-
-
-def create_virtualenv(python: str, path: Path) -> None:
-    command = [sys.executable, "-m", "virtualenv", "--quiet", "--no-periodic-update", "--no-seed"]
-    done = subprocess.run([*command, "-p", python, path], capture_output=True, text=True)
-    if done.returncode:
-        raise BuildError(f"virtualenv failed: {(done.stderr or done.stdout).strip()[-500:]}")
 
 
 def pins_of(environment: Path) -> list[str]:

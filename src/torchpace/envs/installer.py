@@ -55,6 +55,9 @@ class Installer:
         lock = tomllib.loads(self._uv(*args, "--python", python, *self._indexes()))
         return list(lock.get("packages", []))
 
+    def create_virtualenv(self, python: str, path: Path) -> None:
+        self._uv("venv", "--no-project", "--python", python, str(path))
+
     def install(self, python: Path, pins: Sequence[str]) -> None:
         # Without bytecode, whichever case first imports a module would be timed compiling it.
         args = ["pip", "install", "-r", "-", "--no-deps", "--compile-bytecode", "--python"]

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from asv.util import UserError, interpolate_command
 from packaging.requirements import Requirement
@@ -17,11 +16,11 @@ from packaging.utils import canonicalize_name
 
 from .._util.errors import BuildError
 from .._util.files import write_atomically
-from ..config.settings import folder_of
+from ..config import Config
 from ..vcs.git import GitRepo
 from .cache import Lease
-from .environments import Environments, create_virtualenv
-from .projects import Manifest
+from .environments import Environments
+from .manifest import Manifest
 from .uv_sources import read_sources
 from .wheels import wheel_name, wheel_requirements
 
@@ -38,28 +37,26 @@ BUILD_TOOLS = ["pip", "build", "setuptools", "wheel"]
 
 @dataclass(frozen=True)
 class ProjectLayerBuilder:
-    conf: Any
+    config: Config
     environments: Environments
     requirements: Sequence[str]
     """Those of asv's matrix."""
     variables: Mapping[str, str]
     """The matrix's build variables, and asv's own."""
 
-    def obtain(self, history: GitRepo, commit: str, project: Manifest, label: str) -> list[Lease]:
+    def obtain(self, repo: GitRepo, commit: str, manifest: Manifest, label: str) -> list[Lease]:
         """Lease the commit's layer and the environment under it, in that order."""
-        conf = self.conf
+        config = self.config
 
         def build(layer: Path) -> None:
             logger.info(f"Building {label}")
-            self._build(layer, history, commit, project, label)
+            self._build(layer, repo, commit, manifest, label)
 
-        commands = [conf.repo_subdir, conf.build_command, conf.install_command]
+        commands = [config.repo_subdir, config.build_command, config.install_command]
         # Compiled code fits only the torch that it was built against.
         settings = self.environments.settings
         packages = [self.requirements, settings.requirements, self.environments.torch]
-        key = self.environments.key(
-            FORMAT, commit, history.state, commands, packages, self.variables
-        )
+        key = self.environments.key(FORMAT, commit, repo.state, commands, packages, self.variables)
         with ExitStack() as unless_done:
             layer = unless_done.enter_context(closing(self.environments.entry(key, build)))
             base = self._base(layer.path, json.loads((layer.path / NEEDS).read_text()), label)
@@ -75,43 +72,43 @@ class ProjectLayerBuilder:
     def _build(
         self,
         layer: Path,
-        history: GitRepo,
+        repo: GitRepo,
         commit: str,
-        project: Manifest,
+        manifest: Manifest,
         label: str,
     ) -> None:
-        conf, installer = self.conf, self.environments.installer
-        create_virtualenv(self.environments.python, layer)
-        history.check_out(commit, layer / "project")
-        source, wheels = layer / "project" / conf.repo_subdir, layer / "wheels"
+        config, installer = self.config, self.environments.installer
+        installer.create_virtualenv(self.environments.python, layer)
+        repo.check_out(commit, layer / "project")
+        source, wheels = layer / "project" / config.repo_subdir, layer / "wheels"
         wheels.mkdir()
-        tools = [*BUILD_TOOLS, *project.build_requirements]
-        tools = tools if conf.build_command or conf.install_command else []
+        tools = [*BUILD_TOOLS, *manifest.build_requirements]
+        tools = tools if config.build_command or config.install_command else []
         tools += self._install_sources(layer, source, tools)
-        needs = [*project.requirements, *tools]
+        needs = [*manifest.requirements, *tools]
         names = {"commit": commit, "env_dir": layer, "build_dir": source, "build_cache_dir": wheels}
 
-        def run(commands: str | list[str], cwd: Path) -> None:
+        def run(commands: Sequence[str], cwd: Path) -> None:
             with closing(self._base(layer, needs, label)) as base:
                 _link(layer, base.path)
-                for command in [commands] if isinstance(commands, str) else commands:
+                for command in commands:
                     self._run(command, names, cwd, [layer / "bin", base.path / "bin"])
 
-        if conf.build_command:
-            run(conf.build_command, source)
-        elif conf.build_command is None and project.is_package:
+        if config.build_command:
+            run(config.build_command, source)
+        elif config.build_command is None and manifest.is_package:
             installer.build_wheel(self.environments.python, source, wheels, self.variables)
         if wheel := self._own_wheel(wheels):
             names["wheel_file"] = wheel
-            needs = list(dict.fromkeys([*(_dependencies(wheel) or project.requirements), *tools]))
-        if conf.install_command:
-            run(conf.install_command, source)
+            needs = list(dict.fromkeys([*(_dependencies(wheel) or manifest.requirements), *tools]))
+        if config.install_command:
+            run(config.install_command, source)
         elif wheel:
             installer.install(layer / "bin" / "python", [wheel.as_uri()])
         else:  # no package: the checkout is the code
             folders = [folder for folder in (source, source / "src") if folder.is_dir()]
             (_site(layer) / "torchpace-project.pth").write_text("".join(f"{f}\n" for f in folders))
-        if wheel and not (conf.build_command or conf.install_command):
+        if wheel and not (config.build_command or config.install_command):
             shutil.rmtree(layer / "project")
         shutil.rmtree(wheels)
         (layer / NEEDS).write_text(json.dumps(needs))
@@ -142,14 +139,14 @@ class ProjectLayerBuilder:
             for line in _dependencies(wheel)
         }
         roots = [path for name, path in wheels.items() if name not in needed]
-        own = wheels.get(canonicalize_name(self.conf.project))
+        own = wheels.get(canonicalize_name(self.config.project))
         if own is None and len(roots) > 1:
             raise BuildError('build_command made several wheels. Name yours as "project".')
         return own or next(iter(roots), None)
 
     def _run(self, command: str, names: Mapping[str, object], cwd: Path, path: list[Path]) -> None:
         asv = {f"ASV_{name.upper()}": str(value) for name, value in names.items()}
-        variables = {**self.variables, **asv, "ASV_CONF_DIR": str(folder_of(self.conf))}
+        variables = {**self.variables, **asv, "ASV_CONF_DIR": str(self.config.folder)}
         known = {name[4:].lower(): v for name, v in variables.items() if name.startswith("ASV_")}
         try:
             args, extra, codes, folder = interpolate_command(command, known)
@@ -168,7 +165,7 @@ class ProjectLayerBuilder:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                timeout=self.conf.install_timeout,
+                timeout=self.config.install_timeout,
             )
         except subprocess.TimeoutExpired:
             raise BuildError(f'`{command}` took too long. Raise "install_timeout".') from None

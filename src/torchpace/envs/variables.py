@@ -1,12 +1,13 @@
 """The environment variables under which benchmarks run."""
 
-import hashlib
 import re
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ..config import ENVIRONMENT_TYPE, Config
 from ..config.settings import Settings
+from .harness import harness_path
 
 _MALLOC = [
     # Tensors are aligned, and the scraps cut off to align them go to these two caches. There
@@ -42,21 +43,38 @@ def identity_variables(settings: Settings) -> dict[str, str]:
     return variables
 
 
-def data_variables(settings: Settings) -> dict[str, str]:
+def data_variables(config: Config) -> dict[str, str]:
     """Where the suite finds the user's images, and where it may keep those that it generates."""
-    variables = {"TORCHPACE_DATA": str(settings.cache_path / "data")}
-    if settings.images:
-        variables["TORCHPACE_IMAGES"] = str(settings.images.expanduser().absolute())
+    variables = {"TORCHPACE_DATA": str(config.cache_dir / "data")}
+    if config.images:
+        variables["TORCHPACE_IMAGES"] = str(config.images)
     return variables
 
 
-def harness_variables(cache: Path, environment: Path) -> dict[str, str]:
-    """What the harness needs in any environment. None of it changes a timing."""
-    harness = str(_harness_path(cache))
+def asv_variables(config: Config, environment: str) -> dict[str, str]:
     return {
+        "ASV": "true",
+        "ASV_PROJECT": config.project,
+        "ASV_ENV_NAME": environment,
+        "ASV_ENV_TYPE": config.environment_type or ENVIRONMENT_TYPE,
+    }
+
+
+def benchmark_variables(
+    config: Config, environment: str, own: Mapping[str, str], scratch: Path
+) -> dict[str, str]:
+    """All that a suite runs under. `own` are the matrix's, and `scratch` outlasts the command."""
+    opted_in = config.environment_type == ENVIRONMENT_TYPE
+    harness = str(harness_path(config.cache_dir))
+    return {
+        **(steady_variables(own.get("TORCHPACE_THREADS", "1")) if opted_in else {}),
+        **data_variables(config),
+        **own,
+        **asv_variables(config, environment),
+        "ASV_CONF_DIR": str(config.folder),
         "TORCHPACE_MESSAGES": "1",
         "KINETO_LOG_LEVEL": "6",  # the profiler logs each start and stop otherwise
-        "TORCHINDUCTOR_CACHE_DIR": str(environment / "inductor"),
+        "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
         "PYTHONPATH": harness,
         "ASV_PYTHONPATH": harness,  # or asv's runner takes PYTHONPATH off sys.path
     }
@@ -76,13 +94,3 @@ def steady_variables(threads: str) -> dict[str, str]:
         "MALLOC_TRIM_THRESHOLD_": str(2**36),
         "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC),
     }
-
-
-def _harness_path(cache: Path) -> Path:
-    """A folder that offers this package, and none of the packages installed beside it."""
-    package = Path(__file__).resolve().parents[1]
-    folder = cache / "harness" / hashlib.sha256(bytes(package)).hexdigest()[:12]
-    folder.mkdir(parents=True, exist_ok=True)
-    with suppress(FileExistsError):
-        (folder / package.name).symlink_to(package)
-    return folder

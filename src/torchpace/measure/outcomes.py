@@ -6,7 +6,7 @@ import re
 import signal
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from .._util.text import one_line
 from ..protocol.messages import PREFIX
@@ -17,9 +17,27 @@ SKIP = re.compile(r"^asv: skipped: \w+\((.*)\) *$", re.MULTILINE)
 NO_REASON = "the benchmark skipped itself and gave no reason"
 
 
+class CaseError(Exception):
+    """A process gave no number."""
+
+    status: Literal["skipped", "failed"]
+
+    def __init__(self, reason: str, output: str = "") -> None:
+        super().__init__(reason, output)
+        self.reason, self.output = reason, output
+
+
+class CaseSkipped(CaseError):
+    status = "skipped"
+
+
+class CaseFailed(CaseError):
+    status = "failed"
+
+
 @dataclass
 class WorkerMessages:
-    text: str
+    text: str = ""
     """The output without the messages."""
     notes: list[str] = field(default_factory=list)
     flags: dict[str, bool] = field(default_factory=dict)

@@ -1,24 +1,18 @@
-"""One process a revision, all alive at once, taking turns in an order drawn for them."""
+"""One process a side, all alive at once, taking turns in an order drawn for them."""
 
 import math
-import os
 import random
 import re
-import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
-
-import psutil
 
 from ..analysis.turns import error_of_turns
 from ..protocol.cases import Case
-from .outcomes import WorkerMessages
-from .processes import NoNumber, WorkerHandle
+from .outcomes import CaseError, WorkerMessages
+from .processes import IMPORT_TIMEOUT, WorkerHandle
 from .sides import Side
 
 TURN_SECONDS = 0.004
@@ -47,11 +41,11 @@ class Sample:
     calls: int = 1
     faults: float = 0.0
     signature: list[dict[str, Any]] | None = None
-    messages: WorkerMessages = field(default_factory=lambda: WorkerMessages(""))
+    messages: WorkerMessages = field(default_factory=WorkerMessages)
 
 
 class SideFailed(Exception):
-    def __init__(self, side: Side, problem: NoNumber) -> None:
+    def __init__(self, side: Side, problem: CaseError) -> None:
         self.side = side
         self.problem = problem
 
@@ -66,13 +60,15 @@ class PairRunner:
         rng: random.Random,
         seconds_per_side: float,
         precision: float = 0.0,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """Turns go on until the ratios' standard error is under `precision`, or time is up."""
         self.seconds_per_side = seconds_per_side
         self.precision = precision
         self.case = case
-        self.timeout = case.benchmark.get("timeout") or timeout
+        self.timeout = case.timeout or timeout
         self.rng = rng
+        self.clock = clock
         self.count = 0
         self.one_at_a_time = False
         """Set when the processes turn out not to fit in memory together."""
@@ -86,7 +82,7 @@ class PairRunner:
         """The samples are in the order in which the sides took their turns."""
         order = self._order = next_order(sides, self._order, self.count, self.rng)
         samples: dict[Side, Sample] = {}
-        if not self.one_at_a_time and (self.case.timed or self._is_count()):
+        if not self.one_at_a_time and (self.case.timed or self.case.metric.exact):
             try:
                 samples = self._together(order)
             except SideFailed as failure:
@@ -111,10 +107,6 @@ class PairRunner:
             self._ask_all(workers, "teardown", at_once=True)
         self.count += 1
 
-    def _is_count(self) -> bool:
-        """Whether the case measures something that a busy neighbour can't change."""
-        return self.case.metric.exact
-
     def _together(self, sides: Sequence[Side]) -> dict[Side, Sample]:
         with ExitStack() as stack:
             workers = self._start(sides, stack)
@@ -122,7 +114,7 @@ class PairRunner:
             if self.case.timed:
                 self._take_turns(workers, samples)
             else:
-                for side, reply in self._ask_all(workers, "value", self._is_count()).items():
+                for side, reply in self._ask_all(workers, "value", self.case.metric.exact).items():
                     samples[side].values.append(reply["value"])
             if self.case.timed and self.count < 2:  # twice, to tell outputs that are random
                 for side, reply in self._ask_all(workers, "output", self._single_threaded).items():
@@ -134,26 +126,25 @@ class PairRunner:
 
     def _start(self, sides: Sequence[Side], stack: ExitStack) -> dict[Side, WorkerHandle]:
         workers, arguments, seed = {}, {}, self.rng.randrange(2**32)
+        name = self.case.benchmark["name"]
         for side in sides:
             with _blaming(side):
-                parent = side.parent(self.count)
-                folder = side.cache_folder(self.case, self.timeout)
-                workers[side] = stack.enter_context(
-                    closing(WorkerHandle(parent, self.timeout, seed))
-                )
-            if folder is None:
-                folder = Path(tempfile.mkdtemp(dir=parent.scratch))
-                stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            name, params = self.case.benchmark["name"], side.own(self.case).params
-            arguments[side] = {"name": name, "params": params, "folder": str(folder)}
-            arguments[side]["again"] = self.count > 0
-        start = time.monotonic()
-        # Nothing is timed yet, so processes that need one core each may set up side by side,
-        # unless they share state outside themselves, which no benchmark but ours is known not to.
-        ours = "torchpace" in self.case.benchmark
-        at_once = ours and (self._single_threaded or self._is_count())
+                opened = side.worker(self.case, self.timeout, self.count, seed)
+                workers[side], folder = stack.enter_context(opened)
+            params, again = side.resolve_case(self.case).params, self.count > 0
+            arguments[side] = {
+                "name": name,
+                "params": params,
+                "folder": str(folder),
+                "again": again,
+            }
+        start = self.clock()
+        if any(worker.spawned for worker in workers.values()):
+            self._ask_all(workers, "load", True, {s: {"name": name} for s in sides}, IMPORT_TIMEOUT)
+        # Nothing is timed yet, so processes that need one core each may set up side by side.
+        at_once = self.case.self_contained and (self._single_threaded or self.case.metric.exact)
         self._ask_all(workers, "setup", at_once, arguments)
-        self._setup_seconds = time.monotonic() - start
+        self._setup_seconds = self.clock() - start
         return workers
 
     def _warm_up(self, workers: dict[Side, WorkerHandle]) -> None:
@@ -161,23 +152,23 @@ class PairRunner:
         for side, reply in warm.items():
             self._costs[side] = min(reply["cost"], self._costs.get(side, math.inf))
         self._single_threaded = all(
-            warm[side]["single_threaded"] and not _has_children(worker)
+            warm[side]["single_threaded"] and not worker.has_children()
             for side, worker in workers.items()
         )
 
     def _take_turns(self, workers: dict[Side, WorkerHandle], samples: dict[Side, Sample]) -> None:
         known = self.count >= 2 and workers.keys() <= self._costs.keys()
-        if not known or self.case.benchmark.get("warmup_time") != 0:
+        if not known or not self.case.warms_itself:
             self._warm_up(workers)
         if self._single_threaded:
             _share_a_core(list(workers.values()))
         plan = plan_turns([self._costs[side] for side in workers], self._single_threaded)
         # A pair that was dear to set up should give more in return.
         seconds = max(self.seconds_per_side * len(workers), min(self._setup_seconds, 2.0))
-        start, rounds = time.monotonic(), 0
+        start, rounds = self.clock(), 0
 
         def enough() -> bool:
-            elapsed = time.monotonic() - start
+            elapsed = self.clock() - start
             if elapsed >= seconds or rounds >= MAX_ROUNDS:
                 return True
             if rounds < PRECISE_AFTER[0] or elapsed < PRECISE_AFTER[1] * len(workers):
@@ -211,6 +202,7 @@ class PairRunner:
         do: str,
         at_once: bool,
         arguments: dict[Side, Any] | None = None,
+        timeout: float | None = None,
     ) -> dict[Side, dict[str, Any]]:
         arguments = arguments or {side: {} for side in workers}
         if not at_once:
@@ -221,7 +213,7 @@ class PairRunner:
         replies = {}
         for side, worker in workers.items():
             with _blaming(side):
-                replies[side] = worker.answer()
+                replies[side] = worker.answer(timeout)
             worker.pause()
         return replies
 
@@ -252,24 +244,13 @@ def shifted(plan: Sequence[tuple[int, int]], rng: random.Random) -> list[tuple[i
     return [(calls, lead_in and lead_in + extra) for calls, lead_in in plan]
 
 
-def _has_children(worker: WorkerHandle) -> bool:
-    with suppress(psutil.Error):
-        return bool(psutil.Process(worker.pid).children())
-    return False
-
-
 def _share_a_core(workers: Sequence[WorkerHandle]) -> None:
-    """Cores differ from moment to moment, above all in a VM. Turns cancel that only on one core."""
-    if hasattr(os, "sched_setaffinity"):
-        with suppress(OSError, psutil.Error):
-            core = psutil.Process(workers[-1].pid).cpu_num()  # the scheduler found it free
-            for worker in workers:
-                os.sched_setaffinity(worker.pid, {core})
+    workers[-1].share_core(workers[:-1])
 
 
 @contextmanager
 def _blaming(side: Side) -> Iterator[None]:
     try:
         yield
-    except NoNumber as problem:
+    except CaseError as problem:
         raise SideFailed(side, problem) from None

@@ -1,45 +1,38 @@
-"""The host's end of a parent process and of its workers."""
+"""The host's end of a fork server and of its workers."""
 
-import json
 import os
 import select
 import shutil
 import signal
-import socket
-import struct
 import subprocess
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.reduction import send_handle
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import psutil
 
 from .._util.text import one_line
-from ..envs.revisions import Installation
-from .outcomes import NO_REASON, WorkerMessages, failure_reason, timeout_reason
+from ..protocol import channel
+from .outcomes import (
+    NO_REASON,
+    CaseError,
+    CaseFailed,
+    CaseSkipped,
+    WorkerMessages,
+    failure_reason,
+    timeout_reason,
+)
+from .target import Source, Target
 
 KEPT_OUTPUT = 2**16
 MAX_OUTPUT = 2**26
 """A process that prints more than this is timing its output."""
 IMPORT_TIMEOUT = 600
-
-_LENGTH = struct.Struct("<I")
-
-
-class NoNumber(Exception):
-    """A process was skipped or has failed."""
-
-    def __init__(self, status: Literal["skipped", "failed"], reason: str, output: str = "") -> None:
-        super().__init__(reason)
-        self.status = status
-        self.reason = reason
-        self.output = output
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return NoNumber, (self.status, self.reason, self.output)
 
 
 class _Process:
@@ -48,7 +41,7 @@ class _Process:
     pid: int
 
     def __init__(self) -> None:
-        self._socket, self._their_socket = socket.socketpair()
+        self._connection, self._their_connection = Pipe()
         self._pipe, self._their_pipe = os.pipe()
         os.set_blocking(self._pipe, False)
         self._tail = b""
@@ -56,36 +49,29 @@ class _Process:
         self._closed = False
 
     def send(self, do: str, descriptors: Sequence[int] = (), **arguments: Any) -> None:
-        body = json.dumps({"do": do, **arguments}).encode()
         with suppress(ConnectionError):  # `receive` finds out why
-            if descriptors:
-                socket.send_fds(self._socket, [_LENGTH.pack(len(body)) + body], descriptors)
-            else:
-                self._socket.sendall(_LENGTH.pack(len(body)) + body)
+            channel.send(self._connection, {"do": do, **arguments})
+            for descriptor in descriptors:
+                send_handle(self._connection, descriptor, self.pid)
 
     def receive(self, timeout: float) -> dict[str, Any]:
         deadline = time.monotonic() + timeout
-        data = b""
-        watched = [self._socket.fileno(), self._pipe]
-        while len(data) < _LENGTH.size or len(data) < _LENGTH.size + _LENGTH.unpack_from(data)[0]:
+        watched = [self._connection.fileno(), self._pipe]
+        while True:
             ready = select.select(watched, [], [], 0.25)[0]
             if self._pipe in ready and not self._drain():
                 watched.remove(self._pipe)
-            if self._socket.fileno() in ready:
-                part = b""
-                with suppress(ConnectionError):
-                    part = self._socket.recv(2**20)
-                if not part:
-                    raise self._died()
-                data += part
-            elif self._printed > MAX_OUTPUT:
+            if self._connection.fileno() in ready:
+                try:
+                    return channel.receive(self._connection)
+                except (EOFError, OSError):
+                    raise self._died() from None
+            if self._printed > MAX_OUTPUT:
                 raise self._failed(f"printed over {MAX_OUTPUT >> 20} MiB; keep it quiet to time it")
-            elif time.monotonic() > deadline:
+            if time.monotonic() > deadline:
                 raise self._failed(timeout_reason(timeout))
-            elif not ready and not self._is_alive():  # a child of its own holds the socket open
+            if not ready and not self._is_alive():  # a child of its own holds the socket open
                 raise self._died()
-        reply: dict[str, Any] = json.loads(data[_LENGTH.size :])
-        return reply
 
     def close(self) -> int | None:
         """Kill the process and all that it started, and return its exit code."""
@@ -96,14 +82,14 @@ class _Process:
             return self._kill()
         finally:
             self._drain()
-            self._socket.close()
+            self._connection.close()
             os.close(self._pipe)
 
     def _kill(self) -> int:
         raise NotImplementedError
 
     def _handed_over(self) -> None:
-        self._their_socket.close()
+        self._their_connection.close()
         os.close(self._their_pipe)
 
     def _signal(self, number: int) -> None:
@@ -126,34 +112,35 @@ class _Process:
         except psutil.NoSuchProcess:
             return False
 
-    def _failed(self, reason: str) -> NoNumber:
+    def _failed(self, reason: str) -> CaseFailed:
         self.close()
-        return NoNumber("failed", reason)
+        return CaseFailed(reason)
 
-    def _died(self) -> NoNumber:
+    def _died(self) -> CaseFailed:
         deadline = time.monotonic() + 2  # it may still be printing its traceback
         while self._is_alive() and time.monotonic() < deadline:
             self._drain()
             time.sleep(0.005)
         code = self.close()
         output = self._tail.decode(errors="replace")
-        return NoNumber("failed", failure_reason(output, 1 if code is None else code), output)
+        return CaseFailed(failure_reason(output, 1 if code is None else code), output)
 
 
 class ForkServer(_Process):
-    """Imports the suite in the background until `wait_until_ready` is called."""
+    """Imports the source in the background until `wait_until_ready` is called."""
 
-    def __init__(
-        self, installation: Installation, suite: Path, variables: Mapping[str, str]
-    ) -> None:
+    def __init__(self, target: Target, source: Source, variables: Mapping[str, str]) -> None:
         super().__init__()
         self.scratch = Path(tempfile.mkdtemp(prefix="torchpace-"))
-        descriptor = self._their_socket.fileno()
-        arguments = [str(descriptor), str(suite.absolute()), str(self.scratch)]
+        self.spawns = source.launch_method == "spawn"
+        self.obstacle: str | None = None
+        """Once it is ready: what importing has started, if that keeps a fork from working."""
+        descriptor = self._their_connection.fileno()
+        arguments = [descriptor, self.scratch, source.kind, source.path, source.launch_method]
         try:
             self._process = subprocess.Popen(
-                [installation.python, "-m", "torchpace.worker.forkserver", *arguments],
-                env=installation.environ({**variables, **os.environ}),
+                [target.python, "-m", "torchpace.worker.forkserver", *map(str, arguments)],
+                env=target.environ({**variables, **os.environ}),
                 cwd=self.scratch,
                 stdin=subprocess.DEVNULL,
                 stdout=self._their_pipe,
@@ -172,13 +159,13 @@ class ForkServer(_Process):
 
     def wait_until_ready(self) -> None:
         if not self._ready:
-            self.receive(IMPORT_TIMEOUT)
+            self.obstacle = self.receive(IMPORT_TIMEOUT)["obstacle"]
             self._ready = True
 
     def _kill(self) -> int:
         if self._ready:
-            with suppress(OSError, subprocess.TimeoutExpired):
-                self._socket.shutdown(socket.SHUT_RDWR)  # it kills its workers, then exits
+            self.send("exit")  # it kills its workers first
+            with suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
         self._signal(signal.SIGKILL)
         code = self._process.wait()
@@ -187,16 +174,16 @@ class ForkServer(_Process):
 
 
 class WorkerHandle(_Process):
-    def __init__(self, parent: ForkServer, timeout: float, seed: int = 0) -> None:
+    def __init__(self, server: ForkServer, timeout: float, seed: int = 0) -> None:
         """Workers with the same `seed` get the same memory layout."""
-        parent.wait_until_ready()
         super().__init__()
-        self.parent = parent
+        self.server = server
+        self.spawned = server.spawns
         self.timeout = timeout
-        self.messages = WorkerMessages("")
+        self.messages = WorkerMessages()
         try:
-            parent.send("fork", [self._their_socket.fileno(), self._their_pipe], seed=seed)
-            self.pid = parent.receive(60)["pid"]
+            server.send("fork", [self._their_connection.fileno(), self._their_pipe], seed=seed)
+            self.pid = server.receive(60)["pid"]
         finally:
             self._handed_over()
 
@@ -204,12 +191,12 @@ class WorkerHandle(_Process):
         self.send(do, **arguments)
         return self.answer()
 
-    def answer(self) -> dict[str, Any]:
-        reply = self.receive(self.timeout)
+    def answer(self, timeout: float | None = None) -> dict[str, Any]:
+        reply = self.receive(timeout or self.timeout)
         for message in reply.get("messages", []):
             self.messages.add(message)
         if "skipped" in reply:
-            raise NoNumber("skipped", one_line(reply["skipped"]) or NO_REASON)
+            raise CaseSkipped(one_line(reply["skipped"]) or NO_REASON)
         return reply
 
     def pause(self) -> None:
@@ -222,10 +209,23 @@ class WorkerHandle(_Process):
     def end(self) -> None:
         self._signal(signal.SIGKILL)
 
+    def has_children(self) -> bool:
+        with suppress(psutil.Error):
+            return bool(psutil.Process(self.pid).children())
+        return False
+
+    def share_core(self, others: Sequence["WorkerHandle"]) -> None:
+        """Cores differ from moment to moment, above all in a VM. Turns cancel that only on one."""
+        if hasattr(os, "sched_setaffinity"):
+            with suppress(OSError, psutil.Error):
+                core = psutil.Process(self.pid).cpu_num()  # the scheduler found it free
+                for worker in (self, *others):
+                    os.sched_setaffinity(worker.pid, {core})
+
     def _kill(self) -> int:
         self.end()
-        if self.parent.usable:
-            with suppress(NoNumber):
-                self.parent.send("reap", pid=self.pid)
-                return int(self.parent.receive(60).get("exit_code", -signal.SIGKILL))
+        if self.server.usable:
+            with suppress(CaseError):
+                self.server.send("reap", pid=self.pid)
+                return int(self.server.receive(60).get("exit_code", -signal.SIGKILL))
         return -signal.SIGKILL

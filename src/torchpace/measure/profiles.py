@@ -1,6 +1,8 @@
-"""Profiling a case on two revisions, in turns and over several pairs of processes."""
+"""Profiling a case on two sides, in turns and over several pairs of processes."""
 
+import random
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 from ..analysis.operators import Profile
 from ..protocol.cases import Case
 from .pairs import PairRunner
-from .sides import RestartPolicy, Side
+from .sides import Side
 
 PAIRS = 6
 SECONDS_PER_PAIR = 1.0
@@ -27,18 +29,16 @@ class Profiles:
 class Profiling:
     """Every method raises SideFailed if a process does."""
 
-    def __init__(
-        self, case: Case, sides: list[Side], timeout: float, renewal: RestartPolicy
-    ) -> None:
-        self.sides = sides
-        self.rng = renewal.rng
-        self.rotations = PairRunner(case, timeout, self.rng, 0)
+    def __init__(self, case: Case, sides: Sequence[Side], timeout: float) -> None:
+        self.sides = list(sides)
+        self.rng = random.Random()
+        self.pairs = PairRunner(case, timeout, self.rng, 0)
 
     def profiles(self, seconds_per_call: float) -> Profiles:
         calls = max(1, min(MAX_CALLS, round(TURN_SECONDS / max(seconds_per_call, 1e-9))))
         found = Profiles()
         for _ in range(PAIRS):
-            with self.rotations.live(self.sides) as ask:
+            with self.pairs.live(self.sides) as ask:
                 if not all(ask(side, "locate")["uses_torch"] for side in self.sides):
                     break
                 rounds: list[tuple[Profile, Profile]] = []
@@ -55,10 +55,10 @@ class Profiling:
         return found
 
     def recipes(self, side: Side, name: str, inputs: str) -> list[dict[str, Any]]:
-        with self.rotations.live([side]) as ask:
+        with self.pairs.live([side]) as ask:
             return list(ask(side, "recipes", name=name, inputs=inputs)["recipes"])
 
     def export(self, side: Side, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with self.rotations.live([side]) as ask:
+        with self.pairs.live([side]) as ask:
             ask(side, "export", path=str(path))

@@ -1,8 +1,9 @@
 """Measuring one case: fresh processes, rotation after rotation, until its verdicts are in."""
 
+import random
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -11,9 +12,10 @@ from ..analysis.measurements import Measurement, SideSamples
 from ..analysis.turns import log_times_apart, log_times_of_turns
 from ..analysis.verdicts import LOOKS, DecisionRule
 from ..protocol.cases import Case
+from .outcomes import CaseError
 from .pairs import SECONDS_PER_SIDE, PairRunner, Sample, SideFailed
-from .processes import NoNumber
-from .sides import RestartPolicy, Side
+from .servers import RestartPolicy
+from .sides import Side
 
 OVERRUN = 5
 """A case may take this many budgets to complete the fewest rotations that allow a verdict."""
@@ -40,94 +42,100 @@ class StoppingRule:
     needed: Sequence[int] | None = None
     """The sides of which one is enough to go on. By default all must give a number."""
 
-    def is_done(self, series: Sequence[SideSamples], timed: bool, seconds: float) -> bool:
-        """`series` are those of the sides that are still there, oldest first."""
-        count = len(series[0].values)
+    def is_done(self, samples: Sequence[SideSamples], timed: bool, seconds: float) -> bool:
+        """`samples` are those of the sides that are still there, oldest first."""
+        count = len(samples[0].values)
         if count < LOOKS[0]:
             return False
-        varies = timed or any(len(set(side.values)) > 1 for side in series)
+        varies = timed or any(len(set(side.values)) > 1 for side in samples)
         fewest = max(self.rule.min_pairs, self.min_samples)
-        budget = self.budget * len(series) / 2
+        budget = self.budget * len(samples) / 2
         if count >= LOOKS[-1] or seconds >= budget * (OVERRUN if count < fewest else 1):
             return True
         if varies and (count < fewest or count not in LOOKS):
             return False
-        judged = (judge(a, b, self.rule, timed=timed) for a, b in pairwise(series))
+        judged = (judge(a, b, self.rule, timed=timed) for a, b in pairwise(samples))
         return all(one.verdict != "unsure" for one in judged)
 
-    def can_go_on(self, series: Sequence[SideSamples]) -> bool:
+    def can_go_on(self, samples: Sequence[SideSamples]) -> bool:
         if self.needed is None:
-            return all(side.status == "ok" for side in series)
-        return any(series[index].status == "ok" for index in self.needed)
+            return all(side.status == "ok" for side in samples)
+        return any(samples[index].status == "ok" for index in self.needed)
 
 
 def measure(
-    case: Case, sides: Sequence[Side], plan: StoppingRule, renewal: RestartPolicy
+    case: Case,
+    sides: Sequence[Side],
+    stopping: StoppingRule,
+    restarts: RestartPolicy,
+    rng: random.Random | None = None,
+    clock: Callable[[], float] = time.monotonic,
 ) -> Measurement:
     """`sides` are in the history's order, and each is judged against the one before it."""
-    series = {side: SideSamples() for side in sides}
+    samples = {side: SideSamples() for side in sides}
     for side in sides:
         if reason := side.why_not(case):
-            series[side] = SideSamples(status="skipped", reason=reason)
+            samples[side] = SideSamples(status="skipped", reason=reason)
     # A small budget goes further in many short rotations than in a few long ones.
-    seconds_per_side = min(SECONDS_PER_SIDE, plan.budget / plan.rule.min_pairs / 8)
-    precision = PAIR_PRECISION * plan.rule.threshold
-    rotations = PairRunner(case, plan.timeout, renewal.rng, seconds_per_side, precision)
-    timed, start = case.timed, time.monotonic() - renewal.seconds
+    seconds_per_side = min(SECONDS_PER_SIDE, stopping.budget / stopping.rule.min_pairs / 8)
+    precision = PAIR_PRECISION * stopping.rule.threshold
+    rng = rng or random.Random()
+    pairs = PairRunner(case, stopping.timeout, rng, seconds_per_side, precision, clock)
+    timed, start = case.timed, clock() - restarts.seconds
 
     def spent() -> float:
-        """New parents serve all cases, so they count against no case's budget."""
-        return time.monotonic() - renewal.seconds - start
+        """New fork servers serve all cases, so they count against no case's budget."""
+        return clock() - restarts.seconds - start
 
-    while plan.can_go_on(list(series.values())):
-        alive = [side for side in sides if series[side].status == "ok"]
-        if plan.is_done([series[side] for side in alive], timed, spent()):
+    while stopping.can_go_on(list(samples.values())):
+        alive = [side for side in sides if samples[side].status == "ok"]
+        if stopping.is_done([samples[side] for side in alive], timed, spent()):
             break
-        renewal.renew_if_due(sides, rotations.count)
+        restarts.before_pair([side.pool for side in sides], pairs.count)
         try:
-            samples = rotations.next(alive)
+            fresh = pairs.next(alive)
         except SideFailed as failure:
-            series[failure.side] = _without_number(failure.problem)
-            if rotations.count == 0 and not plan.can_go_on(list(series.values())):
-                _try_the_others(rotations, series)
+            samples[failure.side] = _without_number(failure.problem)
+            if pairs.count == 0 and not stopping.can_go_on(list(samples.values())):
+                _try_the_others(pairs, samples)
             continue
-        turns = [sample.values for sample in samples.values()]
-        together = timed and not rotations.one_at_a_time
-        levels = (log_times_of_turns if together else log_times_apart)(turns)
-        for side, level in zip(samples, levels, strict=True):
-            _add(series[side], samples[side], level, timed)
+        turns = [sample.values for sample in fresh.values()]
+        together = timed and not pairs.one_at_a_time
+        log_times = (log_times_of_turns if together else log_times_apart)(turns)
+        for side, log_time in zip(fresh, log_times, strict=True):
+            _add(samples[side], fresh[side], log_time, timed)
 
     return Measurement(
-        sides=list(series.values()),
+        sides=list(samples.values()),
         timed=timed,
-        one_at_a_time=timed and rotations.one_at_a_time,
+        one_at_a_time=timed and pairs.one_at_a_time,
         seconds=spent(),
-        timed_seconds=rotations.timed_seconds,
+        timed_seconds=pairs.timed_seconds,
     )
 
 
-def _try_the_others(rotations: PairRunner, series: dict[Side, SideSamples]) -> None:
+def _try_the_others(pairs: PairRunner, samples: dict[Side, SideSamples]) -> None:
     """Whether a case fails on one side or on both decides who has to mend it."""
-    for side in [side for side in series if series[side].status == "ok"]:
+    for side in [side for side in samples if samples[side].status == "ok"]:
         try:
-            rotations.next([side])
+            pairs.next([side])
         except SideFailed as failure:
-            series[side] = _without_number(failure.problem)
+            samples[side] = _without_number(failure.problem)
 
 
-def _without_number(problem: NoNumber) -> SideSamples:
+def _without_number(problem: CaseError) -> SideSamples:
     printed = "\n".join(problem.output.splitlines()[-KEPT_LINES:])
     return SideSamples(status=problem.status, reason=problem.reason, printed=printed)
 
 
-def _add(series: SideSamples, sample: Sample, level: float, timed: bool) -> None:
-    series.values.append(statistics.median(sample.values))
-    series.log_times.append(level)
-    series.calls = sample.calls
+def _add(samples: SideSamples, sample: Sample, log_time: float, timed: bool) -> None:
+    samples.values.append(statistics.median(sample.values))
+    samples.log_times.append(log_time)
+    samples.calls = sample.calls
     if timed:
-        series.faults.append(sample.faults)
+        samples.faults.append(sample.faults)
     if sample.signature is not None:
-        series.signatures.append(sample.signature)
-    series.notes = list(dict.fromkeys([*series.notes, *sample.messages.notes]))
-    series.facts.update(sample.messages.facts)
-    series.flags, series.batch = sample.messages.flags, sample.messages.batch
+        samples.signatures.append(sample.signature)
+    samples.notes = list(dict.fromkeys([*samples.notes, *sample.messages.notes]))
+    samples.facts.update(sample.messages.facts)
+    samples.flags, samples.batch = sample.messages.flags, sample.messages.batch

@@ -6,10 +6,18 @@ That is why asv's version is pinned. tests/test_stock_asv.py runs each of them t
 """
 
 import functools
+from contextlib import chdir
 
+from asv.console import log
+from asv.util import git_default_branch
+
+from ..config import Config
+from ..vcs.repository import open_repository
 from . import commands, comparing, environment, machine, publishing, results, running, selection
+from .configs import asv_config
+from .repo import use_history
 
-__all__ = ["environment", "setup"]
+__all__ = ["environment", "publish_site", "setup"]
 
 
 @functools.cache
@@ -17,3 +25,16 @@ def setup() -> None:
     """asv calls this once it has imported the plugin."""
     for part in (commands, comparing, machine, publishing, results, running, selection):
         part.install()
+
+
+def publish_site(config: Config) -> None:
+    """What `asv publish` does with the plugin, also for a config that lacks it."""
+    conf, repo = asv_config(config), open_repository(config)
+    if conf.branches == [None] and not repo.find(git_default_branch()):
+        conf.branches = ["HEAD"]
+    setup()
+    log.enable()
+    with chdir(config.folder), log.set_level("WARNING"):
+        use_history(conf)
+        publishing.publish(conf, pull=False)
+    log.flush()

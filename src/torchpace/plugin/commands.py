@@ -6,12 +6,9 @@ from typing import Any
 
 from asv import util
 from asv.commands import Command
-from asv.console import log
 
 from .._util.errors import TorchpaceError, describe_os_error
-from ..config.load import misspelt_keys
-from ..config.settings import settings_of
-from ..envs.revisions import ENVIRONMENT_TYPE
+from ..config import ENVIRONMENT_TYPE
 from .repo import Repository, use_history
 
 REVISION_ARGUMENTS = ("revision1", "revision2", "base", "branch")
@@ -39,9 +36,6 @@ def _guarded(run: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _prepare(conf: Any, args: Namespace) -> None:
-    settings_of(conf)
-    for message in misspelt_keys(vars(conf)):
-        log.warning(message)
     use_history(conf)
     if conf.environment_type == ENVIRONMENT_TYPE and hasattr(args, "parallel"):
         args.parallel = 1  # asv would install in other processes; uv is parallel by itself

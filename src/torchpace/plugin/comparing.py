@@ -13,6 +13,7 @@ from .._util.errors import TorchpaceError
 from ..protocol.cases import case_name
 from ..protocol.versions import case_version
 from ..store.machine import machine_name
+from .selection import selected_cases
 
 Entry = tuple[Any, ...]
 """asv's name, params, values, stats, samples, version, machine and environment."""
@@ -34,7 +35,7 @@ def _run_for_this_machine(conf: Any, machine: str | None = None, **kwargs: Any) 
 
 
 def _print_measured(conf: Any, hash_1: str, hash_2: str, **kwargs: Any) -> Any:
-    selected = getattr(conf, "selected_cases", None)
+    selected = selected_cases.get(conf)
     for key, commit in (("resultset_1", hash_1), ("resultset_2", hash_2)):
         entries = kwargs.get(key) or _stored(conf, commit, kwargs["machine"], kwargs["env_names"])
         kwargs[key] = list(_case_by_case(entries, selected))

@@ -1,9 +1,11 @@
 """`asv publish`: only what was measured, a front page with conclusions, and never half a site."""
 
-import copy
 import gc
+import multiprocessing
+import signal
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,13 @@ from typing import Any
 import asv.commands.publish
 from asv.benchmarks import Benchmarks
 from asv.commands.publish import Publish
+from asv.console import log
 from asv.publishing import OutputPublisher
 from asv.repo import get_repo
+from asv.util import ProcessError
 
 from .._util.errors import TorchpaceError
+from .._util.lifetime import die_with_parent
 from ..dashboard.data import Breaks
 from ..dashboard.explorer import install_explorer
 from ..dashboard.outline import Outline, outline_of
@@ -24,7 +29,7 @@ from ..dashboard.site import staged
 from ..protocol.cases import cases_of
 from ..store.asv_format import Damaged, Params, read_results, result_paths
 from ..store.history import MachineHistory, read_histories
-from .forking import run_in_fork
+from .configs import config_of
 from .repo import Repository
 
 _run = Publish.run
@@ -46,25 +51,40 @@ def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
     with (
         staged(Path(conf.html_dir), keep) as site,
         _without_collecting(),
-        run_in_fork(lambda: _publish_graphs(conf, site, range_spec)) as breaks,
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _die_quietly) as process,
     ):
+        graphs = process.submit(_publish_graphs, conf, site, range_spec)
         machines = read_histories(results_dir)
         outline = _outline(conf, repo, machines, range_spec)
         relative = site.with_name("relative.json")  # asv wants the site's folder to itself
         with relative_file(relative) as add_series:
-            front = Dashboard(conf, machines, outline, add_series)
-        found = breaks()
+            dashboard = Dashboard(config_of(conf), machines, outline, add_series)
+        try:
+            breaks = graphs.result()
+        except BrokenProcessPool:
+            raise TorchpaceError(
+                "asv's process was killed. It may have run out of memory."
+            ) from None
         install_explorer(site, outline)
-        front.write(site, found)
+        dashboard.write(site, breaks)
         relative.rename(site / relative.name)
 
 
+def _die_quietly() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    die_with_parent(signal.SIGKILL)
+
+
 def _publish_graphs(conf: Any, site: Path, range_spec: Any) -> Breaks:
-    scratch = copy.copy(conf)
-    breaks: Breaks = defaultdict(set)
-    scratch.html_dir, scratch.breaks = str(site), breaks
-    _run(scratch, range_spec=range_spec, pull=False)
-    return breaks
+    """In a process of its own, with its own copy of `conf`."""
+    conf.html_dir = str(site)
+    try:
+        _run(conf, range_spec=range_spec, pull=False)
+    except ProcessError as error:  # which can't be unpickled
+        raise TorchpaceError(str(error)) from None
+    finally:
+        log.flush()
+    return _Breaks.found
 
 
 @contextmanager
@@ -98,6 +118,7 @@ class _Breaks(OutputPublisher):
     """Hands on what asv's step detection found, which is most of the work of publishing."""
 
     name, button_label, description = "torchpace", "Overview", "What changed, where and why"
+    found: dict[tuple[str, str], set[str]] = defaultdict(set)
 
     @classmethod
     def publish(cls, conf: Any, repo: Any, benchmarks: Any, graphs: Any, revisions: Any) -> None:
@@ -108,7 +129,7 @@ class _Breaks(OutputPublisher):
                 cases = cases_of(benchmarks[graph.benchmark_name])
                 for case, levels in zip(cases, steps, strict=False):
                     starts = (commits[level[0]] for level in levels[1:])
-                    conf.breaks[graph.params["machine"], case.name].update(starts)
+                    cls.found[graph.params["machine"], case.name].update(starts)
 
 
 class _MeasuredBenchmarks:

@@ -7,10 +7,9 @@ from typing import Any
 from asv.plugins.git import Git
 from asv.repo import NoSuchNameError
 
-from .._util.errors import TorchpaceError
-from ..config.settings import settings_of
 from ..vcs.generated import generated_repo
 from ..vcs.git import GitRepo
+from .configs import config_of
 
 
 class Repository(Git):
@@ -45,24 +44,10 @@ class Repository(Git):
         return self.history.commits(range_spec)
 
 
-def is_release_list(repo: str) -> bool:
-    return repo.endswith(".json")
-
-
 def use_history(conf: Any) -> None:
     """Point the config at a Repository, generating it first if "repo" names a release list."""
-    if is_release_list(conf.repo):
-        conf.release_list = conf.repo
-        conf.repo = str(generated_repo(Path(conf.repo), settings_of(conf).cache_path))
+    config = config_of(conf)
+    if config.release_list:
+        conf.repo = str(generated_repo(config.release_list, config.cache_dir))
     if conf.dvcs == "git" or (conf.dvcs is None and Git.url_match(conf.repo)):
         conf.dvcs = Repository.dvcs
-
-
-def open_repository(conf: Any) -> Repository:
-    use_history(conf)
-    if conf.dvcs != Repository.dvcs:
-        raise TorchpaceError(
-            f'"repo" is {conf.repo!r}, which is no git repository or release list. '
-            "Name the folder that holds .git, or a URL that ends in .git."
-        )
-    return Repository(conf.repo, conf.project)

@@ -33,8 +33,8 @@ def install() -> None:
 def _run_all(benchmarks: Any, env: Any, results: Any, **kwargs: Any) -> Any:
     results.provisional = bool(kwargs.get("quick"))
     results.environment.update(gpu_facts())
-    if installation := getattr(env, "installation", None):
-        results.environment["packages"] = installation.packages
+    if target := getattr(env, "target", None):
+        results.environment["packages"] = target.packages
     return _run_benchmarks(benchmarks, env, results=results, **kwargs)
 
 

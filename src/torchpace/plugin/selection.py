@@ -2,15 +2,19 @@
 
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from asv.benchmarks import Benchmarks
 from asv.console import log
 
-from ..config.settings import settings_of
-from ..project.selection import MANY_CASES, MANY_CASES_ADVICE, select
+from ..project.selection import select, warn_if_many
 from ..store.suite import save_suite
+from .configs import config_of
 
 _discover = Benchmarks.discover
+
+selected_cases: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
+"""For each of asv's config objects, the names of the cases that its command has selected."""
 
 
 def install() -> None:
@@ -25,7 +29,7 @@ def _discover_and_select(
         return _discover(conf, *args, regex=regex, **kwargs)
     benchmarks = _discover(conf, *args, **kwargs)
     patterns = [regex] if isinstance(regex, str) else regex or []
-    presets = settings_of(conf).presets
+    presets = config_of(conf).settings.presets
     cases = select(benchmarks.values(), patterns, presets)
     if kwargs.get("check"):
         select(benchmarks.values(), list(presets), presets)
@@ -38,12 +42,11 @@ def _discover_and_select(
     for name, indices in chosen.items():
         if benchmarks[name]["params"]:
             benchmarks.benchmark_selection[name] = indices
-    conf.selected_cases = {case.name for case in cases}
+    selected_cases[conf] = {case.name for case in cases}
 
     source = f" (preset {'default'!r})" if not patterns and "default" in presets else ""
     log.info(f"Selected {len(cases)} case{'s' * (len(cases) != 1)}{source}")
-    if len(cases) > MANY_CASES and set(patterns) - presets.keys():
-        log.warning(MANY_CASES_ADVICE)
+    warn_if_many(len(cases), patterns, presets)
     return benchmarks
 
 

@@ -1,6 +1,7 @@
 """Selecting cases by presets and patterns."""
 
 import itertools
+import logging
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,14 +10,15 @@ from .._util.errors import TorchpaceError, suggestion
 from ..config.settings import Rule
 from ..protocol.cases import Benchmark, Case, case_of, cases_of, unquoted
 
+logger = logging.getLogger(__name__)
+
 MAX_CASES = 1_000_000
 """Listing this many takes seconds; measuring them takes weeks."""
 
 
 BUILT_IN: dict[str, list[Rule]] = {"default": [{"except": []}]}
 _PUNCTUATION = re.compile(r"""['"\s]""")
-MANY_CASES = 1000
-MANY_CASES_ADVICE = "That may take hours. `-b default:PATTERN` searches within a preset."
+MANY_CASES = 200
 
 
 def select(
@@ -48,6 +50,15 @@ def select(
             )
         chosen.update(found)
     return [case for case in everything if case in chosen]
+
+
+def warn_if_many(count: int, patterns: Sequence[str], presets: Mapping[str, list[Rule]]) -> None:
+    """A preset is as large as its author wanted. A pattern may match more than was meant."""
+    if count > MANY_CASES and set(patterns) - presets.keys():
+        logger.warning(
+            f"{count:,} cases are selected. That may take hours. "
+            "`-b default:PATTERN` searches within a preset."
+        )
 
 
 def with_value(cases: Iterable[Case], axis: str, value: str) -> list[Case]:

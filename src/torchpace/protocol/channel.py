@@ -1,28 +1,15 @@
-"""JSON messages, and file descriptors, over a Unix socket."""
+"""JSON messages between processes, which may run different versions of Python."""
 
 import json
-import socket
-import struct
-from collections.abc import Sequence
+from multiprocessing.connection import Connection
 from typing import Any
 
-_LENGTH = struct.Struct("<I")
+
+def send(connection: Connection, message: dict[str, Any]) -> None:
+    connection.send_bytes(json.dumps(message).encode())
 
 
-def send(connection: socket.socket, message: dict[str, Any]) -> None:
-    body = json.dumps(message).encode()
-    connection.sendall(_LENGTH.pack(len(body)) + body)
-
-
-def receive(connection: socket.socket) -> tuple[dict[str, Any], Sequence[int]]:
+def receive(connection: Connection) -> dict[str, Any]:
     """Raises EOFError when the other end has gone."""
-    head, descriptors, _, _ = socket.recv_fds(connection, _LENGTH.size, 2)
-    if len(head) < _LENGTH.size:
-        raise EOFError
-    (missing,) = _LENGTH.unpack(head)
-    body = b""
-    while len(body) < missing:
-        if not (part := connection.recv(missing - len(body))):
-            raise EOFError
-        body += part
-    return json.loads(body), descriptors
+    message: dict[str, Any] = json.loads(connection.recv_bytes())
+    return message

@@ -14,21 +14,21 @@ from .digits import percent, ratio_of
 MAX_SUSPECTS = 8
 
 
-def print_findings(findings: BisectReport) -> None:
-    ends = f"{findings.before.label} and {findings.after.label}"
-    for case in findings.cases:
-        culprits = [culprit for culprit in findings.culprits if culprit.case == case.name]
+def print_culprits(report: BisectReport) -> None:
+    ends = f"{report.before.label} and {report.after.label}"
+    for case in report.cases:
+        culprits = [culprit for culprit in report.culprits if culprit.case == case.name]
         if culprits:
             out.print(Text(f"\n{case.name} changed at:", style="bold"))
             for culprit in culprits:
-                _print_culprit(culprit, findings.broken)
+                _print_culprit(culprit, report.broken)
             _print_remainder(case, culprits)
         elif case.verdict == "same":
             within = f"within {percent(case.threshold)} between {ends}"
             out.print(f"\n{case.name} stays {within}, so there is no culprit.")
         elif case.verdict == "unsure":
             out.print(f"\n{case.name} may not differ between {ends}, so no culprit was sought.")
-    for commit, reason in findings.broken.items():
+    for commit, reason in report.broken.items():
         out.print(f"Stepped around {commit[:8]}: {reason}", style="dim")
 
 

@@ -23,7 +23,7 @@ def bug_report(
         if found.reproduces
         else f"The script below did **not** reproduce this: {escape(found.reason or '')}."
     )
-    changes = {name: tuple(side[name] for side in versions) for name in versions[0]}
+    changes = {n: tuple(side[n] for side in versions) for n in versions[0] if versions[0][n]}
     rows = [
         f"| {escape(name)} | {' | '.join(escape(str(value or 'none')) for value in values)} |"
         for name, values in (changes | case.environment).items()

@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
@@ -22,11 +22,9 @@ PERCENTILES = (0, 25, 50, 75, 90, 95, 99, 100)
 ExportRow = dict[str, Any]
 
 
-def rows_of(
-    entries: Sequence[Entry], order: Sequence[str], label: Callable[[str], str]
-) -> list[ExportRow]:
-    """`order` lists the commits, oldest first."""
-    position = {commit: number for number, commit in enumerate(order)}
+def rows_of(entries: Sequence[Entry], labels: Mapping[str, str]) -> list[ExportRow]:
+    """`labels` are by commit, oldest first."""
+    position = {commit: number for number, commit in enumerate(labels)}
     by_series: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: position[entry.commit]):
         by_series[entry.machine, entry.environment, entry.case.name].append(entry)
@@ -35,7 +33,7 @@ def rows_of(
     for _, series in sorted(by_series.items()):
         rotations = rotations_in(entry.stored for entry in series)
         points = relative_series(rotations, [e.commit for e in series if e.stored.measured])
-        rows += [_row(e, label(e.commit), axes, points.get(e.commit)) for e in series]
+        rows += [_row(e, labels[e.commit], axes, points.get(e.commit)) for e in series]
     return rows
 
 
@@ -82,6 +80,9 @@ def write_csv(rows: Sequence[ExportRow], file: TextIO) -> None:
     writer = csv.writer(file)
     writer.writerow(rows[0])
     writer.writerows([_inert(_finite(value)) for value in row.values()] for row in rows)
+
+
+WRITERS = {"csv": write_csv, "jsonl": write_jsonl}
 
 
 def _finite(value: Any) -> Any:

@@ -11,7 +11,7 @@ ELEMENTS = {"slower": "failure", "failed": "error", "skipped": "skipped", "unsur
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def junit(report: Report) -> str:
+def to_junit(report: Report) -> str:
     kinds = [ELEMENTS.get(case.verdict) for case in report.cases]
     totals = {
         "tests": str(len(kinds)),

@@ -12,7 +12,7 @@ MAX_CHARACTERS = 60_000
 HEAD = "| verdict | case | before | after | ratio (interval) | remarks |\n|---|---|--:|--:|---|---|"
 
 
-def markdown(report: Report) -> str:
+def to_markdown(report: Report) -> str:
     cases = wording.in_order(report)
     shown = len(cases)
     while len(text := _document(report, cases, shown)) > MAX_CHARACTERS and shown:

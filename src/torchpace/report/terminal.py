@@ -2,19 +2,21 @@
 
 from collections.abc import Collection
 
+from rich.console import Console
 from rich.text import Text
 
 from ..analysis.comparison import Report
 from ..analysis.verdicts import Verdict
-from . import wording
-from .console import out
+from . import console, wording
 from .digits import ratio_of, values_of
 
 STYLES = {"slower": "bold red", "failed": "bold red", "faster": "green", "unsure": "yellow"}
 HEADINGS = ["verdict", "before", "after", "ratio (interval)"]
 
 
-def print_report(report: Report, only: Collection[Verdict] | None = None) -> None:
+def print_report(
+    report: Report, only: Collection[Verdict] | None = None, out: Console = console.out
+) -> None:
     """A case's name ends its line and is never cut, so that it can be pasted into -b."""
     out.print(Text(f"\n{wording.headline(report)}", style="bold"))
     cases = [case for case in wording.in_order(report) if only is None or case.verdict in only]

@@ -37,7 +37,7 @@ class Entry:
         return str(self.header["commit_hash"])
 
 
-def read_archive(results_dir: Path) -> Iterator[Entry]:
+def read_entries(results_dir: Path) -> Iterator[Entry]:
     suite = read_suite(results_dir / "benchmarks.json")
     every_case: dict[str, dict[str, Case]] = {}
 

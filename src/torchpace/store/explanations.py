@@ -27,7 +27,7 @@ def save_explanations(
     cases = {case.name: case for case in report.cases if case.operators or case.delta_seconds}
     if not cases:
         return
-    commits = f"{report.before.commit[:8]}-{report.after.commit[:8]}"
+    commits = "-".join(str(side.commit)[:8] for side in (report.before, report.after))
     path = machine_dir / f"{commits}-{environment}{SUFFIX}"
     machine_dir.mkdir(parents=True, exist_ok=True)
     with FileLock(machine_dir / ".lock"):
@@ -54,5 +54,7 @@ def read_explanations(
             logger.warning(f"{path} is damaged, and is left out.")
             continue
         for case in report.cases:
-            found.setdefault(case.name, {})[report.before.commit, report.after.commit] = case
+            found.setdefault(case.name, {})[str(report.before.commit), str(report.after.commit)] = (
+                case
+            )
     return found

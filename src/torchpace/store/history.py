@@ -11,7 +11,7 @@ from ..analysis.history import CaseHistory, RawValue
 from ..analysis.measurements import Status
 from ..protocol.cases import Case
 from .asv_format import Cell
-from .entries import Entry, read_archive
+from .entries import Entry, read_entries
 
 NO_REASON = "asv stores no reason; `asv run --show-stderr` prints it"
 ONE_CALL = "a single call, as `asv run --quick` makes"
@@ -50,7 +50,7 @@ def read_histories(results_dir: Path) -> list[MachineHistory]:
     # One object for each distinct state and commit, of which there may be a million mentions.
     states: dict[State, State] = {}
     header = None
-    for entry in read_archive(results_dir):
+    for entry in read_entries(results_dir):
         if entry.header is not header:
             header, key = entry.header, (entry.machine, entry.environment)
             machine = machines.setdefault(key, MachineHistory(*key))

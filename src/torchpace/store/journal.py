@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from .._util.files import remove_stale, write_atomically
 
-FORMAT = 1
+FORMAT = 2
 """Part of the key, so a journal in another format is never read."""
 
 Entry = TypeVar("Entry", bound=BaseModel)

@@ -5,11 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..measure.executor import Machine
 from ..protocol.cases import Case
 from .machine import save_machine
 from .machine_results import MachineResults, Stored
-
-Machine = dict[str, Any]
 
 
 class ResultStore:
@@ -22,29 +21,29 @@ class ResultStore:
         """`machines` may grow, as workers join."""
         self.results_dir, self.machines = results_dir, machines
         self._header_of = header_of
-        self._shelves: dict[str, MachineResults] = {}
+        self._by_machine: dict[str, MachineResults] = {}
         self._described: set[str] = set()
 
     def has(self, commit: str) -> bool:
-        return any(self._shelf(name).has(commit) for name in self.machines)
+        return any(self._of(name).has(commit) for name in self.machines)
 
     def get(self, commit: str, case: Case) -> Stored:
         """A number before a skip, and that before a failure."""
-        found = (self._shelf(name).get(commit, case) for name in self.machines)
+        found = (self._of(name).get(commit, case) for name in self.machines)
         return max(found, key=lambda one: (one.measured, one.done, one.note is not None))
 
     def home(self, commit: str, case: Case) -> str | None:
         """The machine that measured it."""
-        return next((n for n in self.machines if self._shelf(n).get(commit, case).measured), None)
+        return next((n for n in self.machines if self._of(n).get(commit, case).measured), None)
 
     def for_writing(self, name: str) -> MachineResults:
         if name not in self._described:
             save_machine(self.results_dir, self.machines[name])
             self._described.add(name)
-        return self._shelf(name)
+        return self._of(name)
 
-    def _shelf(self, name: str) -> MachineResults:
-        if name not in self._shelves:
+    def _of(self, name: str) -> MachineResults:
+        if name not in self._by_machine:
             header_of = partial(self._header_of, self.machines[name])
-            self._shelves[name] = MachineResults(self.results_dir, header_of)
-        return self._shelves[name]
+            self._by_machine[name] = MachineResults(self.results_dir, header_of)
+        return self._by_machine[name]

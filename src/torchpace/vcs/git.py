@@ -39,7 +39,7 @@ class GitRepo:
 
     @property
     def state(self) -> str:
-        """What sets this history's commits apart from git's own. See WorkingTree."""
+        """What sets this repository's commits apart from git's own. See WorkingTree."""
         return ""
 
     def find(self, name: str) -> str | None:
@@ -131,6 +131,14 @@ class GitRepo:
         tags = git(self.path, "tag", "--points-at", commit).split()
         return tags[-1] if tags else commit[:8]
 
+    def date(self, commit: str) -> int:
+        """In milliseconds, as asv stores it."""
+        return 1000 * int(git(self.path, "rev-list", "-n1", "--format=%at", commit).split()[-1])
+
+    def edited_files(self) -> list[str]:
+        """Those that `state` stands for."""
+        return []
+
     def subject(self, commit: str) -> str:
         return one_line(git(self.path, "show", "--no-patch", "--format=%s", commit))
 
@@ -141,3 +149,16 @@ class GitRepo:
         negation, left, dots, right, suffix = (part or "" for part in match.groups())
         left, right = (self.resolve(name) if name else "" for name in (left, right))
         return f"{negation}{left}{dots}{right}{suffix}"
+
+
+@dataclass(frozen=True)
+class NamedCommit:
+    repo: GitRepo
+    commit: str
+    label: str
+
+
+def changed_files(one: NamedCommit, other: NamedCommit) -> list[str]:
+    listing = git(one.repo.path, "diff-tree", "-r", "--name-only", "-z", one.commit, other.commit)
+    edited = set(one.repo.edited_files()) ^ set(other.repo.edited_files())
+    return sorted({*listing.split("\0")[:-1], *edited})

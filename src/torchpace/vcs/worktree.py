@@ -45,6 +45,9 @@ class WorkingTree(GitRepo):
     def label(self, commit: str) -> str:
         return LABEL
 
+    def edited_files(self) -> list[str]:
+        return list(self.edits)
+
     def read(self, commit: str, file: str) -> str | None:
         if file not in self.edits:
             return super().read(commit, file)

@@ -1,47 +1,36 @@
-"""The process that imports a suite once, and forks a worker from it on request.
+"""The process that starts the workers of one side, and ends them when torchpace has gone.
 
-Run as `python -m torchpace.worker.forkserver SOCKET_FD SUITE SCRATCH`. It is never stopped
-and runs no benchmark, so it is always there to kill its workers when torchpace dies.
+Run as `python -m torchpace.worker.forkserver SOCKET SCRATCH SOURCE PATH LAUNCH_METHOD`. With
+`forkserver` it imports the source once, and each worker is a fork. With `spawn` it imports nothing,
+and each worker is a fresh interpreter. It is never stopped, and runs no case.
 """
 
-import multiprocessing.util
 import os
 import shutil
 import signal
-import socket
 import sys
-import tempfile
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 from pathlib import Path
-
-from asv_runner._aux import update_sys_path
-from asv_runner.discovery import disc_modules
 
 from .._util.lifetime import die_with_parent
 from ..protocol import channel
-from . import layout
-from . import serving as worker
+from . import forksafety, imports, layout, serving
+from .sources import adapter_for
+
+Start = Callable[[int, int], None]
+"""Turns a fresh fork into a worker, given its socket and its seed."""
 
 
-def serve(control: socket.socket, suite: str) -> None:
-    die_with_parent(signal.SIGKILL)  # in an import that hangs, nothing notices a closed socket
-    update_sys_path(suite)
-    # A module that fails here fails again in the workers of its own cases, and of no others.
-    for _ in disc_modules(Path(suite).name, ignore_import_errors=True):
-        pass
-    layout.fill_holes()
-    layout.reserve_holes()
-    die_with_parent(0)
+def serve(control: Connection, start: Start) -> None:
     workers = set()
     try:
-        channel.send(control, {})
-        while True:
-            request, descriptors = channel.receive(control)
+        while (request := channel.receive(control))["do"] != "exit":
             if request["do"] == "fork":
-                pid = _fork(control, descriptors, suite, request["seed"])
-                workers.add(pid)
+                workers.add(pid := _fork(control, start, request["seed"]))
                 channel.send(control, {"pid": pid})
             else:
                 workers.remove(request["pid"])
@@ -53,26 +42,48 @@ def serve(control: socket.socket, suite: str) -> None:
             _reap(pid)
 
 
-def _fork(control: socket.socket, descriptors: Sequence[int], suite: str, seed: int) -> int:
-    connection, output = descriptors
+def forking(source: str, path: str) -> Start:
+    imports.arrange()
+    adapter = adapter_for(source, path)
+    adapter.preload()
+
+    def start(socket: int, seed: int) -> None:
+        os.set_inheritable(socket, False)
+        layout.run_scattered(seed, lambda: serving.serve(Connection(socket), adapter))
+
+    return start
+
+
+def spawning(source: str, path: str) -> Start:
+    def start(socket: int, seed: int) -> None:
+        os.set_inheritable(socket, True)
+        arguments = [str(socket), str(seed), source, path]
+        os.execv(sys.executable, [sys.executable, "-m", f"{__package__}.spawned", *arguments])
+
+    return start
+
+
+def _fork(control: Connection, start: Start, seed: int) -> int:
+    connection, output = recv_handle(control), recv_handle(control)
     sys.stdout.flush()
     sys.stderr.flush()
     if pid := os.fork():
-        os.setpgid(pid, pid)  # so that one signal reaches whatever the case starts
+        with suppress(PermissionError):  # it has done that itself, and is a new program by now
+            os.setpgid(pid, pid)  # so that one signal reaches whatever the case starts
         os.close(connection)
         os.close(output)
         return pid
     status = 1
     try:
+        os.setpgid(0, 0)
         die_with_parent(signal.SIGKILL)
         control.close()
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
-        os.set_inheritable(connection, False)
         with suppress(OSError):  # when memory runs out, the kernel should pick this process
             Path("/proc/self/oom_score_adj").write_text("1000")
-        layout.run_scattered(seed, lambda: worker.serve(socket.socket(fileno=connection), suite))
+        start(connection, seed)
         status = 0
     except BaseException:
         traceback.print_exc()
@@ -89,16 +100,21 @@ def _reap(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def main(descriptor: str, suite: str, scratch: str) -> None:
-    control = socket.socket(fileno=int(descriptor))
-    control.set_inheritable(False)
+def main(socket: str, scratch: str, source: str, path: str, launch_method: str) -> None:
+    os.set_inheritable(int(socket), False)
+    control = Connection(int(socket))
     os.environ["TORCHPACE_SCRATCH"] = scratch
-    # A loader's processes are killed, and would each leave a folder of sockets behind.
-    usual, tempfile.tempdir = tempfile.tempdir, scratch
-    multiprocessing.util.get_temp_dir()
-    tempfile.tempdir = usual
+    serving.keep_sockets_in_scratch()
     try:
-        serve(control, suite)
+        die_with_parent(signal.SIGKILL)  # in an import that hangs, nothing notices a closed socket
+        start = (spawning if launch_method == "spawn" else forking)(source, path)
+        obstacle = None if launch_method == "spawn" else forksafety.obstacle()
+        layout.fill_holes()
+        layout.reserve_holes()
+        die_with_parent(0)
+        with suppress(ConnectionError):
+            channel.send(control, {"obstacle": obstacle})
+        serve(control, start)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)  # unloading torch takes most of a second

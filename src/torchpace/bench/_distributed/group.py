@@ -11,6 +11,7 @@ import tempfile
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 class RankGroup:
     def __init__(self, job: Job) -> None:
         self._folder = tempfile.mkdtemp(prefix="ranks-", dir=os.environ.get("TORCHPACE_SCRATCH"))
-        self._connections: dict[socket.socket, int] = {}
+        self._connections: dict[Connection, int] = {}
         self.pids: dict[int, int] = {}
         self._launcher = 0
         with self._closing_on_error(), socket.socket(socket.AF_UNIX) as listener:
@@ -59,8 +60,8 @@ class RankGroup:
 
     def _admit(self, listener: socket.socket) -> None:
         if select.select([listener], [], [], 0.1)[0]:
-            connection = listener.accept()[0]
-            hello = channel.receive(connection)[0]
+            connection = Connection(listener.accept()[0].detach())
+            hello = channel.receive(connection)
             self._connections[connection], self.pids[hello["rank"]] = hello["rank"], hello["pid"]
         elif os.waitpid(self._launcher, os.WNOHANG)[0]:
             self._launcher = 0
@@ -81,14 +82,14 @@ class RankGroup:
                     raise Failed(f"rank {rank}: {reply['failed']}")
         return [replies[rank] for rank in sorted(replies)]
 
-    def _reply(self, connection: socket.socket) -> dict[str, Any]:
+    def _reply(self, connection: Connection) -> dict[str, Any]:
         try:
-            return channel.receive(connection)[0]
+            return channel.receive(connection)
         except (EOFError, ConnectionError):
             rank = self._connections[connection]
             raise Failed(f"rank {rank} died: it exited, crashed or ran out of memory") from None
 
-    def _name_the_dead(self, connections: list[socket.socket]) -> None:
+    def _name_the_dead(self, connections: list[Connection]) -> None:
         for connection in select.select(connections, [], [], 0.05)[0]:
             self._reply(connection)
 

@@ -2,11 +2,11 @@
 
 import os
 import signal
-import socket
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from multiprocessing.connection import Client, Connection
 from pathlib import Path
 from typing import Any
 
@@ -99,8 +99,7 @@ def serve(job: Job, folder: str) -> None:
     """The launcher starts this once a rank. It answers requests until the group hangs up."""
     die_with_parent(signal.SIGKILL)
     rank = int(os.environ["RANK"])
-    with socket.socket(socket.AF_UNIX) as group, suppress(EOFError, ConnectionError):
-        group.connect(str(Path(folder, "group")))
+    with Client(str(Path(folder, "group"))) as group, suppress(EOFError, ConnectionError):
         try:
             channel.send(group, {"rank": rank, "pid": os.getpid()})
             _answer(group, _join(job, rank, folder))
@@ -124,7 +123,7 @@ def _join(job: Job, rank: int, folder: str) -> RankCase:
     return RankCase(job, rank)
 
 
-def _answer(group: socket.socket, prepared: RankCase) -> None:
+def _answer(group: Connection, prepared: RankCase) -> None:
     reply: dict[str, Any] = {
         "notes": prepared.notes,
         "samples": prepared.samples,
@@ -132,4 +131,4 @@ def _answer(group: socket.socket, prepared: RankCase) -> None:
     }
     while True:
         channel.send(group, reply)
-        reply = {"value": getattr(prepared, channel.receive(group)[0]["do"])()}
+        reply = {"value": getattr(prepared, channel.receive(group)["do"])()}

@@ -1,0 +1,1 @@
+"""What each command does. It returns objects, prints nothing and never changes directory."""

@@ -1,0 +1,140 @@
+"""Finding the revisions at which cases changed."""
+
+import logging
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import pairwise
+
+from .._util.errors import BuildError
+from ..analysis.bisect import Bisection, BisectReport, BisectStep, Culprit
+from ..analysis.comparison import CHANGED, Comparison, Judgement, Revision, compare, judge
+from ..analysis.measurements import Measurement
+from ..measure.sampling import StoppingRule, measure
+from ..measure.servers import RestartPolicy
+from ..measure.sides import RecentSides, Side
+from ..project.environments import unmeasured_change
+from ..project.options import CommonOptions
+from ..project.project import Project
+from ..protocol.cases import Case
+from ..store.journal import Journal, folder_digest
+from ..vcs.ranges import line_between
+from ..vcs.upstream import upstream_link
+
+logger = logging.getLogger(__name__)
+
+MAX_OPEN = 4
+
+
+def bisect(options: CommonOptions, good: str, bad: str) -> BisectReport:
+    """After an interruption the same call goes on where it was."""
+    project = Project(options)
+    with closing(_Search(project, line_between(project.repo, good, bad))) as search:
+        report = search.all()
+        search.journal.discard()
+    return report
+
+
+class _Search:
+    def __init__(self, project: Project, commits: list[str]) -> None:
+        self.project, self.repo, self.commits = project, project.repo, commits
+        self.entry, config = project.entry(), project.config
+        self.restarts = RestartPolicy()
+        self.broken: dict[str, str] = {}
+        self._open = RecentSides(MAX_OPEN)
+        inputs = commits, self.entry, config, folder_digest(config.benchmark_dir)
+        self.journal = Journal(config.cache_dir, Measurement, inputs)
+
+    def close(self) -> None:
+        self._open.close()
+
+    def all(self) -> BisectReport:
+        last = len(self.commits) - 1
+        ends = self._sides([0, last])
+        self.restarts.restart([side.pool for side in ends])
+        planner = self.project.planner
+        cases = planner.limit_cases(planner.select(ends[1].discover()), ends)
+        rules = planner.stopping_rules(cases, ends)
+        revisions = (self.project.revision(self.commits[at]) for at in (0, last))
+        unmeasured = unmeasured_change(self.entry, *revisions)
+        compared: list[Comparison] = []
+        culprits = []
+        for case, stopping in zip(cases, rules, strict=True):
+            logger.info(f"Bisecting {case.name} over {last} commits")
+            labels = self._revision(0).label, self._revision(last).label
+            measured = self._measure(case, stopping, [0, last], "ends")
+            compared.append(compare(case.name, measured, labels, stopping.rule))
+            compared[-1].notes += filter(None, [unmeasured])
+            if compared[-1].verdict in CHANGED:
+                steps = self._steps(case, stopping, compared[-1])
+                culprits += [self._culprit(case, step) for step in steps]
+        before, after = self._revision(0), self._revision(last)
+        return BisectReport(
+            before=before, after=after, cases=compared, culprits=culprits, broken=self.broken
+        )
+
+    def _steps(self, case: Case, stopping: StoppingRule, ends: Comparison) -> list[BisectStep]:
+        # The two halves of every step on the way down share the error rate.
+        halves = 2 * math.ceil(math.log2(len(self.commits)))
+        stopping = replace(
+            stopping, rule=replace(stopping.rule, comparisons=stopping.rule.comparisons * halves)
+        )
+
+        def probe(positions: Sequence[int], confirming: bool) -> list[Judgement] | None:
+            labels = [self._revision(position).label for position in positions]
+            try:
+                measured = self._measure(case, stopping, positions, f"confirming: {confirming}")
+                reasons = [side.reason for side in measured.sides if side.status != "ok"]
+            except BuildError as error:
+                reasons = [str(error)]
+            if reasons:
+                self.broken[self.commits[positions[1]]] = str(reasons[0])
+                logger.info(f"  {labels[1]} gives no number")
+                return None
+            judged = [
+                judge(*pair, stopping.rule, timed=measured.timed, last=True)
+                for pair in pairwise(measured.sides)
+            ]
+            for (old, new), one in zip(pairwise(labels), judged, strict=True):
+                ratio = f" {one.ratio:#.3g}" if one.ratio else ""
+                logger.info(f"  {old} to {new}: {one.verdict}{ratio}")
+            return judged
+
+        search = Bisection(probe, stopping.rule)
+        last = len(self.commits) - 1
+        return search.steps(0, last, ends) or [BisectStep(0, last, ends)]
+
+    def _measure(
+        self, case: Case, stopping: StoppingRule, positions: Sequence[int], why: str
+    ) -> Measurement:
+        key = repr((case.name, stopping, positions, why))
+        if (measured := self.journal.get(key)) is None:
+            measured = measure(case, self._sides(positions), stopping, self.restarts)
+            if all(side.status == "ok" for side in measured.sides):
+                self.journal.put(key, measured)
+        return measured
+
+    def _sides(self, positions: Sequence[int]) -> list[Side]:
+        return self._open.get(
+            positions,
+            lambda at: self.project.side(self.entry, self.project.revision(self.commits[at])),
+        )
+
+    def _revision(self, position: int) -> Revision:
+        commit = self.commits[position]
+        return Revision(label=self.repo.label(commit), commit=commit)
+
+    def _culprit(self, case: Case, step: BisectStep) -> Culprit:
+        good, bad = self.commits[step.good], self.commits[step.bad]
+        label = self.repo.label(bad)
+        return Culprit(
+            **step.judgement.model_dump(include=set(Judgement.model_fields)),
+            case=case.name,
+            commit=bad,
+            tag=None if bad.startswith(label) else label,
+            subject=self.repo.subject(bad),
+            good=self._revision(step.good),
+            suspects=self.commits[step.good + 1 : step.bad + 1],
+            upstream=upstream_link(self.project.config, self.repo, good, bad),
+        )

@@ -1,0 +1,87 @@
+"""The work that an executor does for one case: its verdict, and its explanation."""
+
+import re
+from collections.abc import Sequence
+
+from ..analysis.comparison import Comparison, compare
+from ..analysis.explain import Explanation, differences, explain_change
+from ..analysis.measurements import Measurement
+from ..measure.pairs import SideFailed
+from ..measure.profiles import Profiling
+from ..measure.sampling import StoppingRule, measure
+from ..measure.servers import RestartPolicy
+from ..measure.sides import Side
+from ..protocol.cases import Case
+
+NOT_THERE_YET = re.compile(
+    r"ImportError|ModuleNotFoundError|AttributeError: .* has no attribute"
+    r"|TypeError: .* (unexpected keyword argument|positional argument)"
+)
+"""How a benchmark fails on a revision that lacks the interface which it uses."""
+UNCHANGED = {
+    "same": "nothing to explain: the change is within the threshold",
+    "unsure": "nothing is blamed: it is not sure that there is a change",
+}
+
+
+def compare_case(
+    case: Case, sides: Sequence[Side], stopping: StoppingRule, restarts: RestartPolicy
+) -> Comparison:
+    measured = measure(case, sides, stopping, restarts)
+    if sides[0].target.code != sides[1].target.code:
+        skip_missing_api(measured)
+    return compare(case.name, measured, (sides[0].label, sides[1].label), stopping.rule)
+
+
+def explain_case(
+    case: Case, sides: Sequence[Side], stopping: StoppingRule, restarts: RestartPolicy
+) -> Comparison:
+    return _explained(compare_case(case, sides, stopping, restarts), case, sides, stopping)
+
+
+def explain_case_if_slower(
+    case: Case, sides: Sequence[Side], stopping: StoppingRule, restarts: RestartPolicy
+) -> Comparison:
+    compared = compare_case(case, sides, stopping, restarts)
+    return _explained(compared, case, sides, stopping) if compared.verdict == "slower" else compared
+
+
+def skip_missing_api(measured: Measurement) -> None:
+    """A case is skipped on revisions older than its model. Where the model has gone, it fails."""
+    statuses = [side.status for side in measured.sides]
+    for side in measured.sides[: statuses.index("ok") if "ok" in statuses else 0]:
+        if side.status == "failed" and NOT_THERE_YET.match(side.reason or ""):
+            side.status, side.reason = "skipped", f"not in this revision yet ({side.reason})"
+
+
+def _explained(
+    compared: Comparison, case: Case, sides: Sequence[Side], stopping: StoppingRule
+) -> Comparison:
+    if compared.verdict in ("failed", "skipped"):
+        return compared
+    try:
+        explanation = _explanation(compared, case, Profiling(case, sides, stopping.timeout))
+    except SideFailed as failure:
+        cause = f"could not be profiled on {failure.side.label}: {failure.problem.reason}"
+        explanation = Explanation(cause=cause)
+    packages = differences(*(side.target.packages for side in sides))
+    main = {name: packages[name] for name in packages if name.startswith("torch")}
+    facts = explanation.environment
+    flags = {name: facts[name] for name in facts if name.isupper()}
+    explanation.environment = {**main, **{n: facts[n] for n in facts if n not in flags}, **flags}
+    explanation.environment |= {n: v for n, v in packages.items() if n not in facts}
+    return compared.model_copy(update=dict(explanation))
+
+
+def _explanation(compared: Comparison, case: Case, profiling: Profiling) -> Explanation:
+    if compared.verdict in UNCHANGED:
+        return Explanation(cause=UNCHANGED[compared.verdict])
+    if not (case.timed and compared.before and compared.ratio):
+        return Explanation(cause="only time_ benchmarks are broken down by operator")
+    found = profiling.profiles(compared.before)
+    if not found.pairs:
+        return Explanation(cause="the benchmark runs no torch code to profile")
+    change = compared.before * (compared.ratio - 1)
+    explanation = explain_change(found.pairs, change, differences(*found.counts))
+    explanation.environment = differences(*found.facts)
+    return explanation

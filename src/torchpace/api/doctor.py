@@ -1,0 +1,146 @@
+"""Hardware, versions and sources of noise, each with its remedy."""
+
+import os
+import platform
+import shutil
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import psutil
+from asv.util import get_cpu_info
+
+from .._util.text import plural, shown
+from ..config import Config
+from ..config.load import load_config
+from ..config.settings import Settings
+from ..envs.cache import Cache, disk_usage
+from ..envs.environments import pins_of, versions_of
+from ..measure.gpus import gpu_facts
+from ..store.asv_format import Damaged, read_results, result_paths
+from ..store.machine import machine_name
+
+RELEASE_BYTES = 6 * 10**9
+"""A CUDA build of torch with its libraries, installed."""
+CPU = Path("/sys/devices/system/cpu")
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    fact: str
+    remedy: str | None = None
+
+
+def doctor(path: Path) -> list[Finding]:
+    config = load_config(path, required=False)
+    return [
+        *hardware(config.settings, gpu_facts()),
+        *software(config),
+        *noise(psutil.cpu_percent(0.5), timing_spread(), CPU),
+        *(stored_results(config.results_dir) if path.exists() else []),
+    ]
+
+
+def hardware(settings: Settings, nvidia: dict[str, Any]) -> Iterator[Finding]:
+    yield Finding("machine", f"{machine_name()}, {platform.system()} {platform.release()}")
+    cores = psutil.cpu_count() or 1
+    crowded = f"The `threads` setting is {settings.threads}. Lower it to {cores} or less."
+    yield Finding(
+        "cpu",
+        f"{get_cpu_info()}, {plural(cores, 'core')}",
+        crowded if settings.threads > cores else None,
+    )
+    memory = psutil.virtual_memory()
+    yield Finding(
+        "memory",
+        f"{memory.available / 1e9:.1f} of {memory.total / 1e9:.1f} GB available",
+        "Close other programs, or keep to `small` cases." if memory.available < 4e9 else None,
+    )
+    gpus = nvidia["gpus"]
+    if not gpus:
+        yield Finding("gpu", "no NVIDIA GPU or driver: `cuda` cases are skipped")
+    else:
+        names = ", ".join(f"{number}: {name}" for number, name in enumerate(gpus))
+        absent = f"The `gpu` setting is {settings.gpu}. Choose one of these."
+        fact = f"{names}; driver {nvidia['driver']}"
+        yield Finding("gpu", fact, absent if settings.gpu >= len(gpus) else None)
+
+
+def software(config: Config) -> Iterator[Finding]:
+    tools = ", ".join(f"{name} {version(name)}" for name in ("torchpace", "asv", "uv"))
+    yield Finding("versions", f"Python {platform.python_version()}, {tools}")
+    git = shutil.which("git")
+    yield Finding(
+        "git", git or "not found", None if git else "Install git: nothing runs without it."
+    )
+    compiler = shutil.which(os.environ.get("CXX", "g++"))
+    remedy = "Install g++ or set CXX. Until then `compile*` and the CPU's `legacy-old` are skipped."
+    yield Finding("compiler", compiler or "no C++ compiler", None if compiler else remedy)
+
+    root, settings = config.cache_dir, config.settings
+    entries = Cache(root, settings.cache_size).complete_entries()
+    torches = sorted({versions_of(pins_of(entry)).get("torch", "") for entry in entries} - {""})
+    held = f"{disk_usage(root) / 1e9:.1f} of {settings.cache_size / 1e9:.0f} GB in {root}"
+    yield Finding("cache", held + (f", with torch {', '.join(torches)}" if torches else ""))
+    free = shutil.disk_usage(next(path for path in (root, *root.parents) if path.exists())).free
+    remedy = "A torch release takes up to 6 GB. Free some, or move the cache with TORCHPACE_CACHE."
+    yield Finding("disk", f"{free / 1e9:.0f} GB free", remedy if free < 2 * RELEASE_BYTES else None)
+
+
+def noise(busy_percent: float, spread: float, cpu: Path) -> Iterator[Finding]:
+    remedy = "Stop other programs while you measure."
+    yield Finding(
+        "load", f"the CPUs are {busy_percent:.0f}% busy", remedy if busy_percent > 10 else None
+    )
+    remedy = "Stock asv will flag changes that aren't there. `torchpace compare` cancels drift."
+    fact = f"a fixed loop's time varies by {spread:.1%} over a second"
+    yield Finding("drift", fact, remedy if spread > 0.03 else None)
+    if governor := _read(cpu / "cpu0/cpufreq/scaling_governor"):
+        remedy = "Hold the clock steady: `sudo cpupower frequency-set -g performance`."
+        yield Finding("governor", governor, None if governor == "performance" else remedy)
+    for switch, on in (("intel_pstate/no_turbo", "0"), ("cpufreq/boost", "1")):
+        if _read(cpu / switch) == on:
+            remedy = f"The clock follows the temperature. Write {1 - int(on)} to {cpu / switch}."
+            yield Finding("turbo", "on", remedy)
+    if _read(cpu / "smt/active") == "1":
+        remedy = f"A busy sibling thread slows a core. Write `off` to {cpu / 'smt/control'}."
+        yield Finding("smt", "on", remedy)
+    with suppress(AttributeError, OSError):
+        battery = psutil.sensors_battery()
+        if battery and not battery.power_plugged:
+            yield Finding("power", "on battery", "Plug in: the clock drops to save power.")
+
+
+def stored_results(results_dir: Path) -> Iterator[Finding]:
+    paths = list(result_paths(results_dir))
+    yield Finding("results", f"{plural(len(paths), 'file')} in {shown(results_dir)}/")
+    for path in paths:
+        try:
+            read_results(path)
+        except Damaged:
+            remedy = "Restore it, or measure that revision again, which sets the file aside."
+            yield Finding("results", f"{shown(path)} is damaged", remedy)
+
+
+def timing_spread() -> float:
+    """From the 10th to the 90th percentile of a 10 ms loop's time, over its median."""
+    seconds = []
+    for _ in range(100):
+        start = time.perf_counter()
+        sum(range(600_000))
+        seconds.append(time.perf_counter() - start)
+    deciles = statistics.quantiles(seconds, n=10)
+    return (deciles[-1] - deciles[0]) / deciles[4]
+
+
+def _read(path: Path) -> str | None:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return None

@@ -1,0 +1,143 @@
+"""Finding the operators behind a change, with traces and a script that shows it by itself."""
+
+import logging
+import re
+import tempfile
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..analysis.comparison import Comparison, Report
+from ..analysis.explain import Reproduction, leading
+from ..analysis.reproducer import script
+from ..config.settings import Settings
+from ..measure.executor import Machine, Task
+from ..measure.pairs import SideFailed
+from ..measure.profiles import Profiling
+from ..measure.servers import RestartPolicy
+from ..measure.sides import Side
+from ..project.options import CommonOptions, CompareArgs
+from ..project.project import Project
+from ..protocol.cases import Case, cases_of
+from ..store.machine import this_machine
+from ..vcs.upstream import upstream_link
+from .cases import compare_case, explain_case
+from .sides import open_sides, store_explanations
+
+logger = logging.getLogger(__name__)
+
+ALONE = {
+    "same": "by itself the operator takes the same time on both sides",
+    "unsure": "its times were too noisy to tell",
+    **dict.fromkeys(["slower", "faster"], "by itself the operator changed the other way"),
+}
+"""Why a script counts as not reproducing a change, by its own verdict."""
+
+
+@dataclass
+class ExplainResult:
+    report: Report
+    machine: Machine
+    versions: list[dict[str, str | None]]
+    """For each side, what an upstream bug should say of it."""
+    upstream: str | None
+    traces: list[Path] = field(default_factory=list)
+
+
+def explain(
+    options: CommonOptions, args: CompareArgs, traces: Path | None = None, reproduce: bool = False
+) -> ExplainResult:
+    """`traces` is a folder for Chrome traces."""
+    with closing(Project(options, args)) as project, open_sides(project, args) as setup:
+        sides, report = setup.sides, setup.empty_report()
+        result = _described(project, sides, report)
+        cases = project.planner.limit_cases(setup.cases, sides)
+        rules = project.planner.stopping_rules(cases, sides)
+        tasks = [Task(case, sides, rule) for case, rule in zip(cases, rules, strict=True)]
+        for task, done in project.executor.perform(explain_case, tasks, _announce):
+            report.cases.append(compared := done.value)
+            compared.machine = done.machine
+            compared.notes += setup.notes
+            try:
+                if traces and compared.pairs and task.case.timed:
+                    result.traces += _write_traces(task, traces)
+                if reproduce and compared.pairs:
+                    compared.reproduction = _reproduction(task, compared, project.config.settings)
+            except SideFailed as failure:
+                logger.warning(f"On {failure.side.label}: {failure.problem.reason}")
+            store_explanations(project, setup, report)
+    return result
+
+
+def file_stem(name: str) -> str:
+    return re.sub(r"[^\w.]+", "-", name).strip("-")[:150]
+
+
+def _announce(case: Case) -> None:
+    logger.info(f"Comparing and profiling {case.name}")
+
+
+def _described(project: Project, sides: list[Side], report: Report) -> ExplainResult:
+    targets = [side.target for side in sides]
+    versions = [
+        {"torch": t.packages.get("torch"), "commit": t.commit and t.commit[:12]} for t in targets
+    ]
+    python = targets[1].packages.get("python", project.entries[0].python)
+    old, new = report.before.commit, report.after.commit
+    link = upstream_link(project.config, project.repo, old, new) if old and new else None
+    return ExplainResult(report, {**this_machine(), "python": f"Python {python}"}, versions, link)
+
+
+def _write_traces(task: Task, folder: Path) -> list[Path]:
+    profiling = Profiling(task.case, task.sides, task.stopping.timeout)
+    stem = file_stem(task.case.name)
+    paths = [folder.absolute() / f"{stem}.{when}.json" for when in ("before", "after")]
+    for side, path in zip(task.sides, paths, strict=True):
+        profiling.export(side, path)
+    return paths
+
+
+def _reproduction(task: Task, compared: Comparison, settings: Settings) -> Reproduction | None:
+    """The leading operator by itself or, if that shows nothing, the one that calls it."""
+    operator = leading(compared.operators)
+    if operator is None or not operator.sites:
+        return None
+    site = operator.sites[0]
+    side, inputs = task.sides[1], site.inputs_after
+    if inputs is None:
+        side, inputs = task.sides[0], site.inputs_before or ""
+    profiling = Profiling(task.case, task.sides, task.stopping.timeout)
+    device = task.case.values.get("device", "cpu").lower()
+    device = f"cuda:{settings.gpu}" if device == "cuda" else device
+    tried = []
+    for recipe in profiling.recipes(side, operator.name, inputs):
+        text = script(recipe, device, settings.threads)
+        alone = _compare_script(text, task)
+        tried.append(
+            Reproduction(
+                operator=f"aten::{recipe['name']}",
+                reproduces=alone.verdict == compared.verdict,
+                ratio=alone.ratio,
+                reason=ALONE.get(alone.verdict) or alone.reason,
+                script=text,
+            )
+        )
+        if tried[-1].reproduces:
+            return tried[-1].model_copy(update={"reason": None})
+    return next(iter(tried), None)
+
+
+def _compare_script(text: str, task: Task) -> Comparison:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        suite = Path(folder, "suite")
+        suite.mkdir()
+        (suite / "__init__.py").touch()
+        (suite / "script.py").write_text(text)
+        sides = [Side(side.target, replace(side.source, path=suite)) for side in task.sides]
+        for side in sides:
+            stack.callback(side.stop)
+        restarts = RestartPolicy()
+        restarts.restart([side.pool for side in sides])
+        (case,) = cases_of(sides[1].discover()[0])
+        stopping = replace(task.stopping, rule=replace(task.stopping.rule, comparisons=1))
+        return compare_case(case, sides, stopping, restarts)

@@ -1,0 +1,229 @@
+"""Measuring revisions in rotation, into the results folder."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from .._util.errors import BuildError
+from .._util.text import plural
+from ..analysis.anchors import anchors_for, in_groups
+from ..analysis.comparison import Report, Revision
+from ..envs.matrix import MatrixEntry
+from ..measure.executor import Machine, Task
+from ..measure.sampling import StoppingRule, measure
+from ..measure.sides import Side
+from ..project.environments import unmeasured_change
+from ..project.options import CommonOptions
+from ..project.project import Project
+from ..protocol.cases import Case
+from ..store.asv_format import stored_prefixes
+from ..store.result_store import ResultStore
+from ..store.suite import save_suite
+from ..vcs.ranges import commits_in, oldest_first, steps_to
+from .cases import skip_missing_api
+from .progress import Progress, Step, no_progress
+from .stored import compare_stored
+
+logger = logging.getLogger(__name__)
+
+MIN_SAMPLES = 7
+"""asv's test needs 7 against 7 to find anything."""
+
+
+@dataclass
+class RunResult:
+    """What the results folder now holds of the chosen cases, in one environment."""
+
+    environment: str
+    results_dir: Path
+    revisions: int = 0
+    broken: int = 0
+    """Revisions that could not be installed."""
+    steps: list[Report] = field(default_factory=list)
+    """Each revision against its nearest measured ancestor."""
+    numbers: int = 0
+    skipped: list[str | None] = field(default_factory=list)
+    """A reason for each."""
+    failed: list[tuple[str, str, str | None]] = field(default_factory=list)
+    """The revision, the case and the reason."""
+
+    def exit_code(self) -> int:
+        return 3 if self.failed or self.broken or (self.revisions and not self.numbers) else 0
+
+
+def run(
+    options: CommonOptions,
+    ranges: Sequence[str] = (),
+    force: bool = False,
+    progress: Progress = no_progress,
+) -> list[RunResult]:
+    with closing(Project(options)) as project:
+        return [_Run(project, entry, force, progress).all(ranges) for entry in project.entries]
+
+
+class _Run:
+    """In one environment of the matrix."""
+
+    def __init__(
+        self, project: Project, entry: MatrixEntry, force: bool, progress: Progress
+    ) -> None:
+        self.project, self.entry, self.force, self.progress = project, entry, force, progress
+        self.repo, self.executor, self.planner = project.repo, project.executor, project.planner
+        self.results_dir = project.config.results_dir
+        self.store = ResultStore(self.results_dir, self.executor.machines(), self._header)
+        self.broken: set[str] = set()
+        """Commits that can't be installed."""
+        self.done: dict[Case, set[str]] = defaultdict(set)
+        """The commits for which this run has stored each case."""
+        self._dates: dict[str, int] = {}
+
+    def all(self, ranges: Sequence[str]) -> RunResult:
+        prefixes = [
+            prefix
+            for machine in self.store.machines
+            for prefix in stored_prefixes(self.results_dir, machine, self.entry.name)
+        ]
+        self.stored = set(filter(self.store.has, self.repo.existing(prefixes)))
+        wanted = commits_in(self.repo, ranges, self.project.heads(), self.stored)
+        if not wanted:
+            return RunResult(self.entry.name, self.results_dir)
+        self.order = oldest_first(self.repo, [*wanted, *self.stored])
+        wanted = sorted(wanted, key=self.order.index)
+        ends = (self.project.revision(commit) for commit in (wanted[0], wanted[-1]))
+        if unmeasured := unmeasured_change(self.entry, *ends):
+            logger.warning(f"Note: {unmeasured}.")
+        cases = self._discover(wanted)
+        pending = {commit: self._pending(commit, cases) for commit in wanted}
+        unfinished = [commit for commit in wanted if pending[commit]]
+        if already := sum(len(cases) - len(todo) for todo in pending.values()):
+            logger.info(f"Keeping {plural(already, 'stored result')}; --force measures them again")
+        for group in in_groups(unfinished):
+            self._measure_group({commit: pending[commit] for commit in group}, cases)
+        return self._conclude(wanted, cases)
+
+    def _header(self, machine: Machine, commit: str) -> dict[str, object]:
+        entry = self.entry
+        if commit not in self._dates:
+            self._dates[commit] = self.repo.date(commit)
+        return {
+            "commit_hash": commit,
+            "env_name": entry.name,
+            "date": self._dates[commit],
+            "params": {**machine, "python": entry.python, **entry.requirements},
+            "python": entry.python,
+            "requirements": dict(entry.requirements),
+            "env_vars": dict(entry.variables),
+        }
+
+    def _discover(self, wanted: list[str]) -> list[Case]:
+        """With the newest revision that can import the suite."""
+        problem = BuildError("No revision could be installed, so nothing was measured.")
+        for commit in reversed(wanted):
+            with ExitStack() as stack:
+                for side in self._open([commit], stack).values():
+                    try:
+                        benchmarks = side.discover()
+                    except BuildError as error:
+                        problem = error
+                        continue
+                    cases = self.planner.select(benchmarks)
+                    save_suite(self.results_dir, {b["name"]: b for b in benchmarks})
+                    return cases
+        raise problem
+
+    def _pending(self, commit: str, cases: list[Case]) -> set[Case]:
+        return {case for case in cases if self.force or not self.store.get(commit, case).done}
+
+    def _open(self, commits: Sequence[str], stack: ExitStack) -> dict[str, Side]:
+        sides = {}
+        for commit in commits:
+            try:
+                if commit not in self.broken:
+                    side = self.project.side(self.entry, self.project.revision(commit))
+                    sides[commit] = stack.enter_context(closing(side))
+            except BuildError as error:
+                self.broken.add(commit)
+                logger.warning(str(error))
+        return sides
+
+    def _measure_group(self, pending: dict[str, set[Case]], cases: list[Case]) -> None:
+        with ExitStack() as stack:
+            sides = self._open(list(pending), stack)
+            new = {case: [commit for commit in sides if case in pending[commit]] for case in cases}
+            if not (cases := [case for case in cases if new[case]]):
+                return
+            self.executor.start(list(sides.values()))
+            rules = self.planner.stopping_rules(cases, list(sides.values()), len(sides))
+            batches: dict[tuple[str, ...], dict[Case, StoppingRule]] = defaultdict(dict)
+            for case, stopping in zip(cases, rules, strict=True):
+                batches[self._anchors(case, new[case], sides)][case] = stopping
+            runnable = {c for c in cases if not all(side.why_not(c) for side in sides.values())}
+            logger.info(f"Measuring {', '.join(side.label for side in sides.values())}")
+            with self.progress(runnable) as step:
+                for anchors, batch in batches.items():
+                    self._measure_batch(batch, new, anchors, sides, step)
+
+    def _anchors(self, case: Case, new: list[str], sides: dict[str, Side]) -> tuple[str, ...]:
+        if all(sides[commit].why_not(case) for commit in new):
+            return ()
+        usable = (self.stored | self.done[case]) - self.broken - set(new)
+        return anchors_for(new, {c for c in usable if self.store.get(c, case).measured}, self.order)
+
+    def _measure_batch(
+        self,
+        rules: dict[Case, StoppingRule],
+        new: dict[Case, list[str]],
+        anchors: tuple[str, ...],
+        sides: dict[str, Side],
+        step: Step,
+    ) -> None:
+        with ExitStack() as stack:
+            sides = sides | self._open([a for a in anchors if a not in sides], stack)
+            tasks, commits = [], {}
+            for case, stopping in rules.items():
+                commits[case] = sorted({*new[case], *anchors} & sides.keys(), key=self.order.index)
+                needed = list(map(commits[case].index, new[case]))
+                stopping = replace(stopping, min_samples=MIN_SAMPLES, needed=needed)
+                home = self.store.home((anchors or new[case])[-1], case)
+                tasks.append(
+                    Task(case, [sides[commit] for commit in commits[case]], stopping, home)
+                )
+            for task, done in self.executor.perform(measure, tasks, step):
+                case, measured = task.case, done.value
+                skip_missing_api(measured)
+                environments = {c: done.environments[commits[case].index(c)] for c in new[case]}
+                self.store.for_writing(done.machine).put(
+                    case, measured, commits[case], environments
+                )
+                self.done[case].update(new[case])
+
+    def _conclude(self, wanted: list[str], cases: list[Case]) -> RunResult:
+        usable = [commit for commit in wanted if commit not in self.broken]
+        result = RunResult(
+            self.entry.name, self.results_dir, len(usable), len(wanted) - len(usable)
+        )
+        for commits in steps_to(self.repo, usable, {*usable, *self.stored}):
+            before, after = (Revision(label=self.repo.label(c), commit=c) for c in commits)
+            runnable = sum(self.store.get(commits[1], case).measured for case in cases)
+            report = Report(before=before, after=after, cases=[])
+            for case in cases:
+                rule, labels = (
+                    self.planner.decision_rule(case, runnable),
+                    (before.label, after.label),
+                )
+                report.cases.append(compare_stored(self.store, case, commits, labels, rule))
+            result.steps.append(report)
+        for commit in usable:
+            for case in cases:
+                stored = self.store.get(commit, case)
+                reason = stored.note.reason if stored.note else None
+                if stored.measured:
+                    result.numbers += 1
+                elif stored.done:
+                    result.skipped.append(reason)
+                else:
+                    result.failed.append((self.repo.label(commit), case.name, reason))
+        return result

@@ -1,0 +1,122 @@
+"""The two sides that `compare` and `explain` set against each other, from what the user typed."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from packaging.version import InvalidVersion, Version
+
+from .._util.errors import TorchpaceError
+from ..analysis.comparison import Report, Revision
+from ..envs.matrix import MatrixEntry
+from ..measure.sides import Side
+from ..project.environments import unmeasured_change
+from ..project.options import CompareArgs
+from ..project.project import Project
+from ..project.selection import with_value
+from ..protocol.cases import Case
+from ..store.explanations import save_explanations
+from ..store.machine import this_machine
+from ..vcs.git import NamedCommit
+
+
+@dataclass(frozen=True)
+class ComparisonSetup:
+    sides: list[Side]
+    cases: list[Case]
+    stored_as: MatrixEntry | None = None
+    """Set if the sides are two commits as they are, with nothing edited or overridden."""
+    notes: Sequence[str] = ()
+    """What qualifies every case."""
+
+    def empty_report(self) -> Report:
+        """Each side has those of its packages that the other lacks or has in another version."""
+        packages = [side.target.packages.items() for side in self.sides]
+        before, after = (
+            Revision(
+                label=side.label, commit=side.target.commit, packages=dict(sorted(own - other))
+            )
+            for side, own, other in zip(self.sides, packages, packages[::-1], strict=True)
+        )
+        return Report(before=before, after=after, cases=[])
+
+
+@contextmanager
+def open_sides(project: Project, args: CompareArgs) -> Iterator[ComparisonSetup]:
+    entries = project.entries if args.pythons else [project.entry()] * 2
+    revisions = _revisions(project, entries[0], args)
+    versions = [_version(text) for text in args.torch] if args.torch else [None, None]
+    with ExitStack() as stack:
+        sides = []
+        for at, (entry, revision, version) in enumerate(
+            zip(entries, revisions, versions, strict=True)
+        ):
+            words = [revision.label if revision and revisions[0] != revisions[1] else ""]
+            words += [
+                args.pythons[at] if args.pythons else "",
+                f"torch {version}" if version else "",
+            ]
+            words += [args.modes[at].lower() if args.modes else ""]
+            side = project.side(entry, revision, ", ".join(filter(None, words)), version)
+            sides.append(stack.enter_context(closing(side)))
+        project.executor.start(sides)
+        cases = project.planner.select(sides[1].discover())
+        if args.modes:
+            # Cases go by their name on side B. Side A swaps its own mode in.
+            for mode in args.modes:
+                cases = with_value(cases, "mode", mode)
+            sides[0].case_overrides = {
+                case: with_value([case], "mode", args.modes[0])[0] for case in cases
+            }
+        old, new = revisions
+        as_committed = old and new and not (old.repo.state or new.repo.state)
+        overridden = args.torch or args.modes or args.pythons
+        unmeasured = (
+            unmeasured_change(entries[0], old, new) if old and new and not args.pythons else None
+        )
+        stored_as = entries[0] if as_committed and not overridden else None
+        yield ComparisonSetup(sides, cases, stored_as, [unmeasured] if unmeasured else [])
+
+
+def store_explanations(project: Project, setup: ComparisonSetup, report: Report) -> None:
+    """Only what compares two commits as they are has a place in a history."""
+    if setup.stored_as:
+        for machine in dict.fromkeys(case.machine for case in report.cases):
+            cases = [case for case in report.cases if case.machine == machine]
+            folder = project.config.results_dir / (machine or this_machine()["machine"])
+            save_explanations(
+                folder, setup.stored_as.name, report.model_copy(update={"cases": cases})
+            )
+
+
+def _revisions(
+    project: Project, entry: MatrixEntry, args: CompareArgs
+) -> Sequence[NamedCommit | None]:
+    a, b = args.a, args.b
+    if a and not b and (match := re.fullmatch(r"(.*?)(\.\.\.?)(.*)", a)):
+        left, right = project.revision(match[1] or "HEAD"), project.revision(match[3] or "HEAD")
+        if match[2] == "...":
+            base = project.repo.merge_base(left.commit, right.commit)
+            if base != left.commit:
+                left = NamedCommit(project.repo, base, f"{left.label} at {base[:8]}")
+        return left, right
+    if a and b:
+        return project.revision(a), project.revision(b)
+    if args.pythons:
+        return [project.revision(a) if a else None] * 2
+    if args.torch or args.modes:
+        return [project.revision(a) if a else project.newest(entry)] * 2
+    if a is None and not project.has_working_tree:
+        raise TorchpaceError("Name the revisions to compare, such as `compare main~1 main`.")
+    before = project.revision(a or project.branches()[0])
+    return before, project.newest(entry) or project.revision(project.heads()[0])
+
+
+def _version(text: str) -> str:
+    try:
+        return str(Version(text.removeprefix("torch").lstrip("=")))
+    except InvalidVersion:
+        raise TorchpaceError(
+            f"--torch: {text!r} is no version. Write one such as 2.14.1."
+        ) from None

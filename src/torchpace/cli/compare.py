@@ -1,0 +1,89 @@
+"""`torchpace compare`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .._util.errors import BuildError
+from ..project.options import CONFIG, CommonOptions, CompareArgs
+from .interrupts import interruptible
+from .options import (
+    After,
+    Before,
+    Bench,
+    Budget,
+    Config,
+    Device,
+    Environment,
+    Json,
+    Markdown,
+    Modes,
+    Preset,
+    Python,
+    Pythons,
+    Scheduler,
+    Threshold,
+    Torch,
+)
+
+
+def command(
+    a: Before = None,
+    b: After = None,
+    bench: Bench = None,
+    preset: Preset = None,
+    device: Device = None,
+    torch: Torch = None,
+    modes: Modes = None,
+    pythons: Pythons = None,
+    threshold: Threshold = None,
+    budget: Budget = None,
+    json: Json = None,
+    markdown: Markdown = None,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the report as JUnit XML too.")
+    ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Profile each slower case, and name its cause.")
+    ] = False,
+    scheduler: Scheduler = None,
+    python: Python = None,
+    environment: Environment = None,
+    config: Config = CONFIG,
+) -> None:
+    """Say for each case whether B is slower than A.
+
+    Exit code: 0 nothing is slower, 1 something is, 2 wrong usage, 3 a case failed.
+    """
+    from ..api.compare import compare
+    from ..report.junit import to_junit
+    from ..report.markdown import escape, to_markdown
+    from ..report.terminal import print_report
+    from .files import output_path, write_report
+    from .progress import progress_bar
+
+    json, markdown, junit = map(output_path, (json, markdown, junit))
+    options = CommonOptions(
+        config=config,
+        bench=bench,
+        preset=preset,
+        device=device,
+        python=python,
+        environment=environment,
+        threshold=threshold,
+        budget=budget,
+        scheduler=scheduler,
+    )
+    args = CompareArgs(a=a, b=b, torch=torch, modes=modes, pythons=pythons)
+    try:
+        with interruptible(resumes=bool(a or not pythons)):
+            report = compare(options, args, explain, progress_bar)
+    except BuildError as error:  # a pull request's summary should say why there is no comparison
+        write_report(markdown, f"### Nothing was compared\n\n{escape(str(error))}\n")
+        raise
+    print_report(report)
+    write_report(json, report)
+    write_report(markdown, to_markdown(report))
+    write_report(junit, to_junit(report))
+    raise typer.Exit(report.exit_code())

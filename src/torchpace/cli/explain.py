@@ -1,0 +1,104 @@
+"""`torchpace explain`"""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..project.options import CONFIG, CommonOptions, CompareArgs
+from .interrupts import interruptible
+from .options import (
+    After,
+    Before,
+    Bench,
+    Budget,
+    Config,
+    Device,
+    Environment,
+    Json,
+    Modes,
+    Preset,
+    Python,
+    Pythons,
+    Threshold,
+    Torch,
+)
+
+if TYPE_CHECKING:
+    from ..api.explain import ExplainResult
+
+logger = logging.getLogger(__name__)
+
+
+def command(
+    a: Before = None,
+    b: After = None,
+    bench: Bench = None,
+    preset: Preset = None,
+    device: Device = None,
+    torch: Torch = None,
+    modes: Modes = None,
+    pythons: Pythons = None,
+    threshold: Threshold = None,
+    budget: Budget = None,
+    json: Json = None,
+    traces: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write Chrome traces of both sides.")
+    ] = None,
+    reproduce: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write and try a script of the top operator, for a bug."),
+    ] = None,
+    python: Python = None,
+    environment: Environment = None,
+    config: Config = CONFIG,
+) -> None:
+    """Say which operators account for the change from A to B."""
+    from ..api.explain import explain
+    from ..report.console import out
+    from ..report.explain import print_explanation
+    from ..report.terminal import print_report
+    from .files import output_folder, output_path, write_report
+
+    json, traces, reproduce = output_path(json), output_folder(traces), output_folder(reproduce)
+    options = CommonOptions(
+        config=config,
+        bench=bench,
+        preset=preset,
+        device=device,
+        python=python,
+        environment=environment,
+        threshold=threshold,
+        budget=budget,
+    )
+    args = CompareArgs(a=a, b=b, torch=torch, modes=modes, pythons=pythons)
+    with interruptible(resumes=False):
+        result = explain(options, args, traces, reproduce is not None)
+    written = [*result.traces, *(_write_scripts(result, reproduce) if reproduce else [])]
+    print_report(result.report)
+    for case in result.report.cases:
+        if case.cause:
+            print_explanation(case)
+    if written:
+        out.print("\n" + "\n".join(f"Wrote {path}" for path in written))
+    write_report(json, result.report)
+    raise typer.Exit(3 if result.report.exit_code() == 3 else 0)
+
+
+def _write_scripts(result: "ExplainResult", folder: Path) -> Iterator[Path]:
+    from ..api.explain import file_stem
+    from ..report.bug_report import bug_report
+    from .files import write_report
+
+    for case in result.report.cases:
+        if case.reproduction:
+            text = bug_report(result.report, case, result.machine, result.versions, result.upstream)
+            for name, content in (("reproduce.py", case.reproduction.script), ("report.md", text)):
+                write_report(path := folder / file_stem(case.name) / name, content)
+                yield path
+        elif case.pairs:
+            logger.warning(
+                f"No script for {case.name}: its cause is no operator that can be called by itself."
+            )

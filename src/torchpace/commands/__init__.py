@@ -1,1 +1,0 @@
-"""What each command does, one file a command. cli.py only parses their arguments."""

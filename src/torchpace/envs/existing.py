@@ -1,0 +1,129 @@
+"""Targets in an environment that already exists. Nothing is installed or written in it."""
+
+import glob
+import json
+import os
+import shutil
+import sys
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from .._util.errors import BuildError
+from ..config import Config
+from ..measure.target import Target
+from ..vcs.git import GitError, NamedCommit, git
+from .cache import Lease
+from .environments import Environments
+from .harness import PRIVATE_RUNNER, fallback_path, harness_path
+from .interpreters import Interpreter
+from .matrix import MatrixEntry
+from .variables import benchmark_variables
+
+
+@dataclass(frozen=True)
+class ExistingSpec:
+    config: Config
+    entry: MatrixEntry
+    interpreter: Interpreter
+    label: str
+    revision: NamedCommit | None = None
+    """Its code comes first. Without one, the project's folder serves only what isn't installed."""
+
+    def build(self) -> Target:
+        config, interpreter, revision = self.config, self.interpreter, self.revision
+        environments = Environments(config, str(interpreter.python))
+        with ExitStack() as unless_done:
+            key = environments.key("scratch", interpreter.packages)
+            leases = [unless_done.enter_context(closing(environments.entry(key, Path.mkdir)))]
+            if revision:
+                leases.append(
+                    unless_done.enter_context(closing(_check_out(environments, revision)))
+                )
+            variables = self._variables(leases[0].path, leases[-1].path / "project")
+            unless_done.pop_all()
+        return Target(
+            self.label,
+            interpreter.python,
+            variables,
+            [interpreter.python.parent],
+            interpreter.packages,
+            revision.commit if revision else None,
+            revision.commit + revision.repo.state if revision else None,
+            leases,
+        )
+
+    def _variables(self, scratch: Path, checkout: Path) -> dict[str, str]:
+        config, interpreter = self.config, self.interpreter
+        first, last = [], [str(fallback_path(config.cache_dir))]
+        variables = {
+            **interpreter.variables,
+            **benchmark_variables(config, self.entry.name, self.entry.variables, scratch),
+            "ASV_ENV_TYPE": "existing",
+            # Python would write bytecode beside the source, and without any torch imports slowly.
+            "PYTHONPYCACHEPREFIX": str(scratch / "bytecode"),
+            "PYTHONDONTWRITEBYTECODE": "",
+            "NUMBA_CACHE_DIR": os.environ.get("NUMBA_CACHE_DIR", str(scratch / "numba")),
+        }
+        order: dict[str, object] = {"last": last}
+        if self.revision:
+            first = _code_folders(checkout.resolve() / config.repo_subdir, config.project)
+            repo = self.revision.repo.path.resolve()
+            order |= {"first": first, "repo": str(repo), "checkout": str(checkout.resolve())}
+            variables["ASV_COMMIT"] = self.revision.commit
+            variables["TORCHPACE_CHECKOUT"] = str(checkout.resolve())
+        elif config.repo_path.is_dir():
+            last[:0] = _code_folders(config.repo_path / config.repo_subdir, config.project)
+        if interpreter.packages.get("asv-runner") != version("asv-runner"):
+            variables["TORCHPACE_ASV_RUNNER"] = PRIVATE_RUNNER
+        path = [str(harness_path(config.cache_dir)), *first, *interpreter.search_path]
+        return variables | {
+            "PYTHONPATH": os.pathsep.join(path),
+            "TORCHPACE_IMPORTS": json.dumps(order),
+        }
+
+
+def this_process(label: str) -> Target:
+    """This interpreter, with the modules that it can import now."""
+    path = os.pathsep.join(dict.fromkeys(str(Path(entry).absolute()) for entry in sys.path))
+    return Target(label, Path(sys.executable), {"PYTHONPATH": path, "KINETO_LOG_LEVEL": "6"})
+
+
+def _code_folders(root: Path, project: str) -> list[str]:
+    """Its root, src/, and any other folder that holds a package of the project's name."""
+    package = project.replace("-", "_").lower()
+    holding = (
+        path.parents[1] for path in sorted(root.glob(f"*/{glob.escape(package)}/__init__.py"))
+    )
+    folders = [
+        f for f in (root / "src", *holding) if f.is_dir() and not (f / "__init__.py").exists()
+    ]
+    return list(dict.fromkeys(os.path.normpath(folder) for folder in (root, *folders)))
+
+
+def _check_out(environments: Environments, revision: NamedCommit) -> Lease:
+    repo, generated = revision.repo, _generated_modules(revision.repo.path)
+
+    def build(path: Path) -> None:
+        path.mkdir()
+        repo.check_out(revision.commit, path / "project")
+        for name in generated:
+            copy = path / "project" / name
+            if (copy.parent / "__init__.py").exists() and not copy.exists():
+                shutil.copy(repo.path / name, copy)
+
+    contents = [(name, (repo.path / name).read_bytes().hex()) for name in generated]
+    try:
+        return environments.entry(environments.key(revision.commit, repo.state, contents), build)
+    except GitError as error:
+        raise BuildError(f"Can't check out {revision.label}: {error}") from None
+
+
+def _generated_modules(root: Path) -> list[str]:
+    """An editable install may have written some, such as _version.py, that git ignores."""
+    if not (root / ".git").exists():
+        return []
+    options = ["--others", "--ignored", "--exclude-standard", "--directory", "-z"]
+    names = git(root, "ls-files", *options).split("\0")
+    return [name for name in names if name.endswith(".py") and (root / name).is_file()]

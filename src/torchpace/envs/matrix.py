@@ -1,0 +1,57 @@
+"""The environments that a config describes, under the names that asv gives them."""
+
+import os
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+
+from asv import environment
+
+from .._util.errors import TorchpaceError
+from ..config import ENVIRONMENT_TYPE, Config
+from .interpreters import Interpreter
+from .variables import identity_variables
+
+Tagged = dict[tuple[str, str], str]
+"""From `build` or `nobuild` and a variable's name to its value."""
+
+
+@dataclass(frozen=True)
+class MatrixEntry:
+    """One of the environments that asv's `pythons` and `matrix` describe, or an existing one."""
+
+    name: str
+    python: str
+    requirements: Mapping[str, str]
+    variables: Mapping[str, str]
+    build_variables: Mapping[str, str] = field(default_factory=dict)
+    interpreter: Interpreter | None = None
+
+
+def matrix_entries(config: Config) -> list[MatrixEntry]:
+    """The environments of any config, for torchpace's own commands, which build them all alike."""
+    # Only where the packages come from the same place may results join asv's own series.
+    tool = config.environment_type
+    named = tool if tool in ("virtualenv", "uv") else ENVIRONMENT_TYPE
+    entries = []
+    for values in environment.iter_matrix(tool or "virtualenv", config.pythons, deepcopy(config)):
+        python, requirements, tagged = environment._parse_matrix_entries(values)
+        tagged = with_identity(config, tagged)
+        name = environment.get_env_name(named, python, requirements, tagged)
+        variables = (environment._untag_env_vars(tagged, build) for build in (False, True))
+        entries.append(MatrixEntry(name, str(python), requirements, *variables))
+    if not entries:
+        raise TorchpaceError('asv.conf.json leaves no environment. Check "pythons" and "exclude".')
+    return entries
+
+
+def existing_entry(config: Config, interpreter: Interpreter) -> MatrixEntry:
+    """As in asv, the matrix doesn't apply, and the interpreter's path stands for its Python."""
+    python, tagged = str(interpreter.python), with_identity(config, {})
+    name = environment.get_env_name("existing", python.replace(os.sep, "_"), {}, tagged)
+    return MatrixEntry(name, python, {}, environment._untag_env_vars(tagged), {}, interpreter)
+
+
+def with_identity(config: Config, tagged: Tagged) -> Tagged:
+    identity = identity_variables(config.settings)
+    return {**{("nobuild", name): value for name, value in identity.items()}, **tagged}

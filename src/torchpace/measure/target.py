@@ -1,0 +1,55 @@
+"""The two things that the engine is given: targets, and a source of cases."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+LaunchMethod = Literal["forkserver", "spawn"]
+
+
+class Closeable(Protocol):
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Target:
+    """An interpreter, its variables and its code: all that is needed to start one side."""
+
+    label: str
+    python: Path
+    variables: Mapping[str, str]
+    """Set on top of this process's own. They must let `python` import torchpace.worker."""
+    programs: Sequence[Path] = ()
+    """Folders to put in front of PATH."""
+    packages: Mapping[str, str] = field(default_factory=dict)
+    commit: str | None = None
+    code: str | None = None
+    """Changes whenever the code under test does. None if that can't be known."""
+    leases: Sequence[Closeable] = ()
+    """What keeps its files from being removed while it is in use."""
+
+    def environ(self, base: Mapping[str, str] = os.environ) -> dict[str, str]:
+        variables = {**base, **self.variables}
+        path = [*map(str, self.programs), variables.get("PATH", os.defpath)]
+        return {**variables, "PATH": os.pathsep.join(path)}
+
+    def close(self) -> None:
+        for lease in self.leases:
+            lease.close()
+
+
+class TargetSpec(Protocol):
+    """How to make a target. An executor does that on the machine that will measure it."""
+
+    def build(self) -> Target: ...
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: str
+    """The name of a module in worker/sources/."""
+    path: Path
+    """Where that finds the cases."""
+    launch_method: LaunchMethod = "forkserver"

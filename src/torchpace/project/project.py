@@ -1,0 +1,118 @@
+"""What the commands that run a suite have in common."""
+
+import logging
+import re
+from dataclasses import replace
+from functools import cached_property
+
+from .._util.errors import TorchpaceError
+from .._util.text import shown
+from ..cluster.executor import DaskExecutor
+from ..config import Config
+from ..config.load import load_config
+from ..envs.existing import ExistingSpec
+from ..envs.matrix import MatrixEntry
+from ..envs.revisions import RevisionSpec
+from ..measure.executor import Executor, LocalExecutor
+from ..measure.sides import Side
+from ..measure.target import Source, TargetSpec
+from ..store.machine import this_machine
+from ..vcs import worktree
+from ..vcs.git import GitRepo, NamedCommit
+from ..vcs.repository import open_repository
+from .environments import chosen_entries, names_an_interpreter
+from .options import CommonOptions, CompareArgs
+from .planning import Planner
+
+logger = logging.getLogger(__name__)
+
+
+class Project:
+    def __init__(self, options: CommonOptions, args: CompareArgs | None = None) -> None:
+        self.options, args = options, args or CompareArgs()
+        config = load_config(options.config, required=not names_an_interpreter(options, args))
+        self.config = config = _on_device(config, options.device)
+        self.planner = Planner(config, options)
+        self.entries = chosen_entries(config, options, args)
+        self.source = Source("asv_suite", config.benchmark_dir, config.launch_method)
+        self.has_working_tree = (config.repo_path / ".git").exists()
+        if not (config.benchmark_dir / "__init__.py").is_file():
+            remedy = 'Add it, or correct "benchmark_dir".'
+            raise TorchpaceError(f"There is no {shown(config.benchmark_dir)}/__init__.py. {remedy}")
+        if config.images and not (options.scheduler or config.images.is_dir()):
+            images = config.settings.images
+            raise TorchpaceError(f"asv.conf.json: torchpace.images: {images} is no folder.")
+        self.executor: Executor = (
+            LocalExecutor(this_machine())
+            if options.scheduler is None
+            else DaskExecutor(options.scheduler, config.settings.gpu)
+        )
+
+    def close(self) -> None:
+        self.executor.close()
+
+    @cached_property
+    def repo(self) -> GitRepo:
+        return open_repository(self.config)
+
+    def branches(self) -> list[str]:
+        fallback = next((name for name in ("master", "main") if self.repo.find(name)), "HEAD")
+        return [name or fallback for name in self.config.branches]
+
+    def heads(self) -> list[str]:
+        return list(dict.fromkeys(map(self.repo.resolve, self.branches())))
+
+    def entry(self) -> MatrixEntry:
+        first, *others = self.entries
+        if others:
+            names = ", ".join(entry.name for entry in others)
+            logger.info(f"Using the environment {first.name}; -E chooses among the others: {names}")
+        return first
+
+    def revision(self, typed: str) -> NamedCommit:
+        """It goes by the name that the user gave it, unless that is its hash."""
+        commit = self.repo.resolve(typed)
+        is_hash = re.fullmatch(r"[0-9a-f]{7,}", typed)
+        return NamedCommit(self.repo, commit, self.repo.label(commit) if is_hash else typed)
+
+    def newest(self, entry: MatrixEntry) -> NamedCommit | None:
+        """The working tree, or else the head of the first branch.
+
+        None where an existing environment has no code of the project's to be given.
+        """
+        config = self.config
+        if not self.has_working_tree:
+            return None if entry.interpreter else self.revision(self.heads()[0])
+        outputs = [config.results_dir, config.html_dir, config.env_dir]
+        commit = self.repo.resolve("HEAD")
+        return NamedCommit(worktree.snapshot(self.repo.path, outputs), commit, worktree.LABEL)
+
+    def side(
+        self,
+        entry: MatrixEntry,
+        revision: NamedCommit | None,
+        label: str | None = None,
+        torch: str | None = None,
+    ) -> Side:
+        spec: TargetSpec
+        label = label or (revision.label if revision else entry.python)
+        if entry.interpreter is None:
+            assert revision is not None
+            spec = RevisionSpec(self.config, entry, replace(revision, label=label), torch)
+        elif revision and self.config.release_list:
+            raise TorchpaceError(
+                "A release has to be installed, and an existing environment is left as it is. "
+                "Name releases or environments, not both."
+            )
+        else:
+            spec = ExistingSpec(self.config, entry, entry.interpreter, label, revision)
+        return self.executor.open(spec, self.source)
+
+
+def _on_device(config: Config, typed: str | None) -> Config:
+    device, _, gpu = (typed or "").strip().lower().partition(":")
+    if not gpu:
+        return config
+    if device != "cuda" or not gpu.isdecimal():
+        raise TorchpaceError(f"--device: write cpu, cuda or cuda:1, not {typed!r}.")
+    return replace(config, settings=config.settings.model_copy(update={"gpu": int(gpu)}))

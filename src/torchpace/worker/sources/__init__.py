@@ -1,0 +1,67 @@
+"""One module for each source of cases. Its class `Adapter` finds the cases and opens one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from time import perf_counter
+from typing import Any
+
+from ...protocol.cases import Benchmark
+
+
+def _nothing() -> None:
+    pass
+
+
+@dataclass
+class OpenCase:
+    """A case that is set up. Only `function` has to be given."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+    reset: Callable[[], None] = _nothing
+    """Untimed, between one turn and the next."""
+    reset_each_call: bool = False
+    teardown: Callable[[], None] = _nothing
+    wait: Callable[[], None] | None = None
+    """Returns once the work that calls have queued on a device is done."""
+    timer: Callable[[], float] = perf_counter
+    warmup_seconds: float = 0.1
+    value: Callable[[], Any] | None = None
+    """For a case that measures itself."""
+    output: Callable[..., Any] | None = None
+    """Gives what a call computes, if `function` doesn't return that."""
+    counts: Callable[[], dict[str, int]] = dict
+    """What `explain` should compare, beside what a profile shows."""
+    why_no_profile: str | None = None
+
+
+class BaseAdapter(ABC):
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def preload(self) -> None:  # noqa: B027
+        """Import what all cases need. Workers are forked after this, so it should start nothing."""
+
+    @abstractmethod
+    def discover(self) -> list[Benchmark]: ...
+
+    def load(self, name: str) -> None:  # noqa: B027
+        """Import what one benchmark needs. The time that this takes is not the case's."""
+
+    @abstractmethod
+    def open(self, name: str, params: list[str]) -> OpenCase:
+        """Set a case up. Raises Skipped if it can't run here."""
+
+    def survey(self, name: str, cases: list[list[str]]) -> list[str | None]:
+        """For each case, why it can't run here, if that is known without setting it up."""
+        return [None] * len(cases)
+
+    def fill_cache(self, name: str) -> None:  # noqa: B027
+        """For a case with a `cache_key`: leave what its workers share in the current folder."""
+
+
+def adapter_for(kind: str, path: str) -> BaseAdapter:
+    adapter: BaseAdapter = import_module(f"{__name__}.{kind}").Adapter(path)
+    return adapter

@@ -1,0 +1,116 @@
+"""The cases of an asv suite. All use of asv_runner's private names is here."""
+
+import io
+import json
+import os
+import pickle
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ...protocol.cases import Benchmark
+from ...protocol.outcomes import Skipped
+from . import BaseAdapter, OpenCase
+
+# An existing environment may have an asv_runner of its own, in a version that this can't drive.
+_RUNNER = os.environ.get("TORCHPACE_ASV_RUNNER", "asv_runner")
+discovery = import_module(f"{_RUNNER}.discovery")
+
+LISTED = "listed in the benchmark's skip_params"
+CACHE = Path("cache.pickle")
+
+
+class Adapter(BaseAdapter):
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._benchmarks: dict[str, Any] = {}
+        import_module(f"{_RUNNER}._aux").update_sys_path(path)
+
+    def preload(self) -> None:
+        # A module that fails here fails again in the workers of its own cases, and of no others.
+        for _ in discovery.disc_modules(Path(self.path).name, ignore_import_errors=True):
+            pass
+
+    def discover(self) -> list[Benchmark]:
+        text = io.StringIO()
+        discovery.list_benchmarks(self.path, text)
+        return list(json.loads(text.getvalue()))
+
+    def load(self, name: str) -> None:
+        self._find(name)
+
+    def survey(self, name: str, cases: list[list[str]]) -> list[str | None]:
+        benchmark = self._find(name)
+        return [_why_not(benchmark, _values(benchmark, params)) for params in cases]
+
+    def fill_cache(self, name: str) -> None:
+        try:
+            cache = self._find(name).do_setup_cache()
+        except NotImplementedError as reason:
+            raise Skipped(reason) from None
+        CACHE.write_bytes(pickle.dumps(cache))
+
+    def open(self, name: str, params: list[str]) -> OpenCase:
+        benchmark = self._find(name)
+        benchmark._current_params = _values(benchmark, params)
+        if benchmark._current_params in benchmark._skip_tuples:
+            raise Skipped(LISTED)
+        if benchmark.setup_cache_key is not None:
+            benchmark.set_cache(pickle.loads(CACHE.read_bytes()))
+        arguments = benchmark._build_params()
+
+        def setup() -> None:
+            for function in benchmark._setups:
+                function(*arguments)
+
+        def reset() -> None:
+            benchmark.do_teardown()
+            setup()
+
+        try:
+            setup()
+        except NotImplementedError as reason:
+            benchmark.do_teardown()
+            raise Skipped(reason) from None
+        function = benchmark.func
+        case = OpenCase(function, arguments, reset, bool(benchmark._setups), benchmark.do_teardown)
+        case.value, case.output = benchmark.do_run, getattr(function, "_output", None)
+        case.counts = getattr(function, "_counts", dict)
+        if getattr(function, "_in_other_processes", False):
+            case.why_no_profile = (
+                "its ranks are other processes; explain the model's own training step"
+            )
+        if benchmark.type == "time":
+            benchmark._load_vars()  # `setup` may have set the timer or the warm-up time
+            case.timer = getattr(benchmark, "timer", case.timer)  # a timeraw_ has none
+            if benchmark.warmup_time >= 0:
+                case.warmup_seconds = benchmark.warmup_time
+        return case
+
+    def _find(self, name: str) -> Any:
+        if name not in self._benchmarks:
+            self._benchmarks[name] = discovery.get_benchmark_from_name(self.path, name)
+        return self._benchmarks[name]
+
+
+def _why_not(benchmark: Any, values: tuple[Any, ...]) -> str | None:
+    """Only the harness's classes can tell in advance."""
+    if values in benchmark._skip_tuples:
+        return LISTED
+    ask = getattr(benchmark.func, "_why_not", None)
+    return ask(benchmark.func.__self__, *values) if ask else None
+
+
+def _values(benchmark: Any, params: list[str]) -> tuple[Any, ...]:
+    """Parameters go by their repr: their positions may differ from one revision to the next."""
+    try:
+        axes = zip(benchmark._params, benchmark.params, params, strict=True)
+        return tuple(values[_position(name, names)] for values, names, name in axes)
+    except ValueError:
+        raise Skipped("this revision doesn't have these parameters") from None
+
+
+def _position(name: str, names: list[str]) -> int:
+    if name in names or "{" not in name:
+        return names.index(name)
+    return [sorted(other) for other in names].index(sorted(name))  # a set, in this process's order

@@ -1,0 +1,28 @@
+"""A worker that is a fresh interpreter. The fork server runs it, with SOCKET SEED SOURCE PATH."""
+
+import os
+import sys
+import traceback
+from multiprocessing.connection import Connection
+
+from . import imports, layout, serving
+from .sources import adapter_for
+
+
+def main(socket: str, seed: str, source: str, path: str) -> None:
+    os.set_inheritable(int(socket), False)
+    serving.keep_sockets_in_scratch()
+    imports.arrange()
+    adapter = adapter_for(source, path)
+    layout.reserve_holes()
+    try:
+        layout.run_scattered(int(seed), lambda: serving.serve(Connection(int(socket)), adapter))
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+        os._exit(1)  # without waiting for the threads that the case has started
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,36 @@
+"""Runs `torchpace` and `asv` as forks of a process that has imported them, which saves a second."""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+PROGRAMS = {"torchpace": "torchpace.cli", "asv": "asv.main"}
+# Not the plugin: importing that changes asv, also for a config that doesn't name it.
+PRELOADED = [*PROGRAMS.values(), "torchpace.api.explain", "torchpace.dashboard.page", "launcher"]
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["__main__", *PRELOADED, "rich.progress", "torchpace.report.run"])
+
+
+def launch(program, args, cwd, env):
+    """Returns its exit code, output and errors."""
+    with tempfile.TemporaryDirectory() as folder:
+        process = _context.Process(target=_main, args=(program, args, cwd, env, folder))
+        process.start()
+        process.join(600)
+        process.kill()
+        return process.exitcode, *(Path(folder, name).read_text() for name in "12")
+
+
+def _main(program, args, cwd, env, folder):
+    for descriptor in (1, 2):
+        os.dup2(os.open(f"{folder}/{descriptor}", os.O_WRONLY | os.O_CREAT), descriptor)
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    multiprocessing.set_start_method(None, force=True)
+    sys.argv = [program, *args]
+    sys.exit(import_module(PROGRAMS[program]).main())
