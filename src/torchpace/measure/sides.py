@@ -58,7 +58,7 @@ class Side:
 
     def ask_once(self, do: str, timeout: float, **arguments: Any) -> dict[str, Any]:
         with closing(WorkerHandle(self.pool.get(), IMPORT_TIMEOUT)) as worker:
-            if "name" in arguments:
+            if "name" in arguments and do != "load":
                 worker.ask("load", name=arguments["name"])
             worker.send(do, **arguments)
             return worker.answer(timeout)

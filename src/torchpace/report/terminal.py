@@ -1,5 +1,6 @@
 """A comparison as a table in the terminal."""
 
+import io
 from collections.abc import Collection
 
 from rich.console import Console
@@ -12,6 +13,12 @@ from .digits import ratio_of, values_of
 
 STYLES = {"slower": "bold red", "failed": "bold red", "faster": "green", "unsure": "yellow"}
 HEADINGS = ["verdict", "before", "after", "ratio (interval)"]
+
+
+def to_text(report: Report) -> str:
+    text = io.StringIO()
+    print_report(report, out=console.plain_console(text))
+    return text.getvalue().strip()
 
 
 def print_report(

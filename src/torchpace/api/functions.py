@@ -1,0 +1,108 @@
+"""Comparing two Python functions, each in processes of its own."""
+
+import functools
+import inspect
+import math
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from .._util.errors import TorchpaceError
+from .._util.quantities import parse_seconds, parse_share
+from .._util.text import one_line
+from ..analysis.comparison import Report
+from ..analysis.verdicts import DecisionRule
+from ..config.settings import parse_settings
+from ..envs.existing import this_process
+from ..measure.outcomes import CaseError
+from ..measure.processes import IMPORT_TIMEOUT
+from ..measure.sampling import StoppingRule, usual_budget
+from ..measure.servers import RestartPolicy
+from ..measure.sides import Side
+from ..measure.target import Source
+from ..project.options import parsed
+from ..protocol.cases import cases_of
+from ..store.machine import machine_name
+from ..worker.sources import function as source
+from .cases import compare_case, explain_case_if_slower
+from .sides import ComparisonSetup
+
+Function = Callable[[], object]
+
+UNSENDABLE = (
+    "The function {} can't be sent to a worker process: {}. What it refers to has to be picklable "
+    "or importable. Create open files, locks and connections inside it, or leave them out."
+)
+
+
+def compare_functions(
+    old: Function,
+    new: Function,
+    threshold: str | float | None = None,
+    budget: str | float | None = None,
+    explain: bool = False,
+) -> Report:
+    share = parsed("threshold", threshold, parse_share) or parse_settings({}).threshold
+    seconds = parsed("budget", budget, parse_seconds) or usual_budget(share)
+    names = [_checked_name(old), _checked_name(new)]
+    labels = names if len({*names, "<lambda>"}) == 3 else ["old", "new"]
+    (case,) = cases_of(source.benchmark(labels[1] if names[1] == "<lambda>" else names[1]))
+    stopping = StoppingRule(DecisionRule(share, 1, case.metric), seconds, math.inf)
+
+    with tempfile.TemporaryDirectory(prefix="torchpace-") as scratch, ExitStack() as stack:
+        sides = []
+        for at, (function, label) in enumerate(zip((old, new), labels, strict=True)):
+            folder = Path(scratch, str(at))
+            try:
+                source.save(function, case.name, folder)
+            except OSError:
+                raise
+            except Exception as error:  # an object's own __reduce__ may raise anything
+                reason = one_line(str(error)).rstrip(".")
+                raise TorchpaceError(UNSENDABLE.format(label, reason)) from None
+            side = Side(this_process(label), Source("function", folder))
+            sides.append(stack.enter_context(closing(side)))
+        restarts = RestartPolicy()
+        restarts.restart([side.pool for side in sides])
+        compared = (explain_case_if_slower if explain else compare_case)(
+            case, sides, stopping, restarts
+        )
+        if compared.verdict == "failed":
+            for side in sides:
+                _require_loadable(side, case.name)
+    compared.machine = machine_name()
+    report = ComparisonSetup(sides, [case]).empty_report()
+    report.cases = [compared]
+    return report
+
+
+def _checked_name(function: Function) -> str:
+    inner: object = function
+    while isinstance(inner, functools.partial):
+        inner = inner.func
+    name = str(getattr(inner, "__name__", type(inner).__name__))
+    kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    if any(is_lazy(inner) for is_lazy in kinds):
+        raise TorchpaceError(
+            f"Calling {name} doesn't run its body. Wrap it in a function that does, such as "
+            f"`lambda: list({name}())` or `lambda: asyncio.run({name}())`."
+        )
+    try:
+        inspect.signature(getattr(function, "forward", function), follow_wrapped=False).bind()
+    except TypeError as error:
+        raise TorchpaceError(
+            f"{name} is called without arguments, and is {error}. Give it them with "
+            "a lambda or functools.partial."
+        ) from None
+    except ValueError:  # many built-in functions have no signature
+        pass
+    return name
+
+
+def _require_loadable(side: Side, name: str) -> None:
+    """A function that raises is a failed case. One that never arrived is the caller's to mend."""
+    try:
+        side.ask_once("load", IMPORT_TIMEOUT, name=name)
+    except CaseError as error:
+        raise TorchpaceError(UNSENDABLE.format(side.label, error.reason.rstrip("."))) from None

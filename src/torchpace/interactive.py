@@ -1,0 +1,90 @@
+"""`torchpace.compare`: the API, with a report that shows itself at a prompt and in a notebook."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ._util.errors import TorchpaceError
+from .analysis import comparison
+from .api.compare import compare as compare_suite
+from .api.functions import Function, compare_functions
+from .project.options import CONFIG, CommonOptions, CompareArgs
+from .report.html import to_html
+from .report.terminal import to_text
+
+StrPath = str | os.PathLike[str]
+
+
+class Report(comparison.Report):
+    """Its attributes are the keys of `compare --json`."""
+
+    def __repr__(self) -> str:
+        return to_text(self)
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return to_html(self)
+
+
+def compare(
+    a: Function | str | None = None,
+    b: Function | str | None = None,
+    *,
+    threshold: str | float | None = None,
+    budget: str | float | None = None,
+    explain: bool = False,
+    pythons: Sequence[StrPath] | None = None,
+    python: StrPath | None = None,
+    torch: Sequence[str] | None = None,
+    modes: Sequence[str] | None = None,
+    bench: str | Sequence[str] | None = None,
+    preset: str | None = None,
+    device: str | None = None,
+    environment: str | None = None,
+    config: StrPath | None = None,
+) -> Report:
+    """Say whether `b` is slower than `a`.
+
+    They are two functions that take no arguments, or revisions as `torchpace compare` takes them.
+    The other arguments are that command's options. For functions, only `threshold`, `budget` and
+    `explain` apply. Raises TorchpaceError where the command would stop with an error.
+    """
+    if callable(a) and callable(b):
+        given = {"pythons": pythons, "python": python, "torch": torch, "modes": modes}
+        chosen = {"bench": bench, "preset": preset, "device": device, "config": config}
+        for name, value in {**given, **chosen, "environment": environment}.items():
+            if value is not None:
+                raise TorchpaceError(f"`{name}` applies to a suite, not to two functions.")
+        return Report(**dict(compare_functions(a, b, threshold, budget, explain)))
+    if not (isinstance(a, str | None) and isinstance(b, str | None)) or (b and not a):
+        raise TorchpaceError(
+            f"compare takes two functions or two revisions, and got {type(a).__name__} and "
+            f"{type(b).__name__}. To time a call, pass `lambda: f(x)` in place of `f(x)`."
+        )
+    options = CommonOptions(
+        config=Path(config or CONFIG),
+        bench=[bench] if isinstance(bench, str) else bench,
+        preset=preset,
+        device=device,
+        environment=environment,
+        python=None if python is None else os.fspath(python),
+        threshold=threshold,
+        budget=budget,
+    )
+    args = CompareArgs(
+        a=a,
+        b=b,
+        torch=_pair("torch", torch),
+        modes=_pair("modes", modes),
+        pythons=_pair("pythons", pythons),
+    )
+    return Report(**dict(compare_suite(options, args, explain)))
+
+
+def _pair(name: str, values: Sequence[StrPath] | None) -> tuple[str, str] | None:
+    if values is None:
+        return None
+    if not isinstance(values, list | tuple) or len(values) != 2:
+        raise TorchpaceError(f"`{name}` is {values!r}. It takes two values: (old, new).")
+    return str(values[0]), str(values[1])

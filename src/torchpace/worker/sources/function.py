@@ -1,0 +1,110 @@
+"""One Python function as the only case. `save` puts it in a folder, and a worker loads it."""
+
+import io
+import json
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import cloudpickle
+
+from ...protocol.cases import Benchmark
+from ...protocol.metrics import TIME
+from .. import accelerators, torch_state
+from . import BaseAdapter, OpenCase
+
+FUNCTION, ABOUT, STATE = "function.pickle", "about.json", "state.pickle"
+WARMUP_SECONDS = 0.05
+SETTLING_CALLS = 3
+"""TorchScript profiles the first call, and optimizes in the next."""
+
+
+def save(function: Callable[[], object], name: str, folder: Path) -> None:
+    """With all that it refers to: closures, globals, and the object of a bound method."""
+    torch: Any = sys.modules.get("torch")
+    modules = {"torch"} if torch else set()
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, thing: Any) -> Any:
+            if isinstance(thing, ModuleType):
+                modules.add(thing.__name__)
+            elif isinstance(thing, type | FunctionType):
+                modules.add(thing.__module__)
+            reduced = _reduce_compiled(torch, thing) if torch else None
+            return reduced or super().reducer_override(thing)
+
+    folder.mkdir()
+    with (folder / FUNCTION).open("wb") as file:
+        if torch:  # pickle alone would give each view of a tensor a copy of its own
+            as_module = SimpleNamespace(__name__="cloudpickle", Pickler=Pickler)
+            torch.save(function, file, as_module, pickle.HIGHEST_PROTOCOL)
+            (folder / STATE).write_bytes(pickle.dumps(torch_state.capture()))
+        else:
+            Pickler(file).dump(function)
+    imported = [module for module in list(sys.modules) if module in modules - {"__main__"}]
+    about = {"name": name, "modules": imported, "folder": str(Path.cwd())}
+    (folder / ABOUT).write_text(json.dumps(about))
+
+
+def benchmark(name: str) -> Benchmark:
+    described = {"name": name, "type": "time", "unit": TIME.unit, "param_names": [], "params": []}
+    return {**described, "warmup_time": WARMUP_SECONDS}
+
+
+class Adapter(BaseAdapter):
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._about = json.loads(Path(path, ABOUT).read_text())
+        self._function: Callable[[], object] | None = None
+        os.chdir(self._about["folder"])
+
+    def preload(self) -> None:
+        # The function itself is loaded after the fork: its tensors may start threads or a GPU.
+        for module in self._about["modules"]:
+            with suppress(Exception):  # `load` meets the same error, if the module is needed
+                import_module(module)
+
+    def discover(self) -> list[Benchmark]:
+        return [benchmark(self._about["name"])]
+
+    def load(self, name: str) -> None:
+        os.chdir(self._about["folder"])
+        with Path(self.path, FUNCTION).open("rb") as file:
+            if (state := Path(self.path, STATE)).exists():
+                torch = import_module("torch")
+                self._function = torch.load(file, weights_only=False, pickle_module=pickle)
+                torch_state.restore(pickle.loads(state.read_bytes()))
+                torch.seed()
+            else:
+                self._function = pickle.load(file)
+        # Forks would all draw the same numbers, and a random output would pass for a fixed one.
+        if numpy := sys.modules.get("numpy"):
+            numpy.random.seed()
+
+    def open(self, name: str, params: list[str]) -> OpenCase:
+        if self._function is None:
+            self.load(name)
+        assert self._function is not None
+        os.chdir(self._about["folder"])
+        for _ in range(SETTLING_CALLS if "torch.jit._script" in self._about["modules"] else 1):
+            self._function()  # it may compile, or start a device
+        wait = accelerators.synchronize if accelerators.started() else None
+        return OpenCase(self._function, wait=wait, warmup_seconds=WARMUP_SECONDS)
+
+
+def _reduce_compiled(torch: Any, thing: Any) -> tuple[Any, ...] | None:
+    """TorchScript refuses pickle, but has a format of its own."""
+    if not isinstance(thing, torch._C.ScriptFunction | torch.jit._script.ScriptModule):
+        return None
+    return _load_script, (thing.save_to_buffer(), isinstance(thing, torch._C.ScriptFunction))
+
+
+def _load_script(saved: bytes, is_function: bool) -> Any:
+    module = import_module("torch.jit._serialization").load(io.BytesIO(saved))
+    return module.forward if is_function else module
