@@ -1,6 +1,5 @@
 """One Python function as the only case. `save` puts it in a folder, and a worker loads it."""
 
-import io
 import json
 import os
 import pickle
@@ -16,13 +15,13 @@ import cloudpickle
 
 from ...protocol.cases import Benchmark
 from ...protocol.metrics import TIME
-from .. import accelerators, torch_state
+from .. import accelerators, torch_pickling, torch_state
 from . import BaseAdapter, OpenCase
 
 FUNCTION, ABOUT, STATE = "function.pickle", "about.json", "state.pickle"
 WARMUP_SECONDS = 0.05
-SETTLING_CALLS = 3
-"""TorchScript profiles the first call, and optimizes in the next."""
+SETTLING_CALLS = 5
+"""TorchScript watches one call and optimizes in the next, for forward and for backward."""
 
 
 def save(function: Callable[[], object], name: str, folder: Path) -> None:
@@ -36,7 +35,7 @@ def save(function: Callable[[], object], name: str, folder: Path) -> None:
                 modules.add(thing.__name__)
             elif isinstance(thing, type | FunctionType):
                 modules.add(thing.__module__)
-            reduced = _reduce_compiled(torch, thing) if torch else None
+            reduced = torch_pickling.reduce(thing) if torch else None
             return reduced or super().reducer_override(thing)
 
     folder.mkdir()
@@ -47,7 +46,10 @@ def save(function: Callable[[], object], name: str, folder: Path) -> None:
             (folder / STATE).write_bytes(pickle.dumps(torch_state.capture()))
         else:
             Pickler(file).dump(function)
-    imported = [module for module in list(sys.modules) if module in modules - {"__main__"}]
+    modules.discard("__main__")
+    if any(str(module).startswith("torch.optim") for module in modules):
+        modules.add("torch._dynamo")  # a step would import it in each worker, for seconds
+    imported = [module for module in list(sys.modules) if module in modules]
     about = {"name": name, "modules": imported, "folder": str(Path.cwd())}
     (folder / ABOUT).write_text(json.dumps(about))
 
@@ -92,19 +94,8 @@ class Adapter(BaseAdapter):
             self.load(name)
         assert self._function is not None
         os.chdir(self._about["folder"])
-        for _ in range(SETTLING_CALLS if "torch.jit._script" in self._about["modules"] else 1):
-            self._function()  # it may compile, or start a device
+        self._function()  # it may compile, or start a device
+        for _ in range(SETTLING_CALLS if torch_pickling.has_loaded_script else 0):
+            self._function()
         wait = accelerators.synchronize if accelerators.started() else None
         return OpenCase(self._function, wait=wait, warmup_seconds=WARMUP_SECONDS)
-
-
-def _reduce_compiled(torch: Any, thing: Any) -> tuple[Any, ...] | None:
-    """TorchScript refuses pickle, but has a format of its own."""
-    if not isinstance(thing, torch._C.ScriptFunction | torch.jit._script.ScriptModule):
-        return None
-    return _load_script, (thing.save_to_buffer(), isinstance(thing, torch._C.ScriptFunction))
-
-
-def _load_script(saved: bytes, is_function: bool) -> Any:
-    module = import_module("torch.jit._serialization").load(io.BytesIO(saved))
-    return module.forward if is_function else module
