@@ -180,6 +180,11 @@ _CONFIG = {
 }
 
 
+def snapshot(folder, ignored=None):
+    paths = (path for path in folder.rglob("*") if ignored not in path.parts)
+    return {p: p.is_file() and (p.read_bytes(), p.stat().st_mtime_ns) for p in paths}
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 60
     while not condition():

@@ -1,13 +1,10 @@
 """`torchpace compare` on real processes. Their clocks are scripted, so no outcome is timed."""
 
 import json
-import random
 from itertools import pairwise
 
 import pytest
 from projects import SUITE, A, B
-
-from torchpace.measure.pairs import plan_turns, shifted
 
 FAST = ["--budget", "2s"]
 
@@ -109,12 +106,6 @@ def test_the_sides_take_turns_and_the_waiting_one_is_stopped(project):
     assert states.count("RT") > len(states) / 2
 
 
-def test_short_calls_run_in_bursts_after_a_lead_in_and_long_ones_alone():
-    assert plan_turns([1e-6, 2e-6], True) == [(4000, 400)] * 2
-    assert plan_turns([2.0, 0.02], True) == [(1, 0)] * 2
-    assert plan_turns([0.02, 0.02], False) == [(1, 1)] * 2
-
-
 def test_a_benchmark_for_code_that_is_new_is_skipped_and_for_code_that_is_gone_fails(project):
     project.write("novel.py", "SIZE = 1")
     project.write("benchmarks/later.py", "import novel\ndef track_size(): return novel.SIZE")
@@ -152,17 +143,6 @@ def test_a_report_goes_where_the_user_is_not_where_the_config_is(project, tmp_pa
     config = project.path / "asv.conf.json"
     outside.torchpace("compare", "main", "main", "-b", A, "--config", config, "--json", "r.json")
     assert json.loads((outside.path / "r.json").read_text())["cases"][0]["verdict"] == "same"
-
-
-@pytest.mark.parametrize("period", [2, 3, 4])
-def test_untimed_calls_do_not_fall_in_step_with_work_that_is_done_every_few_calls(period):
-    rng, made, timed = random.Random(0), 0, []
-    for _ in range(1000):
-        (turn, other) = shifted(plan_turns([0.01, 0.01], single_threaded=False), rng)
-        assert turn == other and turn[0] == 1
-        made += sum(turn)
-        timed.append(made % period == 0)
-    assert sum(timed) == pytest.approx(1000 / period, rel=0.15)
 
 
 def test_a_dear_setup_counts_towards_the_length_of_a_turn(project):

@@ -1,6 +1,5 @@
 import importlib
 import itertools
-import sys
 import textwrap
 
 import pytest
@@ -40,7 +39,6 @@ def hashes(tmp_path, monkeypatch):
             (tmp_path / package / f"{name}.py").write_text(textwrap.dedent(text))
         importlib.invalidate_caches()
         table = importlib.import_module(f"{package}.models").table
-        assert package in sys.modules
         return {name: fingerprint(build, package) for name, build in table.items()}
 
     return hashes

@@ -6,16 +6,9 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from projects import SUITE, A, B
+from projects import SUITE, A, B, snapshot
 
 FAST = ["--budget", "1s"]
-
-
-def everything_in(folder):
-    paths = (path for path in folder.rglob("*") if path.is_file())
-    return {
-        p: (p.read_bytes(), p.stat().st_mtime_ns) for p in paths if "__pycache__" not in p.parts
-    }
 
 
 def test_the_working_tree_counts_with_all_its_edits_and_is_not_touched(project):
@@ -32,11 +25,11 @@ def test_the_working_tree_counts_with_all_its_edits_and_is_not_touched(project):
         COST = dict(a=extra.new.FACTOR, b=3 if importlib.util.find_spec("old") else 1)
         """,
     )
-    before = everything_in(project.path)
+    before = snapshot(project.path, "__pycache__")
     cases = project.cases("compare", "main", *FAST, code=1)
     assert [cases[name]["ratio"] for name in (A, B)] == pytest.approx([2, 1])
     assert "working tree against main" in project.last.out
-    assert everything_in(project.path) == before
+    assert snapshot(project.path, "__pycache__") == before
 
     project.write("extra/new.py", "FACTOR = 1")
     project.torchpace("compare", *FAST)

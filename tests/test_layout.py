@@ -31,5 +31,5 @@ def test_a_seed_decides_the_layout_whatever_the_parent():
         return [tuple(json.loads(line)) for line in printed.splitlines()]
 
     one, other = layouts(10), layouts(3000)
-    assert [stack for stack, _ in one] == [stack for stack, _ in other]
+    assert one == other
     assert all(len(set(offsets)) > 5 for offsets in zip(*one, strict=True))

@@ -58,7 +58,8 @@ def test_a_python_project_is_installed_with_its_dependencies(empty, shape):
     initialise(empty)
     empty.write(module, "import six\nSIZE = 2")
     assert sizes(empty, "main") == (1, 2)
-    assert "Installing" not in empty.last.err.partition("Building working tree")[2]
+    _, built, afterwards = empty.last.err.partition("Building working tree")
+    assert built and "Installing" not in afterwards
 
 
 def test_a_project_in_a_sub_folder_of_a_monorepo(empty):

@@ -1,6 +1,8 @@
 """The history that the repository ships: it still opens, and the shipped page is made from it."""
 
 import filecmp
+import json
+import re
 import shutil
 
 import pytest
@@ -64,10 +66,20 @@ def test_the_overview_gives_each_model_one_place_and_a_count_of_zero_a_verdict(p
 
 
 def test_a_regression_says_how_much_of_it_is_left(page, site):
-    visit(page, site, "q=dropout, forward")
-    assert "still there, now 4.6×" in lines(page, ".tags")[0]
-    visit(page, site, "q=mnist_cnn inference simple-none")
-    assert "partly recovered, now 1.07×" in lines(page, ".tags")[0]
+    series = json.loads((site / "relative.json").read_text())["series"]
+    for query, name, fate, since in (
+        ("dropout, forward", "time_forward('dropout'", "still there", 4),
+        (
+            "mnist_cnn inference simple-none",
+            "time_inference('mnist_cnn', 'cpu', 'simple",
+            "partly recovered",
+            0,
+        ),
+    ):
+        (points,) = (one["points"] for one in series if name in one["name"])
+        visit(page, site, f"q={query}")
+        shown = re.search(f"{fate}, now ([\\d.]+)×", lines(page, ".tags")[0])[1]
+        assert float(shown) == pytest.approx(points[-1]["ratio"] / points[since]["ratio"], rel=0.02)
 
 
 def test_what_built_up_slowly_is_counted_and_what_is_unsure_is_not_averaged(page, site):

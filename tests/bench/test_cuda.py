@@ -1,7 +1,5 @@
 """`python -m pytest tests/bench -m cuda` needs torch, torchvision and pytest, and no network."""
 
-import time
-
 import pytest
 import torch
 from sessions import case, events, gated, session
@@ -24,14 +22,11 @@ def test_the_gpu_is_idle_before_and_after_a_call(pass_name):
     live = session(products, pass_name, device="cuda")
     live.prepare()
     assert torch.cuda.current_stream().query()
-    begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    start = time.perf_counter()
-    begin.record()
     live.call()
     assert torch.cuda.current_stream().query()
-    end.record()
-    end.synchronize()
-    assert begin.elapsed_time(end) / 1000 <= time.perf_counter() - start
+    live.prepare()
+    live._pass.run()  # without waiting, the same work is still queued
+    assert not torch.cuda.current_stream().query()
 
 
 @pytest.mark.parametrize("mode", MODES)

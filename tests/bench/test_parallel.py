@@ -12,7 +12,7 @@ from ranked import DELAY, Ranked
 
 from torchpace.bench import Case, parallel
 from torchpace.bench._distributed.group import RankGroup
-from torchpace.bench._distributed.ranks import STRATEGIES, Job
+from torchpace.bench._distributed.ranks import Job
 from torchpace.protocol.outcomes import Failed, Skipped
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -31,20 +31,20 @@ def alive(processes):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("strategy", STRATEGIES)
-def test_ranks_with_batches_of_their_own_end_a_step_with_equal_weights(strategy, device):
-    with team("plain", strategy, device) as ranks:
-        ranks.ask("prepare")
-        before = ranks.ask("weights")
-        ranks.ask("call")
-        after = ranks.ask("weights")
-    with team("plain", strategy, device, ranks=1) as single:
-        single.ask("prepare")
-        assert single.ask("weights")[0] == pytest.approx(before[0])
-        single.ask("call")
-        alone = single.ask("weights")[0]
+def test_ranks_with_batches_of_their_own_take_the_same_step_under_either_strategy(device):
+    def step(strategy, ranks):
+        with team("plain", strategy, device, ranks) as group:
+            group.ask("prepare")
+            before = group.ask("weights")
+            group.ask("call")
+            return before, group.ask("weights")
+
+    (start,), (alone,) = step("ddp", 1)
+    before, after = step("ddp", 2)
+    assert before[0] == pytest.approx(start)
     assert after[0] == after[-1] != before[0]
     assert (after[0] != pytest.approx(alone, abs=1e-6)) == (len(after) == 2)
+    assert step("fsdp", 2)[1][0] == pytest.approx(after[0], abs=1e-6)
 
 
 def test_a_slowed_rank_sets_the_step_time():

@@ -1,9 +1,9 @@
 """From the turns of processes that ran together to one number each, with the drift taken out."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 TRIM = 0.25
 """The share dropped at each end of a profile's rounds: those in which something hit one side."""
@@ -54,6 +54,10 @@ def _windows(turns: Sequence[Sequence[float]]) -> np.ndarray:
     """
     sides = len(turns)
     in_time = np.log(np.maximum(np.array(turns), SHORTEST)).T.ravel()
-    windows = sliding_window_view(in_time, sides)
-    starts = np.arange(len(windows))
-    return windows[starts, (np.arange(sides)[:, None] - starts) % sides]
+    return np.take(in_time, _window_indices(sides, len(in_time)))
+
+
+@lru_cache(maxsize=512)
+def _window_indices(sides: int, turns: int) -> np.ndarray:
+    starts = np.arange(turns - sides + 1)
+    return starts + (np.arange(sides)[:, None] - starts) % sides

@@ -109,7 +109,7 @@ def _search_path(python: Path) -> list[str]:
 def _conda_packages(prefix: Path) -> dict[str, str]:
     """Such as MKL and the CUDA libraries, which matter as much as any Python package."""
     names = (path.stem.rsplit("-", 2) for path in prefix.glob("conda-meta/*-*-*.json"))
-    return {canonicalize_name(name): version for name, version, _ in names}
+    return {canonicalize_name(name): version for name, version, _ in names if name[0] != "_"}
 
 
 def _activation(prefix: Path) -> dict[str, str]:

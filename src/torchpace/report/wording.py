@@ -74,7 +74,11 @@ def _last_own_frame(traceback: str) -> str | None:
 def package_changes(report: Report) -> str:
     """Whatever differs beside the code may be the cause."""
     before, after = report.before.packages, report.after.packages
-    names = sorted(before.keys() | after.keys(), key=lambda n: (not n.startswith("torch"), n))
+    both = before.keys() & after.keys()
+    names = sorted(
+        before.keys() | after.keys(),
+        key=lambda name: (not name.startswith("torch"), name not in both, "nvidia" in name, name),
+    )
     changes = [f"{n} {before.get(n, 'none')} to {after.get(n, 'none')}" for n in names[:3]]
     more = f", and {len(names) - 3} more" if len(names) > 3 else ""
     return f"Packages that differ: {', '.join(changes)}{more}." if names else ""

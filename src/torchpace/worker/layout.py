@@ -1,7 +1,7 @@
 """Giving the processes of a pair one memory layout, and the next pair another.
 
 Where the stack or a tensor starts within its page can move a kernel's time by 25%, and forks of
-one parent all share its luck. Left alone, that would repeat in every pair and pass for a change.
+one server all share its luck. Left alone, that would repeat in every pair and pass for a change.
 Drawn anew for each pair, it averages out; drawn from one seed for both sides, most of it cancels.
 """
 
@@ -27,7 +27,7 @@ _libc.malloc.argtypes = _libc.free.argtypes = _libc.sbrk.argtypes = [ctypes.c_si
 
 
 def fill_holes() -> None:
-    """Use up what imports have freed, which differs from parent to parent."""
+    """Use up what imports have freed, which differs from one fork server to the next."""
     if hasattr(_libc, "gnu_get_libc_version"):
         for size in (SPAN, 4096, 512, 88, 24):
             end = _libc.sbrk(0)
@@ -64,11 +64,12 @@ def run_scattered(seed: int, function: Callable[[], None]) -> None:
 
 
 def _scatter_heap(rng: random.Random) -> None:
-    start = _libc.malloc(SPAN // 2) + SPAN // 2
-    _libc.malloc(SPAN // 2 + (rng.randrange(SPAN) - start) % SPAN)
     blocks = [_libc.malloc(rng.randrange(1, 2 ** rng.randrange(5, 15))) for _ in range(64)]
     for block in blocks[: rng.randrange(64) : 2]:
         _libc.free(block)
+    # Last, as some of those went into holes, which differ from one fork server to the next.
+    start = _libc.malloc(SPAN // 2) + SPAN // 2
+    _libc.malloc(SPAN // 2 + (rng.randrange(SPAN) - start) % SPAN)
 
 
 def _call_at(offset: int, fallback: int, *functions: Callable[[], None]) -> None:

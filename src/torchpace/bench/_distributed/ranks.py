@@ -44,14 +44,6 @@ class RankCase(PreparedCase):
         case = replace(job.case, device=f"cuda:{rank}") if job.case.device == "cuda" else job.case
         super().__init__(table.models[case.model], case, table.batch_dim, seed=rank)
 
-    def weights(self) -> list[float]:
-        """The sum of each whole parameter."""
-        sums = [compat.own_part(p).detach().double().sum() for p in self.placed.parameters]
-        total = torch.stack(sums)
-        if self.job.strategy == "fsdp":
-            distributed.all_reduce(total)
-        return total.tolist()
-
     def _build(self, build: Builder) -> PlacedWorkload:
         """Each rank has drawn its own batch. The weights are those of the first."""
         placed = super()._build(build)

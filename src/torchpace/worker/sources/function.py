@@ -33,6 +33,8 @@ def save(function: Callable[[], object], name: str, folder: Path) -> None:
         def reducer_override(self, thing: Any) -> Any:
             if isinstance(thing, ModuleType):
                 modules.add(thing.__name__)
+                if type(thing) is not ModuleType and sys.modules.get(thing.__name__) is thing:
+                    return import_module, (thing.__name__,)  # such as torch.backends.cudnn
             elif isinstance(thing, type | FunctionType):
                 modules.add(thing.__module__)
             reduced = torch_pickling.reduce(thing) if torch else None

@@ -1,0 +1,247 @@
+"""Environments that already exist. Each holds only what its test put there: no pip, no asv."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from projects import A, Project, snapshot
+from uv import find_uv_bin
+
+from torchpace._util.errors import TorchpaceError
+from torchpace.envs.interpreters import find_interpreter
+
+FAST = ["--budget=1s"]
+SIZE = "def track_size():\n    import toy\n    return toy.SIZE\n"
+
+
+class Environment:
+    def __init__(self, path, python=sys.executable):
+        subprocess.run([find_uv_bin(), "venv", "--quiet", "--python", python, path], check=True)
+        self.path, self.site = path, next(path.glob("lib/*/site-packages"))
+
+    def write(self, name, text):
+        (self.site / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.site / name).write_text(text)
+
+    def install(self, name, version, code=""):
+        self.write(f"{name}/__init__.py", code)
+        self.write(f"{name}-{version}.dist-info/METADATA", f"Name: {name}\nVersion: {version}")
+        return self.path
+
+
+@pytest.fixture
+def old(tmp_path):
+    return Environment(tmp_path / "old env")
+
+
+@pytest.fixture
+def new(tmp_path):
+    return Environment(tmp_path / "new")
+
+
+@pytest.fixture
+def bare(home, tmp_path):
+    """A suite, with no git and no config."""
+    place = Project(tmp_path / "bare")
+    place.suite(SIZE)
+    return place
+
+
+def values(place, *args, code=1, **options):
+    (case,) = place.report("compare", *args, code=code, **options)["cases"]
+    return case["before"], case["after"]
+
+
+def test_two_environments_are_compared_offline_named_by_their_packages_and_left_as_they_are(
+    bare, old, new
+):
+    old.install("toy", "1.0", "SIZE = 1"), new.install("toy", "2.0", "SIZE = 2")
+    old.install("both", "1"), new.install("both", "1"), new.install("Extra_One", "3")
+    before = snapshot(old.path), snapshot(new.path)
+    env = {"PYTHONDONTWRITEBYTECODE": "", "UV_OFFLINE": "1"}
+    report = bare.report(
+        "compare", "--pythons", "../old env", new.path / "bin/python", code=1, env=env
+    )
+    assert (report["cases"][0]["ratio"], report["cases"][0]["verdict"]) == (2, "slower")
+    assert report["before"] == {"label": "../old env", "commit": None, "packages": {"toy": "1.0"}}
+    assert report["after"]["packages"] == {"extra-one": "3", "toy": "2.0"}
+    assert "Packages that differ: toy 1.0 to 2.0, extra-one none to 3." in bare.last.out
+    assert (snapshot(old.path), snapshot(new.path)) == before
+    assert [path.name for path in bare.path.iterdir()] == ["benchmarks"]
+
+
+def test_an_environments_own_packages_are_never_shadowed_and_ours_stay_out(bare, old, new):
+    for one in (old, new):
+        one.install("asv_runner", "0.0.1", "OWN = True")
+        one.install("pympler", "0.0.1", "OWN = True")
+        one.install("torchpace", "0.0.1", "raise SystemExit('another torchpace')")
+    bare.suite("""
+        import importlib.util, asv_runner, pympler
+        def track_own(): return asv_runner.OWN + pympler.OWN
+        def track_ours(): return sum(map(bool, map(importlib.util.find_spec, ["numpy", "asv"])))
+    """)
+    ours = str(Path(pytest.__file__).parents[1])
+    cases = bare.cases("compare", "--pythons", old.path, new.path, env={"PYTHONPATH": ours})
+    assert [case["after"] for case in cases.values()] == [0, 2]
+
+
+def test_an_environment_without_asv_runs_every_kind_of_benchmark(bare, old):
+    bare.suite("""
+        from asv_runner.benchmarks.mark import SkipNotImplemented
+        def mem_list(): return [0] * 1000
+        def timeraw_start(): return "pass"
+        def track_skipped(): raise SkipNotImplemented("not here")
+    """)
+    cases = bare.cases("compare", "--pythons", old.path, old.path, *FAST, "--threshold=900%")
+    assert cases["suite.mem_list"]["after"] > 8000
+    assert cases["suite.timeraw_start"]["after"] > 0
+    assert cases["suite.track_skipped"]["reason"] == "not here"
+
+
+def test_the_projects_folder_serves_only_an_environment_that_lacks_the_project(bare, old, new):
+    bare.write("toy.py", "SIZE = 2")
+    old.write("elsewhere/toy.py", "SIZE = 1")
+    old.write("editable.pth", _FINDER.format(folder=str(old.site / "elsewhere")))
+    assert values(bare, "--pythons", old.path, new.path) == (1, 2)
+
+
+_FINDER = (
+    "import sys, importlib.machinery as m; sys.meta_path.append(type('Editable', (), dict("
+    "find_spec=staticmethod(lambda name, path=None, target=None, m=m: m.PathFinder.find_spec(name, "
+    "[{folder!r}] + [{folder!r} + '/toy'] * ('.' in name))))))\n"
+)
+
+
+@pytest.mark.parametrize("copy", ["installed", "pth", "last finder", "first finder"])
+@pytest.mark.parametrize("folder", ["src", "deep/er"])
+def test_each_revisions_code_comes_before_any_other_copy(project, old, copy, folder):
+    """The working tree has other code than either, with a module that neither has."""
+    if (copy, folder) == ("installed", "deep/er"):
+        folder = "python"  # nothing leads deeper from an installed copy
+    project.git("rm", "--quiet", "toy.py")
+    project.suite("""
+        import importlib.util, toy
+        def track_size(): return toy.SIZE + bool(importlib.util.find_spec("toy.later"))
+    """)
+    for size in (10, 20, 99):
+        project.write(f"{folder}/toy/__init__.py", f"SIZE = {size}")
+        project.commit()
+    project.write(f"{folder}/toy/later.py", "")
+    source = str(project.path / folder)
+    if copy == "installed":
+        old.install("toy", "9", "SIZE = 99")
+    elif copy == "pth":
+        old.write("editable.pth", source)
+    else:
+        line = _FINDER.format(folder=source)
+        first = "import sys; sys.meta_path.insert(0, sys.meta_path.pop())\n"
+        old.write("editable.pth", line + first * (copy == "first finder"))
+    before = snapshot(old.path)
+    assert values(project, "HEAD~2", "HEAD~", "--python", old.path) == (10, 20)
+    assert snapshot(old.path) == before
+
+
+def test_a_generated_module_that_git_ignores_joins_each_revision(project, old):
+    project.git("rm", "--quiet", "toy.py")
+    project.suite(SIZE)
+    project.write(".gitignore", "_version.py")
+    project.write("toy/_version.py", "")
+    project.write("toy/__init__.py", "from . import _version\nSIZE = 1")
+    project.commit()
+    project.write("toy/__init__.py", "from . import _version\nSIZE = 2")
+    assert values(project, "--python", old.path) == (1, 2)
+
+
+def test_a_change_that_needs_a_build_is_said_to_be_unmeasured(project, old):
+    project.write("kernel.cu", "")
+    project.settings(requirements=["six"])
+    case = project.cases("compare", "main", "--python", old.path, "-b", A, *FAST)[A]
+    assert "the change to kernel.cu is not measured" in case["notes"][0]
+    assert 'ignoring "requirements"' in project.last.err
+
+
+def test_run_and_bisect_take_an_existing_environment(project, old):
+    commits = [project.costs(a=cost, b=1.0) for cost in (1.0, 2.0, 2.0)]
+    options = ["--python", old.path, "-b", A, *FAST]
+    assert (
+        project.report("bisect", "HEAD~3", "HEAD", *options)["culprits"][0]["commit"] == commits[1]
+    )
+    assert "1 slower" in project.torchpace("run", *commits[:2], *options).out
+    assert all("existing-py_" in path.name for path in project.result_files())
+    table = project.asv("compare", *commits[:2], "-E", f"existing:{old.path}/bin/python").out
+    assert A in table
+
+
+@pytest.mark.parametrize(
+    ("keys", "options"), [({"environment_type": "existing"}, []), ({}, ["-E", "existing"])]
+)
+def test_asvs_existing_is_the_python_that_runs_torchpace(project, keys, options):
+    project.configure(**keys)
+    project.suite(
+        f"import sys, toy\ndef track_a(): return toy.COST['a'] * (sys.prefix == {sys.prefix!r})"
+    )
+    project.costs(a=2)
+    assert values(project, "HEAD~", "HEAD", *options) == (1, 2)
+
+
+def test_a_conda_environment_is_activated_and_its_libraries_are_named(bare, old, new):
+    bare.suite("import os\ndef track_set(): return int(os.environ['ONE']) * int(os.environ['TWO'])")
+    for size, one in enumerate((old, new), 1):
+        place = Project(one.path)
+        place.write(f"conda-meta/mkl-202{size}.1-h0_0.json", "{}")
+        place.write("conda-meta/state", json.dumps({"env_vars": {"ONE": str(size)}}))
+        place.write("etc/conda/activate.d/mkl.sh", "echo hello; export TWO=$((ONE + 1))")
+    assert values(bare, "--pythons", old.path, new.path) == (2, 6)
+    assert "mkl 2021.1 to 2022.1" in bare.last.out
+
+
+def test_python_3_10_is_enough(bare, old, tmp_path):
+    found = subprocess.run(
+        [find_uv_bin(), "python", "find", "--system", "3.10"], capture_output=True, text=True
+    )
+    pyenv = sorted(Path(sys.base_prefix).parent.glob("3.10*/bin/python"))
+    if not (python := found.stdout.strip() or next(iter(pyenv), None)):
+        pytest.skip("there is no Python 3.10")
+    oldest = Environment(tmp_path / "oldest", python)
+    bare.suite("import sys\ndef track_minor(): return sys.version_info[1]")
+    assert values(bare, "--pythons", oldest.path, old.path) == (10, sys.version_info[1])
+    assert "python 3.10" in bare.last.out
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        (None, "There is no file, folder or program"),
+        ("folder", "has no bin/python"),
+        ("text", "can't be run .Permission denied"),
+        ("exit 0", "is no Python"),
+        ("cat", "is no Python"),
+        ("echo Python 2.7.18 >&2", "is Python 2.7.18, which is too old"),
+        ("echo Python 3.9.18", "is Python 3.9.18, which is too old"),
+        ("echo Python 3.12.0", "doesn't work as a Python"),
+    ],
+)
+def test_what_is_no_usable_python_gets_one_message(tmp_path, script, message):
+    path = tmp_path / "python"
+    if script == "folder":
+        path.mkdir()
+    elif script:
+        path.write_text(f"#!/bin/sh\n{script}")
+        path.chmod(0o644 if script == "text" else 0o755)
+    with pytest.raises(TorchpaceError, match=f"{message}.*Name a Python 3.10 or later"):
+        find_interpreter(str(path))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--python", "same", "--torch", "1", "2"], "--torch installs packages"),
+        (["--python", "same", "--pythons", "same", "same"], "both choose the environment"),
+        (["-E", "existing", "--scheduler", "tcp://127.0.0.1:1"], "--scheduler installs"),
+        (["1.0.0", "2.0.0", "--python", "same"], "A release has to be installed"),
+    ],
+)
+def test_what_an_existing_environment_cannot_do_is_refused(releases, options, message):
+    assert message in releases.torchpace("compare", *options, code=2).err

@@ -1,0 +1,67 @@
+"""Whether workers are forks or fresh interpreters. Only a fork's module was imported elsewhere."""
+
+import pytest
+
+SUITE = """
+import os, sys, threading, types, _thread, time
+import toy
+
+IMPORTED_IN = os.getpid()
+{}
+
+def track_spawned(): return 1 + (IMPORTED_IN == os.getpid())
+"""
+ACCELERATOR = """
+cuda = types.SimpleNamespace(is_initialized=lambda: True, synchronize=int)
+sys.modules["torch"] = types.SimpleNamespace(cuda=cuda)
+"""
+ENDS_BEFORE_A_FORK = """
+stop = threading.Event()
+(thread := threading.Thread(target=stop.wait)).start()
+os.register_at_fork(before=lambda: (stop.set(), thread.join(), time.sleep(0.05)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "code", "spawned"),
+    [
+        (None, "", False),
+        ("forkserver", ENDS_BEFORE_A_FORK, False),
+        ("spawn", "", True),
+        (None, "_thread.start_new_thread(time.sleep, (99,))", True),
+        ("forkserver", ACCELERATOR, True),
+        (None, "toy.COST['a'] > 1 and threading.Timer(99, int).start()", True),
+    ],
+    ids=["plain", "as OpenBLAS", "asked", "a thread", "an accelerator", "a thread on one side"],
+)
+def test_workers_are_spawned_where_asked_or_needed_and_on_both_sides(
+    project, method, code, spawned
+):
+    project.configure(launch_method=method)
+    project.suite(SUITE.format(code))
+    project.costs(a=2)
+    (case,) = project.report("compare", "HEAD~", "HEAD")["cases"]
+    assert (case["before"], case["after"]) == (1 + spawned, 1 + spawned)
+    assert project.last.err.count("spawned as a fresh") == (spawned and method != "spawn")
+
+
+def test_a_spawned_worker_uses_its_pool_imports_off_the_clock_and_reports_its_failure(project):
+    project.suite("""
+        from concurrent.futures import ThreadPoolExecutor
+        import time
+
+        POOL = ThreadPoolExecutor(1)
+        POOL.submit(time.sleep, 0.6).result()
+
+        def track_pool(): return POOL.submit(int, 5).result()
+        def track_broken(): raise ValueError("bad shape")
+        timeout = 0.5
+    """)
+    cases = project.cases("compare", "HEAD", "HEAD", "--budget=1s", code=3)
+    assert cases["suite.track_pool"]["after"] == 5
+    assert cases["suite.track_broken"]["reason"] == "ValueError: bad shape"
+
+
+def test_a_misspelt_launch_method_is_an_error(project):
+    project.configure(launch_method="spwan")
+    assert "Did you mean 'spawn'?" in project.torchpace("compare", code=2).err
