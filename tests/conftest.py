@@ -10,6 +10,13 @@ import pytest
 os.environ["OMP_NUM_THREADS"] = "1"  # a process with an OpenMP pool can't be forked
 
 
+def pytest_collection_modifyitems(items):
+    """Whatever starts a command is slow. Of those, the fast check runs the ones marked `smoke`."""
+    for item in items:
+        if "home" in item.fixturenames and not item.get_closest_marker("smoke"):
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
     """Keeps the tests out of the user's machine file and environments. Downloads are shared."""

@@ -1,4 +1,4 @@
-"""Runs `torchpace` and `asv` as forks of a process that has imported them, which saves a second."""
+"""Runs `torchpace` and `asv` as forks of a process that has imported them, to save a second."""
 
 import multiprocessing
 import os
@@ -32,5 +32,7 @@ def _main(program, args, cwd, env, folder):
     os.environ.clear()
     os.environ.update(env)
     multiprocessing.set_start_method(None, force=True)
+    # On scripted clocks, a new fork server for each pair would only take time.
+    import_module("torchpace.measure.servers").CHEAP_START = 0
     sys.argv = [program, *args]
     sys.exit(import_module(PROGRAMS[program]).main())

@@ -126,8 +126,10 @@ class Project:
             **options,
         )
 
-    def run(self, program, *args, code=0, **options):
-        if program in PROGRAMS and self.programs == BIN and options.keys() <= {"env"}:
+    def run(self, program, *args, code=0, afresh=False, **options):
+        """`afresh` runs the installed program itself, as other options than `env` do."""
+        forkable = program in PROGRAMS and self.programs == BIN and options.keys() <= {"env"}
+        if forkable and not afresh:
             env = _environment(options.get("env"))
             exited, out, err = launch(program, list(map(str, args)), self.path, env)
         else:

@@ -79,6 +79,7 @@ def test_noise_may_widen_a_culprit_to_a_range_but_blames_no_other_commit():
     assert np.mean(exact) >= 0.95
 
 
+@pytest.mark.smoke
 def test_a_release_is_named_with_its_upstream_link(releases):
     report = releases.report("bisect", "1.0.0", "2.0.0", "-b", A, *FAST)
     (culprit,) = report["culprits"]

@@ -9,6 +9,7 @@ from projects import SUITE, A, B
 FAST = ["--budget", "2s"]
 
 
+@pytest.mark.smoke
 def test_a_slowdown_is_found_in_its_case_and_exits_1(project):
     project.costs(a=1.2, b=1.0)
     summary = project.path.parent / "new folder" / "summary.md"

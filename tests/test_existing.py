@@ -54,6 +54,7 @@ def values(place, *args, code=1, **options):
     return case["before"], case["after"]
 
 
+@pytest.mark.smoke
 def test_two_environments_are_compared_offline_named_by_their_packages_and_left_as_they_are(
     bare, old, new
 ):
@@ -143,6 +144,7 @@ def test_each_revisions_code_comes_before_any_other_copy(project, old, copy, fol
     assert snapshot(old.path) == before
 
 
+@pytest.mark.smoke
 def test_a_generated_module_that_git_ignores_joins_each_revision(project, old):
     project.git("rm", "--quiet", "toy.py")
     project.suite(SIZE)

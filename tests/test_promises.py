@@ -64,6 +64,7 @@ def test_an_explanation_keeps_its_keys():
     assert "cases.operators.sites.line" in released.keys(now)
 
 
+@pytest.mark.smoke
 def test_stored_results_export_as_they_did_and_are_not_rewritten(stored):
     before = snapshot(stored.path / "results")
     now = map(json.loads, stored.torchpace("export", "--format=jsonl").out.splitlines())
@@ -73,6 +74,7 @@ def test_stored_results_export_as_they_did_and_are_not_rewritten(stored):
     assert snapshot(stored.path / "results") == before
 
 
+@pytest.mark.smoke
 def test_stored_results_reach_the_dashboard_asv_and_the_next_run(stored):
     stored.torchpace("publish")
     page = (stored.path / "html" / "torchpace" / "data.js").read_text()

@@ -37,6 +37,7 @@ def test_importing_the_package_imports_nothing_else():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["torchpace"]
 
 
+@pytest.mark.smoke
 def test_a_closure_and_a_bound_method_get_a_verdict_and_nothing_is_printed(capfd):
     seconds = 0.001
     report = torchpace.compare(lambda: time.sleep(seconds) or 1.0, Sleeper(0.03).sleep, **WIDE)

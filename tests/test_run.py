@@ -25,6 +25,7 @@ def test_a_range_is_stored_so_that_stock_asv_reads_it(releases):
     assert releases.result_files() == paths
 
 
+@pytest.mark.smoke
 def test_there_is_one_sample_a_process_and_enough_of_them_for_asv(project):
     project.suite("import os\ndef track_pid(): return 1e9 + os.getpid()")
     project.torchpace("run")
@@ -111,4 +112,4 @@ def test_values_at_or_below_zero_and_sets_as_parameters_get_verdicts(project):
     """)
     project.costs(a=2.0)
     assert "3 slower" in project.torchpace("run", "ALL").out
-    assert "3 slower" in project.torchpace("compare", "HEAD~", "HEAD", code=1).out
+    assert "3 slower" in project.torchpace("compare", "HEAD~", "HEAD", code=1, afresh=True).out

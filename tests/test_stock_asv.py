@@ -13,6 +13,7 @@ from projects import SUITE, A, B, add_wheel
 from torchpace.dashboard.site import SCRATCH
 
 
+@pytest.mark.smoke
 def test_run_compare_and_publish_work_on_a_range_of_releases(releases):
     releases.asv("run", "v1.0.0..v2.0.0")
     older, newer = releases.result_files()

@@ -12,6 +12,8 @@ from benchmarks import _transformer, _zoo, language, vision
 from benchmarks.generative import Gan, minimax
 from scripts.figures import models
 
+pytestmark = pytest.mark.slow
+
 TABLES = {model: table for name, table in models.tables() for model in table.models}
 OWN = [model for model, table in TABLES.items() if type(table).__name__ != "LSTMs"]
 

@@ -10,6 +10,8 @@ from benchmarks.operators import Operators
 from benchmarks.recurrent import LSTMs
 from torchpace.bench._harness.trees import tensors_in
 
+pytestmark = pytest.mark.slow
+
 SAME_AS_NN_LSTM = [
     *[("cudnn", "eager"), ("aten", "eager"), ("py", "eager")],
     *[

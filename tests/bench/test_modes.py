@@ -78,6 +78,7 @@ def test_onednn_graph_runs_a_partition():
 @pytest.mark.parametrize(
     ("mode", "pass_name"), [("compile", "backward"), ("compile-max-autotune", "inference")]
 )
+@pytest.mark.slow
 def test_compile_runs_generated_kernels_and_compiles_nothing_once_timed(mode, pass_name):
     live = session(gated, pass_name, mode)
     from torch._inductor import metrics
@@ -92,6 +93,7 @@ def test_compile_runs_generated_kernels_and_compiles_nothing_once_timed(mode, pa
 
 @pytest.mark.parametrize("pass_name", ["forward", "backward", "inference", "train_step"])
 @pytest.mark.parametrize("mode", ["legacy-old", "profiling-te"])
+@pytest.mark.slow
 def test_torchscript_has_settled_before_the_first_timed_call(mode, pass_name):
     live = session(gated, pass_name, mode)
     kernels = compat.legacy_kernels_compiled()

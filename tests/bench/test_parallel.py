@@ -15,6 +15,8 @@ from torchpace.bench._distributed.group import RankGroup
 from torchpace.bench._distributed.ranks import Job
 from torchpace.protocol.outcomes import Failed, Skipped
 
+pytestmark = pytest.mark.slow
+
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 

@@ -101,6 +101,7 @@ def test_a_short_batch_is_an_error_and_no_loader_a_skip():
         session(convolution(), "loading")
 
 
+@pytest.mark.slow
 def test_jpegs_are_generated_once_and_feed_a_real_loader(tmp_path):
     os.environ["TORCHPACE_DATA"] = str(tmp_path)
     live = session(training.ImageFolder.models["workers-2"], "train_step")
