@@ -40,6 +40,7 @@ def at_a_prompt(code: str) -> str:
 
 def in_jupyter(code: str) -> str:
     messages: list[dict[str, Any]] = []
+    kernel: Any
     with run_kernel() as kernel:
         kernel.execute_interactive(code, output_hook=messages.append, timeout=120)
     return "".join(one["content"]["text"] for one in messages if one["msg_type"] == "stream")
