@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 os.environ["OMP_NUM_THREADS"] = "1"  # a process with an OpenMP pool can't be forked
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # nor one that has asked CUDA's driver
 
 
 def pytest_collection_modifyitems(items):

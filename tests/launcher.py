@@ -34,5 +34,7 @@ def _main(program, args, cwd, env, folder):
     multiprocessing.set_start_method(None, force=True)
     # On scripted clocks, a new fork server for each pair would only take time.
     import_module("torchpace.measure.servers").CHEAP_START = 0
+    if "SIMULATED_GPU" in env:
+        import_module("simulated_nvml").install()
     sys.argv = [program, *args]
     sys.exit(import_module(PROGRAMS[program]).main())

@@ -1,11 +1,16 @@
 """Shorthands for the tests of the harness."""
 
+import os
+
 import pytest
 import torch
 from torch import nn
 
 from torchpace.bench import Case, Workload, compat
 from torchpace.bench._harness.prepared import PreparedCase, why_not
+
+CARD = os.environ.get("TORCHPACE_TEST_DEVICE", "cuda")
+"""The device of the tests marked `cuda`."""
 
 
 def case(pass_name="inference", mode="eager", precision="fp32", device="cpu"):

@@ -12,7 +12,9 @@ from torchpace.protocol.cases import cases_of
 
 ROUNDS = 32
 """A noise gives a logarithm for each side, in the order of their turns, and each round."""
-(CASE,) = cases_of({"name": "time_call", "type": "time", "params": [], "warmup_time": 0})
+(CASE,) = cases_of(
+    {"name": "time_call", "type": "time", "param_names": [], "params": [], "warmup_time": 0}
+)
 
 
 class Machine:

@@ -83,6 +83,11 @@ def test_a_config_may_have_comments_trailing_commas_a_bom_and_crlf(load):
     assert conf.settings.threads == 2
 
 
+def test_an_optimizer_may_be_named_in_capitals(load):
+    conf = load(b'{"repo": ".", "torchpace": {"optimizer": "AdamW-Fused"}}')
+    assert conf.settings.optimizer == "adamw-fused"
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [

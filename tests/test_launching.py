@@ -12,7 +12,7 @@ IMPORTED_IN = os.getpid()
 def track_spawned(): return 1 + (IMPORTED_IN == os.getpid())
 """
 ACCELERATOR = """
-cuda = types.SimpleNamespace(is_initialized=lambda: True, synchronize=int)
+cuda = types.SimpleNamespace(__name__="cuda", is_initialized=lambda: True, synchronize=int)
 sys.modules["torch"] = types.SimpleNamespace(cuda=cuda)
 """
 ENDS_BEFORE_A_FORK = """

@@ -172,6 +172,15 @@ def test_outputs_differ_beyond_rounding_unless_they_are_random():
     assert not differ(x, -x, 2 * x, 3 * x)
 
 
+def test_a_float32_output_that_was_computed_in_tf32_has_that_precisions_tolerance():
+    import torch
+
+    x = torch.linspace(1, 2, 5000)
+    for tolerance, differs in ((None, True), (0.05, False)):
+        before, after = signature(x, tolerance), signature(x * 1.01, tolerance)
+        assert outputs_differ([before] * 2, [after] * 2) == differs
+
+
 def history_errors(rng, count, choose_anchors):
     """Add one revision at a time, each on a machine that has drifted, and fit the series."""
     order = [str(number) for number in range(count)]

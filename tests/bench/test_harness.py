@@ -64,7 +64,7 @@ class Queued(nn.Linear):
 def test_on_an_asynchronous_device_a_call_takes_its_own_work_and_no_other(
     method, seconds, monkeypatch
 ):
-    monkeypatch.setitem(devices.DEVICE_TABLE, "cpu", Queue)
+    monkeypatch.setattr(devices, "Device", Queue)
     monkeypatch.setattr(session_module, "perf_counter", lambda: Queue.now)
     suite = suite_of(lambda size: bench.Workload(Queued(2, 2), torch.ones(2)))
     for _ in range(3):

@@ -9,6 +9,7 @@ import psutil
 import pytest
 import torch
 from ranked import DELAY, Ranked
+from sessions import CARD
 
 from torchpace.bench import Case, parallel
 from torchpace.bench._distributed.group import RankGroup
@@ -17,7 +18,7 @@ from torchpace.protocol.outcomes import Failed, Skipped
 
 pytestmark = pytest.mark.slow
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+DEVICES = ["cpu", pytest.param(CARD, marks=pytest.mark.cuda)]
 
 
 def team(model="plain", strategy="ddp", device="cpu", ranks=2):

@@ -13,7 +13,6 @@ from benchmarks import _images, training
 from benchmarks.recurrent import LSTMs
 from torchpace import bench
 from torchpace.bench._harness import prepared as session_module
-from torchpace.config.settings import Settings
 from torchpace.protocol.outcomes import Failed, Skipped
 
 
@@ -29,7 +28,7 @@ def convolution(**fields):
 
 @pytest.mark.parametrize("name", bench.OPTIMIZERS)
 def test_an_optimizer_runs_the_kernels_of_its_name(name):
-    os.environ["TORCHPACE_OPTIMIZER"] = Settings(optimizer=name.upper()).optimizer
+    os.environ["TORCHPACE_OPTIMIZER"] = name
     seen = " ".join(events(session(convolution(), "train_step"))).lower()
     algorithm, how = name.split("-")
     assert f"optimizer.step#{algorithm}.step" in seen

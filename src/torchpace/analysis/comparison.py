@@ -9,13 +9,13 @@ from pydantic import BaseModel, computed_field
 
 from ..protocol.metrics import Metric, metric_of
 from .explain import Explanation
-from .measurements import Measurement, SideSamples
+from .measurements import GpuRecord, Measurement, SideSamples
 from .outputs import outputs_differ
 from .verdicts import DecisionRule, Interval, Verdict
 
 CHANGED: tuple[Verdict, ...] = ("slower", "faster")
 BUDGET_MARGIN = 1.25
-APART = "the two sides don't fit in memory together, so they took no turns"
+APART = "the two sides {}, so they ran one after the other and took no turns"
 
 
 class Judgement(BaseModel):
@@ -43,6 +43,8 @@ class Comparison(Explanation, Judgement):
     budget_needed: float | None = None
     """For `unsure`: the seconds that would settle it, if ratio and noise stay as they are."""
     page_faults: tuple[float, float] | None = None
+    gpu: GpuRecord | None = None
+    gpu_seconds: tuple[float, float] | None = None
     seconds: float = 0.0
     timed_seconds: float = 0.0
 
@@ -138,7 +140,14 @@ def compare(
             _either([note if note in s.notes else None for s in (before, after)], labels)
         )
     if measured.one_at_a_time:
-        case.notes.append(APART)
+        why = "can't share the GPU" if measured.gpu else "don't fit in memory together"
+        case.notes.append(APART.format(why))
+    case.gpu = measured.gpu
+    if before.gpu_seconds and after.gpu_seconds:
+        case.gpu_seconds = (
+            statistics.median(before.gpu_seconds),
+            statistics.median(after.gpu_seconds),
+        )
     if before.faults and after.faults:
         case.page_faults = statistics.median(before.faults), statistics.median(after.faults)
     if case.verdict == "unsure":

@@ -18,7 +18,7 @@ from ..project.environments import unmeasured_change
 from ..project.options import CommonOptions
 from ..project.project import Project
 from ..protocol.cases import Case
-from ..store.journal import Journal, folder_digest
+from ..store.journal import Journal, source_digest
 from ..vcs.ranges import line_between
 from ..vcs.upstream import upstream_link
 
@@ -43,7 +43,7 @@ class _Search:
         self.restarts = RestartPolicy()
         self.broken: dict[str, str] = {}
         self._open = RecentSides(MAX_OPEN)
-        inputs = commits, self.entry, config, folder_digest(config.benchmark_dir)
+        inputs = commits, self.entry, config, source_digest(project.source.path)
         self.journal = Journal(config.cache_dir, Measurement, inputs)
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from ..analysis.comparison import Comparison, Report
 from ..measure.executor import Task
 from ..project.options import CommonOptions, CompareArgs
 from ..project.project import Project
-from ..store.journal import Journal, folder_digest
+from ..store.journal import Journal, source_digest
 from .cases import compare_case, explain_case_if_slower
 from .progress import Progress, no_progress
 from .sides import open_sides, store_explanations
@@ -30,7 +30,7 @@ def compare(
         targets = [side.target for side in sides]
         inputs = [(t.label, t.code or uuid.uuid4(), t.packages) for t in targets]
         where = config, project.entries, options.scheduler is None
-        suite = folder_digest(config.benchmark_dir)
+        suite = source_digest(project.source.path)
         journal = Journal(config.cache_dir, Comparison, inputs, where, suite, rules, explain)
 
         done = {case.name: found for case in cases if (found := journal.get(case.name))}

@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import psutil
 from asv.util import get_cpu_info
@@ -20,8 +19,9 @@ from ..config import Config
 from ..config.load import load_config
 from ..config.settings import Settings
 from ..envs.cache import Cache, disk_usage
+from ..envs.cuda_builds import CUDA_BUILDS, this_gpu
 from ..envs.environments import pins_of, versions_of
-from ..measure.gpus import gpu_facts
+from ..measure import gpus
 from ..store.asv_format import Damaged, read_results, result_paths
 from ..store.machine import machine_name
 
@@ -40,14 +40,15 @@ class Finding:
 def doctor(path: Path) -> list[Finding]:
     config = load_config(path, required=False)
     return [
-        *hardware(config.settings, gpu_facts()),
+        *hardware(config.settings),
+        *gpu(config.settings.gpu),
         *software(config),
         *noise(psutil.cpu_percent(0.5), timing_spread(), CPU),
         *(stored_results(config.results_dir) if path.exists() else []),
     ]
 
 
-def hardware(settings: Settings, nvidia: dict[str, Any]) -> Iterator[Finding]:
+def hardware(settings: Settings) -> Iterator[Finding]:
     yield Finding("machine", f"{machine_name()}, {platform.system()} {platform.release()}")
     cores = psutil.cpu_count() or 1
     crowded = f"The `threads` setting is {settings.threads}. Lower it to {cores} or less."
@@ -62,14 +63,53 @@ def hardware(settings: Settings, nvidia: dict[str, Any]) -> Iterator[Finding]:
         f"{memory.available / 1e9:.1f} of {memory.total / 1e9:.1f} GB available",
         "Close other programs, or keep to `small` cases." if memory.available < 4e9 else None,
     )
-    gpus = nvidia["gpus"]
-    if not gpus:
-        yield Finding("gpu", "no NVIDIA GPU or driver: `cuda` cases are skipped")
-    else:
-        names = ", ".join(f"{number}: {name}" for number, name in enumerate(gpus))
-        absent = f"The `gpu` setting is {settings.gpu}. Choose one of these."
-        fact = f"{names}; driver {nvidia['driver']}"
-        yield Finding("gpu", fact, absent if settings.gpu >= len(gpus) else None)
+
+
+def gpu(number: int) -> Iterator[Finding]:
+    """`number` is the `gpu` setting."""
+    if not (cards := gpus.cards()):
+        amd = ", ".join(gpus.amd_gpus())
+        fact = f"{amd}: `cuda` cases run with a ROCm build of torch, and are not monitored"
+        yield Finding("gpu", fact if amd else "no NVIDIA GPU or driver: `cuda` cases are skipped")
+        return
+    names = ", ".join(f"{index}: {card.name}" for index, card in enumerate(cards))
+    yield Finding("gpu", f"{names}; driver {gpus.driver()}")
+    if (card := gpus.chosen_card(number)) is None:
+        listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+        among = "" if listed is None else f", among those in CUDA_VISIBLE_DEVICES={listed}"
+        yield Finding(
+            "gpu", f"the `gpu` setting is {number}", f"There is no such GPU. Count from 0{among}."
+        )
+        return
+    state = card.state()
+    readings = {"MHz": state.sm_clock_mhz, "°C": state.temperature_c, "W": state.power_w}
+    now = "".join(f", {value:.0f} {unit}" for unit, value in readings.items() if value)
+    yield Finding("in use", f"{card.name}, {card.uuid}{now}")
+    if (own := this_gpu(number)) and (reason := own.why_not(CUDA_BUILDS[0])):
+        remedy = "Environments that torchpace builds get an older CUDA if the release has one."
+        yield Finding("torch", f"PyPI's newest build {reason}", f"{remedy} Check existing ones.")
+    for reason in state.throttling:
+        heat = (
+            "Improve its cooling." if "thermal" in reason else "Check its power supply and limit."
+        )
+        yield Finding(
+            "throttled", reason, f"{heat} Or lock a lower clock: `sudo nvidia-smi -lgc MHZ`."
+        )
+    if state.pids:
+        remedy = "Stop them, or choose another GPU with the `gpu` setting."
+        yield Finding(
+            "shared", f"other processes compute on it: {', '.join(map(str, state.pids))}", remedy
+        )
+    if card.setting("DisplayActive"):
+        yield Finding(
+            "display", "this GPU drives a screen", "Measure on another, or log out of the desktop."
+        )
+    if card.setting("ComputeMode"):
+        remedy = "The sides can't take turns on it. `sudo nvidia-smi -c DEFAULT` lets them."
+        yield Finding("compute mode", "exclusive to one process, or prohibited", remedy)
+    if card.setting("PersistenceMode") == 0:
+        remedy = "The driver is loaded anew for each pair. `sudo nvidia-smi -pm 1` keeps it."
+        yield Finding("persistence", "off", remedy)
 
 
 def software(config: Config) -> Iterator[Finding]:

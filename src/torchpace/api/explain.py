@@ -16,6 +16,7 @@ from ..measure.pairs import SideFailed
 from ..measure.profiles import Profiling
 from ..measure.servers import RestartPolicy
 from ..measure.sides import Side
+from ..measure.target import Source
 from ..project.options import CommonOptions, CompareArgs
 from ..project.project import Project
 from ..protocol.cases import Case, cases_of
@@ -133,7 +134,8 @@ def _compare_script(text: str, task: Task) -> Comparison:
         suite.mkdir()
         (suite / "__init__.py").touch()
         (suite / "script.py").write_text(text)
-        sides = [Side(side.target, replace(side.source, path=suite)) for side in task.sides]
+        source = Source("asv_suite", suite, task.sides[0].source.launch_method)
+        sides = [Side(side.target, source) for side in task.sides]
         for side in sides:
             stack.callback(side.stop)
         restarts = RestartPolicy()

@@ -49,9 +49,13 @@ def compare_stored(
     notes = [one.paired for one in stored if one.paired]
     apart = any(one.apart for one in notes)
     measured = Measurement(sides=sides, timed=varies, one_at_a_time=apart)
+    cards = [one.note.gpu for one in stored if one.note and one.note.gpu]
+    measured.gpu = cards[-1] if cards else None
     compared = compare(case.name, measured, labels, rule)
     compared.before, compared.after = medians if compared.pairs else (None, None)
     compared.output_differs = any(set(commits) & set(one.output_differs) for one in notes)
+    if len({card.uuid for card in cards}) > 1:
+        compared.notes.append("their stored values come from two different GPUs")
     return compared
 
 
@@ -59,7 +63,8 @@ def _samples(stored: Stored) -> SideSamples:
     cell, note = stored.cell, stored.note
     if stored.measured and cell and cell.value is not None:
         known = note.model_dump(include={"notes", "batch"}) if note else {}
-        return SideSamples(values=[cell.value], **known)
+        gpu_seconds = [note.gpu_seconds] if note and note.gpu_seconds is not None else []
+        return SideSamples(values=[cell.value], gpu_seconds=gpu_seconds, **known)
     if note and note.status != "ok":
         return SideSamples(status=note.status, reason=note.reason)
     return SideSamples(status="skipped", reason="not measured")

@@ -2,8 +2,10 @@
 
 import importlib
 import logging
+import os
 import re
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
+from ..protocol.devices import BACKENDS
 from ..protocol.outcomes import Skipped
 
 _C: Any = torch._C
@@ -23,11 +26,52 @@ tree_flatten: Callable[[Any], tuple[list[Any], Any]] = _pytree.tree_flatten
 tree_unflatten: Callable[[list[Any], Any], Any] = _pytree.tree_unflatten
 
 
+# Devices
+
+
+def is_built_for(kind: str) -> bool:
+    if kind == "xpu":
+        return hasattr(torch, "xpu") and bool(torch.xpu._is_compiled())
+    return hasattr(torch, kind) and bool(getattr(torch.backends, kind).is_built())
+
+
+def device_function(kind: str, name: str) -> Callable[..., Any]:
+    """That of `torch.accelerator` where this release has it, or else of the device's own module."""
+    generic: Any = getattr(torch, "accelerator", None)
+    if hasattr(generic, name) and getattr(generic.current_accelerator(), "type", None) == kind:
+        function: Callable[..., Any] = getattr(generic, name)
+    else:
+        function = getattr(getattr(torch, kind), name.removesuffix("_index"))
+    return function
+
+
+def has_tf32(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    properties = torch.cuda.get_device_properties(device)
+    if getattr(torch.version, "hip", None):  # AMD's numbers are of another scale
+        return str(properties.gcnArchName).startswith(("gfx942", "gfx950"))
+    return bool(properties.major >= 8)
+
+
+def has_bf16(device: torch.device) -> bool:
+    nvidia = device.type == "cuda" and not getattr(torch.version, "hip", None)
+    return has_tf32(device) or not nvidia
+
+
+def wrong_architecture(error: BaseException) -> bool:
+    return bool(re.search("no kernel image|invalid device function", str(error)))
+
+
 # Backends
 
 
 def set_backend_flags(*, tf32: bool, vendor_library: bool) -> None:
     """Pin every flag whose default has changed between releases."""
+    if hasattr(torch.backends, "fp32_precision"):
+        # Since 2.9. Switching the older flags off makes each operator inherit from these.
+        for level in (torch.backends, torch.backends.cudnn, torch.backends.mkldnn):
+            level.fp32_precision = "none"  # type: ignore[attr-defined, unused-ignore]
     torch.backends.cuda.matmul.allow_tf32 = tf32
     torch.backends.cudnn.allow_tf32 = tf32
     torch.backends.cudnn.benchmark = False  # autotuning picks other kernels from run to run
@@ -35,10 +79,18 @@ def set_backend_flags(*, tf32: bool, vendor_library: bool) -> None:
     _C._set_mkldnn_enabled(vendor_library)
 
 
+def _allows_tf32(older: Any, newer: Any) -> bool:
+    """Reading the older flag raises once the two disagree."""
+    if hasattr(torch.backends, "fp32_precision"):
+        return bool(newer.fp32_precision == "tf32")
+    return bool(older.allow_tf32)
+
+
 def backend_flags() -> dict[str, bool]:
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     return {
-        "matmul.allow_tf32": torch.backends.cuda.matmul.allow_tf32,
-        "cudnn.allow_tf32": torch.backends.cudnn.allow_tf32,
+        "matmul.allow_tf32": _allows_tf32(matmul, matmul),
+        "cudnn.allow_tf32": _allows_tf32(cudnn, getattr(cudnn, "conv", None)),
         "cudnn.benchmark": torch.backends.cudnn.benchmark,
         "cudnn.enabled": torch.backends.cudnn.enabled,
         "mkldnn.enabled": _C._get_mkldnn_enabled(),
@@ -245,6 +297,18 @@ def dynamo_has_compiled() -> bool:
     return bool(dynamo and dynamo.utils.counters["frames"]["total"])
 
 
+def tune_afresh(matmuls: bool) -> None:
+    """Have this process choose its own kernels, not those that won a noisy race in another."""
+    inductor: Any = importlib.import_module("torch._inductor.config")
+    if hasattr(inductor, "autotune_local_cache"):
+        inductor.autotune_local_cache = False
+    if matmuls:  # their winners are part of the cached graph. Triton's compiled kernels stay.
+        shared = os.environ.get("TORCHINDUCTOR_CACHE_DIR", tempfile.gettempdir())
+        os.environ.setdefault("TRITON_CACHE_DIR", f"{shared}/triton")
+        own = tempfile.mkdtemp(prefix="inductor-", dir=os.environ.get("TORCHPACE_SCRATCH"))
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = own
+
+
 def begin_cuda_graph_step() -> None:
     if VERSION >= (2, 2):
         torch.compiler.cudagraph_mark_step_begin()
@@ -294,8 +358,9 @@ def profiled(
     """The list is filled, in order of start, when the block ends. `export` names a Chrome trace."""
     events: list[Event] = []
     options: dict[str, Any] = {"profile_memory": memory, "record_shapes": shapes}
-    if shapes and torch.cuda.is_initialized():
-        options |= {"use_device": "cuda"} if VERSION >= (2, 4) else {"use_cuda": True}
+    for kind in BACKENDS if shapes else ():
+        if getattr(getattr(torch, kind, None), "is_initialized", bool)():
+            options |= {"use_device": kind} if VERSION >= (2, 4) else {"use_cuda": kind == "cuda"}
     with torch.autograd.profiler.profile(use_kineto=True, **options) as profile:
         yield events
     if export:
@@ -310,7 +375,12 @@ def _event(raw: Any, shapes: bool) -> Event:
     else:
         start, length = raw.start_us() * 1000, raw.duration_us() * 1000
     on_cpu = raw.device_type() == _C._autograd.DeviceType.CPU
-    user_scope = 7
+    user_scope = 7  # which the GPU's copy of a range doesn't have
+    marked = (
+        raw.is_user_annotation()
+        if hasattr(raw, "is_user_annotation")
+        else raw.scope() == user_scope
+    )
     return Event(
         raw.name(),
         start,
@@ -318,7 +388,7 @@ def _event(raw: Any, shapes: bool) -> Event:
         raw.start_thread_id(),
         cpu_bytes=raw.nbytes() if on_cpu and raw.name() == "[memory]" else 0,
         on_gpu=not on_cpu,
-        annotation=raw.scope() == user_scope and not re.search("Compiled", raw.name()),
+        annotation=marked and not re.search("Compiled", raw.name()),
         sequence=raw.sequence_nr(),
         correlation=raw.correlation_id(),
         launched_by=raw.linked_correlation_id(),

@@ -10,12 +10,15 @@ from typing import Any
 
 import torch
 
+from ..protocol import messages
+from ..protocol.devices import BACKENDS
 from ..protocol.metrics import SCALING, Metric
 from . import compat
 from ._distributed.group import RankGroup
 from ._distributed.ranks import STRATEGIES, Job
 from ._harness import prepared
 from ._harness.current import CurrentCase, Method, announce, with_attributes
+from ._harness.devices import hide_gpus
 from ._harness.precisions import PRECISIONS
 from .case import DEVICES, SIZES, Case
 from .table import ModelTable
@@ -39,8 +42,10 @@ def _why_not(owner: ModelTable, *params: Any) -> str | None:
     case = job.case
     if case.size != owner.params[4][0] and not takes_size(owner.models[case.model]):
         return "the model's function takes no size"
-    if case.device not in DEVICES:
+    if ":" in case.device:
         return "rank n takes GPU n: write `cuda`, and choose the GPUs with CUDA_VISIBLE_DEVICES"
+    if case.device != "cpu" and not BACKENDS[case.device].collectives:
+        return f"torch.distributed has no backend for {case.device}"
     if not torch.distributed.is_available():
         return "this torch was built without torch.distributed"
     return (
@@ -52,8 +57,9 @@ def _why_not(owner: ModelTable, *params: Any) -> str | None:
 
 
 def _why_too_many(job: Job) -> str | None:
-    if job.case.device == "cuda":
-        gpus = torch.cuda.device_count()
+    if job.case.device != "cpu":
+        module = getattr(torch, job.case.device)
+        gpus = module.device_count() if module.is_available() else job.ranks  # which then fail
         return f"{job.ranks} ranks need a GPU each, of {gpus}" if job.ranks > gpus else None
     needed = job.ranks * int(os.environ.get("TORCHPACE_THREADS", "1"))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -80,9 +86,13 @@ def _measures(
 
 
 def _open(job: Job) -> RankGroup:
+    if job.case.device == "cpu":
+        hide_gpus()
     group = RankGroup(job)
     first = group.rank_info[0]
     announce(first["notes"], first["flags"], first["samples"] and first["samples"] * job.ranks)
+    if first["gpu"]:
+        messages.send(gpu=first["gpu"])
     return group
 
 

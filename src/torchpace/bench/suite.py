@@ -3,12 +3,13 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from unittest import mock
 
 import torch
 
 from ..protocol.metrics import GRAPH_BREAKS, KERNELS, MEMORY, OPERATORS, TIME, Metric
+from ..protocol.outcomes import Skipped
 from . import compat
 from ._harness import prepared, trace
 from ._harness.current import CurrentCase, Method, announce, with_attributes
@@ -18,6 +19,8 @@ from ._harness.prepared import PreparedCase
 from .case import DEVICES, SIZES, Case
 from .table import ModelTable
 from .workload import takes_size
+
+NO_MEMORY_IN_GRAPHS = "a CUDA graph is replayed past the allocator, which so can't count its memory"
 
 _current: CurrentCase[PreparedCase] = CurrentCase()
 
@@ -32,6 +35,9 @@ def _measures(
         case = Case(model, device.lower(), mode, size, precision, pass_name)
         if only and not isinstance(MODE_TABLE[mode](), only):
             return f"counted in {'torch.compile' if only is Compiled else 'TorchScript'} modes only"
+        graphs = case.device.startswith("cuda") and mode.startswith("compile-")
+        if metric is MEMORY and graphs:  # in `setup`, the only place where asv takes it as a skip
+            return NO_MEMORY_IN_GRAPHS
         if size != owner.params[3][0] and not takes_size(owner.models[model]):
             return "the model's function takes no size"
         return owner.why_skipped(case) or prepared.why_not(case)
@@ -46,7 +52,8 @@ def _measures(
         ).prepare()
 
     axes = {"mode": len(MODES), "size": len(SIZES), "precision": len(PRECISIONS)}
-    hooks = {"_why_not": why_not, "_output": _outputs, "_counts": _counts}
+    hooks: dict[str, object] = {"_why_not": why_not, "_output": _outputs, "_counts": _counts}
+    hooks |= {"_launch": _launch, "_tolerance": _tolerance}
     return with_attributes(metric, axes, bool(only or cold), setup=setup, **hooks)
 
 
@@ -54,9 +61,19 @@ def _outputs(*params: str) -> list[torch.Tensor]:
     return _current.held.outputs()
 
 
+def _launch(*params: str) -> None:
+    _current.held.launch()
+
+
+def _tolerance() -> float:
+    return _current.held.placed.precision.tolerance
+
+
 def _counts() -> dict[str, int]:
     live = _current.held
-    counts = {"peak memory": _peak_bytes(live)}
+    counts = {"peak memory": 0}
+    with suppress(Skipped):
+        counts["peak memory"] = _peak_bytes(live)
     if isinstance(live.mode, Compiled):
         counts["graph breaks"] = live.mode.watch.graph_breaks
     return counts
@@ -176,4 +193,6 @@ class TrainingBenchmark(ModelBenchmark):
 
 
 def _peak_bytes(live: PreparedCase) -> int:
+    if live.mode.uses_cuda_graphs:
+        raise Skipped(NO_MEMORY_IN_GRAPHS)
     return live.device.peak_bytes(live.prepare, live.call)

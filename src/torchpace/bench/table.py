@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
+from ..protocol.devices import BACKENDS
 from ..protocol.versions import join_versions
 from ._harness.fingerprint import fingerprint
 from .case import Case
@@ -61,9 +62,9 @@ def _check_params(cls: type[ModelTable], models: list[str]) -> None:
     known = [models, *cls._axes.values()]
     for axis, values, valid in zip(cls.param_names, cls.params, known, strict=True):
         for value in values:
-            usual = re.sub(r"^cuda:\d+$", "cuda", str(value).lower()) if axis == "device" else value
+            usual = re.sub(r"(?<!cpu):\d+$", "", str(value).lower()) if axis == "device" else value
             own = axis == "size" or (axis == "ranks" and isinstance(value, int) and value > 0)
-            if usual not in valid and not own:
+            if usual not in valid and not (own or (axis == "device" and usual in BACKENDS)):
                 names = [name for name in valid if isinstance(name, str)]
                 nearest = get_close_matches(str(value).lower(), names, 1)
                 remedy = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {valid}"

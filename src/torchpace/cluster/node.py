@@ -19,6 +19,7 @@ from ..measure.sampling import StoppingRule
 from ..measure.sides import RecentSides, Side
 from ..measure.target import Target
 from ..protocol.cases import Case
+from ..protocol.devices import visible_gpu
 from ..store.machine import this_machine
 from .archives import SourceArchive, unpack
 from .messages import Node, SideRequest
@@ -82,10 +83,8 @@ def describe(gpu: int) -> Node:
     identity = platform.node()
     with suppress(OSError):
         identity = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    every = ",".join(map(str, range(len(gpu_facts()["gpus"]))))
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",") if every else []
-    own = visible[gpu] if gpu < len(visible) else None
-    return Node(identity, this_machine(), own or None, version("torchpace"))
+    own = visible_gpu(gpu, len(gpu_facts()["gpus"]))
+    return Node(identity, this_machine(), own, version("torchpace"))
 
 
 def serve(

@@ -44,6 +44,8 @@ class Config:
     install_timeout: float = 600
     default_benchmark_timeout: float = 60
     show_commit_url: str | None = None
+    needs_cuda: bool = False
+    """Set by `--device cuda`: a torch that can't use the GPU is then not worth installing."""
     keys: Mapping[str, Any] = field(default_factory=dict)
     """The whole file, for asv's own commands."""
 

@@ -42,10 +42,12 @@ class Installer:
         """Where uv runs: away from any project whose uv settings would apply."""
         return self.downloads.parent
 
-    def resolve(self, python: str, requirements: Sequence[str]) -> list[str]:
-        """Pin `requirements` and all that they need."""
+    def resolve(
+        self, python: str, requirements: Sequence[str], backend: str | None = None
+    ) -> list[str]:
+        """Pin `requirements` and all that they need. `backend` is a build of torch: `cu126`."""
         args = ["pip", "compile", "-", "--no-header", "--no-annotate", "--python", python]
-        pins = self._uv(*args, *self._indexes(), stdin="\n".join(requirements)).splitlines()
+        pins = self._uv(*args, *self._indexes(backend), stdin="\n".join(requirements)).splitlines()
         # Options such as --extra-index-url are needed again to install the pins.
         return [*(line for line in requirements if re.match("--|-[if] ", line)), *pins]
 
@@ -58,10 +60,10 @@ class Installer:
     def create_virtualenv(self, python: str, path: Path) -> None:
         self._uv("venv", "--no-project", "--python", python, str(path))
 
-    def install(self, python: Path, pins: Sequence[str]) -> None:
+    def install(self, python: Path, pins: Sequence[str], backend: str | None = None) -> None:
         # Without bytecode, whichever case first imports a module would be timed compiling it.
         args = ["pip", "install", "-r", "-", "--no-deps", "--compile-bytecode", "--python"]
-        self._uv(*args, str(python), *self._indexes(), stdin="\n".join(pins))
+        self._uv(*args, str(python), *self._indexes(backend), stdin="\n".join(pins))
 
     def build_wheel(
         self, python: str, source: Path, folder: Path, variables: Mapping[str, str]
@@ -74,9 +76,10 @@ class Installer:
         if packages:
             self._uv("cache", "clean", *packages)
 
-    def _indexes(self) -> list[str]:
+    def _indexes(self, backend: str | None = None) -> list[str]:
         mirror = default_index()
         return [
+            *(["--torch-backend", backend] if backend else []),
             *(["--index", self.index] if self.index else []),
             *(["--default-index", mirror] if mirror else []),
         ]

@@ -1,5 +1,6 @@
 """The environment variables under which benchmarks run."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -68,6 +69,7 @@ def benchmark_variables(
     harness = str(harness_path(config.cache_dir))
     return {
         **(steady_variables(own.get("TORCHPACE_THREADS", "1")) if opted_in else {}),
+        "CUDA_DEVICE_ORDER": os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),  # nvidia-smi's
         **data_variables(config),
         **own,
         **asv_variables(config, environment),
@@ -86,7 +88,6 @@ def steady_variables(threads: str) -> dict[str, str]:
         "TORCHPACE_THREADS": threads,
         # Also keeps imports from starting threads, which a fork server must not have.
         **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], threads),
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # number the GPUs as nvidia-smi does
         # By default glibc hands freed memory back or keeps it depending on what a process did
         # before, so one call takes no page fault in one process and thousands in the next.
         # These keep what it keeps at best: every block under its largest threshold, 32 MiB.

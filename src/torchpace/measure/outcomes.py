@@ -43,12 +43,14 @@ class WorkerMessages:
     flags: dict[str, bool] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     batch: int | None = None
+    gpu: dict[str, Any] | None = None
 
     def add(self, message: dict[str, Any]) -> None:
         self.notes += message.get("notes", [])
         self.flags.update(message.get("flags", {}))
         self.facts.update(message.get("facts", {}))
         self.batch = message.get("batch", self.batch)
+        self.gpu = message.get("gpu", self.gpu)
 
 
 def parse_output(output: str) -> WorkerMessages:

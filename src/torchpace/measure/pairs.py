@@ -3,6 +3,7 @@
 import math
 import random
 import re
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 from ..analysis.turns import error_of_turns
 from ..protocol.cases import Case
+from .monitor import GpuMonitor
 from .outcomes import CaseError, WorkerMessages
 from .processes import IMPORT_TIMEOUT, WorkerHandle
 from .sides import Side
@@ -29,7 +31,12 @@ PRECISE_AFTER = 3, 0.05
 
 T = TypeVar("T")
 
-OUT_OF_MEMORY = re.compile(r"out of memory|too little free memory|memory ran out|MemoryError", re.I)
+CANNOT_SHARE = re.compile(
+    r"out of memory|too little free memory|memory ran out|MemoryError"
+    r"|ALLOC(ATION)?_FAILED"  # of cuBLAS and cuDNN
+    r"|busy or unavailable",  # a GPU in exclusive-process mode
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -40,6 +47,7 @@ class Sample:
     """For a timed case the seconds a call in each round; otherwise its one value."""
     calls: int = 1
     faults: float = 0.0
+    gpu_seconds: float | None = None
     signature: list[dict[str, Any]] | None = None
     messages: WorkerMessages = field(default_factory=WorkerMessages)
 
@@ -48,6 +56,8 @@ class SideFailed(Exception):
     def __init__(self, side: Side, problem: CaseError) -> None:
         self.side = side
         self.problem = problem
+        self.may_be_crowded = bool(CANNOT_SHARE.search(problem.reason))
+        """Whether it might work without the other side's process."""
 
 
 class PairRunner:
@@ -71,8 +81,9 @@ class PairRunner:
         self.clock = clock
         self.count = 0
         self.one_at_a_time = False
-        """Set when the processes turn out not to fit in memory together."""
+        """Set when the processes turn out not to fit in memory, or on the GPU, together."""
         self.timed_seconds = 0.0
+        self.monitor = GpuMonitor(clock)
         self._single_threaded = False
         self._setup_seconds = 0.0
         self._costs: dict[Side, float] = {}
@@ -80,19 +91,27 @@ class PairRunner:
 
     def next(self, sides: Sequence[Side]) -> dict[Side, Sample]:
         """The samples are in the order in which the sides took their turns."""
+        while True:
+            self.monitor.begin_pair()
+            samples = self._pair(sides)
+            # Nothing on the GPU can change an exact number.
+            if self.case.metric.exact or self.monitor.accept_pair():
+                self.count += 1
+                return samples
+
+    def _pair(self, sides: Sequence[Side]) -> dict[Side, Sample]:
         order = self._order = next_order(sides, self._order, self.count, self.rng)
         samples: dict[Side, Sample] = {}
         if not self.one_at_a_time and (self.case.timed or self.case.metric.exact):
             try:
                 samples = self._together(order)
             except SideFailed as failure:
-                if len(sides) == 1 or not OUT_OF_MEMORY.search(failure.problem.reason):
+                if len(sides) == 1 or not failure.may_be_crowded:
                     raise
                 self.one_at_a_time = True
         for side in order:
             if side not in samples:
                 samples |= self._together([side])
-        self.count += 1
         return samples
 
     @contextmanager
@@ -116,6 +135,12 @@ class PairRunner:
             else:
                 for side, reply in self._ask_all(workers, "value", self.case.metric.exact).items():
                     samples[side].values.append(reply["value"])
+            self.monitor.look(workers.values(), last=True)
+            for side, worker in workers.items():
+                if self.case.timed and worker.messages.gpu:
+                    wall = statistics.median(samples[side].values)
+                    reply = self._ask(side, worker, "gpu_time", wall_seconds=wall)
+                    samples[side].gpu_seconds = reply["seconds"]
             if self.case.timed and self.count < 2:  # twice, to tell outputs that are random
                 for side, reply in self._ask_all(workers, "output", self._single_threaded).items():
                     samples[side].signature = reply["signature"]
@@ -126,21 +151,18 @@ class PairRunner:
 
     def _start(self, sides: Sequence[Side], stack: ExitStack) -> dict[Side, WorkerHandle]:
         workers, arguments, seed = {}, {}, self.rng.randrange(2**32)
-        name = self.case.benchmark["name"]
+        # The harness reads the `gpu` setting itself, and a case may name a GPU of its own.
+        one_gpu = not self.case.self_contained and ":" not in self.case.values.get("device", "")
+        common = {"name": self.case.benchmark["name"], "one_gpu": one_gpu}
         for side in sides:
             with _blaming(side):
                 opened = side.worker(self.case, self.timeout, self.count, seed)
                 workers[side], folder = stack.enter_context(opened)
             params, again = side.resolve_case(self.case).params, self.count > 0
-            arguments[side] = {
-                "name": name,
-                "params": params,
-                "folder": str(folder),
-                "again": again,
-            }
+            arguments[side] = {**common, "params": params, "folder": str(folder), "again": again}
         start = self.clock()
         if any(worker.spawned for worker in workers.values()):
-            self._ask_all(workers, "load", True, {s: {"name": name} for s in sides}, IMPORT_TIMEOUT)
+            self._ask_all(workers, "load", True, dict.fromkeys(sides, common), IMPORT_TIMEOUT)
         # Nothing is timed yet, so processes that need one core each may set up side by side.
         at_once = self.case.self_contained and (self._single_threaded or self.case.metric.exact)
         self._ask_all(workers, "setup", at_once, arguments)
@@ -162,7 +184,9 @@ class PairRunner:
             self._warm_up(workers)
         if self._single_threaded:
             _share_a_core(list(workers.values()))
-        plan = plan_turns([self._costs[side] for side in workers], self._single_threaded)
+        # On a GPU a turn's first call also pays for the switch of context, and for a cold cache.
+        wakes = not self._single_threaded or any(w.messages.gpu for w in workers.values())
+        plan = plan_turns([self._costs[side] for side in workers], not wakes)
         # A pair that was dear to set up should give more in return.
         seconds = max(self.seconds_per_side * len(workers), min(self._setup_seconds, 2.0))
         start, rounds = self.clock(), 0
@@ -185,6 +209,7 @@ class PairRunner:
                 samples[side].faults += reply["faults"]
                 self.timed_seconds += reply["seconds"] * calls
             rounds += 1
+            self.monitor.look(workers.values())
         for sample in samples.values():
             sample.faults /= rounds
 

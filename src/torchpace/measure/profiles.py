@@ -9,7 +9,7 @@ from typing import Any
 
 from ..analysis.operators import Profile
 from ..protocol.cases import Case
-from .pairs import PairRunner
+from .pairs import PairRunner, SideFailed
 from .sides import Side
 
 PAIRS = 6
@@ -22,8 +22,8 @@ TURN_SECONDS, MAX_CALLS = 0.01, 20
 class Profiles:
     pairs: list[list[tuple[Profile, Profile]]] = field(default_factory=list)
     """Empty if the benchmark doesn't use torch."""
-    counts: list[dict[str, int]] = field(default_factory=list)
-    facts: list[dict[str, Any]] = field(default_factory=list)
+    counts: list[dict[str, int]] = field(default_factory=lambda: [{}, {}])
+    facts: list[dict[str, Any]] = field(default_factory=lambda: [{}, {}])
 
 
 class Profiling:
@@ -38,21 +38,35 @@ class Profiling:
         calls = max(1, min(MAX_CALLS, round(TURN_SECONDS / max(seconds_per_call, 1e-9))))
         found = Profiles()
         for _ in range(PAIRS):
-            with self.pairs.live(self.sides) as ask:
-                if not all(ask(side, "locate")["uses_torch"] for side in self.sides):
-                    break
-                rounds: list[tuple[Profile, Profile]] = []
-                end = time.monotonic() + SECONDS_PER_PAIR
-                while len(rounds) < (MAX_ROUNDS if time.monotonic() < end else MIN_ROUNDS):
-                    order = self.rng.sample(self.sides, 2)
-                    turns = {side: Profile(**ask(side, "profile", calls=calls)) for side in order}
-                    rounds.append((turns[self.sides[0]], turns[self.sides[1]]))
-                found.pairs.append(rounds)
-                if not found.counts:
-                    replies = [ask(side, "describe") for side in self.sides]
-                    found.counts = [reply["counts"] for reply in replies]
-                    found.facts = [reply["facts"] for reply in replies]
+            if not self.pairs.one_at_a_time:
+                try:
+                    turns = self._turns(self.sides, calls, found)
+                except SideFailed as failure:
+                    if not failure.may_be_crowded:
+                        raise
+                    self.pairs.one_at_a_time = True
+            if self.pairs.one_at_a_time:
+                order = self.rng.sample(self.sides, 2)
+                turns = {side: self._turns([side], calls, found)[side] for side in order}
+            if not all(turns.values()):
+                break
+            found.pairs.append(list(zip(*map(turns.__getitem__, self.sides), strict=False)))
         return found
+
+    def _turns(self, sides: list[Side], calls: int, found: Profiles) -> dict[Side, list[Profile]]:
+        """Empty for a benchmark that doesn't use torch."""
+        turns: dict[Side, list[Profile]] = {side: [] for side in sides}
+        with self.pairs.live(sides) as ask:
+            if not all(ask(side, "locate")["uses_torch"] for side in sides):
+                return turns
+            end = time.monotonic() + SECONDS_PER_PAIR
+            while len(turns[sides[0]]) < (MAX_ROUNDS if time.monotonic() < end else MIN_ROUNDS):
+                for side in self.rng.sample(sides, len(sides)):
+                    turns[side].append(Profile(**ask(side, "profile", calls=calls)))
+            for side in [] if found.pairs else sides:
+                reply, at = ask(side, "describe"), self.sides.index(side)
+                found.counts[at], found.facts[at] = reply["counts"], reply["facts"]
+        return turns
 
     def recipes(self, side: Side, name: str, inputs: str) -> list[dict[str, Any]]:
         with self.pairs.live([side]) as ask:

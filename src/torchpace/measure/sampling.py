@@ -105,7 +105,11 @@ def measure(
         for side, log_time in zip(fresh, log_times, strict=True):
             _add(samples[side], fresh[side], log_time, timed)
 
+    if (gpu := pairs.monitor.record) and (warning := gpu.warning()):
+        for side_samples in samples.values():
+            side_samples.notes.append(warning)
     return Measurement(
+        gpu=gpu,
         sides=list(samples.values()),
         timed=timed,
         one_at_a_time=timed and pairs.one_at_a_time,
@@ -134,6 +138,8 @@ def _add(samples: SideSamples, sample: Sample, log_time: float, timed: bool) -> 
     samples.calls = sample.calls
     if timed:
         samples.faults.append(sample.faults)
+    if sample.gpu_seconds is not None:
+        samples.gpu_seconds.append(sample.gpu_seconds)
     if sample.signature is not None:
         samples.signatures.append(sample.signature)
     samples.notes = list(dict.fromkeys([*samples.notes, *sample.messages.notes]))

@@ -16,6 +16,7 @@ from ..envs.revisions import RevisionSpec
 from ..measure.executor import Executor, LocalExecutor
 from ..measure.sides import Side
 from ..measure.target import Source, TargetSpec
+from ..protocol.devices import BACKENDS
 from ..store.machine import this_machine
 from ..vcs import worktree
 from ..vcs.git import GitRepo, NamedCommit
@@ -111,8 +112,9 @@ class Project:
 
 def _on_device(config: Config, typed: str | None) -> Config:
     device, _, gpu = (typed or "").strip().lower().partition(":")
+    config = replace(config, needs_cuda=device == "cuda")
     if not gpu:
         return config
-    if device != "cuda" or not gpu.isdecimal():
+    if device not in BACKENDS or not gpu.isdecimal():
         raise TorchpaceError(f"--device: write cpu, cuda or cuda:1, not {typed!r}.")
     return replace(config, settings=config.settings.model_copy(update={"gpu": int(gpu)}))

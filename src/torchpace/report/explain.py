@@ -26,7 +26,7 @@ def print_explanation(case: Comparison) -> None:
         for seconds, what in ((outside, "outside operators, such as Python"), (rest, REST)):
             out.print(f"  {_figures(seconds, seconds / case.delta_seconds)}  {what}")
     if case.kernels:
-        out.print("\n  The same by CUDA kernel:")
+        out.print("\n  The same by GPU kernel:")
         for kernel in case.kernels:
             _print_operator(kernel)
 

@@ -68,6 +68,8 @@ def _row(entry: Entry, label: str, axes: list[str], point: RelativePoint | None)
         "relative_error": point and point.error,
         "relative_to": point and point.reference,
         "scaling_efficiency": 1 / value if value and entry.case.metric is SCALING else None,
+        "gpu": note and note.gpu and note.gpu.name,
+        "gpu_seconds": note and note.gpu_seconds,
     }
 
 

@@ -35,7 +35,7 @@ def _document(report: Report, cases: list[Comparison], shown: int) -> str:
         parts.append("\n".join(f"- {escape(line)}" for line in skips[:20]))
     if changes := wording.package_changes(report):
         parts.append(escape(changes))
-    return "\n\n".join([*parts, wording.footer(report)]) + "\n"
+    return "\n\n".join([*parts, escape(wording.footer(report))]) + "\n"
 
 
 def _table(cases: list[Comparison]) -> str:

@@ -8,7 +8,7 @@ from .._util.text import plural
 from ..analysis.comparison import CHANGED, Comparison, Report
 from ..analysis.verdicts import Verdict
 from ..protocol.frames import is_users
-from ..protocol.metrics import PLAIN, SCALING
+from ..protocol.metrics import PLAIN, SCALING, TIME
 from .digits import digits_of, duration, ends_of, percent, quantity
 
 ORDER: list[Verdict] = ["slower", "failed", "faster", "unsure", "same", "skipped"]
@@ -38,6 +38,8 @@ def remarks(case: Comparison) -> list[str]:
         found.append(f"cause: {case.cause}")
     if derived := _derived(case):
         found.append(derived)
+    if case.gpu_seconds:
+        found.append(_gpu_time(case, *case.gpu_seconds))
     if case.output_differs:
         found.append("the output differs")
     if place := _last_own_frame(case.printed):
@@ -45,6 +47,16 @@ def remarks(case: Comparison) -> list[str]:
     if case.budget_needed:
         found.append(f"--budget {duration(case.budget_needed)} should settle it")
     return found
+
+
+def _gpu_time(case: Comparison, before: float, after: float) -> str:
+    text = f"GPU time {quantity(before, TIME)} to {quantity(after, TIME)}"
+    if not (case.verdict in CHANGED and case.before and case.ratio):
+        return text
+    share = (after - before) / (case.before * (case.ratio - 1))
+    if share > 2 / 3:
+        return f"{text}: the change is in the kernels"
+    return f"{text}: the change is on the host, as in launching" if share < 1 / 3 else text
 
 
 def _derived(case: Comparison) -> str | None:
@@ -103,6 +115,8 @@ def skip_lines(report: Report) -> list[str]:
 def footer(report: Report) -> str:
     thresholds = sorted({case.threshold for case in report.cases})
     text = f"Threshold {' to '.join(dict.fromkeys(map(percent, (thresholds[0], thresholds[-1]))))}."
+    if cards := dict.fromkeys(case.gpu.name for case in report.cases if case.gpu):
+        text += f" GPU: {', '.join(cards)}."
     if report.geometric_mean is None:
         return text
     count = len(report.ratios_in_mean())

@@ -37,14 +37,14 @@ class Journal(Generic[Entry]):
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def folder_digest(folder: Path) -> str:
-    """Changes with the suite's code. Its data may be large, so only size and date are read."""
+def source_digest(source: Path) -> str:
+    """Changes with the code in a file or a folder. Of data, only size and date are read."""
     parts = []
-    for path in sorted(folder.rglob("*")):
+    for path in [source, *sorted(source.rglob("*"))]:
         if path.is_file() and "__pycache__" not in path.parts:
             stat = path.stat()
             content = path.read_bytes().hex() if path.suffix == ".py" else stat.st_mtime_ns
-            parts.append([str(path.relative_to(folder)), stat.st_size, content])
+            parts.append([str(path.relative_to(source)), stat.st_size, content])
     return _digest(parts)
 
 

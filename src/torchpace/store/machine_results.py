@@ -97,6 +97,9 @@ class MachineResults:
             series = by_commit[commit]
             note = case_note(series.status, series.reason, series)
             note.version = case_version(case.benchmark.get("version"), case.params)
+            note.gpu = measured.gpu if series.status == "ok" else None
+            if series.gpu_seconds:
+                note.gpu_seconds = float(f"{statistics.median(series.gpu_seconds):.6g}")
             if series.faults:
                 note.page_faults = round(statistics.median(series.faults))
             if commit in with_numbers and len(with_numbers) > 1 and min(series.values) > 0:

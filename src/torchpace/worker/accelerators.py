@@ -1,10 +1,16 @@
 """The accelerators that torch has started in this process. Nothing here starts one."""
 
+import os
 import sys
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
-BACKENDS = ("cuda", "xpu", "mtia", "mps")
-"""torch's modules. `cuda` is ROCm's too."""
+from ..protocol.devices import BACKENDS, visible_gpu
+
+FASTEST_CLOCK = 3e9
+"""In cycles a second, of any GPU."""
+MAX_HOLD_SECONDS = 2.0
 
 
 def backends() -> dict[str, Any]:
@@ -16,19 +22,60 @@ def started() -> dict[str, Any]:
     return {name: module for name, module in backends().items() if _is_started(name, module)}
 
 
-def synchronize() -> None:
-    """Wait for every device that is in use. Waiting for another would take some of its memory."""
+def waiter() -> Callable[[], None] | None:
+    """A function that returns once every device in use is idle. None if there is none."""
+    waits = []
     for module in started().values():
-        count = module.device_count() if hasattr(module, "memory_reserved") else 1
-        if count == 1:
-            module.synchronize()
+        if hasattr(module, "memory_reserved") and (count := module.device_count()) > 1:
+            # Waiting for a device that isn't in use would start it, and take some of its memory.
+            used = filter(module.memory_reserved, range(count))
+            waits += [partial(module.synchronize, index) for index in used]
         else:
-            for index in filter(module.memory_reserved, range(count)):
-                module.synchronize(index)
+            waits.append(module.synchronize)
+
+    def wait() -> None:
+        for one in waits:
+            one()
+
+    return wait if waits else None
+
+
+def synchronize() -> None:
+    if wait := waiter():
+        wait()
+
+
+def busy_seconds(launch: Callable[[], object], wall_seconds: float) -> float | None:
+    """How long the device works on what `launch` queues, without the gaps between launches.
+
+    Two events around a call would span those gaps too, and say no more than the wall time. So a
+    kernel that only spins holds the stream while the host queues everything behind it.
+    """
+    module = next((one for one in started().values() if hasattr(one, "Event")), None)
+    if module is None:
+        return None
+    start, end = (module.Event(enable_timing=True) for _ in range(2))
+    synchronize()
+    if hasattr(module, "_sleep"):
+        module._sleep(int(FASTEST_CLOCK * min(wall_seconds + 2e-4, MAX_HOLD_SECONDS)))
+    start.record()
+    launch()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000
+
+
+@cache  # a second time would count among the GPUs that are left
+def use_only_the_chosen_gpu() -> None:
+    """Make the GPU of the `gpu` setting the only one, for code that knows nothing of settings."""
+    if chosen := os.environ.get("TORCHPACE_GPU"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible_gpu(int(chosen)) or ""
 
 
 def _is_started(name: str, module: Any) -> bool:
-    if name == "mps":  # which has no word for it
-        built = sys.modules["torch"].backends.mps.is_built()
-        return bool(built and module.current_allocated_memory())
-    return bool(getattr(module, "is_initialized", bool)())
+    if hasattr(module, "is_initialized"):
+        return bool(module.is_initialized())
+    built = getattr(sys.modules["torch"].backends, name, None)  # MPS has no word for it
+    return bool(
+        built and built.is_built() and built.is_available() and module.current_allocated_memory()
+    )

@@ -10,13 +10,16 @@ import sys
 import tempfile
 import time
 import timeit
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
 from ..protocol import channel, messages
+from ..protocol.devices import describe_gpu
 from ..protocol.outcomes import Skipped
-from . import layout
+from . import accelerators, layout
 from .signature import signature
 from .sources import BaseAdapter, OpenCase
 
@@ -40,7 +43,9 @@ class Worker:
     def discover(self) -> Reply:
         return {"benchmarks": self.adapter.discover()}
 
-    def load(self, name: str) -> Reply:
+    def load(self, name: str, one_gpu: bool = False) -> Reply:
+        if one_gpu:
+            accelerators.use_only_the_chosen_gpu()
         self.adapter.load(name)
         return {}
 
@@ -56,7 +61,9 @@ class Worker:
         self.adapter.fill_cache(name)
         return {}
 
-    def setup(self, name: str, params: list[str], folder: str, again: bool) -> Reply:
+    def setup(self, name: str, params: list[str], folder: str, again: bool, one_gpu: bool) -> Reply:
+        if one_gpu:
+            accelerators.use_only_the_chosen_gpu()
         os.chdir(folder)
         messages.facts_are_known = again
         self.case = self.adapter.open(name, params)
@@ -103,7 +110,14 @@ class Worker:
     def output(self) -> Reply:
         self._reset()
         function = self.case.output or self.case.function
-        return {"signature": signature(function(*self.case.arguments))}
+        return {"signature": signature(function(*self.case.arguments), self.case.tolerance)}
+
+    def gpu_time(self, wall_seconds: float) -> Reply:
+        if self.case.why_no_profile:
+            return {"seconds": None}
+        self._reset()
+        launch = partial(self.case.launch or self.case.function, *self.case.arguments)
+        return {"seconds": accelerators.busy_seconds(launch, wall_seconds)}
 
     def locate(self) -> Reply:
         if self.case.why_no_profile:
@@ -142,33 +156,30 @@ class Worker:
         from .profiling.profiler import Profiler  # imports torch, which a suite need not have
 
         if self._live_profiler is None:
-            self._live_profiler = Profiler(self._reset, self._run)
+            self._live_profiler = Profiler(self._prepare, self._run)
         return self._live_profiler
 
     def _call(self) -> None:
         self._reset()
         self._run()
 
+    def _prepare(self) -> None:
+        self._reset()
+        accelerators.synchronize()
+
     def _run(self) -> None:
         self.case.function(*self.case.arguments)
-        if self.case.wait:
-            self.case.wait()
+        accelerators.synchronize()
 
     def _reset(self) -> None:
         if not self._fresh:
             self.case.reset()
         self._fresh = False
 
-    def _now(self) -> float:
-        """The time once the device has caught up."""
-        if self.case.wait:
-            self.case.wait()
-        return self.case.timer()
-
     def _time(self, calls: int) -> float:
         """As asv does: without garbage collection."""
         function, arguments = self.case.function, self.case.arguments
-        timer = self._now if self.case.wait else self.case.timer
+        timer = _after_waiting(self.case.timer)
         if not self.case.reset_each_call:
             self._reset()
             call = (lambda: function(*arguments)) if arguments else function
@@ -184,6 +195,18 @@ class Worker:
             if collecting:
                 gc.enable()
         return total
+
+
+def _after_waiting(timer: Callable[[], float]) -> Callable[[], float]:
+    """A clock that is read only once the devices are idle. A launch returns before its kernel."""
+    if (wait := accelerators.waiter()) is None:
+        return timer
+
+    def now() -> float:
+        wait()
+        return timer()
+
+    return now
 
 
 def _helper_cpu_seconds() -> float:
@@ -202,9 +225,15 @@ def keep_sockets_in_scratch() -> None:
 def serve(connection: Connection, adapter: BaseAdapter) -> None:
     worker = Worker(adapter)
     said = messages.collect()
+    described = False
     with suppress(EOFError):
         while True:
             reply = _answer(worker, channel.receive(connection))
+            # Stopping a process doesn't stop its kernels, which would run in the other's turn.
+            accelerators.synchronize()
+            if not described and (started := accelerators.started()):
+                messages.send(gpu=describe_gpu(next(iter(started.values()))))
+                described = True
             if said:
                 reply["messages"] = said.copy()
                 said.clear()

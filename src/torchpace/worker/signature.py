@@ -14,16 +14,19 @@ Leaf = dict[str, Any]
 """`kind` must be equal; `numbers`, if any, must be equal within `tolerance` of their norm."""
 
 
-def signature(value: object) -> list[Leaf]:
-    return [] if value is None else list(islice(_leaves(value, 0), MAX_LEAVES))
+def signature(value: object, tolerance: float | None = None) -> list[Leaf]:
+    """`tolerance` is for tensors of 32 bits or more, which may have been computed in fewer."""
+    return [] if value is None else list(islice(_leaves(value, 0, tolerance), MAX_LEAVES))
 
 
-def _leaves(value: Any, depth: int) -> Iterator[Leaf]:
+def _leaves(value: Any, depth: int, tolerance: float | None) -> Iterator[Leaf]:
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if torch and isinstance(value, torch.Tensor):
         flat = value.detach().to_dense().flatten()
         wide = (flat.abs() if flat.is_complex() else flat).float()
-        yield _array(value, wide, 0.1 if flat.dtype in (torch.float16, torch.bfloat16) else 1e-3)
+        usual = 0.05 if value.is_cuda else 1e-3  # by default cuDNN computes in TF32
+        short = flat.dtype in (torch.float16, torch.bfloat16)
+        yield _array(value, wide, 0.1 if short else tolerance or usual)
     elif numpy and isinstance(value, numpy.ndarray | numpy.number) and value.dtype.kind in "biuf":
         yield _array(value, numpy.ravel(value).astype(float), 1e-3)
     elif isinstance(value, float):
@@ -35,7 +38,7 @@ def _leaves(value: Any, depth: int) -> Iterator[Leaf]:
         items = list(value.values()) if isinstance(value, Mapping) else value
         yield {"kind": f"{len(items)} items"}
         for item in items[:: max(1, len(items) // 16)]:
-            yield from _leaves(item, depth + 1)
+            yield from _leaves(item, depth + 1, tolerance)
     else:
         yield {"kind": type(value).__name__}
 

@@ -26,3 +26,6 @@ def main(socket: str, seed: str, source: str, path: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+elif __name__ == "__mp_main__":  # a process that a case has spawned, such as a loader's
+    imports.arrange()
+    adapter_for(*sys.argv[3:5])

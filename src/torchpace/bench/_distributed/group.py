@@ -144,4 +144,4 @@ def _launch(job: Job, folder: str) -> None:
         monitor_interval=1,
         start_method="fork" if forkable else "spawn",
     )
-    elastic_launch(config, ranks.serve)(job, folder)
+    elastic_launch(config, ranks.serve)(ranks.PackedJob(job), folder)

@@ -1,7 +1,10 @@
 """One rank of a data-parallel case: the usual training step, on a model that DDP or FSDP wraps."""
 
+import importlib.util
 import os
+import pickle
 import signal
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,8 +18,10 @@ from torch import distributed, nn
 
 from ..._util.lifetime import die_with_parent
 from ...protocol import channel
+from ...protocol.devices import BACKENDS, describe_gpu
 from ...protocol.outcomes import Failed, Skipped
 from .. import compat
+from .._harness.devices import device_named
 from .._harness.passes import TrainStep
 from .._harness.placed import PlacedWorkload
 from .._harness.prepared import PreparedCase
@@ -37,11 +42,33 @@ class Job:
     ranks: int
 
 
+class PackedJob:
+    """A job for a fresh interpreter, which can't import the suite: asv keeps it off sys.path."""
+
+    def __init__(self, job: Job) -> None:
+        self._package = job.table.__module__.partition(".")[0]
+        self._file = sys.modules[self._package].__file__
+        self._job = pickle.dumps(job)
+
+    def unpack(self) -> Job:
+        if self._package not in sys.modules:
+            spec = importlib.util.spec_from_file_location(self._package, self._file)
+            assert spec is not None and spec.loader is not None
+            sys.modules[self._package] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[self._package])
+        job: Job = pickle.loads(self._job)
+        return job
+
+
 class RankCase(PreparedCase):
     def __init__(self, job: Job, rank: int) -> None:
         self.job = job
         table = job.table()
-        case = replace(job.case, device=f"cuda:{rank}") if job.case.device == "cuda" else job.case
+        case = (
+            job.case
+            if job.case.device == "cpu"
+            else replace(job.case, device=f"{job.case.device}:{rank}")
+        )
         super().__init__(table.models[case.model], case, table.batch_dim, seed=rank)
 
     def _build(self, build: Builder) -> PlacedWorkload:
@@ -51,7 +78,7 @@ class RankCase(PreparedCase):
         if not placed.parameters:
             raise Skipped("this workload has no parameters to train")
         if self.job.strategy == "ddp":
-            gpus = [target.index] if target.type == "cuda" else None
+            gpus = None if target.type == "cpu" else [target.index]
             unused = _has_unused_parameters(placed)
             model = nn.parallel.DistributedDataParallel(model, gpus, find_unused_parameters=unused)
         else:
@@ -87,14 +114,14 @@ def _blocks(module: nn.Module) -> Iterator[nn.Module]:
             yield from _blocks(child)
 
 
-def serve(job: Job, folder: str) -> None:
+def serve(packed: PackedJob, folder: str) -> None:
     """The launcher starts this once a rank. It answers requests until the group hangs up."""
     die_with_parent(signal.SIGKILL)
     rank = int(os.environ["RANK"])
     with Client(str(Path(folder, "group"))) as group, suppress(EOFError, ConnectionError):
         try:
             channel.send(group, {"rank": rank, "pid": os.getpid()})
-            _answer(group, _join(job, rank, folder))
+            _answer(group, _join(packed.unpack(), rank, folder))
         except (EOFError, ConnectionError):
             raise
         except Skipped as reason:
@@ -110,16 +137,21 @@ def serve(job: Job, folder: str) -> None:
 def _join(job: Job, rank: int, folder: str) -> RankCase:
     # A store in a file, because torch's TCP store listens on every interface.
     store = distributed.FileStore(str(Path(folder, "store")), job.ranks)  # type: ignore[attr-defined]
-    backend = "nccl" if job.case.device == "cuda" else "gloo"
+    backend: str | None = "gloo"
+    if job.case.device != "cpu":
+        device_named(f"{job.case.device}:{rank}").activate()  # or NCCL would start on the first
+        backend = BACKENDS[job.case.device].collectives
     distributed.init_process_group(backend, store=store, rank=rank, world_size=job.ranks)
     return RankCase(job, rank)
 
 
 def _answer(group: Connection, prepared: RankCase) -> None:
+    kind = prepared.device.target.type
     reply: dict[str, Any] = {
         "notes": prepared.notes,
         "samples": prepared.samples,
         "flags": compat.backend_flags(),
+        "gpu": None if kind == "cpu" else describe_gpu(getattr(torch, kind)),
     }
     while True:
         channel.send(group, reply)

@@ -1,11 +1,20 @@
 """Where a case runs, how to wait for it, and how to read its memory."""
 
 import os
+import re
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 
+from ...protocol.devices import BACKENDS
+from ...protocol.outcomes import Failed, Skipped
+from .. import compat
 from . import trace
+
+_NONE_THERE = re.compile(r"no NVIDIA driver|No \w+ (GPUs|devices) are available|not compiled", re.I)
+"""How torch says that there is no such hardware. Anything else is a device that it can't use."""
 
 
 class Device:
@@ -17,7 +26,7 @@ class Device:
         return None
 
     def activate(self) -> None:
-        pass
+        hide_gpus()
 
     def synchronize(self) -> None:
         pass
@@ -32,47 +41,72 @@ class Device:
         return trace.peak_cpu_bytes(prepare, call)
 
 
-class Cuda(Device):
-    def __init__(self, index: int) -> None:
-        self.target = torch.device("cuda", index)
+class Accelerator(Device):
+    def __init__(self, kind: str, index: int) -> None:
+        self.kind, self.target = kind, torch.device(kind, index)
+        self._module: Any = getattr(torch, kind, None)
+        self._index = (index,) if BACKENDS[kind].visible else ()
+        self._synchronize: Callable[[], None] = lambda: None
 
     def why_unavailable(self) -> str | None:
-        if torch.version.cuda is None and getattr(torch.version, "hip", None) is None:
-            return "this torch is a CPU-only build; the `index` setting chooses another"
-        if not torch.cuda.is_available():
-            return "no CUDA device: torch finds no GPU with a driver that it can use"
-        count = torch.cuda.device_count()
+        """Only for a device that isn't there. One that is there and can't be used fails."""
+        name = self.kind.upper()
+        if not compat.is_built_for(self.kind):
+            build = "is a CPU-only build" if self.kind == "cuda" else f"is built without {name}"
+            return f"this torch {build}; the `index` setting chooses another"
+        if not self._module.is_available():
+            return None if self._trouble() else f"no {name} device: torch finds no GPU"
+        count = self._module.device_count() if self._index else 1
         if self.target.index >= count:
             return f"GPU {self.target.index} was chosen, but the GPUs are 0 to {count - 1}"
         return None
 
     def activate(self) -> None:
-        torch.cuda.set_device(self.target)
+        if not self._module.is_available():
+            raise Failed(f"there is a GPU, but this torch can't use it: {self._trouble()}")
+        if self._index:
+            self._function("set_device_index")()
+        self._synchronize = self._function("synchronize")
 
     def synchronize(self) -> None:
-        torch.cuda.synchronize(self.target)
+        self._synchronize()
 
     def release(self) -> None:
-        torch.cuda.empty_cache()
+        self._module.empty_cache()
 
     def random_state(self) -> torch.Tensor:
-        return torch.cat([torch.get_rng_state(), torch.cuda.get_rng_state(self.target)])
+        return torch.cat([torch.get_rng_state(), self._module.get_rng_state(*self._index)])
 
     def peak_bytes(self, prepare: Callable[[], object], call: Callable[[], object]) -> int:
+        if not hasattr(self._module, "max_memory_allocated"):
+            raise Skipped(f"torch keeps no peak of the memory on {self.kind}")
         prepare()
-        torch.cuda.reset_peak_memory_stats(self.target)
-        before = torch.cuda.memory_allocated(self.target)
+        self._function("reset_peak_memory_stats")()
+        before = self._function("memory_allocated")()
         call()
-        return torch.cuda.max_memory_allocated(self.target) - before
+        return int(self._function("max_memory_allocated")() - before)
+
+    def _function(self, name: str) -> Callable[[], Any]:
+        return partial(compat.device_function(self.kind, name), *self._index)
+
+    def _trouble(self) -> str | None:
+        """`is_available` keeps the reason to itself, and starting the device gives it."""
+        try:
+            getattr(self._module, "init", int)()
+        except (RuntimeError, AssertionError) as error:
+            return None if _NONE_THERE.search(str(error)) else str(error)
+        return None
 
 
-DEVICE_TABLE: dict[str, Callable[[], Device]] = {
-    "cpu": Device,
-    "cuda": lambda: Cuda(int(os.environ.get("TORCHPACE_GPU", "0"))),
-}
+def hide_gpus() -> None:
+    """Adam, Dynamo and torch's build facts would each start CUDA, also for a case on the CPU."""
+    if os.environ.get("ASV"):  # the process runs this case only, unlike pytest's
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def device_named(name: str) -> Device:
     """`cuda` is the GPU of the `gpu` setting, and `cuda:1` that one whatever the setting."""
     kind, _, index = name.partition(":")
-    return Cuda(int(index)) if index else DEVICE_TABLE[kind]()
+    if kind == "cpu":
+        return Device()
+    return Accelerator(kind, int(index or os.environ.get("TORCHPACE_GPU", "0")))

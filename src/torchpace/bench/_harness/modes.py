@@ -18,7 +18,7 @@ from .trees import tensors_in, with_tensors
 class Mode:
     """Eager, and the interface of the other modes. One object serves one case."""
 
-    compiles = False
+    compiles = uses_cuda_graphs = False
     settling_calls = 1
     """Calls that may compile or optimize in ways which `compilations` can't see."""
 
@@ -27,9 +27,6 @@ class Mode:
 
     def apply(self, placed: PlacedWorkload) -> Forward:
         return placed.bind(placed.model)
-
-    def begin_call(self) -> None:
-        pass
 
     def compilations(self) -> int:
         return 0
@@ -116,23 +113,28 @@ class Compiled(Mode):
 
     def __init__(self, option: str) -> None:
         self.option = option
-        self._cuda_graphs = False
 
     def why_not(self, case: Case) -> str | None:
-        if self.option == "reduce-overhead" and case.device == "cpu":
-            return "reduce-overhead only adds CUDA graphs, so on a CPU it is `compile`"
+        if self.option == "reduce-overhead" and not case.device.startswith("cuda"):
+            return "reduce-overhead only adds CUDA graphs, so here it is `compile`"
         return compat.why_no_compile() or _why_no_cpp_compiler()
 
     def apply(self, placed: PlacedWorkload) -> Forward:
         self.watch = compat.CompileWatch()
-        self._cuda_graphs = self.option != "default" and placed.device.target.type == "cuda"
-        if self._cuda_graphs:
-            self.settling_calls = 3  # compile and warm, record, replay
-        return placed.bind(compile(placed.model, mode=self.option))
+        device = placed.device.target.type
+        self.uses_cuda_graphs = self.option != "default" and device == "cuda"
+        if device != "cpu":
+            compat.tune_afresh(matmuls=self.option == "max-autotune")
+        forward = placed.bind(compile(placed.model, mode=self.option))
+        if not self.uses_cuda_graphs:
+            return forward
+        self.settling_calls = 3  # compile and warm, record, replay
 
-    def begin_call(self) -> None:
-        if self._cuda_graphs:
-            compat.begin_cuda_graph_step()
+        def step() -> Any:
+            compat.begin_cuda_graph_step()  # a pass over a loader is many steps
+            return forward()
+
+        return step
 
     def compilations(self) -> int:
         if self.watch.hit_recompile_limit:
@@ -151,7 +153,7 @@ class Compiled(Mode):
         notes = []
         if self.watch.graph_breaks:
             notes.append(f"partly eager: {self.watch.graph_breaks} graph break(s)")
-        if self._cuda_graphs and self.watch.skipped_cuda_graphs:
+        if self.uses_cuda_graphs and self.watch.skipped_cuda_graphs:
             notes.append("Inductor skipped CUDA graphs for part of the model")
         return notes
 

@@ -24,16 +24,18 @@ class _Function(nn.Module):
         super().__init__()
         self.function = function
         # So that they are moved, cast, trained and put in eval mode with it.
-        self.uses = nn.ModuleList(dict.fromkeys(_modules_of(function)))
+        self.uses = nn.ModuleList(
+            dict.fromkeys(h for h in _held_by(function) if isinstance(h, nn.Module))
+        )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
 
-def _modules_of(thing: object, depth: int = 0) -> Iterator[nn.Module]:
-    """The modules that a method is bound to, or that a function has captured."""
+def _held_by(thing: object, depth: int = 0) -> Iterator[nn.Module | Tensor]:
+    """The modules and tensors that a method is bound to, or that a function has captured."""
     held: list[object] = []
-    if isinstance(thing, nn.Module):
+    if isinstance(thing, nn.Module | Tensor):
         yield thing
     elif inspect.ismethod(thing):
         held = [thing.__self__]
@@ -47,7 +49,15 @@ def _modules_of(thing: object, depth: int = 0) -> Iterator[nn.Module]:
     elif depth <= 1 and not (inspect.ismodule(thing) or inspect.isclass(thing)):
         held = list(getattr(thing, "__dict__", {}).values())  # such as a pipeline
     for one in held if depth < 3 else []:
-        yield from _modules_of(one, depth + 1)
+        yield from _held_by(one, depth + 1)
+
+
+def _move(held: nn.Module | Tensor, device: torch.device) -> None:
+    """In place, as the function that has captured it goes on using the same object."""
+    if isinstance(held, nn.Module):
+        held.to(device)
+    else:
+        held.data = held.data.to(device)
 
 
 class PlacedWorkload:
@@ -60,6 +70,11 @@ class PlacedWorkload:
         self.model.to(device.target)
         if precision.weights is not torch.float32:
             self.model.to(precision.weights)
+        if isinstance(workload.loss, nn.Module) and precision.weights is not torch.float32:
+            workload.loss.to(precision.weights)
+        if device.target.type != "cpu":
+            for held in (*_held_by(model), *_held_by(workload.loss)):
+                _move(held, device.target)
         if workload.channels_last:
             for parameter in self.model.parameters():
                 parameter.data = self._laid_out(parameter.data)

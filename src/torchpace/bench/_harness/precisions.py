@@ -30,9 +30,10 @@ class Precision:
             if self.tf32:
                 return "TF32 exists only on NVIDIA GPUs"
             return compat.why_no_fp16_autocast_on_cpu() if self.scales_loss else None
-        needs_ampere = self.tf32 or torch.bfloat16 in (self.weights, self.autocast)
-        if needs_ampere and torch.cuda.get_device_capability(device.target) < (8, 0):
-            return "TF32 and bf16 need a GPU of compute capability 8.0 or later"
+        if self.tf32 and not compat.has_tf32(device.target):
+            return "this GPU has no TF32: NVIDIA's have since compute capability 8.0"
+        if torch.bfloat16 in (self.weights, self.autocast) and not compat.has_bf16(device.target):
+            return "bf16 needs a GPU of compute capability 8.0 or later"
         return None
 
 

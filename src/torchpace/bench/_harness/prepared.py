@@ -43,7 +43,7 @@ class PreparedCase:
         self.device = device_named(case.device)
         self.mode = MODE_TABLE[case.mode]()
         self.notes: list[str] = []
-        with _skipping_what_cannot_run():
+        with _with_plain_reasons():
             self.placed = self._build(build)
             self._warm_up()
             self._verify()
@@ -57,7 +57,6 @@ class PreparedCase:
 
     def prepare(self) -> None:
         """Reset the pass, and wait until the device is idle."""
-        self.mode.begin_call()
         self._pass.prepare()
         self.device.synchronize()
 
@@ -65,6 +64,10 @@ class PreparedCase:
         """Run the pass, and wait until the device has finished it."""
         self._pass.run()
         self.device.synchronize()
+
+    def launch(self) -> None:
+        """Run the pass, and leave its work in the device's queue."""
+        self._pass.run()
 
     def check(self) -> None:
         """Raise Failed if a call since the warm-up wasn't the steady call."""
@@ -181,14 +184,19 @@ def _run_seeded(one: Pass) -> None:
 
 
 @contextmanager
-def _skipping_what_cannot_run() -> Iterator[None]:
+def _with_plain_reasons() -> Iterator[None]:
     try:
         yield
     except (Skipped, Failed):
         raise
     except torch.cuda.OutOfMemoryError:
-        raise Skipped("the GPU has too little free memory for this case") from None
+        raise Failed("the GPU has too little free memory for this case") from None
     except RuntimeError as error:
+        if compat.wrong_architecture(error):
+            raise Failed(
+                f"torch {torch.__version__} has no kernels for this GPU; install a build that "
+                "has, such as with the `index` setting"
+            ) from None
         if kernel := compat.missing_kernel(error):
             raise Skipped(f"this torch has no kernel for this precision here: {kernel}") from None
         raise

@@ -24,14 +24,16 @@ class OpenCase:
     """Untimed, between one turn and the next."""
     reset_each_call: bool = False
     teardown: Callable[[], None] = _nothing
-    wait: Callable[[], None] | None = None
-    """Returns once the work that calls have queued on a device is done."""
+    launch: Callable[..., Any] | None = None
+    """Does what `function` does without waiting for the device, if `function` waits."""
     timer: Callable[[], float] = perf_counter
     warmup_seconds: float = 0.1
     value: Callable[[], Any] | None = None
     """For a case that measures itself."""
     output: Callable[..., Any] | None = None
     """Gives what a call computes, if `function` doesn't return that."""
+    tolerance: float | None = None
+    """How far rounding may move that, as a share of its norm, if its type doesn't tell."""
     counts: Callable[[], dict[str, int]] = dict
     """What `explain` should compare, beside what a profile shows."""
     why_no_profile: str | None = None

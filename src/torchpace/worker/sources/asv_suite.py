@@ -76,6 +76,8 @@ class Adapter(BaseAdapter):
         case = OpenCase(function, arguments, reset, bool(benchmark._setups), benchmark.do_teardown)
         case.value, case.output = benchmark.do_run, getattr(function, "_output", None)
         case.counts = getattr(function, "_counts", dict)
+        case.launch = getattr(function, "_launch", None)
+        case.tolerance = getattr(function, "_tolerance", lambda: None)()
         if getattr(function, "_in_other_processes", False):
             case.why_no_profile = (
                 "its ranks are other processes; explain the model's own training step"

@@ -15,7 +15,7 @@ import cloudpickle
 
 from ...protocol.cases import Benchmark
 from ...protocol.metrics import TIME
-from .. import accelerators, torch_pickling, torch_state
+from .. import torch_pickling, torch_state
 from . import BaseAdapter, OpenCase
 
 FUNCTION, ABOUT, STATE = "function.pickle", "about.json", "state.pickle"
@@ -99,5 +99,4 @@ class Adapter(BaseAdapter):
         self._function()  # it may compile, or start a device
         for _ in range(SETTLING_CALLS if torch_pickling.has_loaded_script else 0):
             self._function()
-        wait = accelerators.synchronize if accelerators.started() else None
-        return OpenCase(self._function, wait=wait, warmup_seconds=WARMUP_SECONDS)
+        return OpenCase(self._function, warmup_seconds=WARMUP_SECONDS)

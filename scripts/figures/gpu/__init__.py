@@ -1,0 +1,1 @@
+"""`scripts/gpu`. Only `parts` needs more than the standard library."""
