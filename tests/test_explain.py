@@ -10,6 +10,7 @@ pytestmark = pytest.mark.xdist_group("torch")
 
 SUITE = """
 import torch, toy
+import torch._dynamo  # the profiler would, in each worker
 from torchpace import bench
 
 class Models(bench.ModelBenchmark):

@@ -199,7 +199,7 @@ def test_run_stores_the_kernels_time_and_the_card_and_without_synchronization_do
 
 
 @pytest.mark.xdist_group("torch")
-def test_explain_names_an_extra_kernel_and_without_synchronization_does_not(harness):
+def test_explain_gives_an_extra_kernel_its_time_and_without_synchronization_does_not(harness):
     (case,) = harness.report("explain", "old", "new", *ON_THE_GPU, exclusive=True)["cases"]
     assert (case["before"], case["after"]) == approx((4e-3, 6e-3), rel=0.03)
     assert case["gpu_seconds"] == approx([4e-3, 6e-3])
@@ -209,7 +209,7 @@ def test_explain_names_an_extra_kernel_and_without_synchronization_does_not(harn
 
     (case,) = harness.report("explain", "old", "new", *ON_THE_GPU, synchronizes=False)["cases"]
     assert case["after"] - case["before"] == approx(LAUNCH, rel=0.03)
-    assert case["operators"] == []
+    assert case["operators"][0]["delta_seconds"] < 2e-3 / 10
 
 
 @pytest.mark.xdist_group("torch")

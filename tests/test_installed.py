@@ -22,6 +22,12 @@ class Net(nn.Module):
 """
 
 
+@pytest.fixture(autouse=True)
+def bytecode(monkeypatch):
+    """Or each command would compile all of the wheel's dependencies again."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
 def examples(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 

@@ -81,7 +81,7 @@ def test_a_function_that_raises_fails_and_its_text_stays_text():
 def test_work_that_is_queued_on_a_device_is_waited_for():
     def queue(seconds):
         if "torch" not in sys.modules:
-            cuda = types.SimpleNamespace(is_initialized=lambda: True, pending=0)
+            cuda = types.SimpleNamespace(__name__="cuda", is_initialized=lambda: True, pending=0)
             cuda.synchronize = lambda: (time.sleep(cuda.pending), setattr(cuda, "pending", 0))
             sys.modules["torch"] = types.SimpleNamespace(cuda=cuda, Tensor=())
         sys.modules["torch"].cuda.pending += seconds

@@ -49,7 +49,8 @@ REVISIONS = {"slower": (21, 0), "sorting": (20, 4), "base": (20, 0)}
 """The layers, and how many of them sort. The working tree is the last."""
 WIDTH = {"cuda": 2048, "cpu": 256}
 """A call then takes some milliseconds, nearly all of them in kernels."""
-PART_SECONDS, TOTAL_SECONDS = 180, 480
+TOTAL_SECONDS = 480
+TIMEOUTS = {"torchpace": 150, "pytest": 300}
 
 Case = dict[str, Any]
 
@@ -158,7 +159,7 @@ class Parts:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=PART_SECONDS,
+            timeout=TIMEOUTS[module],
         )
         print(done.stdout, file=sys.stderr, flush=True)
         return done
@@ -199,8 +200,8 @@ def run_all(device: str, search_path: list[str], report: Path) -> int:
             began, outcome = time.monotonic(), "FAILED"
             try:
                 figures, outcome = part(), "passed"
-            except subprocess.TimeoutExpired:
-                figures = f"stopped after {PART_SECONDS} s"
+            except subprocess.TimeoutExpired as late:
+                figures = f"stopped after {late.timeout:.0f} s"
             except Exception as error:  # whatever it is, the other parts still tell something
                 figures = str(error) if isinstance(error, PartFailed) else repr(error)
             failed += outcome != "passed"

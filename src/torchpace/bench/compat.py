@@ -158,6 +158,13 @@ def why_not_fused(algorithm: str, device_type: str) -> str | None:
 # Data parallel
 
 
+def import_for_ranks() -> None:
+    """Before the forks. Every optimizer imports Dynamo, which would take each rank seconds."""
+    if torch.distributed.is_available():
+        importlib.import_module("torch._dynamo")
+        importlib.import_module("torch.distributed.launcher.api")
+
+
 def why_no_fsdp(device_type: str) -> str | None:
     if VERSION < (2, 4):
         return "FSDP's `fully_shard` needs torch 2.4"

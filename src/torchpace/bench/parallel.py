@@ -29,6 +29,7 @@ SCALING_ROUNDS, SCALING_SECONDS = 5, 1.0
 """At least, of steps in turn on one rank and on all."""
 
 _current: CurrentCase[RankGroup] = CurrentCase()
+compat.import_for_ranks()
 
 
 def _job(owner: ModelTable, *params: Any) -> Job:

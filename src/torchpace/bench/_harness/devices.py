@@ -13,7 +13,9 @@ from ...protocol.outcomes import Failed, Skipped
 from .. import compat
 from . import trace
 
-_NONE_THERE = re.compile(r"no NVIDIA driver|No \w+ (GPUs|devices) are available|not compiled", re.I)
+_NONE_THERE = re.compile(
+    r"no NVIDIA driver|No \w+ (GPUs|devices) are available|not compiled|stub library", re.I
+)
 """How torch says that there is no such hardware. Anything else is a device that it can't use."""
 
 

@@ -70,8 +70,8 @@ class PlacedWorkload:
         self.model.to(device.target)
         if precision.weights is not torch.float32:
             self.model.to(precision.weights)
-        if isinstance(workload.loss, nn.Module) and precision.weights is not torch.float32:
-            workload.loss.to(precision.weights)
+            if isinstance(workload.loss, nn.CrossEntropyLoss | nn.NLLLoss):
+                workload.loss.to(precision.weights)  # they refuse class weights of another type
         if device.target.type != "cpu":
             for held in (*_held_by(model), *_held_by(workload.loss)):
                 _move(held, device.target)
