@@ -34,6 +34,7 @@ def _main(program, args, cwd, env, folder):
     multiprocessing.set_start_method(None, force=True)
     # On scripted clocks, a new fork server for each pair would only take time.
     import_module("torchpace.measure.servers").CHEAP_START = 0
+    import_module("torchpace.measure.profiles").SECONDS_PER_PAIR = 0  # the fewest rounds will do
     if "SIMULATED_GPU" in env:
         import_module("simulated_nvml").install()
     sys.argv = [program, *args]

@@ -38,6 +38,7 @@ class Machine:
     strangers: list = field(default_factory=list)
     display: bool = False
     persistent: bool = True
+    has_nvml: bool = True
     pid_offset: int = 0
     """In a container, NVML gives other numbers than `getpid`."""
 

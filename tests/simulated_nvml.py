@@ -53,7 +53,7 @@ def install(patch=setattr):
         ),
     }
     system = {
-        "Init": lambda: None,
+        "Init": lambda: machine.has_nvml or _refuse(),
         "SystemGetDriverVersion": lambda: machine.driver,
         "SystemGetCudaDriverVersion": lambda: machine.cuda,
     }

@@ -227,7 +227,8 @@ def test_stock_asv_run_times_the_kernels_and_without_synchronization_does_not(ha
 
 @pytest.mark.xdist_group("torch")
 def test_a_driver_that_is_too_old_fails_the_gpus_cases_only(harness):
-    cpu, cuda = harness.report("compare", "old", "new", "-b", "time_inference", cuda=12020, code=3)[
+    machine = {"cuda": 12020, "has_nvml": False}  # or another build would be sought, on the network
+    cpu, cuda = harness.report("compare", "old", "new", "-b", "time_inference", code=3, **machine)[
         "cases"
     ]
     assert cpu["verdict"] == "same"
