@@ -1,5 +1,6 @@
 """Imports nothing but pytest at the top, so that tests/bench runs wherever torch does."""
 
+import gc
 import os
 import subprocess
 from contextlib import suppress
@@ -16,6 +17,16 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "home" in item.fixturenames and not item.get_closest_marker("smoke"):
             item.add_marker("slow")
+
+
+def pytest_sessionstart():
+    gc.disable()
+
+
+def pytest_collection_finish():
+    """Or each full collection goes through all of torch's objects, and each fork copies them."""
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Runs `torchpace` and `asv` as forks of a process that has imported them, to save a second."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -26,6 +27,7 @@ def launch(program, args, cwd, env):
 
 
 def _main(program, args, cwd, env, folder):
+    gc.freeze()  # a collection would copy every page of what was preloaded
     for descriptor in (1, 2):
         os.dup2(os.open(f"{folder}/{descriptor}", os.O_WRONLY | os.O_CREAT), descriptor)
     os.chdir(cwd)

@@ -34,7 +34,8 @@ class Machine:
     synchronizes: bool = True
     """False is as if nobody had called `synchronize`."""
     throttled_readings: int = 0
-    """How many of NVML's first answers say that the card is too hot."""
+    """How many of NVML's first answers say that the card is throttled."""
+    throttled_by: str = "SwThermalSlowdown"
     strangers: list = field(default_factory=list)
     display: bool = False
     persistent: bool = True

@@ -19,11 +19,9 @@ def install(patch=setattr):
         return lambda handle, *more: _refuse() if handle == SLICE else answer(handle, *more)
 
     def reasons(card):
-        hot = next(readings) < machine.throttled_readings
-        return (
-            pynvml.nvmlClocksEventReasonGpuIdle
-            | hot * pynvml.nvmlClocksEventReasonSwThermalSlowdown
-        )
+        throttled = next(readings) < machine.throttled_readings
+        reason = getattr(pynvml, f"nvmlClocksEventReason{machine.throttled_by}")
+        return pynvml.nvmlClocksEventReasonGpuIdle | throttled * reason
 
     def processes(card):
         pids = [*contexts(card), *(machine.strangers if card == 0 else ())]

@@ -88,7 +88,10 @@ def _tensors(gpu, torch):
 
 
 def _profiler(gpu, torch):
-    """Reports launches, kernels and ranges as Kineto does. A range has a copy on the GPU."""
+    """Reports launches, kernels and ranges as Kineto does. A range has a copy on the GPU.
+
+    CUPTI's own events carry the correlation of the operator that they happen in.
+    """
     types = torch._C._autograd.DeviceType
 
     class Profile:
@@ -107,12 +110,16 @@ def _profiler(gpu, torch):
         def kernel(self, name, called, returned, start, end):
             self.add(f"aten::{name}", called, returned, types.CPU)
             self.add(f"{name}_kernel", start, end, types.CUDA, launched_by=len(self.found))
+            self.add("Activity Buffer Request", called + 1e-6, returned, types.CPU, same_as=2)
 
-        def add(self, name, start, end, device, launched_by=0, annotation=False):
+        def add(self, name, start, end, device, launched_by=0, annotation=False, same_as=0):
             answers = {
                 **{"name": name, "start_ns": int(start * 1e9), "device_type": device},
                 **{"duration_ns": int((end - start) * 1e9), "start_thread_id": 1},
-                **{"correlation_id": len(self.found) + 1, "linked_correlation_id": launched_by},
+                **{
+                    "correlation_id": len(self.found) + 1 - same_as,
+                    "linked_correlation_id": launched_by,
+                },
                 **{"sequence_nr": -1, "shapes": [], "dtypes": [], "is_user_annotation": annotation},
                 "scope": 7 * (annotation and device == types.CPU),
             }

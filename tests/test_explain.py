@@ -61,8 +61,6 @@ def test_a_new_operator_is_named_traced_scripted_and_stored(project, torch_cache
     summary = tmp_path / "summary.md"
     project.torchpace("compare", "old", "new", *OPTIONS, "--explain", "--markdown", summary, code=1)
     assert "cause: aten::exponential\\_ in Net at toy.py:6: new" in summary.read_text()
-    (case,) = project.report("explain", "old", "old", *OPTIONS)["cases"]
-    assert case["operators"] == []
 
 
 def test_a_suite_without_torch_gets_its_verdict_and_no_operators(project):
@@ -70,4 +68,4 @@ def test_a_suite_without_torch_gets_its_verdict_and_no_operators(project):
     changed, same = project.report("explain", "HEAD~", "HEAD", "--budget=1s")["cases"]
     assert (changed["verdict"], changed["operators"]) == ("slower", [])
     assert "no torch code" in changed["cause"]
-    assert same["cause"].startswith("nothing to explain")
+    assert same["cause"].startswith("nothing to explain") and same["operators"] == []

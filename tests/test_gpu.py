@@ -156,11 +156,12 @@ def test_a_side_that_runs_out_of_memory_by_itself_fails(plain):
     [
         ({"throttled_readings": 1}, 1, None),
         ({"throttled_readings": 10**6}, 3, "the GPU was throttled (thermal slowdown)"),
+        ({"throttled_readings": 1, "throttled_by": "SwPowerCap"}, 0, "throttled (power cap)"),
         ({"strangers": [1]}, 3, "the GPU was shared with another process"),
         ({"strangers": [1], "pid_offset": 10**7}, 3, "the GPU was shared with another process"),
         ({"pid_offset": 10**7}, 0, None),
     ],
-    ids=["hot once", "hot", "a stranger", "a stranger, from a container", "a container"],
+    ids=["hot once", "hot", "capped", "a stranger", "a stranger, from a container", "a container"],
 )
 def test_a_disturbed_pair_is_redone_and_then_marked(plain, machine, redone, mark):
     plain.revisions({}, {})

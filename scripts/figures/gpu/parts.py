@@ -45,12 +45,12 @@ class Ranks(bench.ParallelBenchmark):
     models = dict(net=net)
     params = [["net"], bench.DEVICES, ["ddp"], [1], ["small"], ["fp32"]]
 """
-REVISIONS = {"slower": (21, 0), "sorting": (20, 4), "base": (20, 0)}
+REVISIONS = {"slower": (21, 0), "sorting": (20, 12), "base": (20, 0)}
 """The layers, and how many of them sort. The working tree is the last."""
 WIDTH = {"cuda": 2048, "cpu": 256}
 """A call then takes some milliseconds, nearly all of them in kernels."""
 TOTAL_SECONDS = 480
-TIMEOUTS = {"torchpace": 150, "pytest": 300}
+TIMEOUTS = {"torchpace": 200, "pytest": 300}
 
 Case = dict[str, Any]
 
@@ -201,6 +201,7 @@ def run_all(device: str, search_path: list[str], report: Path) -> int:
             try:
                 figures, outcome = part(), "passed"
             except subprocess.TimeoutExpired as late:
+                sys.stderr.buffer.write(late.output or b"")
                 figures = f"stopped after {late.timeout:.0f} s"
             except Exception as error:  # whatever it is, the other parts still tell something
                 figures = str(error) if isinstance(error, PartFailed) else repr(error)

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from itertools import combinations
 from operator import mul
 
-from .verdicts import PARENT_BIAS
+from .verdicts import SERVER_BIAS
 
 Rotation = Mapping[str, Sequence[float]]
 """From a revision to the levels of its processes."""
 
-MIN_ERROR = PARENT_BIAS / 4
-"""Of one level. Two of them, at three standard errors, come to about PARENT_BIAS."""
+MIN_ERROR = SERVER_BIAS / 4
+"""Of one level. Two of them, at three standard errors, come to about SERVER_BIAS."""
 
 Ties = dict[int, dict[int, float]]
 """From a revision's place to the places of older ones, each with the weight of that tie."""

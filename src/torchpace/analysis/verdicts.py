@@ -32,8 +32,8 @@ TRIM_ONE_IN, MAX_TRIMMED = 10, 2
 Trimming more could take out every pair of one kind, where processes come in a few kinds.
 """
 
-PARENT_BIAS = 0.005
-"""Added to the half-width, for what forks of the same few parents have in common."""
+SERVER_BIAS = 0.005
+"""Added to the half-width, for what forks of the same few servers have in common."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class DecisionRule:
         share = LAST_LOOK_SHARE if last else OTHER_LOOKS_SHARE / looks
         freedom = pairs - 2 * _trimmed(pairs) - 1
         sampling = _quantile(freedom, share * ERROR_RATE / self.comparisons) * spread / pairs**0.5
-        return min(math.hypot(sampling, PARENT_BIAS), 100.0)  # exp must not overflow
+        return min(math.hypot(sampling, SERVER_BIAS), 100.0)  # exp must not overflow
 
 
 def _trimmed(pairs: int) -> int:

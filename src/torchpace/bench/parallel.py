@@ -91,7 +91,9 @@ def _open(job: Job) -> RankGroup:
         hide_gpus()
     group = RankGroup(job)
     first = group.rank_info[0]
-    announce(first["notes"], first["flags"], first["samples"] and first["samples"] * job.ranks)
+    samples = first["samples"] and first["samples"] * job.ranks
+    # Asking torch for its build here would start CUDA in this process too, beside the ranks.
+    announce(first["notes"], first["flags"], samples, lambda: first["build"])
     if first["gpu"]:
         messages.send(gpu=first["gpu"])
     return group

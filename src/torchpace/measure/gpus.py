@@ -11,8 +11,10 @@ import pynvml
 
 from ..protocol.devices import visible_gpu
 
+POWER_CAP = "power cap"
+"""The steady state of a card under full load, which measuring again doesn't end."""
 THROTTLING = {
-    0x04: "power cap",
+    0x04: POWER_CAP,
     0x08: "hardware slowdown",
     0x10: "sync boost",
     0x20: "thermal slowdown",

@@ -54,7 +54,8 @@ class GpuMonitor:
             return True
         throttling = {reason for state in self._states for reason in state.throttling}
         if throttling or self._strangers:
-            if record.redone_pairs < MAX_REDONE:
+            passing = self._strangers or throttling != {gpus.POWER_CAP}
+            if passing and record.redone_pairs < MAX_REDONE:
                 record.redone_pairs += 1
                 return False
             record.disturbed_pairs += 1

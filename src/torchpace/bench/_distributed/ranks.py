@@ -151,6 +151,7 @@ def _answer(group: Connection, prepared: RankCase) -> None:
         "notes": prepared.notes,
         "samples": prepared.samples,
         "flags": compat.backend_flags(),
+        "build": compat.build_facts(),
         "gpu": None if kind == "cpu" else describe_gpu(getattr(torch, kind)),
     }
     while True:

@@ -40,10 +40,16 @@ class CurrentCase(Generic[Held]):
         return self.held
 
 
-def announce(notes: list[str], flags: dict[str, bool], batch: int | None, **facts: object) -> None:
+def announce(
+    notes: list[str],
+    flags: dict[str, bool],
+    batch: int | None,
+    build: Callable[[], dict[str, str | None]] = compat.build_facts,
+    **facts: object,
+) -> None:
     messages.send(notes=notes, flags=flags, batch=batch)
     if not messages.facts_are_known:
-        messages.send(facts={**compat.build_facts(), **facts})
+        messages.send(facts={**build(), **facts})
 
 
 def with_attributes(

@@ -12,6 +12,9 @@ BACKWARD = "autograd::engine::evaluate_function: "
 _COMPILED = re.compile(r"Torch-Compiled Region|## Call CompiledFxGraph|CompiledFunction")
 _NO_OPERATOR = re.compile(
     r"torchpace::|\[memory\]|profiler::|Optimizer\.|ProfilerStep|cu(da)?[A-Z]"
+    # CUPTI's own work, which has the correlation of the operator that it happened in.
+    r"|Activity Buffer Request|Buffer Flush|Command Buffer Full|Lazy Function Loading"
+    r"|Runtime Triggered Module Loading"
 )
 
 
@@ -48,7 +51,7 @@ def operators(events: Sequence[Event]) -> list[OperatorNode]:
         nodes.append(OperatorNode(event, stack[0] if stack else None, length, again))
         stack.append(nodes[-1])
     if launched := list(kernels(events)):
-        by_id = {node.event.correlation: node for node in nodes}
+        by_id = {node.event.correlation: node for node in reversed(nodes)}
         for node in nodes:
             node.own_ns = 0
         for kernel in launched:
