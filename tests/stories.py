@@ -61,7 +61,7 @@ def tell(project):
     rng = random.Random(0)
     for machine, days in (("box", [([0, 1, 2], []), ([3, 4, 5], [0, 2])]), ("other", [([0], [])])):
         save_machine(folder, {"machine": machine})
-        shelf = MachineResults(folder, lambda commit, name=machine: _header(name, commit))
+        stored = MachineResults(folder, lambda commit, name=machine: _header(name, commit))
         for new, anchors in days:
             facts = {
                 commits[at]: {"packages": {"numpy": "1.26" if at < 2 else "2.0"}} for at in new
@@ -69,7 +69,7 @@ def tell(project):
             for case in (case for one in SUITE for case in cases_of(one)):
                 sides = [_series(case, at, DRIFT[new[0]], rng) for at in (*anchors, *new)]
                 measured = Measurement(sides=sides, timed=case.benchmark["type"] == "time")
-                shelf.put(case, measured, [commits[at] for at in (*anchors, *new)], facts)
+                stored.put(case, measured, [commits[at] for at in (*anchors, *new)], facts)
     before, after = (Revision(label=f"v{n}", commit=commits[n - 1]) for n in (2, 3))
     report = Report(before=before, after=after, cases=[_explained()])
     save_explanations(folder / "box", "env", report)

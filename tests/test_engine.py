@@ -1,6 +1,7 @@
 """When turns and pairs end, and what a failing side does to the others, on a scripted clock."""
 
 import random
+import time
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from torchpace.analysis.comparison import compare
 from torchpace.analysis.verdicts import DecisionRule
 from torchpace.measure import pairs
 from torchpace.measure.outcomes import CaseFailed, CaseSkipped
-from torchpace.measure.sampling import OVERRUN, StoppingRule
+from torchpace.measure.sampling import OVERRUN, UNMEASURED, StoppingRule
 
 RULE = DecisionRule(0.05, 20)
 
@@ -52,6 +53,32 @@ def test_long_calls_overrun_the_budget_for_the_pairs_that_a_verdict_needs(call_s
     measured = run(machine(), call_seconds, call_seconds)
     assert len(measured.sides[0].values) == count
     assert count == RULE.min_pairs or measured.seconds >= OVERRUN * 20
+
+
+def test_precision_goes_on_after_the_verdict_until_the_interval_is_narrow():
+    def compared(**options):
+        return compare("case", run(machine(0.01, 0.02), 0.01, 0.047, **options), "AB", RULE)
+
+    usual, precise = compared(), compared(precision=0.02, budget=60)
+    assert (usual.verdict, usual.pairs, usual.is_within(0.02)) == ("slower", RULE.min_pairs, False)
+    assert precise.low <= 4.7 <= precise.high <= 1.02 * precise.ratio
+    assert precise.seconds < 60
+
+
+def test_a_case_takes_its_share_of_the_total_and_more_only_for_the_fewest_pairs():
+    def measured(call_seconds):
+        limit = {"deadline": time.time() + 100, "share": 0.05}
+        return run(machine(0.01, bias=0.3), call_seconds, call_seconds, **limit)
+
+    assert 4.9 <= measured(0.01).seconds < 5.8
+    assert len(measured(1).sides[0].values) == RULE.min_pairs
+
+
+def test_the_total_overrides_the_fewest_pairs_and_the_case_then_fails():
+    measured = run(machine(), 2, 2, deadline=time.time() + 20)
+    case = compare("case", measured, "AB", RULE)
+    assert (case.verdict, case.reason) == ("failed", UNMEASURED)
+    assert measured.seconds < 30
 
 
 def test_each_side_goes_first_equally_often():

@@ -111,7 +111,7 @@ def test_the_release_workspace_takes_the_users_own_files(installed, torch_cache,
         "compare", "2.0.1", "2.16.0", "-b", "default:own.track", "--threshold=1%", code=1
     )
     assert cases["own.track_minor"]["after"] == 16
-    place.torchpace("run", "2.16.0", "-b", "quick:track_operators.*mnist")
+    place.torchpace("run", "2.16.0", "-b", "quick:track_operators")
     place.torchpace("publish")
     assert (tmp_path / "html" / "index.html").is_file()
 

@@ -159,6 +159,16 @@ def test_the_exit_code_follows_the_worst_verdict(verdicts, code):
     assert Report(before=side, after=side, cases=cases).exit_code() == code
 
 
+@pytest.mark.parametrize(
+    ("verdicts", "code"),
+    [("same unsure", 3), ("slower unsure", 1), ("same faster skipped", 0), ("slower failed", 3)],
+)
+def test_under_strict_unsure_exits_3_unless_something_is_slower(verdicts, code):
+    side = Revision(label="a", commit="a")
+    cases = [{"name": v, "verdict": v, "threshold": 0.05} for v in verdicts.split()]
+    assert Report(before=side, after=side, cases=cases).exit_code(strict=True) == code
+
+
 def test_outputs_differ_beyond_rounding_unless_they_are_random():
     def differ(*outputs):
         signatures = [signature({"y": output}) for output in outputs]

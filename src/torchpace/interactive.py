@@ -33,6 +33,7 @@ def compare(
     *,
     threshold: str | float | None = None,
     budget: str | float | None = None,
+    precision: str | float | None = None,
     explain: bool = False,
     pythons: Sequence[StrPath] | None = None,
     python: StrPath | None = None,
@@ -47,8 +48,8 @@ def compare(
     """Say whether `b` is slower than `a`.
 
     They are two functions that take no arguments, or revisions as `torchpace compare` takes them.
-    The other arguments are that command's options. For functions, only `threshold`, `budget` and
-    `explain` apply. Raises TorchpaceError where the command would stop with an error.
+    The other arguments are that command's options. For functions, only `threshold`, `budget`,
+    `precision` and `explain` apply. Raises TorchpaceError where the command would give an error.
     """
     if callable(a) and callable(b):
         given = {"pythons": pythons, "python": python, "torch": torch, "modes": modes}
@@ -56,7 +57,7 @@ def compare(
         for name, value in {**given, **chosen, "environment": environment}.items():
             if value is not None:
                 raise TorchpaceError(f"`{name}` applies to a suite, not to two functions.")
-        return Report(**dict(compare_functions(a, b, threshold, budget, explain)))
+        return Report(**dict(compare_functions(a, b, threshold, budget, precision, explain)))
     if not (isinstance(a, str | None) and isinstance(b, str | None)) or (b and not a):
         raise TorchpaceError(
             f"compare takes two functions or two revisions, and got {type(a).__name__} and "
@@ -71,6 +72,7 @@ def compare(
         python=None if python is None else os.fspath(python),
         threshold=threshold,
         budget=budget,
+        precision=precision,
     )
     args = CompareArgs(
         a=a,

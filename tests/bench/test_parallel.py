@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 DEVICES = ["cpu", pytest.param(CARD, marks=pytest.mark.cuda)]
 
 
-def team(model="plain", strategy="ddp", device="cpu", ranks=2):
+def rank_group(model="plain", strategy="ddp", device="cpu", ranks=2):
     if device == "cuda" and not (ranks := min(ranks, torch.cuda.device_count())):
         pytest.skip("no CUDA device")
     case = Case(model, device, "eager", "small", "fp32", "train_step")
@@ -36,7 +36,7 @@ def alive(processes):
 @pytest.mark.parametrize("device", DEVICES)
 def test_ranks_with_batches_of_their_own_take_the_same_step_under_either_strategy(device):
     def step(strategy, ranks):
-        with team("plain", strategy, device, ranks) as group:
+        with rank_group("plain", strategy, device, ranks) as group:
             group.ask("prepare")
             before = group.ask("weights")
             group.ask("call")
@@ -63,19 +63,19 @@ def test_a_slowed_rank_sets_the_step_time():
 
 
 def test_a_parameter_without_a_gradient_is_noted_and_no_obstacle():
-    with team("unused") as ranks:
+    with rank_group("unused") as ranks:
         assert ranks.rank_info[0]["notes"] == ["1 of 9 parameters received no gradient"]
 
 
 def test_ranks_listen_on_loopback_only():
-    with team():
+    with rank_group():
         family = psutil.Process().children(recursive=True)
         sockets = [s for process in family for s in process.net_connections()]
     assert {s.laddr.ip for s in sockets} == {"127.0.0.1"}
 
 
 def test_a_dead_rank_fails_the_case_and_leaves_no_process():
-    with team() as ranks:
+    with rank_group() as ranks:
         family = psutil.Process().children(recursive=True)
         os.kill(ranks.pids[1], signal.SIGKILL)
         with pytest.raises(Failed, match="rank 1 died"):
@@ -85,13 +85,13 @@ def test_a_dead_rank_fails_the_case_and_leaves_no_process():
 
 def test_a_rank_that_raises_gives_its_reason():
     with pytest.raises(Failed, match="rank 1: ValueError: no such layer"):
-        team("raising")
+        rank_group("raising")
     assert alive(psutil.Process().children(recursive=True)) == []
 
 
 def test_ranks_with_threads_are_spawned():
     os.environ["TORCHPACE_THREADS"] = "2"
-    with team(ranks=1) as single:
+    with rank_group(ranks=1) as single:
         assert "spawn_main" in " ".join(psutil.Process(single.pids[0]).cmdline())
 
 

@@ -13,7 +13,7 @@ def parse_share(text: object) -> float:
         if match[2] or share < 1:
             return share
         raise ValueError(f"{text!r} is ambiguous; write {match[1]}% if that is what you mean")
-    raise ValueError(f"{text!r} is no threshold; write one above zero, such as 5% or 0.05")
+    raise ValueError(f"{text!r} is no percentage; write one above zero, such as 5% or 0.05")
 
 
 def parse_seconds(text: object) -> float:

@@ -25,6 +25,12 @@ class Judgement(BaseModel):
     high: float | None = None
     reason: str | None = None
 
+    def is_within(self, precision: float | None) -> bool:
+        """Whether the interval reaches no further than this share. True if there is none."""
+        if precision is None or not (self.ratio and self.high):
+            return True
+        return self.high / self.ratio <= 1 + precision
+
 
 class Comparison(Explanation, Judgement):
     name: str
@@ -79,11 +85,11 @@ class Report(BaseModel):
     def counts(self) -> Counter[Verdict]:
         return Counter(case.verdict for case in self.cases)
 
-    def exit_code(self) -> int:
+    def exit_code(self, strict: bool = False) -> int:
         counts = self.counts()
         if counts["failed"] or counts["skipped"] == len(self.cases):
             return 3
-        return 1 if counts["slower"] else 0
+        return 1 if counts["slower"] else 3 if strict and counts["unsure"] else 0
 
 
 def judge(

@@ -1,8 +1,10 @@
 """The work that an executor does for one case: its verdict, and its explanation."""
 
+import math
 import re
 from collections.abc import Sequence
 
+from .._util.deadline import TimeUp
 from ..analysis.comparison import Comparison, compare
 from ..analysis.explain import Explanation, differences, explain_change
 from ..analysis.measurements import Measurement
@@ -18,6 +20,7 @@ NOT_THERE_YET = re.compile(
     r"|TypeError: .* (unexpected keyword argument|positional argument)"
 )
 """How a benchmark fails on a revision that lacks the interface which it uses."""
+IMPRECISE = "measuring ended before the interval was as narrow as --precision asks"
 UNCHANGED = {
     "same": "nothing to explain: the change is within the threshold",
     "unsure": "nothing is blamed: it is not sure that there is a change",
@@ -30,7 +33,20 @@ def compare_case(
     measured = measure(case, sides, stopping, restarts)
     if sides[0].target.code != sides[1].target.code:
         skip_missing_api(measured)
-    return compare(case.name, measured, (sides[0].label, sides[1].label), stopping.rule)
+    return judged(case.name, measured, (sides[0].label, sides[1].label), stopping)
+
+
+def judged(
+    name: str, measured: Measurement, labels: tuple[str, str], stopping: StoppingRule
+) -> Comparison:
+    """With a word on the limit that ended the measuring too soon."""
+    compared = compare(name, measured, labels, stopping.rule)
+    hurried = stopping.deadline < math.inf and compared.seconds < stopping.budget
+    if hurried and compared.budget_needed:
+        compared.budget_needed, compared.reason = None, "a larger --total should settle it"
+    if not compared.is_within(stopping.precision):
+        compared.notes.append(IMPRECISE)
+    return compared
 
 
 def explain_case(
@@ -64,6 +80,8 @@ def _explained(
     except SideFailed as failure:
         cause = f"could not be profiled on {failure.side.label}: {failure.problem.reason}"
         explanation = Explanation(cause=cause)
+    except TimeUp:
+        explanation = Explanation(cause="not profiled: the time of --total ran out")
     packages = differences(*(side.target.packages for side in sides))
     main = {name: packages[name] for name in packages if name.startswith("torch")}
     facts = explanation.environment

@@ -1,18 +1,28 @@
 """Comparing the cases of a suite on two sides."""
 
 import logging
+import math
+import time
 import uuid
-from contextlib import closing
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 
+from .._util.deadline import TimeUp, time_limit
+from .._util.errors import BuildError
+from .._util.quantities import parse_seconds
 from .._util.text import plural
 from ..analysis.comparison import Comparison, Report
 from ..measure.executor import Task
-from ..project.options import CommonOptions, CompareArgs
+from ..measure.sampling import StoppingRule
+from ..measure.servers import RestartPolicy
+from ..project.options import CommonOptions, CompareArgs, parsed
 from ..project.project import Project
+from ..protocol.cases import Case
 from ..store.journal import Journal, source_digest
 from .cases import compare_case, explain_case_if_slower
 from .progress import Progress, no_progress
-from .sides import open_sides, store_explanations
+from .sides import ComparisonSetup, open_sides, store_explanations
 
 logger = logging.getLogger(__name__)
 
@@ -24,35 +34,73 @@ def compare(
     progress: Progress = no_progress,
 ) -> Report:
     """After an interruption the same call goes on where it was, if its code is known to be too."""
-    with closing(Project(options, args)) as project, open_sides(project, args) as setup:
-        cases, sides, config = setup.cases, setup.sides, project.config
-        rules = project.planner.stopping_rules(cases, sides)
-        targets = [side.target for side in sides]
-        inputs = [(t.label, t.code or uuid.uuid4(), t.packages) for t in targets]
-        where = config, project.entries, options.scheduler is None
-        suite = source_digest(project.source.path)
-        journal = Journal(config.cache_dir, Comparison, inputs, where, suite, rules, explain)
-
-        done = {case.name: found for case in cases if (found := journal.get(case.name))}
-        if done:
-            logger.info(
-                f"Resuming: {plural(len(done), 'case')} had been compared before the interruption"
-            )
-        tasks = [
-            Task(c, sides, rule) for c, rule in zip(cases, rules, strict=True) if c.name not in done
-        ]
-        runnable = {t.case for t in tasks if not any(side.why_not(t.case) for side in sides)}
-        work = explain_case_if_slower if explain else compare_case
-        with progress(runnable) as step:
-            for task, result in project.executor.perform(work, tasks, step):
-                done[task.case.name] = compared = result.value
-                compared.machine = result.machine
-                compared.notes += setup.notes
-                if compared.verdict not in ("failed", "skipped"):  # those get another chance
-                    journal.put(task.case.name, compared)
+    total = parsed("--total", options.total, parse_seconds)
+    deadline = time.time() + (total or math.inf)
+    with ExitStack() as stack:
+        setup: ComparisonSetup | None = None
+        with suppress(TimeUp), time_limit(total):
+            project = stack.enter_context(closing(Project(options, args)))
+            opened = stack.enter_context(open_sides(project, args))
+            rules = project.planner.stopping_rules(opened.cases, opened.sides)
+            journal = _journal(project, opened, rules, explain)
+            done, setup = _resumed(journal, opened.cases), opened
+            tasks = _tasks(setup, rules, done, deadline)
+            work = explain_case_if_slower if explain else compare_case
+            with progress(set(filter(setup.can_run, (task.case for task in tasks)))) as listener:
+                for task, result in project.executor.perform(work, tasks, listener.started):
+                    done[task.case.name] = compared = result.value
+                    compared.machine = result.machine
+                    compared.notes += setup.notes
+                    if compared.verdict not in ("failed", "skipped"):  # those get another chance
+                        journal.put(task.case.name, compared)
+                    listener.judged(task.case, compared)
+                    if time.time() >= deadline:
+                        break
+    if setup is None:
+        raise BuildError(
+            f"--total {options.total} ran out while the sides were being installed or imported. "
+            "Raise it. What was installed is kept."
+        )
 
     report = setup.empty_report()
-    report.cases = [done[case.name] for case in cases]
+    for case, stopping in zip(setup.cases, rules, strict=True):
+        report.cases.append(done.get(case.name) or _left_out(case, setup, stopping))
     store_explanations(project, setup, report)
     journal.discard()
     return report
+
+
+def _journal(
+    project: Project, setup: ComparisonSetup, rules: list[StoppingRule], explain: bool
+) -> Journal[Comparison]:
+    targets = [side.target for side in setup.sides]
+    inputs = [(t.label, t.code or uuid.uuid4(), t.packages) for t in targets]
+    where = project.config, project.entries, project.options.scheduler is None
+    suite = source_digest(project.source.path)
+    return Journal(project.config.cache_dir, Comparison, inputs, where, suite, rules, explain)
+
+
+def _resumed(journal: Journal[Comparison], cases: Sequence[Case]) -> dict[str, Comparison]:
+    done = {case.name: found for case in cases if (found := journal.get(case.name))}
+    if done:
+        count = plural(len(done), "case")
+        logger.info(f"Resuming: {count} had been compared before the interruption")
+    return done
+
+
+def _tasks(
+    setup: ComparisonSetup, rules: list[StoppingRule], done: Collection[str], deadline: float
+) -> list[Task]:
+    """Each case gets an equal share of the time that is left when it starts."""
+    remaining = [pair for pair in zip(setup.cases, rules, strict=True) if pair[0].name not in done]
+    tasks, to_run = [], sum(setup.can_run(case) for case, _ in remaining)
+    for case, rule in remaining:
+        stopping = replace(rule, deadline=deadline, share=1 / max(to_run, 1))
+        tasks.append(Task(case, setup.sides, stopping))
+        to_run -= setup.can_run(case)
+    return tasks
+
+
+def _left_out(case: Case, setup: ComparisonSetup, stopping: StoppingRule) -> Comparison:
+    """Starts no process: the case is known to be skipped, or else is marked as not measured."""
+    return compare_case(case, setup.sides, replace(stopping, deadline=0), RestartPolicy())

@@ -41,14 +41,16 @@ def compare_functions(
     new: Function,
     threshold: str | float | None = None,
     budget: str | float | None = None,
+    precision: str | float | None = None,
     explain: bool = False,
 ) -> Report:
     share = parsed("threshold", threshold, parse_share) or parse_settings({}).threshold
-    seconds = parsed("budget", budget, parse_seconds) or usual_budget(share)
+    width = parsed("precision", precision, parse_share)
+    seconds = parsed("budget", budget, parse_seconds) or usual_budget(share, width)
     names = [_checked_name(old), _checked_name(new)]
     labels = names if len({*names, "<lambda>"}) == 3 else ["old", "new"]
     (case,) = cases_of(source.benchmark(labels[1] if names[1] == "<lambda>" else names[1]))
-    stopping = StoppingRule(DecisionRule(share, 1, case.metric), seconds, math.inf)
+    stopping = StoppingRule(DecisionRule(share, 1, case.metric), seconds, math.inf, precision=width)
 
     with tempfile.TemporaryDirectory(prefix="torchpace-") as scratch, ExitStack() as stack:
         sides = []

@@ -3,12 +3,21 @@
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 
+from ..analysis.comparison import Comparison
 from ..protocol.cases import Case
 
-Step = Callable[[Case], None]
-Progress = Callable[[Collection[Case]], AbstractContextManager[Step]]
-"""Is given the cases that will run, and yields a function to call at the start of each."""
+
+class Listener:
+    def started(self, case: Case) -> None:
+        pass
+
+    def judged(self, case: Case, compared: Comparison) -> None:
+        pass
 
 
-def no_progress(cases: Collection[Case]) -> AbstractContextManager[Step]:
-    return nullcontext(lambda case: None)
+Progress = Callable[[Collection[Case]], AbstractContextManager[Listener]]
+"""Is given the cases that will run."""
+
+
+def no_progress(cases: Collection[Case]) -> AbstractContextManager[Listener]:
+    return nullcontext(Listener())

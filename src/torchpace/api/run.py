@@ -24,7 +24,7 @@ from ..store.result_store import ResultStore
 from ..store.suite import save_suite
 from ..vcs.ranges import commits_in, oldest_first, steps_to
 from .cases import skip_missing_api
-from .progress import Progress, Step, no_progress
+from .progress import Listener, Progress, no_progress
 from .stored import compare_stored
 
 logger = logging.getLogger(__name__)
@@ -162,9 +162,9 @@ class _Run:
                 batches[self._anchors(case, new[case], sides)][case] = stopping
             runnable = {c for c in cases if not all(side.why_not(c) for side in sides.values())}
             logger.info(f"Measuring {', '.join(side.label for side in sides.values())}")
-            with self.progress(runnable) as step:
+            with self.progress(runnable) as listener:
                 for anchors, batch in batches.items():
-                    self._measure_batch(batch, new, anchors, sides, step)
+                    self._measure_batch(batch, new, anchors, sides, listener)
 
     def _anchors(self, case: Case, new: list[str], sides: dict[str, Side]) -> tuple[str, ...]:
         if all(sides[commit].why_not(case) for commit in new):
@@ -178,7 +178,7 @@ class _Run:
         new: dict[Case, list[str]],
         anchors: tuple[str, ...],
         sides: dict[str, Side],
-        step: Step,
+        listener: Listener,
     ) -> None:
         with ExitStack() as stack:
             sides = sides | self._open([a for a in anchors if a not in sides], stack)
@@ -191,7 +191,7 @@ class _Run:
                 tasks.append(
                     Task(case, [sides[commit] for commit in commits[case]], stopping, home)
                 )
-            for task, done in self.executor.perform(measure, tasks, step):
+            for task, done in self.executor.perform(measure, tasks, listener.started):
                 case, measured = task.case, done.value
                 skip_missing_api(measured)
                 environments = {c: done.environments[commits[case].index(c)] for c in new[case]}

@@ -30,6 +30,9 @@ class ComparisonSetup:
     notes: Sequence[str] = ()
     """What qualifies every case."""
 
+    def can_run(self, case: Case) -> bool:
+        return not any(side.why_not(case) for side in self.sides)
+
     def empty_report(self) -> Report:
         """Each side has those of its packages that the other lacks or has in another version."""
         packages = [side.target.packages.items() for side in self.sides]

@@ -19,6 +19,7 @@ from .options import (
     Json,
     Markdown,
     Modes,
+    Precision,
     Preset,
     Python,
     Pythons,
@@ -39,6 +40,16 @@ def command(
     pythons: Pythons = None,
     threshold: Threshold = None,
     budget: Budget = None,
+    precision: Precision = None,
+    total: Annotated[
+        str | None,
+        typer.Option(
+            metavar="10m", help="The most time for the whole report. Cases left out fail."
+        ),
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 3 if a case is unsure and none is slower.")
+    ] = False,
     json: Json = None,
     markdown: Markdown = None,
     junit: Annotated[
@@ -73,6 +84,8 @@ def command(
         environment=environment,
         threshold=threshold,
         budget=budget,
+        precision=precision,
+        total=total,
         scheduler=scheduler,
     )
     args = CompareArgs(a=a, b=b, torch=torch, modes=modes, pythons=pythons)
@@ -86,4 +99,4 @@ def command(
     write_report(json, report)
     write_report(markdown, to_markdown(report))
     write_report(junit, to_junit(report))
-    raise typer.Exit(report.exit_code())
+    raise typer.Exit(report.exit_code(strict))

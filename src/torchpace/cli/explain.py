@@ -19,6 +19,7 @@ from .options import (
     Environment,
     Json,
     Modes,
+    Precision,
     Preset,
     Python,
     Pythons,
@@ -43,6 +44,7 @@ def command(
     pythons: Pythons = None,
     threshold: Threshold = None,
     budget: Budget = None,
+    precision: Precision = None,
     json: Json = None,
     traces: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write Chrome traces of both sides.")
@@ -72,6 +74,7 @@ def command(
         environment=environment,
         threshold=threshold,
         budget=budget,
+        precision=precision,
     )
     args = CompareArgs(a=a, b=b, torch=torch, modes=modes, pythons=pythons)
     with interruptible(resumes=False):

@@ -37,6 +37,10 @@ Budget = Annotated[
         help="The most time for a case. Default: 20s; up to 60s under a 5% threshold.",
     ),
 ]
+Precision = Annotated[
+    str | None,
+    typer.Option(metavar="1%", help="Go on until each interval is this narrow, to quote it."),
+]
 Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as JSON too.")]
 Markdown = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write the report as Markdown too.")

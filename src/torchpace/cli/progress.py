@@ -1,51 +1,72 @@
 """A progress bar on standard error. In a log, where nothing can be redrawn, a line a step."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
 
 from rich import progress
 from rich.table import Column
+from rich.text import Text
 
+from ..analysis.comparison import Comparison
+from ..analysis.verdicts import Verdict
+from ..api.progress import Listener
 from ..protocol.cases import Case
 from ..report.console import err
+from ..report.digits import duration, ratio_of
+from ..report.terminal import STYLES
+from ..report.wording import tally
 
 WIDTH = 20
 
 
-@contextmanager
-def progress_bar(cases: Collection[Case]) -> Iterator[Callable[[Case], None]]:
-    """Yields a function to call at the start of each case. It ignores all but these."""
-    total = len(cases)
-    name = Column(no_wrap=True, overflow="ellipsis", ratio=1)
-    bar = progress.Progress(
-        progress.BarColumn(WIDTH),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.description}", markup=False, table_column=name),
-        console=err,
-        auto_refresh=False,  # a thread that redraws would take turns with the benchmarks
-        expand=True,
-        transient=True,
-        disable=not err.is_interactive,
-    )
-    task = bar.add_task("", total=total)
-    done = 0
+class ProgressBar(Listener):
+    """It ignores all cases but the given ones."""
 
-    def step(case: Case) -> None:
-        nonlocal done
-        if case not in cases:
+    def __init__(self, cases: Collection[Case]) -> None:
+        self.cases = cases
+        self.verdicts: Counter[Verdict] = Counter()
+        self._started, self._start = 0, time.monotonic()
+        name = Column(no_wrap=True, overflow="ellipsis", ratio=1)
+        self.bar = progress.Progress(
+            progress.BarColumn(WIDTH),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.description}", markup=False, table_column=name),
+            console=err,
+            auto_refresh=False,  # a thread that redraws would take turns with the benchmarks
+            expand=True,
+            transient=True,
+            disable=not err.is_interactive,
+        )
+        self._task = self.bar.add_task("", total=len(cases))
+
+    def started(self, case: Case) -> None:
+        if case not in self.cases:
             return
+        done, total = self._started, len(self.cases)
+        self._started += 1
+        seconds = (time.monotonic() - self._start) * (total - done) / max(done, 1)
+        left = f"about {duration(max(1, seconds))} left" if done else ""
         if err.is_interactive:
-            bar.update(task, completed=done, description=case.name, refresh=True)
+            text = "  ".join(filter(None, [left, tally(self.verdicts), case.name]))
+            self.bar.update(self._task, completed=done, description=text, refresh=True)
         else:
             filled = "#" * (WIDTH * done // total)
-            err.print(f"[{filled:.<{WIDTH}}] {done + 1}/{total} {case.name}")
-        done += 1
+            err.print(f"[{filled:.<{WIDTH}}] {done + 1}/{total} {case.name}{left and f', {left}'}")
 
-    if err.is_interactive:
-        bar.start()
-    try:
-        yield step
-    finally:
-        if err.is_interactive:
-            bar.stop()
+    def judged(self, case: Case, compared: Comparison) -> None:
+        """What is `same` is only counted. The last verdict is left to the report."""
+        if case not in self.cases:
+            return
+        self.verdicts[compared.verdict] += 1
+        if compared.verdict in STYLES and self.verdicts.total() < len(self.cases):
+            line = " ".join(filter(None, [compared.verdict, ratio_of(compared), case.name]))
+            err.print(Text(line, style=STYLES[compared.verdict]))
+
+
+@contextmanager
+def progress_bar(cases: Collection[Case]) -> Iterator[Listener]:
+    listener = ProgressBar(cases)
+    with listener.bar if err.is_interactive else nullcontext():
+        yield listener

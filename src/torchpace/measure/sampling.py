@@ -1,5 +1,6 @@
 """Measuring one case: fresh processes, rotation after rotation, until its verdicts are in."""
 
+import math
 import random
 import statistics
 import time
@@ -7,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from .._util.deadline import TimeUp
 from ..analysis.comparison import judge
 from ..analysis.measurements import Measurement, SideSamples
 from ..analysis.turns import log_times_apart, log_times_of_turns
@@ -23,11 +25,12 @@ PAIR_PRECISION = 0.4
 """As a share of the threshold. About ten such pairs settle a case. Fewer, more precise ones take
 longer in all, because Student's quantile is steep at so few degrees of freedom."""
 KEPT_LINES = 30
+UNMEASURED = "not measured: the time of --total ran out"
 
 
-def usual_budget(threshold: float) -> float:
+def usual_budget(threshold: float, precision: float | None = None) -> float:
     """20 s at 5%. Half the threshold takes four times the evidence, but a minute is the most."""
-    return min(60.0, 20 * max(1.0, 0.05 / threshold) ** 2)
+    return min(60.0, 20 * max(1.0, 0.05 / min(threshold, precision or threshold)) ** 2)
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,17 @@ class StoppingRule:
     """Of a value that varies, even once its verdicts are in."""
     needed: Sequence[int] | None = None
     """The sides of which one is enough to go on. By default all must give a number."""
+    precision: float | None = None
+    """How far each way an interval may reach, as a share of its ratio."""
+    deadline: float = math.inf
+    """When the whole report is due, by `time.time`, which other machines have too."""
+    share: float = 1.0
+    """Of the time that is left until then, what this case may take once it has enough pairs."""
 
-    def is_done(self, samples: Sequence[SideSamples], timed: bool, seconds: float) -> bool:
-        """`samples` are those of the sides that are still there, oldest first."""
+    def is_done(
+        self, samples: Sequence[SideSamples], timed: bool, seconds: float, allowed: float
+    ) -> bool:
+        """`samples` are those of the sides that are still there. `allowed` is the case's share."""
         count = len(samples[0].values)
         if count < LOOKS[0]:
             return False
@@ -52,10 +63,12 @@ class StoppingRule:
         budget = self.budget * len(samples) / 2
         if count >= LOOKS[-1] or seconds >= budget * (OVERRUN if count < fewest else 1):
             return True
+        if count >= fewest and seconds >= allowed:
+            return True
         if varies and (count < fewest or count not in LOOKS):
             return False
         judged = (judge(a, b, self.rule, timed=timed) for a, b in pairwise(samples))
-        return all(one.verdict != "unsure" for one in judged)
+        return all(one.verdict != "unsure" and one.is_within(self.precision) for one in judged)
 
     def can_go_on(self, samples: Sequence[SideSamples]) -> bool:
         if self.needed is None:
@@ -77,8 +90,11 @@ def measure(
         if reason := side.why_not(case):
             samples[side] = SideSamples(status="skipped", reason=reason)
     # A small budget goes further in many short rotations than in a few long ones.
-    seconds_per_side = min(SECONDS_PER_SIDE, stopping.budget / stopping.rule.min_pairs / 8)
-    precision = PAIR_PRECISION * stopping.rule.threshold
+    left = stopping.deadline - time.time()
+    due, allowed = clock() + left, max(0.0, left) * stopping.share
+    seconds = min(stopping.budget, allowed)
+    seconds_per_side = min(SECONDS_PER_SIDE, seconds / stopping.rule.min_pairs / 8)
+    precision = PAIR_PRECISION * min(stopping.rule.threshold, stopping.precision or math.inf)
     rng = rng or random.Random()
     pairs = PairRunner(case, stopping.timeout, rng, seconds_per_side, precision, clock)
     timed, start = case.timed, clock() - restarts.seconds
@@ -89,11 +105,19 @@ def measure(
 
     while stopping.can_go_on(list(samples.values())):
         alive = [side for side in sides if samples[side].status == "ok"]
-        if stopping.is_done([samples[side] for side in alive], timed, spent()):
+        if stopping.is_done([samples[side] for side in alive], timed, spent(), allowed):
             break
-        restarts.before_pair([side.pool for side in sides], pairs.count)
         try:
+            if clock() >= due:
+                raise TimeUp
+            restarts.before_pair([side.pool for side in sides], pairs.count)
             fresh = pairs.next(alive)
+        except TimeUp:
+            if (
+                len(samples[alive[0]].values) < stopping.rule.min_pairs
+            ):  # `unsure` would pass a gate
+                samples |= {side: SideSamples(status="failed", reason=UNMEASURED) for side in alive}
+            break
         except SideFailed as failure:
             samples[failure.side] = _without_number(failure.problem)
             if pairs.count == 0 and not stopping.can_go_on(list(samples.values())):

@@ -19,6 +19,8 @@ class CommonOptions:
     python: str | None = None
     threshold: str | float | None = None
     budget: str | float | None = None
+    precision: str | float | None = None
+    total: str | float | None = None
     scheduler: str | None = None
 
 

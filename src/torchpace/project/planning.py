@@ -25,6 +25,7 @@ class Planner:
         threshold = parsed("--threshold", options.threshold, parse_share)
         self.threshold = threshold or self.settings.threshold
         self.budget = parsed("--budget", options.budget, parse_seconds) or self.settings.budget
+        self.precision = parsed("--precision", options.precision, parse_share)
         self.device = (options.device or "").strip().lower().partition(":")[0]
         self.patterns = self._patterns(options.bench or [], options.preset)
         self._thresholds: dict[Case, float] = {}
@@ -72,7 +73,15 @@ class Planner:
         warn_if_many(runnable, self.patterns, self.settings.presets)
         timeout = self.config.default_benchmark_timeout or Config.default_benchmark_timeout
         rules = (self.decision_rule(case, runnable * steps) for case in cases)
-        return [StoppingRule(r, self.budget or usual_budget(r.threshold), timeout) for r in rules]
+        return [
+            StoppingRule(
+                rule,
+                self.budget or usual_budget(rule.threshold, self.precision),
+                timeout,
+                precision=self.precision,
+            )
+            for rule in rules
+        ]
 
     def _match_thresholds(self, everything: list[Case]) -> None:
         for pattern in self.settings.thresholds:

@@ -33,6 +33,7 @@ def print_explanation(case: Comparison) -> None:
     lines = [
         f"{name}: {' to '.join(quantity(v, MEMORY if 'memory' in name else PLAIN) for v in values)}"
         for name, values in case.counts.items()
+        if "memory" not in name or len({quantity(v, MEMORY) for v in values}) > 1
     ]
     lines += [f"{n}: {' to '.join(map(_short, values))}" for n, values in case.environment.items()]
     if lines:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from .._util.text import plural
 from ..analysis.comparison import CHANGED, Comparison, Report
@@ -26,9 +26,11 @@ def in_order(report: Report) -> list[Comparison]:
 
 
 def headline(report: Report) -> str:
-    counts = report.counts()
-    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in ORDER if counts[verdict])
-    return f"{report.after.label} against {report.before.label}: {tally}"
+    return f"{report.after.label} against {report.before.label}: {tally(report.counts())}"
+
+
+def tally(counts: Counter[Verdict]) -> str:
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in ORDER if counts[verdict])
 
 
 def remarks(case: Comparison) -> list[str]:
