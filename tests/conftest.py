@@ -29,6 +29,10 @@ def pytest_collection_finish():
     gc.enable()
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # Triton reports what is left at exit
+
+
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
     """Keeps the tests out of the user's machine file and environments. Downloads are shared."""

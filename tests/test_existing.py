@@ -11,6 +11,7 @@ from uv import find_uv_bin
 
 from torchpace._util.errors import TorchpaceError
 from torchpace.envs.interpreters import find_interpreter
+from torchpace.protocol.messages import UNUSED_CHECKOUT
 
 FAST = ["--budget=1s"]
 SIZE = "def track_size():\n    import toy\n    return toy.SIZE\n"
@@ -119,12 +120,12 @@ _FINDER = (
 @pytest.mark.parametrize("folder", ["src", "deep/er"])
 def test_each_revisions_code_comes_before_any_other_copy(project, old, copy, folder):
     """The working tree has other code than either, with a module that neither has."""
-    if (copy, folder) == ("installed", "deep/er"):
-        folder = "python"  # nothing leads deeper from an installed copy
     project.git("rm", "--quiet", "toy.py")
     project.suite("""
-        import importlib.util, toy
+        import importlib.util, subprocess, sys, toy
         def track_size(): return toy.SIZE + bool(importlib.util.find_spec("toy.later"))
+        def track_child():
+            return subprocess.call([sys.executable, "-c", "import toy; exit(toy.SIZE)"])
     """)
     for size in (10, 20, 99):
         project.write(f"{folder}/toy/__init__.py", f"SIZE = {size}")
@@ -140,8 +141,52 @@ def test_each_revisions_code_comes_before_any_other_copy(project, old, copy, fol
         first = "import sys; sys.meta_path.insert(0, sys.meta_path.pop())\n"
         old.write("editable.pth", line + first * (copy == "first finder"))
     before = snapshot(old.path)
-    assert values(project, "HEAD~2", "HEAD~", "--python", old.path) == (10, 20)
+    cases = project.cases("compare", "HEAD~2", "HEAD~", "--python", old.path, code=1)
+    for name in ["size"] if copy == "first finder" else ["size", "child"]:
+        case = cases[f"suite.track_{name}"]
+        assert (case["before"], case["after"]) == (10, 20)
     assert snapshot(old.path) == before
+
+
+@pytest.mark.parametrize("existing", [True, False])
+def test_a_suite_that_puts_the_working_tree_on_the_path_still_gets_the_revision(
+    project, old, existing
+):
+    project.suite("""
+        import os, sys
+        sys.path.insert(0, os.path.join(os.path.dirname(__file__), ".."))
+        sys.path.insert(0, os.path.dirname(__file__))
+        import helper, toy
+        def track_size(): return toy.COST["a"] + helper.MORE
+    """)
+    project.write("benchmarks/helper.py", "MORE = 100")
+    project.write("toy.py", "COST = {'a': 50}")
+    assert values(project, "HEAD", *["--python", old.path] * existing) == (101, 150)
+
+
+def test_a_namesake_in_the_checkout_hides_nothing_and_an_unused_checkout_is_noted(project, old):
+    old.install("lib", "1", "SIZE = 1"), old.write("lib/a.py", ""), old.write("lib/b.py", "")
+    project.write("integrations/lib/__init__.py", "raise ImportError")
+    project.suite("import lib\ndef time_size(): lib.SIZE")
+    project.commit()
+    options = ["--python", old.path, "--threshold=900%", *FAST]
+    (case,) = project.report("compare", "HEAD~", "HEAD", *options)["cases"]
+    assert case["notes"] == [UNUSED_CHECKOUT]
+
+
+def test_run_says_when_the_environment_has_changed_under_its_results(project, old):
+    options = ["run", "HEAD", "--python", old.path, "-b", A, *FAST]
+    old.install("dependency", "1")
+    project.torchpace(*options)
+    assert "packages have changed" not in project.torchpace(*options).text
+    old.install("another", "1")
+    assert "packages have changed since it measured 1 revision." in project.torchpace(*options).text
+
+
+def test_the_threads_setting_reaches_a_plain_benchmark(project):
+    project.configure(environment_type="existing", torchpace={"threads": 3})
+    project.suite("import os\ndef track_threads(): return int(os.environ['OMP_NUM_THREADS'])")
+    assert values(project, "HEAD", code=0) == (3, 3)
 
 
 @pytest.mark.smoke

@@ -68,6 +68,11 @@ def test_an_equal_partial_is_the_same_in_the_callers_folder_beside_its_threads(
     assert report.cases[0].verdict == "same"
 
 
+def test_two_calls_that_return_nothing_are_not_taken_for_no_arguments():
+    with pytest.raises(torchpace.TorchpaceError, match="pass `lambda: f"):
+        torchpace.compare(None, None)
+
+
 def test_a_function_that_raises_fails_and_its_text_stays_text():
     def broken():
         raise ValueError("<script>$x$")

@@ -28,8 +28,8 @@ class Report(comparison.Report):
 
 
 def compare(
-    a: Function | str | None = None,
-    b: Function | str | None = None,
+    a: Function | str | None = "",
+    b: Function | str | None = "",
     *,
     threshold: str | float | None = None,
     budget: str | float | None = None,
@@ -58,7 +58,8 @@ def compare(
             if value is not None:
                 raise TorchpaceError(f"`{name}` applies to a suite, not to two functions.")
         return Report(**dict(compare_functions(a, b, threshold, budget, precision, explain)))
-    if not (isinstance(a, str | None) and isinstance(b, str | None)) or (b and not a):
+    results = a is None and b is None  # of two calls that return nothing
+    if not (isinstance(a, str | None) and isinstance(b, str | None)) or (b and not a) or results:
         raise TorchpaceError(
             f"compare takes two functions or two revisions, and got {type(a).__name__} and "
             f"{type(b).__name__}. To time a call, pass `lambda: f(x)` in place of `f(x)`."
@@ -75,8 +76,8 @@ def compare(
         precision=precision,
     )
     args = CompareArgs(
-        a=a,
-        b=b,
+        a=a or None,
+        b=b or None,
         torch=_pair("torch", torch),
         modes=_pair("modes", modes),
         pythons=_pair("pythons", pythons),

@@ -37,6 +37,38 @@ def test_an_optimizer_has_its_gradients(sent):
     assert weight.item() == 0
 
 
+def test_a_tensors_hooks_still_run(sent):
+    weight = nn.Parameter(torch.ones(1))
+    weight.register_hook(lambda gradient: gradient * 3)
+    weight.register_post_accumulate_grad_hook(
+        lambda tensor: setattr(tensor, "grad", tensor.grad + 1)
+    )
+    assert sent(lambda: (weight.sum().backward(), weight.grad.item())[1])() == 8
+
+
+def test_denormals_are_flushed_if_the_caller_flushes_them(sent):
+    torch.set_flush_denormal(True)
+    function = sent(
+        lambda: (torch.tensor(1e-37) * 1e-3).item(), lambda: torch.set_flush_denormal(False)
+    )
+    assert function() == 0
+
+
+def test_a_function_that_only_returns_a_generator_fails(sent):
+    with pytest.raises(Failed, match="whose body has not run"):
+        sent(lambda: (n for n in range(9)))
+
+
+def test_a_cached_function_of_the_script_is_sent_whole(sent):
+    script = {"__name__": "__main__"}
+    exec(
+        "import functools\n@functools.cache\ndef f(n): return n if n < 2 else f(n - 1) + f(n - 2)",
+        script,
+    )
+    cached = script["f"]
+    assert sent(lambda: cached(50))() == 12586269025
+
+
 def test_backward_through_a_graph_that_stayed_behind_fails(sent):
     loss = nn.Linear(2, 2)(torch.ones(2)).sum()
     with pytest.raises(Failed, match="Run the forward pass inside the function"):

@@ -14,6 +14,7 @@ from ..measure.sampling import StoppingRule, measure
 from ..measure.servers import RestartPolicy
 from ..measure.sides import Side
 from ..protocol.cases import Case
+from ..protocol.messages import UNUSED_CHECKOUT
 
 NOT_THERE_YET = re.compile(
     r"ImportError|ModuleNotFoundError|AttributeError: .* has no attribute"
@@ -33,6 +34,9 @@ def compare_case(
     measured = measure(case, sides, stopping, restarts)
     if sides[0].target.code != sides[1].target.code:
         skip_missing_api(measured)
+    else:
+        for side in measured.sides:
+            side.notes = [note for note in side.notes if note != UNUSED_CHECKOUT]
     return judged(case.name, measured, (sides[0].label, sides[1].label), stopping)
 
 

@@ -95,6 +95,7 @@ class _Run:
         ends = (self.project.revision(commit) for commit in (wanted[0], wanted[-1]))
         if unmeasured := unmeasured_change(self.entry, *ends):
             logger.warning(f"Note: {unmeasured}.")
+        self._warn_of_other_packages()
         cases = self._discover(wanted)
         pending = {commit: self._pending(commit, cases) for commit in wanted}
         unfinished = [commit for commit in wanted if pending[commit]]
@@ -103,6 +104,18 @@ class _Run:
         for group in in_groups(unfinished):
             self._measure_group({commit: pending[commit] for commit in group}, cases)
         return self._conclude(wanted, cases)
+
+    def _warn_of_other_packages(self) -> None:
+        """An existing environment keeps its name when something is upgraded in it."""
+        if self.entry.interpreter is None:
+            return
+        packages = self.entry.interpreter.packages
+        if older := [c for c in self.stored if self.store.has_other_packages(c, packages)]:
+            logger.warning(
+                "The environment's packages have changed since it measured "
+                f"{plural(len(older), 'revision')}. Paired ratios hold, but raw times can't be "
+                "compared with those; --force measures them again."
+            )
 
     def _header(self, machine: Machine, commit: str) -> dict[str, object]:
         entry = self.entry

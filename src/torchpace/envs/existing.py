@@ -3,8 +3,10 @@
 import glob
 import json
 import os
+import re
 import shutil
 import sys
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -20,6 +22,10 @@ from .harness import PRIVATE_RUNNER, fallback_path, harness_path
 from .interpreters import Interpreter
 from .matrix import MatrixEntry
 from .variables import benchmark_variables
+
+NOT_ITS_OWN = re.compile(
+    r"tests?|docs?|examples?|_?vendor(ed)?|third.?party|extern(al)?|node_modules"
+)
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,8 @@ class ExistingSpec:
             first = _code_folders(checkout.resolve() / config.repo_subdir, config.project)
             repo = self.revision.repo.path.resolve()
             order |= {"first": first, "repo": str(repo), "checkout": str(checkout.resolve())}
+            order["suite"] = str(config.benchmark_dir.resolve())
+            order["packages"] = list(_packages_below(checkout.resolve() / config.repo_subdir))
             variables["ASV_COMMIT"] = self.revision.commit
             variables["TORCHPACE_CHECKOUT"] = str(checkout.resolve())
         elif config.repo_path.is_dir():
@@ -100,6 +108,18 @@ def _code_folders(root: Path, project: str) -> list[str]:
         f for f in (root / "src", *holding) if f.is_dir() and not (f / "__init__.py").exists()
     ]
     return list(dict.fromkeys(os.path.normpath(folder) for folder in (root, *folders)))
+
+
+def _packages_below(folder: Path, depth: int = 4) -> Iterator[str]:
+    """The top-level packages that may be the project's own code, wherever it keeps them."""
+    for path in sorted(folder.glob("[!.]*/")):
+        if path.is_symlink() or NOT_ITS_OWN.fullmatch(path.name):
+            continue
+        if (path / "__init__.py").exists():
+            if path.name.isidentifier():
+                yield str(path)
+        elif depth > 1:
+            yield from _packages_below(path, depth - 1)
 
 
 def _check_out(environments: Environments, revision: NamedCommit) -> Lease:

@@ -1,5 +1,6 @@
 """Targets in cached virtualenvs, which hold one revision and what it asks for."""
 
+import json
 import posixpath
 from dataclasses import dataclass
 
@@ -37,6 +38,10 @@ class RevisionSpec:
             raise BuildError(f"Can't install {name}: {error}") from None
         except OSError as error:
             raise BuildError(f"Can't install {name}. {describe_os_error(error)}") from None
+        places = {"repo": repo.path, "suite": self.config.benchmark_dir}
+        variables["TORCHPACE_IMPORTS"] = json.dumps(
+            {k: str(v.resolve()) for k, v in places.items()}
+        )
         return Target(
             self.revision.label,
             own / "bin" / "python",

@@ -66,9 +66,12 @@ def benchmark_variables(
 ) -> dict[str, str]:
     """All that a suite runs under. `own` are the matrix's, and `scratch` outlasts the command."""
     opted_in = config.environment_type == ENVIRONMENT_TYPE
+    threads = own.get("TORCHPACE_THREADS", "1")
+    asked = config.environment_type == "existing" and "threads" in config.settings.model_fields_set
     harness = str(harness_path(config.cache_dir))
     return {
-        **(steady_variables(own.get("TORCHPACE_THREADS", "1")) if opted_in else {}),
+        **(steady_variables(threads) if opted_in else {}),
+        **(_thread_variables(str(config.settings.threads)) if asked else {}),
         "CUDA_DEVICE_ORDER": os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),  # nvidia-smi's
         **data_variables(config),
         **own,
@@ -85,9 +88,7 @@ def benchmark_variables(
 def steady_variables(threads: str) -> dict[str, str]:
     """What makes a process repeatable. It changes timings, so a config has to opt in."""
     return {
-        "TORCHPACE_THREADS": threads,
-        # Also keeps imports from starting threads, which a fork server must not have.
-        **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], threads),
+        **_thread_variables(threads),
         # By default glibc hands freed memory back or keeps it depending on what a process did
         # before, so one call takes no page fault in one process and thousands in the next.
         # These keep what it keeps at best: every block under its largest threshold, 32 MiB.
@@ -95,3 +96,9 @@ def steady_variables(threads: str) -> dict[str, str]:
         "MALLOC_TRIM_THRESHOLD_": str(2**36),
         "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC),
     }
+
+
+def _thread_variables(threads: str) -> dict[str, str]:
+    """They also keep imports from starting threads, which a fork server must not have."""
+    names = ["TORCHPACE_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
+    return dict.fromkeys(names, threads)

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 PREFIX = "torchpace-message: "
+UNUSED_CHECKOUT = "the case imports no code from the revision, so a change to that is not measured"
 
 
 _collected: list[dict[str, Any]] | None = None

@@ -77,6 +77,9 @@ class MachineResults:
     def get(self, commit: str, case: Case) -> Stored:
         return Stored.find(*self._read(commit), case)
 
+    def packages(self, commit: str) -> dict[str, str]:
+        return dict(self._read(commit)[1].environment.get("packages", {}))
+
     def _read(self, commit: str) -> tuple[ResultFile, Notes]:
         if commit not in self._files:
             self._files[commit] = self._record(commit).read()

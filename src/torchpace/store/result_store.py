@@ -32,6 +32,10 @@ class ResultStore:
         found = (self._of(name).get(commit, case) for name in self.machines)
         return max(found, key=lambda one: (one.measured, one.done, one.note is not None))
 
+    def has_other_packages(self, commit: str, packages: Mapping[str, str]) -> bool:
+        stored = (self._of(name).packages(commit) for name in self.machines)
+        return any(one and one != packages for one in stored)
+
     def home(self, commit: str, case: Case) -> str | None:
         """The machine that measured it."""
         return next((n for n in self.machines if self._of(n).get(commit, case).measured), None)

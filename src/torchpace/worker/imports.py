@@ -1,27 +1,92 @@
-"""The order in which an existing environment finds modules, as TORCHPACE_IMPORTS describes it.
+"""The order in which a target finds modules, as TORCHPACE_IMPORTS describes it.
 
-A revision's code comes before any copy that is installed there. A few packages of torchpace's come
-after everything, for an environment that lacks them.
+A revision's code comes before any other copy, installed or in the working tree. A few packages
+of torchpace's come after everything, for an environment that lacks them.
 """
 
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
+from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import iter_modules
+from types import ModuleType
 from typing import Any
+
+SAME_PACKAGE = 0.5
+"""Two folders of one name hold the same package if they share this much of their modules."""
 
 
 def arrange() -> None:
     order = json.loads(os.environ.get("TORCHPACE_IMPORTS", "{}"))
+    revision = None
     if "checkout" in order:
-        revision = _Revision(order["first"], Path(order["repo"]), Path(order["checkout"]))
-        sys.path[:] = dict.fromkeys([*order["first"], *map(revision.twin, sys.path)])
+        first = [*order["first"], *_with_a_copy_elsewhere(order["packages"])]
+        revision = _Revision(first, Path(order["repo"]), Path(order["checkout"]))
+        twins = [twin for twin in map(revision.twin, sys.path) if twin not in sys.path]
+        sys.path[:] = dict.fromkeys([*first, *map(revision.twin, sys.path)])
         standard = (BuiltinImporter, FrozenImporter, PathFinder)
         sys.meta_path[:] = [f if f in standard else _Behind(f, revision) for f in sys.meta_path]
+        # For a Python that the case starts, as a timeraw_ does. The harness stays ahead.
+        harness, *rest = os.environ["PYTHONPATH"].split(os.pathsep)
+        os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([harness, *first, *twins, *rest]))
+    if "repo" in order:
+        sys.meta_path.insert(0, _PathWatch(Path(order["repo"]), Path(order["suite"]), revision))
     if "last" in order:
         sys.meta_path.append(_Last(order["last"]))
+
+
+def checkout_is_unused() -> bool:
+    if (checkout := os.environ.get("TORCHPACE_CHECKOUT")) is None:
+        return False
+    modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
+    return not any(str(vars(module).get("__file__")).startswith(checkout) for module in modules)
+
+
+def _with_a_copy_elsewhere(packages: list[str]) -> Iterator[str]:
+    """The folders of those packages of the checkout that the environment has a copy of."""
+    for package in map(Path, packages):
+        taken = package.name in sys.modules or package.name in sys.stdlib_module_names
+        spec = None if taken else find_spec(package.name)
+        if spec and spec.submodule_search_locations:
+            ours = _modules_in(package)
+            theirs = _modules_in(Path(next(iter(spec.submodule_search_locations))))
+            if len(ours & theirs) >= SAME_PACKAGE * len(ours | theirs):
+                yield str(package.parent)
+
+
+def _modules_in(package: Path) -> set[str]:
+    return {"__init__", *(module.name for module in iter_modules([str(package)]))}
+
+
+class _PathWatch:
+    """Finds nothing. A folder of the working tree that the suite puts on sys.path goes last."""
+
+    def __init__(self, repo: Path, suite: Path, revision: "_Revision | None") -> None:
+        self._repo, self._suite, self._revision = repo, suite, revision
+        self._seen = list(sys.path)
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> None:
+        if path is not None or sys.path == self._seen:
+            return
+        before, self._seen = self._seen, list(sys.path)  # resolving a path may import something
+        kept, last = [], []
+        for entry in sys.path:
+            is_new = sys.path.count(entry) > before.count(entry)
+            if is_new and self._is_code(Path(entry).resolve()):
+                last.append(entry)
+                if self._revision and (twin := self._revision.twin(entry)) != entry:
+                    kept.append(twin)
+            else:
+                kept.append(entry)
+        sys.path[:] = self._seen = [*kept, *dict.fromkeys(last)]
+
+    def _is_code(self, path: Path) -> bool:
+        others = [self._suite, *([self._revision.checkout] if self._revision else [])]
+        nested = [other.resolve() for other in others if other != self._repo]
+        return path.is_relative_to(self._repo) and not any(map(path.is_relative_to, nested))
 
 
 class _Revision:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from ..protocol import channel, messages
 from ..protocol.devices import describe_gpu
 from ..protocol.outcomes import Skipped
-from . import accelerators, layout
+from . import accelerators, imports, layout
 from .signature import signature
 from .sources import BaseAdapter, OpenCase
 
@@ -96,6 +96,8 @@ class Worker:
             costs.append((time.perf_counter() - start) / calls)
             calls *= 4 if costs[-1] * calls < 1e-3 else 1
         alone = _helper_cpu_seconds() - helpers < 0.02 * (time.thread_time() - own) + 1e-4
+        if imports.checkout_is_unused():
+            messages.send(notes=[messages.UNUSED_CHECKOUT])
         return {"cost": min(costs), "single_threaded": alone}
 
     def turn(self, calls: int, lead_in: int) -> Reply:

@@ -4,14 +4,28 @@ import inspect
 import io
 import pickle
 import sys
+import warnings
 from collections.abc import Callable
 from importlib import import_module
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..protocol.outcomes import Failed
 
+_HOOKS = {
+    "register_hook": "_backward_hooks",
+    "register_post_accumulate_grad_hook": "_post_accumulate_grad_hooks",
+}
+
 has_loaded_script = False
+
+
+class _Dropped(NamedTuple):
+    """What pickling leaves out of a tensor."""
+
+    is_leaf: bool
+    grad: Any
+    hooks: list[tuple[str, Any]]
 
 
 def reduce(thing: Any) -> tuple[Any, ...] | None:
@@ -26,9 +40,13 @@ def reduce(thing: Any) -> tuple[Any, ...] | None:
     if isinstance(thing, torch.nn.Module) and getattr(thing, "_compiled_call_impl", None):
         make, arguments, state = thing.__reduce_ex__(pickle.HIGHEST_PROTOCOL)[:3]  # `.compile()`
         return make, arguments, {**state, "_compiled_call_impl": thing._compiled_call_impl}
-    if isinstance(thing, torch.Tensor) and (not thing.is_leaf or thing.grad is not None):
-        state = [thing.grad] if thing.is_leaf else [None]
-        return *thing.__reduce_ex__(pickle.HIGHEST_PROTOCOL), state, None, None, _finish_tensor
+    if isinstance(thing, torch.Tensor):
+        state = _Dropped(thing.is_leaf, thing.grad if thing.is_leaf else None, _hooks_of(thing))
+        if not state.is_leaf or state.grad is not None or state.hooks:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "backward hook")  # that it will be dropped
+                reduced = thing.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+            return *reduced, state, None, None, _finish_tensor
     return None
 
 
@@ -43,12 +61,19 @@ def _compile(context: Callable[[Any], Any], function: Any) -> Any:
     return context(function)
 
 
-def _finish_tensor(tensor: Any, state: list[Any]) -> None:
+def _hooks_of(tensor: Any) -> list[tuple[str, Any]]:
+    kept = {method: getattr(tensor, name, None) or {} for method, name in _HOOKS.items()}
+    return [(method, hook) for method, hooks in kept.items() for hook in hooks.values()]
+
+
+def _finish_tensor(tensor: Any, state: _Dropped) -> None:
     """Without its gradient an optimizer would skip it, and without its graph so would backward."""
-    if state[0] is None:
+    if not state.is_leaf:
         tensor.register_hook(_refuse_backward)
-    else:
-        tensor.grad = state[0]
+        return
+    tensor.grad = state.grad
+    for method, hook in state.hooks:
+        getattr(tensor, method)(hook)
 
 
 def _refuse_backward(gradient: Any) -> None:

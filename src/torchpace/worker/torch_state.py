@@ -39,6 +39,8 @@ def capture() -> dict[str, Any]:
     for flag in _FLAGS:
         with suppress(*_MISSING):
             state[flag] = attrgetter(flag)(torch.backends)
+    tiny = torch.tensor(1e-37, dtype=torch.float32, device="cpu")
+    state["flush_denormal"] = (tiny * 1e-3).item() == 0  # which has no getter
     started = accelerators.started()
     state["devices"] = {n: m.current_device() for n, m in started.items() if n != "mps"}
     for device in ("cpu", *started):
@@ -59,6 +61,8 @@ def restore(state: dict[str, Any]) -> None:
             setattr(attrgetter(owner)(torch), name, state[flag])
     for name, index in state["devices"].items():
         getattr(torch, name).set_device(index)
+    if state["flush_denormal"]:
+        torch.set_flush_denormal(True)
     if state["inference"]:
         _contexts.enter_context(torch.inference_mode())
     for device, dtype in state["autocast"].items():

@@ -6,19 +6,29 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import (
+    AsyncGeneratorType,
+    CoroutineType,
+    FunctionType,
+    GeneratorType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import cloudpickle
 
 from ...protocol.cases import Benchmark
 from ...protocol.metrics import TIME
+from ...protocol.outcomes import Failed
 from .. import torch_pickling, torch_state
 from . import BaseAdapter, OpenCase
 
 FUNCTION, ABOUT, STATE = "function.pickle", "about.json", "state.pickle"
+CACHED: Any = type(lru_cache(int))
 WARMUP_SECONDS = 0.05
 SETTLING_CALLS = 5
 """TorchScript watches one call and optimizes in the next, for forward and for backward."""
@@ -35,6 +45,8 @@ def save(function: Callable[[], object], name: str, folder: Path) -> None:
                 modules.add(thing.__name__)
                 if type(thing) is not ModuleType and sys.modules.get(thing.__name__) is thing:
                     return import_module, (thing.__name__,)  # such as torch.backends.cudnn
+            elif isinstance(thing, CACHED) and thing.__module__ == "__main__":
+                return _cached, (thing.__wrapped__, thing.cache_parameters())
             elif isinstance(thing, type | FunctionType):
                 modules.add(thing.__module__)
             reduced = torch_pickling.reduce(thing) if torch else None
@@ -54,6 +66,10 @@ def save(function: Callable[[], object], name: str, folder: Path) -> None:
     imported = [module for module in list(sys.modules) if module in modules]
     about = {"name": name, "modules": imported, "folder": str(Path.cwd())}
     (folder / ABOUT).write_text(json.dumps(about))
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 def benchmark(name: str) -> Benchmark:
@@ -96,7 +112,13 @@ class Adapter(BaseAdapter):
             self.load(name)
         assert self._function is not None
         os.chdir(self._about["folder"])
-        self._function()  # it may compile, or start a device
+        returned = self._function()  # it may compile, or start a device
+        if isinstance(returned, CoroutineType | GeneratorType | AsyncGeneratorType):
+            raise Failed(
+                f"it returns the {type(returned).__name__} {returned.__name__}, whose body has not "
+                "run. Wrap that in `list(...)` or `asyncio.run(...)`"
+            )
+        del returned
         for _ in range(SETTLING_CALLS if torch_pickling.has_loaded_script else 0):
             self._function()
         return OpenCase(self._function, warmup_seconds=WARMUP_SECONDS)
