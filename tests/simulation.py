@@ -77,6 +77,8 @@ class FakeWorker:
             side.machine.now += seconds * (arguments["calls"] + arguments["lead_in"])
             self.turns += 1
             return {"seconds": seconds, "faults": 0}
+        if do == "gpu_time":
+            return {"seconds": side.call_seconds}
         side.machine.now += side.machine.setup_seconds * (do == "setup")
         return {"cost": side.call_seconds, "single_threaded": True, "signature": []}
 

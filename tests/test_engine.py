@@ -117,11 +117,12 @@ def test_in_a_history_the_other_revisions_go_on_without_one_that_is_skipped():
     ]
 
 
-def test_sides_that_do_not_fit_together_go_one_at_a_time():
+@pytest.mark.parametrize(
+    "error", ["CUDA out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED"]
+)
+def test_sides_that_do_not_fit_together_go_one_at_a_time(error):
     on = machine()
-    crowded = raising(
-        CaseFailed("CUDA out of memory"), lambda _: sum(w.alive for w in on.pairs[-1]) > 1
-    )
+    crowded = raising(CaseFailed(error), lambda _: sum(w.alive for w in on.pairs[-1]) > 1)
     measured = run(on, FakeSide(on, 0.01, crowded), FakeSide(on, 0.02, crowded))
     assert measured.one_at_a_time
     assert compare("case", measured, "AB", RULE).ratio == pytest.approx(2)
@@ -135,6 +136,20 @@ def test_a_turn_is_short_and_sides_of_similar_speed_make_the_same_calls(cost):
     assert bool(lead_in) == (cost < pairs.SHORT_CALL) and lead_in <= calls
     slow = pairs.plan_turns([cost, 100 * cost], single_threaded=True)[1][0]
     assert slow == 1 or slow <= calls / 50
+
+
+@pytest.mark.parametrize("gpu", [None, {"name": "a card"}])
+def test_on_a_gpu_an_untimed_call_pays_for_the_switch_of_context(gpu):
+    lead_ins = []
+
+    def watch(request, worker):
+        worker.messages.gpu = gpu
+        if request == "turn":
+            lead_ins.append(worker.request[1]["lead_in"])
+
+    on = machine()
+    run(on, FakeSide(on, 0.01, watch), FakeSide(on, 0.01, watch))
+    assert set(map(bool, lead_ins)) == {bool(gpu)}
 
 
 def test_threads_are_woken_before_a_call_that_would_need_no_lead_in_alone():

@@ -164,6 +164,17 @@ def test_a_suite_that_puts_the_working_tree_on_the_path_still_gets_the_revision(
     assert values(project, "HEAD", *["--python", old.path] * existing) == (101, 150)
 
 
+def test_a_package_in_the_projects_own_virtualenv_may_put_a_folder_first(project):
+    project.write(".gitignore", ".venv")
+    inside = Environment(project.path / ".venv")
+    inside.install(
+        "cv", "1", "import sys; sys.path.insert(0, __path__[0]); from native import SIZE"
+    )
+    inside.write("cv/native.py", "SIZE = 1"), inside.write("native.py", "SIZE = 2")
+    project.suite("import cv\ndef track_size(): return cv.SIZE")
+    assert values(project, "HEAD", "--python", ".venv", code=0) == (1, 1)
+
+
 def test_a_namesake_in_the_checkout_hides_nothing_and_an_unused_checkout_is_noted(project, old):
     old.install("lib", "1", "SIZE = 1"), old.write("lib/a.py", ""), old.write("lib/b.py", "")
     project.write("integrations/lib/__init__.py", "raise ImportError")

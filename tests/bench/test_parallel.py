@@ -1,7 +1,10 @@
 """Real ranks, on gloo. The models are in a module of their own, as spawned ranks import them."""
 
+import importlib.util
+import inspect
 import os
 import signal
+import sys
 import time
 from contextlib import closing
 
@@ -89,9 +92,14 @@ def test_a_rank_that_raises_gives_its_reason():
     assert alive(psutil.Process().children(recursive=True)) == []
 
 
-def test_ranks_with_threads_are_spawned():
+def test_spawned_ranks_find_a_suite_that_is_not_on_the_path():
+    """As asv imports one. Ranks are spawned if they have threads, or a GPU."""
     os.environ["TORCHPACE_THREADS"] = "2"
-    with rank_group(ranks=1) as single:
+    spec = importlib.util.spec_from_file_location("hidden_suite", inspect.getfile(Ranked))
+    suite = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(suite)
+    case = Case("plain", "cpu", "eager", "small", "fp32", "train_step")
+    with closing(RankGroup(Job(suite.Ranked, case, "ddp", 1))) as single:
         assert "spawn_main" in " ".join(psutil.Process(single.pids[0]).cmdline())
 
 

@@ -116,9 +116,7 @@ def software(config: Config) -> Iterator[Finding]:
     tools = ", ".join(f"{name} {version(name)}" for name in ("torchpace", "asv", "uv"))
     yield Finding("versions", f"Python {platform.python_version()}, {tools}")
     git = shutil.which("git")
-    yield Finding(
-        "git", git or "not found", None if git else "Install git: nothing runs without it."
-    )
+    yield Finding("git", git or "not found", None if git else "Install git: revisions need it.")
     compiler = shutil.which(os.environ.get("CXX", "g++"))
     remedy = "Install g++ or set CXX. Until then `compile*` and the CPU's `legacy-old` are skipped."
     yield Finding("compiler", compiler or "no C++ compiler", None if compiler else remedy)

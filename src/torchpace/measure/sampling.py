@@ -89,9 +89,9 @@ def measure(
     for side in sides:
         if reason := side.why_not(case):
             samples[side] = SideSamples(status="skipped", reason=reason)
-    # A small budget goes further in many short rotations than in a few long ones.
     left = stopping.deadline - time.time()
     due, allowed = clock() + left, max(0.0, left) * stopping.share
+    # A small budget goes further in many short rotations than in a few long ones.
     seconds = min(stopping.budget, allowed)
     seconds_per_side = min(SECONDS_PER_SIDE, seconds / stopping.rule.min_pairs / 8)
     precision = PAIR_PRECISION * min(stopping.rule.threshold, stopping.precision or math.inf)
@@ -113,9 +113,8 @@ def measure(
             restarts.before_pair([side.pool for side in sides], pairs.count)
             fresh = pairs.next(alive)
         except TimeUp:
-            if (
-                len(samples[alive[0]].values) < stopping.rule.min_pairs
-            ):  # `unsure` would pass a gate
+            made = len(samples[alive[0]].values)
+            if made < stopping.rule.min_pairs:  # `unsure` would pass a gate
                 samples |= {side: SideSamples(status="failed", reason=UNMEASURED) for side in alive}
             break
         except SideFailed as failure:

@@ -28,7 +28,7 @@ def waiter() -> Callable[[], None] | None:
     for module in started().values():
         if hasattr(module, "memory_reserved") and (count := module.device_count()) > 1:
             # Waiting for a device that isn't in use would start it, and take some of its memory.
-            used = filter(module.memory_reserved, range(count))
+            used = [*filter(module.memory_reserved, range(count))] or [module.current_device()]
             waits += [partial(module.synchronize, index) for index in used]
         else:
             waits.append(module.synchronize)

@@ -84,9 +84,12 @@ class _PathWatch:
         sys.path[:] = self._seen = [*kept, *dict.fromkeys(last)]
 
     def _is_code(self, path: Path) -> bool:
-        others = [self._suite, *([self._revision.checkout] if self._revision else [])]
-        nested = [other.resolve() for other in others if other != self._repo]
-        return path.is_relative_to(self._repo) and not any(map(path.is_relative_to, nested))
+        """Not in an environment that lies in the repository: OpenCV adds a folder of its own."""
+        if not path.is_relative_to(self._repo) or "site-packages" in path.parts:
+            return False
+        others = [self._suite, Path(sys.prefix).resolve()]
+        others += [self._revision.checkout] if self._revision else []
+        return not any(self._repo in one.parents and path.is_relative_to(one) for one in others)
 
 
 class _Revision:
