@@ -1,8 +1,8 @@
 """How soon `torchpace.compare` judges two functions, at a prompt and in Jupyter. Run nothing else.
 
-A function is ten products of 256 by 256 matrices, on torch's default threads, which the session
+A function is ten products of 256 by 256 matrices, on torch's default threads, which the caller
 has started. It is compared with one of twelve products, and with one of ten again. Each run is a
-new session, and the time is that of the whole call.
+new interpreter, and the time is that of the whole call.
 """
 
 import argparse
