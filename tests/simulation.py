@@ -7,7 +7,9 @@ import numpy as np
 
 from torchpace.analysis.comparison import compare
 from torchpace.measure.outcomes import WorkerMessages
-from torchpace.measure.sampling import StoppingRule, measure
+from torchpace.measure.rechecks import measure_two
+from torchpace.measure.sampling import measure
+from torchpace.measure.stopping import StoppingRule
 from torchpace.protocol.cases import cases_of
 
 ROUNDS = 32
@@ -18,30 +20,57 @@ ROUNDS = 32
 
 
 class Machine:
-    """Also stands in for the restart policy: there is no fork server to restart."""
+    """Also stands in for the restart policy."""
 
-    seconds = 0.0
+    seconds, is_cheap = 0.0, False
 
     def __init__(self, noise, setup_seconds=0.1):
         self.noise, self.setup_seconds = noise, setup_seconds
         self.now = 0.0
         self.pairs = []
         """For each, its workers."""
+        self._seed = None
 
-    def before_pair(self, pools, pairs_made):
-        self.factors = iter(np.exp(self.noise()).tolist())
-        self.pairs.append([])
+    def is_due(self, pairs_made):
+        return False
+
+    def before_pair(self, pools, new_servers):
+        for pool in pools:
+            if new_servers or not pool.servers:
+                pool.servers.append(pool.started)
+                pool.started += 1
+
+    def fork(self, side, seed, **arguments):
+        if seed != self._seed:
+            self._seed, self._factors = seed, iter(np.exp(self.noise()).tolist())
+            self.pairs.append([])
+        self.pairs[-1].append(FakeWorker(side, next(self._factors, [1.0]), **arguments))
+        return self.pairs[-1][-1]
 
     def measure(self, sides, stopping, rng):
-        return measure(CASE, sides, stopping, self, rng, lambda: self.now)
+        how = measure_two if len(sides) == 2 else measure
+        return how(CASE, sides, stopping, self, rng, lambda: self.now)
+
+
+class FakePool:
+    def __init__(self):
+        self.servers, self.started = [], 0
+
+    def can_offer(self, count, used):
+        return len({*used, *self.servers}) >= count
+
+    def retire(self, pids):
+        self.servers = [server for server in self.servers if server not in pids]
 
 
 class FakeSide:
-    pool = None
+    label, steady, always_steadied, has_own_allocator = "B", True, False, False
 
-    def __init__(self, machine, call_seconds, trouble=lambda request, worker: None):
-        """`trouble` sees each request, and may raise."""
+    def __init__(self, machine, call_seconds, trouble=lambda request, worker: None, **replies):
+        """`trouble` sees each request, and may raise. `replies` are values or functions of the
+        worker, in place of the usual ones. `factor` is for the time of its next turn."""
         self.machine, self.call_seconds, self.trouble = machine, call_seconds, trouble
+        self.replies, self.pools = replies, {True: FakePool(), False: FakePool()}
 
     def why_not(self, case):
         return None
@@ -50,9 +79,9 @@ class FakeSide:
         return case
 
     @contextmanager
-    def worker(self, case, timeout, turn, seed):
-        worker = FakeWorker(self, next(self.machine.factors, [1.0]))
-        self.machine.pairs[-1].append(worker)
+    def worker(self, case, timeout, turn, seed, steady):
+        servers = self.pools[steady].servers
+        worker = self.machine.fork(self, seed, origin=servers[turn % len(servers)], steady=steady)
         try:
             yield worker, "folder"
         finally:
@@ -61,38 +90,55 @@ class FakeSide:
 
 class FakeWorker:
     spawned = False
+    USUAL = {"single_threaded": True, "adjusts": True, "writes": False, "waited": 0.0, "faults": 0}
+    USUAL |= {"signature": [], "pages": 1000, "clock_reads": 0, "factor": 1}
+    USUAL |= {"waits": False, "slept": 0.0}
 
-    def __init__(self, side, factors):
-        self.side, self.factors = side, factors
-        self.messages, self.turns, self.alive = WorkerMessages(), 0, True
+    def __init__(self, side, factors, origin, steady):
+        self.side, self.factors, self.origin, self.steady = side, factors, origin, steady
+        self.messages, self.turns, self.calls, self.alive = WorkerMessages(), 0, 0, True
+        self.queue = []
 
     def send(self, do, **arguments):
-        self.request = do, arguments
+        self.queue.append((do, arguments))
 
     def answer(self, timeout=None):
-        (do, arguments), side = self.request, self.side
+        do, arguments = self.request = self.queue.pop(0)
+        side, machine = self.side, self.side.machine
         side.trouble(do, self)
+        self.calls += arguments.get("lead_in", 0)
+        reply = self.USUAL | {k: v(self) if callable(v) else v for k, v in side.replies.items()}
         if do == "turn":
             seconds = side.call_seconds * self.factors[self.turns % len(self.factors)]
-            side.machine.now += seconds * (arguments["calls"] + arguments["lead_in"])
-            self.turns += 1
-            return {"seconds": seconds, "faults": 0}
-        if do == "gpu_time":
-            return {"seconds": side.call_seconds}
-        side.machine.now += side.machine.setup_seconds * (do == "setup")
-        return {"cost": side.call_seconds, "single_threaded": True, "signature": []}
+            seconds *= reply["factor"]
+            machine.now += seconds * arguments["calls"] + side.call_seconds * arguments["lead_in"]
+            self.turns, self.calls = self.turns + 1, self.calls + arguments["calls"]
+            return reply | {
+                "seconds": seconds,
+                "typical": seconds,
+                "wall": seconds * arguments["calls"],
+            }
+        machine.now += machine.setup_seconds * (do == "setup")
+        return reply | {"cost": side.call_seconds, "seconds": side.call_seconds}
+
+    def last_core(self):
+        return self.side.replies.get("core")
 
     def has_children(self):
         return False
 
+    def resident_bytes(self):
+        return 0
+
     def ignore(self, *arguments):
         pass
 
-    pause = resume = end = share_core = ignore
+    pause = resume = end = keep_to = ignore
 
 
-def simulate(noise, rng, ratio, rule, budget=20, call_seconds=0.02):
+def simulate(noise, rng, ratio, rule, budget=20, call_seconds=0.02, **replies):
+    """`replies` are those of side B."""
     machine = Machine(lambda: noise(rng))
-    sides = [FakeSide(machine, call_seconds * factor) for factor in (1, ratio)]
+    sides = [FakeSide(machine, call_seconds), FakeSide(machine, call_seconds * ratio, **replies)]
     measured = machine.measure(sides, StoppingRule(rule, budget, 60), random.Random(rng.random()))
     return compare("case", measured, ("A", "B"), rule)

@@ -106,3 +106,17 @@ def test_sparse_elimination_agrees_with_plain_least_squares(seed):
     assert [math.log(point.ratio) for point in points] == pytest.approx(levels[:8])
     errors = MIN_ERROR * np.sqrt(covariance.diagonal()[:8])
     assert [point.error for point in points] == pytest.approx(errors)
+
+
+@pytest.mark.parametrize("joined", [True, False])
+def test_a_new_method_makes_no_step_among_results_of_asvs(joined):
+    """It reads 30% less. Its one rotation had the first and the last of asv's as anchors."""
+    history = CaseHistory({str(at): RawValue(1.0, 0.01) for at in range(6)})
+    for at in range(6, 16):
+        history.raw_values[str(at)] = RawValue(0.7, 0.01, "r" if joined else None, "mean")
+    if joined:
+        history.rotations["r"] = {str(at): [0.0] * 7 for at in (0, *range(5, 16))}
+        points = relative_series(history.rotations.values(), list(history.raw_values))
+        curve = curve_of(history, points, DecisionRule(0.05))
+        assert [point.value for point in curve.values()] == pytest.approx([1] * 16)
+    assert changes_in(history, breaks=[6]) == []

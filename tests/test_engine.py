@@ -1,4 +1,4 @@
-"""When turns and pairs end, and what a failing side does to the others, on a scripted clock."""
+"""When a case ends, and what a failing side does to the others, on a scripted clock."""
 
 import random
 import time
@@ -9,9 +9,9 @@ from simulation import ROUNDS, FakeSide, Machine
 
 from torchpace.analysis.comparison import compare
 from torchpace.analysis.verdicts import DecisionRule
-from torchpace.measure import pairs
 from torchpace.measure.outcomes import CaseFailed, CaseSkipped
-from torchpace.measure.sampling import OVERRUN, UNMEASURED, StoppingRule
+from torchpace.measure.sampling import UNMEASURED
+from torchpace.measure.stopping import OVERRUN, QUOTABLE, SpareTime, StoppingRule
 
 RULE = DecisionRule(0.05, 20)
 
@@ -28,14 +28,6 @@ def run(on, *sides, budget=20, **options):
     return on.measure(sides, StoppingRule(RULE, budget, 60, **options), random.Random(0))
 
 
-def test_a_pair_ends_once_it_is_precise_and_a_noisy_one_when_its_time_is_up():
-    calm, noisy = machine(0.001), machine(0.3)
-    run(calm, 0.01, 0.01), run(noisy, 0.01, 0.01)
-    seconds = [np.mean([pair[0].turns for pair in one.pairs]) * 0.01 for one in (calm, noisy)]
-    assert seconds[0] < 0.07
-    assert seconds[1] == pytest.approx(pairs.SECONDS_PER_SIDE, rel=0.1)
-
-
 def test_a_pair_that_was_dear_to_set_up_gives_more_turns():
     cheap, dear = machine(0.3), machine(0.3, setup_seconds=1)
     run(cheap, 0.01, 0.01), run(dear, 0.01, 0.01)
@@ -43,31 +35,95 @@ def test_a_pair_that_was_dear_to_set_up_gives_more_turns():
 
 
 def test_an_open_case_stops_within_a_pair_of_its_budget():
-    measured = run(machine(0.01, bias=0.3), 0.01, 0.01, budget=10)
+    measured = run(machine(0.01, bias=0.3), 0.01, 0.01, budget=10, precision=0.01)
     assert compare("case", measured, "AB", RULE).verdict == "unsure"
     assert 10 <= measured.seconds < 10.8
 
 
-@pytest.mark.parametrize(("call_seconds", "count"), [(2, RULE.min_pairs), (7, 4), (100, 3)])
+def test_a_hopeless_case_gives_up_and_its_time_settles_another():
+    def verdict(bias, spare):
+        measured = run(machine(bias=bias), 0.1, 0.1, budget=12, spare=spare)
+        return compare("case", measured, "AB", RULE).verdict, measured.seconds
+
+    spare = SpareTime()
+    hopeless, seconds = verdict(0.5, spare)
+    assert hopeless == "unsure" and seconds < 5
+    assert spare.seconds == pytest.approx(12 - seconds)
+    assert verdict(0.07, SpareTime())[0] == "unsure"
+    helped, longer = verdict(0.07, spare)
+    assert helped == "same" and longer > 12
+    assert spare.seconds == pytest.approx(24 - seconds - longer)
+
+
+def test_a_likely_change_goes_on_past_its_budget_until_it_is_settled():
+    measured = run(machine(bias=0.35), 0.5, 1, budget=5)
+    assert compare("case", measured, "AB", RULE).verdict == "slower"
+    assert len(measured.sides[0].values) > RULE.min_pairs and measured.seconds > 10
+
+
+@pytest.mark.parametrize(("call_seconds", "count"), [(2, RULE.min_pairs), (7, 5), (100, 3)])
 def test_long_calls_overrun_the_budget_for_the_pairs_that_a_verdict_needs(call_seconds, count):
-    measured = run(machine(), call_seconds, call_seconds)
+    measured = run(machine(), call_seconds, 2 * call_seconds)
     assert len(measured.sides[0].values) == count
     assert count == RULE.min_pairs or measured.seconds >= OVERRUN * 20
 
 
-def test_precision_goes_on_after_the_verdict_until_the_interval_is_narrow():
+def test_a_large_change_gets_an_interval_to_quote_and_precision_a_narrower_one():
     def compared(**options):
-        return compare("case", run(machine(0.01, 0.02), 0.01, 0.047, **options), "AB", RULE)
+        return compare("case", run(machine(0.01, 0.05), 0.05, 0.235, **options), "AB", RULE)
 
-    usual, precise = compared(), compared(precision=0.02, budget=60)
-    assert (usual.verdict, usual.pairs, usual.is_within(0.02)) == ("slower", RULE.min_pairs, False)
-    assert precise.low <= 4.7 <= precise.high <= 1.02 * precise.ratio
+    usual, precise = compared(), compared(precision=0.04, budget=60)
+    assert usual.verdict == "slower" and usual.pairs > RULE.min_pairs
+    assert usual.is_within(QUOTABLE) and not usual.is_within(0.04)
+    assert precise.low <= 4.7 <= precise.high <= 1.04 * precise.ratio
     assert precise.seconds < 60
+
+
+def lucky(factors):
+    return {"factor": lambda worker: factors.get(worker.origin, 1)}
+
+
+@pytest.mark.parametrize("unlucky", [0, 1])
+@pytest.mark.parametrize(("truth", "verdict"), [(1, "same"), (1.1, "slower")])
+def test_the_luck_of_one_fork_server_is_outvoted(unlucky, truth, verdict):
+    on = machine(0.01, 0.003)
+    measured = run(on, 0.01, FakeSide(on, 0.01 * truth, **lucky({unlucky: 1.29})))
+    case = compare("case", measured, "AB", RULE)
+    assert case.verdict == verdict and case.low <= truth <= case.high < 1.05 * truth
+
+
+def test_a_change_that_only_one_fork_server_shows_is_not_called():
+    measured = run(machine(0.01, 0.003), 0.01, 0.012)
+    assert len(set(measured.sides[1].servers)) == 2
+    measured.sides[1].servers = [0] * len(measured.sides[1].servers)
+    case = compare("case", measured, "AB", RULE)
+    assert case.verdict == "unsure" and "one fork server" in case.reason
+
+
+def test_a_change_that_short_turns_bend_is_measured_again_in_long_ones():
+    def shared(worker):
+        return 1.3 if worker.request[1].get("calls") == 4 else 1
+
+    on = machine(0.01, 0.005)
+    case = compare("case", run(on, FakeSide(on, 0.001, factor=shared), 0.002), "AB", RULE)
+    assert (case.verdict, case.method.turns) == ("slower", "long")
+    assert case.low <= 2 <= case.high
+
+
+@pytest.mark.parametrize(
+    ("pages", "verdict", "allocator"), [(1050, "same", "steadied"), (3000, "slower", "default")]
+)
+def test_a_side_that_needs_more_memory_pays_for_its_page_faults(pages, verdict, allocator):
+    on = machine(0.01, 0.003)
+    faulting = FakeSide(on, 0.01, pages=pages, factor=lambda worker: 1 if worker.steady else 1.2)
+    case = compare("case", run(on, 0.01, faulting), "AB", RULE)
+    assert (case.verdict, case.method.allocator) == (verdict, allocator)
+    assert any("B needs 8.2 MB more" in note for note in case.notes) == (verdict == "slower")
 
 
 def test_a_case_takes_its_share_of_the_total_and_more_only_for_the_fewest_pairs():
     def measured(call_seconds):
-        limit = {"deadline": time.time() + 100, "share": 0.05}
+        limit = {"deadline": time.time() + 100, "share": 0.05, "precision": 0.01}
         return run(machine(0.01, bias=0.3), call_seconds, call_seconds, **limit)
 
     assert 4.9 <= measured(0.01).seconds < 5.8
@@ -75,7 +131,7 @@ def test_a_case_takes_its_share_of_the_total_and_more_only_for_the_fewest_pairs(
 
 
 def test_the_total_overrides_the_fewest_pairs_and_the_case_then_fails():
-    measured = run(machine(), 2, 2, deadline=time.time() + 20)
+    measured = run(machine(), 2, 4, deadline=time.time() + 20)
     case = compare("case", measured, "AB", RULE)
     assert (case.verdict, case.reason) == ("failed", UNMEASURED)
     assert measured.seconds < 30
@@ -83,7 +139,7 @@ def test_the_total_overrides_the_fewest_pairs_and_the_case_then_fails():
 
 def test_each_side_goes_first_equally_often():
     on = machine(0.01, bias=0.3)
-    run(on, 0.01, 0.02)
+    run(on, 0.05, 0.051)
     firsts = [pair[0].side.call_seconds for pair in on.pairs]
     assert all(one != other for one, other in zip(firsts[::2], firsts[1::2], strict=False))
 
@@ -126,42 +182,3 @@ def test_sides_that_do_not_fit_together_go_one_at_a_time(error):
     measured = run(on, FakeSide(on, 0.01, crowded), FakeSide(on, 0.02, crowded))
     assert measured.one_at_a_time
     assert compare("case", measured, "AB", RULE).ratio == pytest.approx(2)
-
-
-@pytest.mark.parametrize("cost", [1e-7, 1e-5, 1e-3, 0.02, 2.0])
-def test_a_turn_is_short_and_sides_of_similar_speed_make_the_same_calls(cost):
-    (calls, lead_in), other = pairs.plan_turns([cost, 2 * cost], single_threaded=True)
-    assert other == (calls, lead_in)
-    assert calls == 1 or calls * cost == pytest.approx(pairs.TURN_SECONDS, rel=0.2)
-    assert bool(lead_in) == (cost < pairs.SHORT_CALL) and lead_in <= calls
-    slow = pairs.plan_turns([cost, 100 * cost], single_threaded=True)[1][0]
-    assert slow == 1 or slow <= calls / 50
-
-
-@pytest.mark.parametrize("gpu", [None, {"name": "a card"}])
-def test_on_a_gpu_an_untimed_call_pays_for_the_switch_of_context(gpu):
-    lead_ins = []
-
-    def watch(request, worker):
-        worker.messages.gpu = gpu
-        if request == "turn":
-            lead_ins.append(worker.request[1]["lead_in"])
-
-    on = machine()
-    run(on, FakeSide(on, 0.01, watch), FakeSide(on, 0.01, watch))
-    assert set(map(bool, lead_ins)) == {bool(gpu)}
-
-
-def test_threads_are_woken_before_a_call_that_would_need_no_lead_in_alone():
-    assert [pairs.plan_turns([0.02], alone)[0][1] for alone in (True, False)] == [0, 1]
-
-
-@pytest.mark.parametrize("period", [2, 3, 4])
-def test_untimed_calls_do_not_fall_in_step_with_work_that_is_done_every_few_calls(period):
-    rng, made, timed = random.Random(0), 0, []
-    for _ in range(1000):
-        (turn, other) = pairs.shifted(pairs.plan_turns([0.01, 0.01], single_threaded=False), rng)
-        assert turn == other and turn[0] == 1
-        made += sum(turn)
-        timed.append(made % period == 0)
-    assert sum(timed) == pytest.approx(1000 / period, rel=0.15)

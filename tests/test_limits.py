@@ -11,7 +11,8 @@ from simulation import FakeSide, Machine
 
 from torchpace.analysis.verdicts import DecisionRule
 from torchpace.api.cases import IMPRECISE, judged
-from torchpace.measure.sampling import UNMEASURED, StoppingRule
+from torchpace.measure.sampling import UNMEASURED
+from torchpace.measure.stopping import StoppingRule
 
 HERE = ["--python", sys.executable]
 SWINGING = """

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import released
-from projects import ROOT, A, snapshot
+from projects import ROOT, A, add_wheel, snapshot
 
 from torchpace.cli.app import app
 from torchpace.config.settings import Settings
@@ -52,7 +52,8 @@ def test_reports_keep_their_keys_verdicts_and_exit_codes(stored, command, code):
     assert released.keys(then) <= released.keys(now)
     assert (now["format"], now["before"], now["after"]) == (1, then["before"], then["after"])
     assert [case["verdict"] for case in now["cases"]] == [case["verdict"] for case in then["cases"]]
-    assert now.get("culprits") == then.get("culprits")
+    for found, known in zip(now.get("culprits", []), then.get("culprits", []), strict=True):
+        assert known.items() <= found.items()
 
 
 def test_an_explanation_keeps_its_keys():
@@ -94,3 +95,19 @@ def test_the_bundled_suite_continues_its_recorded_series():
         assert [now[name][key] for key in ("version", "unit")] == [
             *(recorded[name][key] for key in ("version", "unit"))
         ]
+
+
+def test_a_new_revision_joins_the_stored_series_through_one_anchor(stored):
+    listed = json.loads((stored.path / "releases.json").read_text())
+    listed["releases"].append({"version": "2.1.0", "date": "2024-01-04"})
+    stored.write("releases.json", json.dumps(listed))
+    index = Path(stored.config["torchpace"]["index"].removeprefix("file://"))
+    add_wheel(index, "toy", "2.1.0", {"toy.py": "COST = dict(a=3, b=1)"})
+    stored.torchpace("run", "2.1.0", "-b", A)
+    rows = stored.torchpace("export", "--format=jsonl", "-b", A).out.splitlines()
+    rows = list(map(json.loads, rows))
+    assert [row["relative"] for row in rows] == pytest.approx([1, 1, 3, 3], rel=0.001)
+    assert [row["statistic"] for row in rows] == [None, None, None, "mean"]
+    assert len(stored.notes(stored.result_files()[-1]).cases[A].paired.levels) == 2
+    stored.torchpace("publish")
+    assert r"\"newMethod\":[3]" in (stored.path / "html" / "torchpace" / "data.js").read_text()

@@ -2,78 +2,93 @@
 
 import math
 
+import noises
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
-from simulation import ROUNDS, simulate
+from noises import drift, gaussian, process_bias
+from simulation import simulate
 
 from torchpace.analysis.anchors import anchors_for, in_groups
 from torchpace.analysis.comparison import Report, Revision, compare, judge
 from torchpace.analysis.measurements import Measurement, SideSamples
 from torchpace.analysis.outputs import outputs_differ
 from torchpace.analysis.relative import relative_series
-from torchpace.analysis.turns import log_times_of_turns
-from torchpace.analysis.verdicts import ERROR_RATE, DecisionRule
-from torchpace.measure.sampling import usual_budget
+from torchpace.analysis.turns import log_means, log_typical
+from torchpace.analysis.verdicts import ERROR_RATE, SAME_ERROR_RATE, SAME_PAIRS, DecisionRule
+from torchpace.measure.stopping import usual_budget
 from torchpace.worker.signature import signature
 
 
-def gaussian(rng):
-    return rng.normal(0, 0.01, (2, 1)) + rng.normal(0, 0.03, (2, ROUNDS))
-
-
-def heavy_tails(rng):
-    spikes = np.log1p(rng.pareto(0.7, (2, ROUNDS))) * (rng.random((2, ROUNDS)) < 0.1)
-    return 0.006 * rng.standard_t(2, (2, 1)) + rng.normal(0, 0.02, (2, ROUNDS)) + spikes
-
-
-def drift(rng):
-    """The machine wanders, and jumps by up to double, while the sides take turns."""
-    steps = rng.normal(0, 0.02, 2 * ROUNDS) + 0.7 * (rng.random(2 * ROUNDS) < 0.03)
-    return steps.cumsum().reshape(ROUNDS, 2).T + rng.normal(0, 0.01, (2, 1))
-
-
-def whoever_goes_first(rng):
-    """Something periodic, such as a scheduler's slices, falls in step with the turns."""
-    return rng.normal([[0.02], [0]], 0.003, (2, ROUNDS))
-
-
-def two_kinds_of_process(rng):
-    return 0.08 * (rng.random((2, 1)) < 0.5) + rng.normal(0, 0.003, (2, ROUNDS))
-
-
 @pytest.mark.parametrize("sides", [2, 3, 5])
-def test_turns_give_each_side_its_own_level(sides):
+def test_turns_give_each_side_the_level_of_its_typical_call(sides):
     truth = np.arange(sides) ** 2 / 10
     machine = np.where(np.arange(9 * sides) < 4 * sides + 1, 1, 3).reshape(9, sides).T
-    levels = log_times_of_turns(np.exp(truth)[:, None] * machine)
+    levels = log_typical(np.exp(truth)[:, None] * machine)
     assert np.diff(levels) == pytest.approx(np.diff(truth))
 
 
+def test_the_mean_counts_a_slow_turn_in_full():
+    before, after = log_means([[1.0] * 10, [1.0] * 9 + [11.0]])
+    assert math.exp(after - before) == pytest.approx(2)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "noise", [gaussian, heavy_tails, drift, whoever_goes_first, two_kinds_of_process]
-)
-def test_on_identical_code_few_reports_hold_a_wrong_interval_or_verdict(noise):
-    rng, rules = np.random.default_rng(0), DecisionRule(0.03, 5)
-    reports = [[simulate(noise, rng, 1, rules) for _ in range(5)] for _ in range(100)]
-    missed = [any(not case.low <= 1 <= case.high for case in report) for report in reports]
-    flagged = [any(case.verdict in ("slower", "faster") for case in report) for report in reports]
-    assert np.mean(flagged) <= np.mean(missed) <= ERROR_RATE
+@pytest.mark.parametrize("noise", noises.ALL)
+def test_both_error_rates_hold(noise):
+    """`scripts/calibrate --part simulated` does the same with more cases."""
+    rates = noises.error_rates(noise, 40)
+    assert rates[noises.FALSE_ALARMS] <= ERROR_RATE
+    assert max(rates[noises.SAME_MISSES], rates[noises.SAME_AT_THRESHOLD]) <= SAME_ERROR_RATE
+    assert rates[noises.SAME_BEYOND] <= SAME_ERROR_RATE / 2
 
 
-@pytest.mark.parametrize(("noise", "found"), [(gaussian, 0.95), (heavy_tails, 0.9), (drift, 0.95)])
-def test_a_slowdown_past_the_threshold_is_found_and_covered(noise, found):
+@pytest.mark.parametrize("noise", [gaussian, process_bias, drift])
+def test_a_slowdown_past_the_threshold_is_found_and_covered(noise):
     rng = np.random.default_rng(1)
-    cases = [simulate(noise, rng, 1.05, DecisionRule(0.03, 20), 20, 0.004) for _ in range(200)]
-    assert np.mean([case.verdict == "slower" for case in cases]) >= found
+    cases = [simulate(noise, rng, 1.05, DecisionRule(0.03, 20), 56, 0.007) for _ in range(100)]
+    assert np.mean([case.verdict == "slower" for case in cases]) >= 0.97
     assert np.mean([case.low <= 1.05 <= case.high for case in cases]) >= 0.99
+
+
+@settings(derandomize=True)
+@given(
+    strategies.lists(strategies.floats(-0.1, 0.2), min_size=3, max_size=30),
+    strategies.integers(1, 200),
+    strategies.booleans(),
+)
+def test_the_interval_is_the_one_that_decided(levels, comparisons, last):
+    rule = DecisionRule(0.05, comparisons)
+    sides = (
+        SideSamples(values=[1.0] * len(levels), log_times=own)
+        for own in ([0] * len(levels), levels)
+    )
+    found = judge(*sides, rule, timed=True, last=last)
+    assert found.verdict != "same" or 1 / 1.05 <= found.low <= found.high <= 1.05
+    assert found.verdict != "slower" or found.low > 1
+    assert found.confidence == (1 - SAME_ERROR_RATE if found.verdict == "same" else rule.confidence)
+
+
+def test_same_takes_no_more_pairs_in_a_larger_report():
+    def pairs(comparisons):
+        rng = np.random.default_rng(6)
+        return [simulate(gaussian, rng, 1, DecisionRule(0.1, comparisons)).pairs for _ in range(20)]
+
+    assert pairs(1) == pairs(200)
+    assert min(pairs(200)) == SAME_PAIRS
+
+
+def test_a_pair_that_trimming_leaves_out_still_stands_against_same():
+    sides = [SideSamples(values=[1.0] * 12, log_times=[0.0] * 11 + [last]) for last in (0, 1.0)]
+    assert judge(*sides, DecisionRule(0.05), timed=True).verdict == "unsure"
 
 
 def test_a_clear_case_takes_the_fewest_pairs_and_a_close_one_more():
     rng, rules = np.random.default_rng(2), DecisionRule(0.05, 20)
-    clear, close = ([simulate(gaussian, rng, r, rules).pairs for _ in range(20)] for r in (2, 1.04))
-    assert set(clear) == {rules.min_pairs}
+    clear, close = (
+        [simulate(gaussian, rng, r, rules).pairs for _ in range(20)] for r in (1.25, 1.04)
+    )
+    assert np.median(clear) <= rules.min_pairs + 1
     assert np.median(close) > 2 * rules.min_pairs
 
 
@@ -107,7 +122,7 @@ def test_stored_results_that_are_unsure_say_what_would_settle_them(pairs, ratio,
 
 def test_the_usual_budget_grows_enough_to_settle_a_narrower_threshold():
     def noise(rng):
-        return 2 * gaussian(rng)
+        return 2.5 * gaussian(rng)
 
     def unsure(threshold, budget):
         cases = [simulate(noise, rng, 1, DecisionRule(threshold, 20), budget) for _ in range(60)]
@@ -143,9 +158,9 @@ def test_counts_are_compared_exactly(before, after, verdict, ratio):
     assert (judged.verdict, judged.ratio) == (verdict, ratio)
 
 
-def test_a_count_must_hold_in_as_many_processes_as_any_verdict_needs():
-    sides = [SideSamples(values=[100] * 5)] * 2
-    assert judge(*sides, DecisionRule(0.05, comparisons=1), timed=False).verdict == "same"
+def test_a_changed_count_must_hold_in_as_many_processes_as_any_change():
+    sides = [SideSamples(values=[count] * 5) for count in (100, 200)]
+    assert judge(*sides, DecisionRule(0.05, comparisons=1), timed=False).verdict == "slower"
     assert judge(*sides, DecisionRule(0.05, comparisons=20), timed=False).verdict == "unsure"
 
 
@@ -234,3 +249,10 @@ def test_revisions_that_no_rotation_ties_together_have_separate_references():
 def test_a_range_is_measured_in_groups_of_neighbours():
     assert in_groups("abcdefghi") == ["abc", "def", "ghi"]
     assert in_groups("") == []
+
+
+def test_revisions_that_an_earlier_method_paired_are_joined_at_one_place():
+    assert anchors_for("d", "abc", "abcde") == ("a", "c")
+    assert anchors_for("d", "abc", "abcde", "abc") == ("c",)
+    assert anchors_for("f", "abcde", "abcdef", "abc") == ("d", "e")
+    assert anchors_for("a", "bc", "abc", "bc") == ("b",)

@@ -1,5 +1,5 @@
 // Graphs over revisions. A point has `label` and `value`, and may have `low`, `high`, `raw`,
-// `marked` and `text`.
+// `marked`, `newMethod` and `text`.
 "use strict";
 
 const MOST_DOTS = 60;
@@ -34,6 +34,7 @@ function plotted(points, [left, top, right, bottom], [low, high]) {
         ? svg("rect", { class: "step", x: x(at - 1), y: top, width: Math.max(2, x(at) - x(at - 1)), height: bottom - top })
         : null,
     ),
+    points.map((point, at) => (point.newMethod && at ? svg("line", { class: "method", x1: x(at - 0.5), x2: x(at - 0.5), y1: top, y2: bottom }) : null)),
     svg("polygon", { class: "band", points: [...path("low"), ...path("high").reverse()].join(" ") }),
     svg("polyline", { class: "line", points: path("value").join(" ") }),
   ];
@@ -109,7 +110,7 @@ function casePoints(scope, one, revisions, marked, asRate = false) {
     const [value, width] = [one.values[at], Math.exp(one.halves[at] / FINE)];
     const [low, high] = [shown(value / width), shown(value * width)].sort((a, b) => a - b);
     const raw = one.drifts[at] ? shown(rawValue(one, at)) : undefined;
-    return { label: scope.label(at), value: shown(value), low, high, raw, marked: at === marked };
+    return { label: scope.label(at), value: shown(value), low, high, raw, marked: at === marked, newMethod: one.newMethod?.includes(at) };
   });
 }
 
@@ -127,6 +128,7 @@ function caseChart(scope, one, revisions, marked, asRate = false) {
   let legend = "Raw values, with asv's interval of their samples as the band.";
   if (tied) legend = "The line has the machine's drift taken out, and the band is its interval. Rings are the raw values.";
   if (tied && tied < revisions.length) legend += " Revisions that were not paired are raw.";
+  if (points.slice(1).some((point) => point.newMethod)) legend += " At a dashed line the way of measuring changed, and raw values may step.";
   if (points.every((point) => point.low === point.high)) legend = "";
   return [h("h4", title), lineChart({ name: `${titleOf(one)}: ${title}`, points, format }), legend && h("p.hint", legend)];
 }

@@ -21,6 +21,8 @@ from asv.util import get_cpu_info
 ROOT = Path(__file__).resolve().parents[2]
 TORCH = "2.16.0"
 
+Variables = dict[str, str] | None
+
 
 @dataclass(frozen=True)
 class Run:
@@ -54,6 +56,10 @@ class Lab:
         self.config.update(repo=".", project="lab")
         self.configure()
 
+    def with_plain_config(self) -> None:
+        self.config = {key: self.config[key] for key in ("version", "project", "repo", "branches")}
+        self.write("asv.conf.json", json.dumps(self.config))
+
     def configure(self, **settings: Any) -> None:
         self.config["torchpace"].update(settings)
         self.write("asv.conf.json", json.dumps(self.config))
@@ -72,11 +78,14 @@ class Lab:
     def git(self, *args: str) -> str:
         return subprocess.check_output(["git", *args], cwd=self.path, text=True).strip()
 
-    def run(self, program: str, *args: str, codes: Sequence[int] = (0,)) -> Run:
+    def run(
+        self, program: str, *args: str, codes: Sequence[int] = (0,), variables: Variables = None
+    ) -> Run:
         start = time.monotonic()
         done = subprocess.run(
             [sys.executable, "-m", program, *args],
             cwd=self.path,
+            env=os.environ | (variables or {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -86,8 +95,12 @@ class Lab:
             sys.exit(f"{done.stdout}\n{program} {' '.join(args)} exited with {done.returncode}")
         return Run(done.returncode, done.stdout, time.monotonic() - start)
 
-    def report(self, *args: str, codes: Sequence[int] = (0, 1)) -> tuple[dict[str, Any], Run]:
-        done = self.run("torchpace", *args, "--json", "report.json", codes=codes)
+    def report(
+        self, *args: str, codes: Sequence[int] = (0, 1), variables: Variables = None
+    ) -> tuple[dict[str, Any], Run]:
+        done = self.run(
+            "torchpace", *args, "--json", "report.json", codes=codes, variables=variables
+        )
         return json.loads((self.path / "report.json").read_text()), done
 
 

@@ -16,14 +16,21 @@ def in_groups(commits: Sequence[str]) -> list[Sequence[str]]:
 
 
 def anchors_for(
-    new: Sequence[str], measured: Collection[str], order: Sequence[str]
+    new: Sequence[str],
+    measured: Collection[str],
+    order: Sequence[str],
+    paired_otherwise: Collection[str] = (),
 ) -> tuple[str, ...]:
     """The oldest measured revision, and the one that comes last before the new ones.
 
     A chain of neighbours alone would add an error at every link. With the oldest in each rotation
     no revision is more than one link from it, and the neighbour keeps each step sharp.
+
+    Revisions that an earlier method paired are joined at one place only. With two, whatever the
+    methods disagree on in between would show as a step.
     """
     known = [commit for commit in order if commit in measured]
     first = min(map(order.index, new))
     earlier = [commit for commit in order[:first] if commit in measured]
-    return tuple(dict.fromkeys(known[:1] + earlier[-1:]))
+    oldest = [commit for commit in known if commit not in paired_otherwise][:1]
+    return tuple(dict.fromkeys(oldest + earlier[-1:] or known[:1]))

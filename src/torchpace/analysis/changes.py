@@ -109,6 +109,9 @@ class ChangeFinder:
         return Judgement(verdict=rules.verdict(interval), **vars(interval))
 
     def _suspect(self, older: Sequence[str], newer: Sequence[str]) -> Change | None:
+        raw_scales = {self.history.raw_values[commit].scale for commit in (older[-1], newer[0])}
+        if len(raw_scales) > 1 and not (self.curve[older[-1]].tie or self.curve[newer[0]].tie):
+            return None  # the method changed, and nothing joins the two
         sides = [[self.curve[commit].value for commit in side] for side in (older, newer)]
         before, after = map(statistics.median, sides)
         size = log_change(before, after)

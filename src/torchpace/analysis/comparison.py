@@ -9,12 +9,16 @@ from pydantic import BaseModel, computed_field
 
 from ..protocol.metrics import Metric, metric_of
 from .explain import Explanation
-from .measurements import GpuRecord, Measurement, SideSamples
+from .measurements import GpuRecord, Measurement, Method, SideSamples
 from .outputs import outputs_differ
-from .verdicts import DecisionRule, Interval, Verdict
+from .servers import holds_without_any_one
+from .verdicts import SAME_ERROR_RATE, SAME_PAIRS, DecisionRule, Interval, Verdict
 
 CHANGED: tuple[Verdict, ...] = ("slower", "faster")
 BUDGET_MARGIN = 1.25
+TAIL_SHARE = 0.5
+"""A change is in the tail if the typical call has less than this share of it."""
+ONE_SERVER = "only the processes of one fork server show a change, which may be that server's luck"
 APART = "the two sides {}, so they ran one after the other and took no turns"
 
 
@@ -24,6 +28,8 @@ class Judgement(BaseModel):
     low: float | None = None
     high: float | None = None
     reason: str | None = None
+    confidence: float | None = None
+    """How often such an interval covers the true ratio, at least. None if it is exact."""
 
     def is_within(self, precision: float | None) -> bool:
         """Whether the interval reaches no further than this share. True if there is none."""
@@ -39,6 +45,17 @@ class Comparison(Explanation, Judgement):
     threshold: float
     before: float | None = None
     after: float | None = None
+    mean_before: float | None = None
+    mean_after: float | None = None
+    typical_ratio: float | None = None
+    """Without the slow calls."""
+    in_tail: bool = False
+    """Whether the change lies in a few slow calls, and not in the typical one."""
+    calls: int | None = None
+    """How many were timed, on the side with fewer."""
+    calls_per_process: int | None = None
+    """The most that one process timed."""
+    method: Method | None = None
     batch: int | None = None
     """Samples a call, on all ranks together."""
     pairs: int = 0
@@ -107,20 +124,35 @@ def judge(
 def _by_ratio(
     before: SideSamples, after: SideSamples, rule: DecisionRule, timed: bool, last: bool
 ) -> Judgement:
-    pairs, changes = len(before.values), _log_ratios(before, after)
+    pairs, changes = len(before.values), log_ratios(before, after)
     old, new = before.values[0], after.values[0]
     if not timed and len(set(before.values)) == len(set(after.values)) == 1:
         ratio = 1.0 if old == new else new / old if old > 0 and new >= 0 else None
         size = math.exp(changes[0]) if ratio is None else ratio
         verdict = rule.verdict(Interval(size, size, size))
-        if pairs < rule.min_pairs:
+        if pairs < (SAME_PAIRS if verdict == "same" else rule.min_pairs):
             verdict = "unsure"
         return Judgement(verdict=verdict, ratio=ratio, low=ratio, high=ratio)
+    found = _by_interval(changes, rule, last)
+    sure = (
+        holds_without_any_one(changes, s.servers, rule.limit) for s in (before, after) if s.servers
+    )
+    if found.verdict in CHANGED and not all(sure):
+        found.verdict, found.reason = "unsure", ONE_SERVER
+    return found if _have_ratio(before, after) else Judgement(verdict=found.verdict)
+
+
+def _by_interval(changes: list[float], rule: DecisionRule, last: bool) -> Judgement:
+    """With the interval that decided."""
+    if same := rule.interval_for_same(changes):
+        return Judgement(verdict="same", confidence=1 - SAME_ERROR_RATE, **vars(same))
     interval = rule.interval(changes, last=False)
-    if last and rule.verdict(interval) == "unsure":
+    if last and rule.verdict(interval) not in CHANGED:
         interval = rule.interval(changes, last=True)
-    verdict = rule.verdict(interval) if pairs >= rule.min_pairs else "unsure"
-    return Judgement(verdict=verdict, **(vars(interval) if _have_ratio(before, after) else {}))
+    verdict = rule.verdict(interval)
+    if verdict not in CHANGED or len(changes) < rule.min_pairs:
+        verdict = "unsure"
+    return Judgement(verdict=verdict, confidence=rule.confidence, **vars(interval))
 
 
 def compare(
@@ -137,7 +169,11 @@ def compare(
 
     case = case.model_copy(update=dict(judge(before, after, rule, timed=measured.timed, last=True)))
     case.before, case.after = (statistics.median(side.values) for side in measured.sides)
-    case.pairs = len(before.values)
+    case.pairs, case.method = len(before.values), measured.method
+    if before.means and after.means:
+        case.mean_before, case.mean_after = (statistics.fmean(s.means) for s in measured.sides)
+    if before.log_typical:
+        _describe_calls(case, before, after)
     is_call = name.partition("(")[0].rpartition(".")[2].startswith("time_")
     case.batch = after.batch if before.batch == after.batch and is_call else None
     case.output_differs = outputs_differ(before.signatures, after.signatures)
@@ -156,8 +192,8 @@ def compare(
         )
     if before.faults and after.faults:
         case.page_faults = statistics.median(before.faults), statistics.median(after.faults)
-    if case.verdict == "unsure":
-        needed = rule.pairs_to_settle(_log_ratios(before, after))
+    if case.verdict == "unsure" and not case.reason:
+        needed = rule.pairs_to_settle(log_ratios(before, after))
         if needed is None and case.pairs < 2 * rule.min_pairs:
             case.reason = f"{case.pairs} pairs are too few to tell what budget would settle it"
         elif needed is None:
@@ -170,11 +206,20 @@ def compare(
     return case
 
 
+def _describe_calls(case: Comparison, before: SideSamples, after: SideSamples) -> None:
+    case.calls = min(sum(before.timed_calls), sum(after.timed_calls))
+    case.calls_per_process = min(max(before.timed_calls), max(after.timed_calls))
+    changes = [b - a for a, b in zip(before.log_typical, after.log_typical, strict=True)]
+    case.typical_ratio = math.exp(typical := statistics.median(changes))
+    if case.verdict in CHANGED and case.ratio:
+        case.in_tail = typical / math.log(case.ratio) < TAIL_SHARE
+
+
 def _have_ratio(before: SideSamples, after: SideSamples) -> bool:
     return min(*before.values, *after.values) > 0
 
 
-def _log_ratios(before: SideSamples, after: SideSamples) -> list[float]:
+def log_ratios(before: SideSamples, after: SideSamples) -> list[float]:
     """For values that reach zero or below, their differences as shares of their size."""
     if before.log_times and _have_ratio(before, after):
         return [b - a for a, b in zip(before.log_times, after.log_times, strict=True)]

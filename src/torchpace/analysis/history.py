@@ -16,6 +16,8 @@ class RawValue(NamedTuple):
     spread: float | None = None
     """Half of asv's 99% interval, in the logarithm. None where the value has no samples."""
     rotation: str | None = None
+    scale: str | None = None
+    """Raw values of different scales were measured in different ways, and only pairs join them."""
 
 
 @dataclass
@@ -49,10 +51,19 @@ def curve_of(
     history: CaseHistory, points: dict[str, RelativePoint], rule: DecisionRule
 ) -> dict[str, CurvePoint]:
     """The relative series, scaled to the machine's speed on a middling day."""
-    scales = defaultdict(list)
+    # As measured by one method: that of the points that no pair ties, or else the earliest.
+    method = next(
+        (raw.scale for commit, raw in history.raw_values.items() if commit not in points),
+        next((history.raw_values[commit].scale for commit in points), None),
+    )
+    scales: dict[str, list[float]] = defaultdict(list)
+    by_method: dict[str, list[float]] = defaultdict(list)
     for commit, point in points.items():
-        scales[point.reference].append(history.raw_values[commit].value / point.ratio)
-    scale = {reference: statistics.median_low(found) for reference, found in scales.items()}
+        raw = history.raw_values[commit]
+        (by_method if raw.scale == method else scales)[point.reference].append(
+            raw.value / point.ratio
+        )
+    scale = {name: statistics.median_low(found) for name, found in (scales | by_method).items()}
     freedom = min(filter(None, map(freedom_of, history.rotations.values())), default=1)
     reach = rule.reach(freedom)
     constant = all(raw.spread is None for raw in history.raw_values.values())

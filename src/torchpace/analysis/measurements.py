@@ -1,9 +1,9 @@
 """What measuring one case on several sides gave, before any verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from .outputs import Signature
 
@@ -32,6 +32,24 @@ class GpuRecord(BaseModel):
         return f"the GPU {' and '.join(causes)}; see `torchpace doctor`" if causes else None
 
 
+class Method(BaseModel):
+    """How a case was measured. Results that have none are asv's, or from trimmed turns."""
+
+    model_config = ConfigDict(extra="allow")
+
+    statistic: str
+    """`mean`, or `value` for a case that measures itself."""
+    turns: str | None = None
+    """`short`, `sliced`, `long` or `apart`."""
+    allocator: str
+    """`steadied`, `default`, or `own` if the user has chosen one."""
+
+    @property
+    def raw_scale(self) -> str:
+        """Raw values can be compared only where this is the same."""
+        return f"{self.statistic}, {self.allocator} allocator"
+
+
 class SideSamples(BaseModel):
     """One side's part. Its lists have an entry a process, in step with the other sides'."""
 
@@ -40,10 +58,19 @@ class SideSamples(BaseModel):
     printed: str = ""
     """The end of a failed process's output."""
     values: list[float] = []
+    """For a timed case, each process's median."""
+    means: list[float] = []
     log_times: list[float] = []
     """Logarithms, comparable only with those of the processes that ran at the same time."""
+    log_typical: list[float] = []
+    """The same for the typical call."""
+    servers: list[int] = []
+    """The fork server of each process."""
+    timed_calls: list[int] = []
     calls: int = 1
     """In each turn."""
+    pages: list[int] = []
+    """How many pages of memory a call needs, from the first two processes."""
     faults: list[float] = []
     """Page faults a call."""
     gpu_seconds: list[float] = []
@@ -59,11 +86,19 @@ class SideSamples(BaseModel):
         """From what results keep of a rotation."""
         return cls(values=[median] * processes, log_times=list(log_times))
 
+    def drop(self, pairs: Collection[int]) -> None:
+        for name in (
+            *("values", "means", "log_times", "log_typical"),
+            *("servers", "timed_calls", "faults", "gpu_seconds"),
+        ):
+            setattr(self, name, [v for at, v in enumerate(getattr(self, name)) if at not in pairs])
+
 
 class Measurement(BaseModel):
     sides: list[SideSamples]
     timed: bool = True
     one_at_a_time: bool = False
+    method: Method | None = None
     gpu: GpuRecord | None = None
     seconds: float = 0.0
     timed_seconds: float = 0.0

@@ -1,5 +1,6 @@
 """From the turns of processes that ran together to one number each, with the drift taken out."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -8,16 +9,23 @@ import numpy as np
 TRIM = 0.25
 """The share dropped at each end of a profile's rounds: those in which something hit one side."""
 TURNS_TRIM = 1 / 3
-"""The same for timed turns. More, as one bad turn spoils the comparisons on both its sides."""
+"""The same for the typical call. More, as one slow turn is in the windows on both its sides."""
 SHORTEST = 1e-12
 """Stands in for a time of zero, which a coarse timer can give."""
 
 
-def log_times_of_turns(turns: Sequence[Sequence[float]]) -> list[float]:
-    """`turns[side][round]` is seconds a call, with the sides in the order in which they ran.
+def log_means(turns: Sequence[Sequence[float]]) -> list[float]:
+    """`turns[side][round]` is seconds a call. The difference of two levels is their log ratio.
 
-    The difference of two levels is their log ratio.
+    Every call counts in full. The sides had the same rounds, so the machine's speed cancels.
     """
+    return [math.log(max(sum(side) / len(side), SHORTEST)) for side in turns]
+
+
+def log_typical(turns: Sequence[Sequence[float]]) -> list[float]:
+    """The same without the slow calls. The sides are in the order in which they ran."""
+    if len(set(map(len, turns))) > 1:  # they took no turns
+        return [float(np.log(max(np.median(side), SHORTEST))) for side in turns]
     windows = _windows(turns)
     return [trimmed_mean(side, TURNS_TRIM) for side in windows - np.median(windows, axis=0)]
 
@@ -25,25 +33,6 @@ def log_times_of_turns(turns: Sequence[Sequence[float]]) -> list[float]:
 def trimmed_mean(rounds: Sequence[float] | np.ndarray, trim: float = TRIM) -> float:
     cut = int(trim * len(rounds))
     return float(np.sort(rounds)[cut : len(rounds) - cut].mean())
-
-
-def error_of_turns(turns: Sequence[Sequence[float]]) -> float:
-    """About the largest standard error among the log ratios of each side to the one before."""
-    ratios = np.diff(_windows(turns), axis=0)
-    if not len(ratios):
-        return 0.0
-    count = ratios.shape[1]
-    cut = count // 6
-    ordered = np.sort(ratios, axis=1)
-    winsorized = ordered.clip(ordered[:, [cut]], ordered[:, [count - 1 - cut]])
-    spread = winsorized.std(axis=1, ddof=1).max() * count / (count - 2 * cut)
-    # Less 2 under the root: a few rounds understate their own spread.
-    return float(spread / (len(turns[0]) - 2) ** 0.5)
-
-
-def log_times_apart(values: Sequence[Sequence[float]]) -> list[float]:
-    """For processes that took no turns, so that nothing cancels."""
-    return [float(np.log(max(np.median(side), SHORTEST))) for side in values]
 
 
 def _windows(turns: Sequence[Sequence[float]]) -> np.ndarray:

@@ -18,7 +18,15 @@ from ..protocol.metrics import PLAIN, Metric
 Verdict = Literal["slower", "faster", "same", "unsure", "skipped", "failed"]
 
 ERROR_RATE = 0.05
-"""The chance that any interval of a report misses its true ratio."""
+"""The chance that a report calls any change whose interval misses the true ratio."""
+
+SAME_ERROR_RATE = 0.05
+"""The chance that one case is `same` with an interval that misses. It needs no share of the
+report's: a change is missed or not, however many other cases there are."""
+SAME_RATE_A_LOOK = 0.01
+"""Both ends together. Simulation shows that all looks then keep to SAME_ERROR_RATE."""
+SAME_PAIRS = 3
+"""The fewest for `same`."""
 
 LOOKS = (3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 25, 32, 40, 55, 80, 120, 200)
 """The numbers of pairs after which a verdict is sought. The end of the budget is one more look."""
@@ -51,8 +59,17 @@ class DecisionRule:
     metric: Metric = PLAIN
 
     @property
+    def limit(self) -> float:
+        """The threshold, as a logarithm."""
+        return math.log1p(self.threshold)
+
+    @property
+    def confidence(self) -> float:
+        return 1 - ERROR_RATE / self.comparisons
+
+    @property
     def min_pairs(self) -> int:
-        """Enough that they won't all agree by luck.
+        """For a change: enough that they won't all agree by luck.
 
         If processes come in a fast and a slow kind, a pair is fast-then-slow one time in four at
         most. A run of such pairs looks like a change with no variance, and fools any t-test.
@@ -63,8 +80,15 @@ class DecisionRule:
 
     def interval(self, log_ratios: Sequence[float], *, last: bool) -> Interval:
         centre, spread = _centre_and_spread(log_ratios)
-        half = self._half_width(spread, len(log_ratios), last)
-        return Interval(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
+        return _around(centre, _half_width(spread, len(log_ratios), self._rate_a_look(last)))
+
+    def interval_for_same(self, log_ratios: Sequence[float]) -> Interval | None:
+        """None unless it shows that."""
+        centre, spread = _centre_and_spread(log_ratios)
+        half, limit = _half_width(spread, len(log_ratios), SAME_RATE_A_LOOK), self.limit
+        # Untrimmed too: a pair that trimming leaves out may be the one that met a rare stall.
+        inside = max(abs(centre) + half, abs(statistics.fmean(log_ratios))) <= limit
+        return _around(centre, half) if inside and len(log_ratios) >= SAME_PAIRS else None
 
     def verdict(self, interval: Interval) -> Verdict:
         """`slower` means worse, for any metric."""
@@ -79,20 +103,44 @@ class DecisionRule:
         """How many standard errors an interval spans each way, if it is the only look taken."""
         return _quantile(freedom, ERROR_RATE / self.comparisons)
 
-    def pairs_to_settle(self, log_ratios: Sequence[float]) -> int | None:
-        """How many pairs in all would give a verdict if ratio and noise stay as they are."""
-        centre, spread = _centre_and_spread(log_ratios)
-        size, limit = abs(centre), math.log1p(self.threshold)
-        room = size if size > limit else limit - size
-        later = (look for look in LOOKS if look >= max(len(log_ratios) + 1, self.min_pairs))
-        return next((look for look in later if self._half_width(spread, look, True) < room), None)
+    def pairs_to_settle(self, log_ratios: Sequence[float], with_luck: bool = False) -> int | None:
+        """How many pairs in all would give a verdict if ratio and noise stay as they are.
 
-    def _half_width(self, spread: float, pairs: int, last: bool) -> float:
+        `with_luck` lets each of them be a standard error or two kinder than it seems.
+        """
+        centre, spread = _centre_and_spread(log_ratios)
+        size, count = abs(centre), len(log_ratios)
+        play = 2 * spread / count**0.5 * with_luck
+        spread /= 1 + with_luck / (2 * count) ** 0.5
+        for look in LOOKS:
+            if look <= count:
+                continue
+            change = size + play > max(
+                self.limit, _half_width(spread, look, self._rate_a_look(True))
+            )
+            same = max(0, size - play) + _half_width(spread, look, SAME_RATE_A_LOOK) < self.limit
+            if (change and look >= self.min_pairs) or same:
+                return look
+        return None
+
+    def is_likely_a_change(self, log_ratios: Sequence[float]) -> bool:
+        """Past the threshold, and two standard errors from 1, which is short of a verdict."""
+        centre, spread = _centre_and_spread(log_ratios)
+        return bool(abs(centre) > max(self.limit, 2 * spread / len(log_ratios) ** 0.5))
+
+    def _rate_a_look(self, last: bool) -> float:
         looks = len(LOOKS) - LOOKS.index(self.min_pairs)
         share = LAST_LOOK_SHARE if last else OTHER_LOOKS_SHARE / looks
-        freedom = pairs - 2 * _trimmed(pairs) - 1
-        sampling = _quantile(freedom, share * ERROR_RATE / self.comparisons) * spread / pairs**0.5
-        return min(math.hypot(sampling, SERVER_BIAS), 100.0)  # exp must not overflow
+        return share * ERROR_RATE / self.comparisons
+
+
+def _around(centre: float, half: float) -> Interval:
+    return Interval(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
+
+
+def _half_width(spread: float, pairs: int, error_rate: float) -> float:
+    sampling = _quantile(pairs - 2 * _trimmed(pairs) - 1, error_rate) * spread / pairs**0.5
+    return min(math.hypot(sampling, SERVER_BIAS), 100.0)  # exp must not overflow
 
 
 def _trimmed(pairs: int) -> int:

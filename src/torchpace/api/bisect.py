@@ -11,9 +11,11 @@ from .._util.errors import BuildError
 from ..analysis.bisect import Bisection, BisectReport, BisectStep, Culprit
 from ..analysis.comparison import CHANGED, Comparison, Judgement, Revision, compare, judge
 from ..analysis.measurements import Measurement
-from ..measure.sampling import StoppingRule, measure
+from ..measure.rechecks import measure_two
+from ..measure.sampling import measure
 from ..measure.servers import RestartPolicy
 from ..measure.sides import RecentSides, Side
+from ..measure.stopping import StoppingRule
 from ..project.environments import unmeasured_change
 from ..project.options import CommonOptions
 from ..project.project import Project
@@ -77,9 +79,9 @@ class _Search:
     def _steps(self, case: Case, stopping: StoppingRule, ends: Comparison) -> list[BisectStep]:
         # The two halves of every step on the way down share the error rate.
         halves = 2 * math.ceil(math.log2(len(self.commits)))
-        stopping = replace(
-            stopping, rule=replace(stopping.rule, comparisons=stopping.rule.comparisons * halves)
-        )
+        rule = replace(stopping.rule, comparisons=stopping.rule.comparisons * halves)
+        steady = not (ends.method and ends.method.allocator == "default")
+        stopping = replace(stopping, rule=rule, steady=steady)
 
         def probe(positions: Sequence[int], confirming: bool) -> list[Judgement] | None:
             labels = [self._revision(position).label for position in positions]
@@ -110,7 +112,8 @@ class _Search:
     ) -> Measurement:
         key = repr((case.name, stopping, positions, why))
         if (measured := self.journal.get(key)) is None:
-            measured = measure(case, self._sides(positions), stopping, self.restarts)
+            how = measure_two if why == "ends" else measure
+            measured = how(case, self._sides(positions), stopping, self.restarts)
             if all(side.status == "ok" for side in measured.sides):
                 self.journal.put(key, measured)
         return measured

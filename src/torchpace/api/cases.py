@@ -8,11 +8,12 @@ from .._util.deadline import TimeUp
 from ..analysis.comparison import Comparison, compare
 from ..analysis.explain import Explanation, differences, explain_change
 from ..analysis.measurements import Measurement
-from ..measure.pairs import SideFailed
 from ..measure.profiles import Profiling
-from ..measure.sampling import StoppingRule, measure
+from ..measure.rechecks import measure_two
 from ..measure.servers import RestartPolicy
 from ..measure.sides import Side
+from ..measure.stopping import StoppingRule
+from ..measure.workers import SideFailed
 from ..protocol.cases import Case
 from ..protocol.messages import UNUSED_CHECKOUT
 
@@ -31,7 +32,7 @@ UNCHANGED = {
 def compare_case(
     case: Case, sides: Sequence[Side], stopping: StoppingRule, restarts: RestartPolicy
 ) -> Comparison:
-    measured = measure(case, sides, stopping, restarts)
+    measured = measure_two(case, sides, stopping, restarts)
     if sides[0].target.code != sides[1].target.code:
         skip_missing_api(measured)
     else:
@@ -79,8 +80,9 @@ def _explained(
 ) -> Comparison:
     if compared.verdict in ("failed", "skipped"):
         return compared
+    steady = not (compared.method and compared.method.allocator == "default")
     try:
-        explanation = _explanation(compared, case, Profiling(case, sides, stopping.timeout))
+        explanation = _explanation(compared, case, Profiling(case, sides, stopping.timeout, steady))
     except SideFailed as failure:
         cause = f"could not be profiled on {failure.side.label}: {failure.problem.reason}"
         explanation = Explanation(cause=cause)
@@ -100,6 +102,10 @@ def _explanation(compared: Comparison, case: Case, profiling: Profiling) -> Expl
         return Explanation(cause=UNCHANGED[compared.verdict])
     if not (case.timed and compared.before and compared.ratio):
         return Explanation(cause="only time_ benchmarks are broken down by operator")
+    if compared.in_tail:
+        return Explanation(
+            cause="not profiled: a profile shows the typical call, which is as it was"
+        )
     found = profiling.profiles(compared.before)
     if not found.pairs:
         return Explanation(cause="the benchmark runs no torch code to profile")

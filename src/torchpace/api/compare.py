@@ -14,8 +14,8 @@ from .._util.quantities import parse_seconds
 from .._util.text import plural
 from ..analysis.comparison import Comparison, Report
 from ..measure.executor import Task
-from ..measure.sampling import StoppingRule
 from ..measure.servers import RestartPolicy
+from ..measure.stopping import StoppingRule
 from ..project.options import CommonOptions, CompareArgs, parsed
 from ..project.project import Project
 from ..protocol.cases import Case

@@ -12,11 +12,11 @@ from ..analysis.explain import Reproduction, leading
 from ..analysis.reproducer import script
 from ..config.settings import Settings
 from ..measure.executor import Machine, Task
-from ..measure.pairs import SideFailed
 from ..measure.profiles import Profiling
 from ..measure.servers import RestartPolicy
 from ..measure.sides import Side
 from ..measure.target import Source
+from ..measure.workers import SideFailed
 from ..project.options import CommonOptions, CompareArgs
 from ..project.project import Project
 from ..protocol.cases import Case, cases_of

@@ -17,9 +17,9 @@ from ..config.settings import parse_settings
 from ..envs.existing import this_process
 from ..measure.outcomes import CaseError
 from ..measure.processes import IMPORT_TIMEOUT
-from ..measure.sampling import StoppingRule, usual_budget
 from ..measure.servers import RestartPolicy
 from ..measure.sides import Side
+from ..measure.stopping import StoppingRule, usual_budget
 from ..measure.target import Source
 from ..project.options import parsed
 from ..protocol.cases import cases_of

@@ -13,8 +13,9 @@ from ..analysis.anchors import anchors_for, in_groups
 from ..analysis.comparison import Report, Revision
 from ..envs.matrix import MatrixEntry
 from ..measure.executor import Machine, Task
-from ..measure.sampling import StoppingRule, measure
+from ..measure.sampling import measure
 from ..measure.sides import Side
+from ..measure.stopping import StoppingRule
 from ..project.environments import unmeasured_change
 from ..project.options import CommonOptions
 from ..project.project import Project
@@ -183,7 +184,9 @@ class _Run:
         if all(sides[commit].why_not(case) for commit in new):
             return ()
         usable = (self.stored | self.done[case]) - self.broken - set(new)
-        return anchors_for(new, {c for c in usable if self.store.get(c, case).measured}, self.order)
+        stored = {c: one for c in usable if (one := self.store.get(c, case)).measured}
+        trimmed = [c for c, one in stored.items() if one.paired and not one.method and case.timed]
+        return anchors_for(new, stored, self.order, trimmed)
 
     def _measure_batch(
         self,

@@ -48,11 +48,13 @@ def compare_stored(
                 side.log_times = list(map(math.log, side.values))
     notes = [one.paired for one in stored if one.paired]
     apart = any(one.apart for one in notes)
-    measured = Measurement(sides=sides, timed=varies, one_at_a_time=apart)
+    measured = Measurement(sides=sides, timed=varies, one_at_a_time=apart, method=stored[1].method)
     cards = [one.note.gpu for one in stored if one.note and one.note.gpu]
     measured.gpu = cards[-1] if cards else None
     compared = compare(case.name, measured, labels, rule)
     compared.before, compared.after = medians if compared.pairs else (None, None)
+    calls = [one.note.calls if one.note else None for one in stored]
+    compared.calls = min(filter(None, calls)) if compared.pairs and all(calls) else None
     compared.output_differs = any(set(commits) & set(one.output_differs) for one in notes)
     if len({card.uuid for card in cards}) > 1:
         compared.notes.append("their stored values come from two different GPUs")

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 from ..config import cache_dir
 from ..measure.executor import LocalExecutor, Task, TaskResult, Work
 from ..measure.gpus import gpu_facts
-from ..measure.sampling import StoppingRule
 from ..measure.sides import RecentSides, Side
+from ..measure.stopping import StoppingRule
 from ..measure.target import Target
 from ..protocol.cases import Case
 from ..protocol.devices import visible_gpu

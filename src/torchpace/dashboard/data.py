@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from ..analysis.changes import Change, ChangeFinder, Step
@@ -142,6 +143,11 @@ class MachineData:
             for pair in stored.history.output_differs
             if pair <= self.place.keys()
         )
+        scales = [
+            (self.place[c], stored.history.raw_values[c].scale) for c in self.order if c in curve
+        ]
+        if changed := [at for (_, old), (at, new) in pairwise(scales) if old != new]:
+            data["newMethod"] = changed
         return data | self._columns(stored, curve), listed
 
     def _states(

@@ -21,7 +21,7 @@ from .environments import Environments
 from .harness import PRIVATE_RUNNER, fallback_path, harness_path
 from .interpreters import Interpreter
 from .matrix import MatrixEntry
-from .variables import benchmark_variables
+from .variables import benchmark_variables, is_opted_in
 
 NOT_ITS_OWN = re.compile(
     r"tests?|docs?|examples?|_?vendor(ed)?|third.?party|extern(al)?|node_modules"
@@ -58,6 +58,7 @@ class ExistingSpec:
             revision.commit if revision else None,
             revision.commit + revision.repo.state if revision else None,
             leases,
+            is_opted_in(config),
         )
 
     def _variables(self, scratch: Path, checkout: Path) -> dict[str, str]:

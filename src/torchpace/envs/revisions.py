@@ -14,7 +14,7 @@ from .installer import find_python
 from .layers import ProjectLayerBuilder
 from .manifest import read_manifest
 from .matrix import MatrixEntry
-from .variables import asv_variables, benchmark_variables
+from .variables import asv_variables, benchmark_variables, is_opted_in
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class RevisionSpec:
             commit,
             commit + repo.state,
             leases,
+            is_opted_in(self.config),
         )
 
     def _leases(self, name: str) -> list[Lease]:

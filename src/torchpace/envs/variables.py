@@ -10,15 +10,6 @@ from ..config import ENVIRONMENT_TYPE, Config
 from ..config.settings import Settings
 from .harness import harness_path
 
-_MALLOC = [
-    # Tensors are aligned, and the scraps cut off to align them go to these two caches. There
-    # they keep a freed tensor's block from being used again, so the heap grows on random calls.
-    "tcache_count=0",
-    "mxfast=0",
-    # Huge pages. How scattered its small ones happen to be moves a process's copies by 5%.
-    "hugetlb=1",
-]
-
 
 def identity_variables(settings: Settings) -> dict[str, str]:
     """Settings that make a different series. asv puts them in the environment's name."""
@@ -61,16 +52,20 @@ def asv_variables(config: Config, environment: str) -> dict[str, str]:
     }
 
 
+def is_opted_in(config: Config) -> bool:
+    """Whether asv's own commands run the suite on fixed threads, with a steadied allocator."""
+    return config.environment_type == ENVIRONMENT_TYPE
+
+
 def benchmark_variables(
     config: Config, environment: str, own: Mapping[str, str], scratch: Path
 ) -> dict[str, str]:
     """All that a suite runs under. `own` are the matrix's, and `scratch` outlasts the command."""
-    opted_in = config.environment_type == ENVIRONMENT_TYPE
     threads = own.get("TORCHPACE_THREADS", "1")
     asked = config.environment_type == "existing" and "threads" in config.settings.model_fields_set
     harness = str(harness_path(config.cache_dir))
     return {
-        **(steady_variables(threads) if opted_in else {}),
+        **(_thread_variables(threads) if is_opted_in(config) else {}),
         **(_thread_variables(str(config.settings.threads)) if asked else {}),
         "CUDA_DEVICE_ORDER": os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),  # nvidia-smi's
         **data_variables(config),
@@ -82,19 +77,6 @@ def benchmark_variables(
         "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
         "PYTHONPATH": harness,
         "ASV_PYTHONPATH": harness,  # or asv's runner takes PYTHONPATH off sys.path
-    }
-
-
-def steady_variables(threads: str) -> dict[str, str]:
-    """What makes a process repeatable. It changes timings, so a config has to opt in."""
-    return {
-        **_thread_variables(threads),
-        # By default glibc hands freed memory back or keeps it depending on what a process did
-        # before, so one call takes no page fault in one process and thousands in the next.
-        # These keep what it keeps at best: every block under its largest threshold, 32 MiB.
-        "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
-        "MALLOC_TRIM_THRESHOLD_": str(2**36),
-        "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC),
     }
 
 

@@ -6,9 +6,9 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from ..protocol.cases import Case
 from .gpus import gpu_facts
-from .sampling import StoppingRule
 from .servers import RestartPolicy
 from .sides import Side
+from .stopping import StoppingRule
 from .target import Source, TargetSpec
 
 T = TypeVar("T")

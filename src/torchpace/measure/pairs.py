@@ -1,246 +1,312 @@
-"""One process a side, all alive at once, taking turns in an order drawn for them."""
+"""Measuring one case with pair after pair of fresh processes, which take turns."""
 
 import math
 import random
-import re
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from ..analysis.turns import error_of_turns
+from ..analysis.verdicts import SAME_PAIRS
 from ..protocol.cases import Case
+from . import turns
 from .monitor import GpuMonitor
-from .outcomes import CaseError, WorkerMessages
-from .processes import IMPORT_TIMEOUT, WorkerHandle
+from .outcomes import WorkerMessages
 from .sides import Side
+from .traits import Traits, Unsuitable
+from .turns import Stalls, Turn
+from .workers import Pair, Replies, SideFailed
 
-TURN_SECONDS = 0.004
-"""Short, so that the machine changes little between one side's turn and the other's."""
-SHORT_CALL = 0.003
-"""Cold caches weigh on calls shorter than this, so their turns start with an untimed call."""
-SHORT_THREADED_CALL = 0.05
-"""The same for calls that must first wake their threads up."""
-SECONDS_PER_SIDE = 0.25
-"""At most. Beyond this, a fresh pair is worth more than further rounds."""
-MIN_ROUNDS, MAX_ROUNDS = 2, 200
-PRECISE_AFTER = 3, 0.05
-"""The rounds, and the seconds a side, from which a pair may end because it is precise enough."""
+DISTURBED = 0.05
+"""A round is set aside if a thread waited for a core for more than this share of its turn."""
+PATIENCE = 8.0
+"""The seconds for which a pair waits for calm rounds, if that is under a third of the budget."""
+MAX_WAITED = 0.75
+"""The most that is taken off a turn that has to count all the same."""
+BUSY = "other processes kept its threads from their cores, so the ratio is a rough one"
 
 T = TypeVar("T")
-
-CANNOT_SHARE = re.compile(
-    r"out of memory|too little free memory|memory ran out|MemoryError"
-    r"|ALLOC(ATION)?_FAILED"  # of cuBLAS and cuDNN
-    r"|busy or unavailable",  # a GPU in exclusive-process mode
-    re.IGNORECASE,
-)
 
 
 @dataclass
 class Sample:
     """What one process gave."""
 
+    server: int
     values: list[float] = field(default_factory=list)
-    """For a timed case the seconds a call in each round; otherwise its one value."""
+    """For a timed case the mean seconds a call in each round; otherwise its one value."""
+    typical: list[float] = field(default_factory=list)
+    """The median in each round."""
     calls: int = 1
     faults: float = 0.0
     gpu_seconds: float | None = None
     signature: list[dict[str, Any]] | None = None
+    pages: int | None = None
     messages: WorkerMessages = field(default_factory=WorkerMessages)
 
 
-class SideFailed(Exception):
-    def __init__(self, side: Side, problem: CaseError) -> None:
-        self.side = side
-        self.problem = problem
-        self.may_be_crowded = bool(CANNOT_SHARE.search(problem.reason))
-        """Whether it might work without the other side's process."""
+class _Length(NamedTuple):
+    """Of a pair, in rounds."""
+
+    untimed: int
+    rounds: int
+    least: int
+    """That will do, if so many are set aside that it has taken twice its seconds."""
+    seconds: float
 
 
 class PairRunner:
-    """Measures one case, one set of fresh processes at a time."""
-
     def __init__(
         self,
         case: Case,
         timeout: float,
         rng: random.Random,
-        seconds_per_side: float,
-        precision: float = 0.0,
+        budget: float,
+        steady: bool = True,
+        long_turns: bool = False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """Turns go on until the ratios' standard error is under `precision`, or time is up."""
-        self.seconds_per_side = seconds_per_side
-        self.precision = precision
-        self.case = case
-        self.timeout = case.timeout or timeout
-        self.rng = rng
-        self.clock = clock
+        """`budget` is the case's seconds for two sides, and `steady` is for their allocators."""
+        self.case, self.timeout = case, case.timeout or timeout
+        self.rng, self.clock, self.budget = rng, clock, budget
+        self.steady, self.long_turns = steady, long_turns
         self.count = 0
         self.one_at_a_time = False
         """Set when the processes turn out not to fit in memory, or on the GPU, together."""
+        self.sliced = False
         self.timed_seconds = 0.0
         self.monitor = GpuMonitor(clock)
-        self._single_threaded = False
+        self.costs: dict[Side, float] = {}
+        self._traits = Traits(case)
+        self._clock_was_watched = False
+        self._may_overlap = not long_turns and case.cache_key is None
+        self._always_busy = False
         self._setup_seconds = 0.0
-        self._costs: dict[Side, float] = {}
+        self._stalls: dict[Side, Stalls] = defaultdict(Stalls)
         self._order: list[Side] = []
+        self._next: Pair | None = None
 
-    def next(self, sides: Sequence[Side]) -> dict[Side, Sample]:
-        """The samples are in the order in which the sides took their turns."""
+    @property
+    def turns(self) -> str:
+        if self.one_at_a_time:
+            return "apart"
+        return "sliced" if self.sliced else "long" if self.long_turns else "short"
+
+    def next(self, sides: Sequence[Side], overlap: bool = False) -> dict[Side, Sample]:
+        """The samples are in the order in which the sides took their turns.
+
+        With `overlap` the pair after it may be set up meanwhile. `discard_next` ends that one.
+        """
         while True:
             self.monitor.begin_pair()
-            samples = self._pair(sides)
+            try:
+                samples = self._pair(sides, overlap)
+            except Unsuitable:
+                self.discard_next()
+                continue
             # Nothing on the GPU can change an exact number.
             if self.case.metric.exact or self.monitor.accept_pair():
                 self.count += 1
                 return samples
 
-    def _pair(self, sides: Sequence[Side]) -> dict[Side, Sample]:
-        order = self._order = next_order(sides, self._order, self.count, self.rng)
-        samples: dict[Side, Sample] = {}
-        if not self.one_at_a_time and (self.case.timed or self.case.metric.exact):
-            try:
-                samples = self._together(order)
-            except SideFailed as failure:
-                if len(sides) == 1 or not failure.may_be_crowded:
-                    raise
-                self.one_at_a_time = True
-        for side in order:
-            if side not in samples:
-                samples |= self._together([side])
-        return samples
+    def discard_next(self) -> None:
+        """A benchmark's `teardown` may have files to remove."""
+        if self._next and not self.case.self_contained:
+            with suppress(SideFailed):
+                self._next.wait_until_set_up()
+                self._next.ask_all("teardown", at_once=True)
+        self.close()
+
+    def close(self) -> None:
+        if self._next:
+            waiting, self._next = self._next, None
+            waiting.close()
 
     @contextmanager
     def live(self, sides: Sequence[Side]) -> Iterator[Callable[..., dict[str, Any]]]:
         """Fresh processes, set up and warm. Yields `ask(side, request, **arguments)`."""
-        with ExitStack() as stack:
-            workers = self._start(sides, stack)
-            self._warm_up(workers)
-            if self._single_threaded:
-                _share_a_core(list(workers.values()))
-            yield lambda side, do, **arguments: self._ask(side, workers[side], do, **arguments)
-            self._ask_all(workers, "teardown", at_once=True)
+        with closing(self._fork(sides, self.count)) as pair:
+            self._set_up(pair)
+            self._warm_up(pair)
+            if self._traits.single_threaded:
+                pair.share_a_core()
+            yield pair.ask
+            pair.ask_all("teardown", at_once=True)
         self.count += 1
 
-    def _together(self, sides: Sequence[Side]) -> dict[Side, Sample]:
-        with ExitStack() as stack:
-            workers = self._start(sides, stack)
-            samples = {side: Sample(messages=worker.messages) for side, worker in workers.items()}
-            if self.case.timed:
-                self._take_turns(workers, samples)
+    def _pair(self, sides: Sequence[Side], overlap: bool) -> dict[Side, Sample]:
+        if self._next and self._next.workers.keys() != set(sides):
+            self.discard_next()
+        if not self._next:
+            self._order = next_order(sides, self._order, self.count, self.rng)
+        order = self._order
+        if not self.one_at_a_time and (self.case.timed or self.case.metric.exact):
+            try:
+                return self._together(order, overlap)
+            except SideFailed as failure:
+                if len(sides) == 1 or not failure.may_be_crowded:
+                    raise
+                if overlap and self._may_overlap and self._traits.is_independent:
+                    self._may_overlap = False
+                    raise Unsuitable from None
+                self.one_at_a_time = True
+        return {side: self._together([side], False)[side] for side in order}
+
+    def _together(self, sides: Sequence[Side], overlap: bool) -> dict[Side, Sample]:
+        ready, self._next = self._next, None
+        with closing(ready or self._fork(sides, self.count)) as pair:
+            if ready:
+                pair.wait_until_set_up()
             else:
-                for side, reply in self._ask_all(workers, "value", self.case.metric.exact).items():
-                    samples[side].values.append(reply["value"])
-            self.monitor.look(workers.values(), last=True)
-            for side, worker in workers.items():
-                if self.case.timed and worker.messages.gpu:
-                    wall = statistics.median(samples[side].values)
-                    reply = self._ask(side, worker, "gpu_time", wall_seconds=wall)
-                    samples[side].gpu_seconds = reply["seconds"]
-            if self.case.timed and self.count < 2:  # twice, to tell outputs that are random
-                for side, reply in self._ask_all(workers, "output", self._single_threaded).items():
-                    samples[side].signature = reply["signature"]
-            self._ask_all(workers, "teardown", at_once=True)
-            for worker in workers.values():
-                worker.end()  # all at once: giving a model's memory back takes a while
+                self._set_up(pair)
+                if self.case.timed and self._needs_warm_up(sides):
+                    self._warm_up(pair)
+            try:
+                samples = self._sample(pair, overlap)
+            except Unsuitable:
+                pair.ask_all("teardown", at_once=True)
+                raise
+            pair.ask_all("teardown", at_once=True)
         return samples
 
-    def _start(self, sides: Sequence[Side], stack: ExitStack) -> dict[Side, WorkerHandle]:
-        workers, arguments, seed = {}, {}, self.rng.randrange(2**32)
-        # The harness reads the `gpu` setting itself, and a case may name a GPU of its own.
-        one_gpu = not self.case.self_contained and ":" not in self.case.values.get("device", "")
-        common = {"name": self.case.benchmark["name"], "one_gpu": one_gpu}
-        for side in sides:
-            with _blaming(side):
-                opened = side.worker(self.case, self.timeout, self.count, seed)
-                workers[side], folder = stack.enter_context(opened)
-            params, again = side.resolve_case(self.case).params, self.count > 0
-            arguments[side] = {**common, "params": params, "folder": str(folder), "again": again}
+    def _sample(self, pair: Pair, overlap: bool) -> dict[Side, Sample]:
+        samples = {
+            side: Sample(worker.origin, messages=worker.messages)
+            for side, worker in pair.workers.items()
+        }
+        if self.case.timed:
+            self._time(pair, samples, overlap)
+        else:
+            for side, reply in pair.ask_all("value", self.case.metric.exact).items():
+                samples[side].values.append(reply["value"])
+        self.monitor.look(pair.workers.values(), last=True)
+        if self.case.timed:
+            self._observe(pair, samples)
+        return samples
+
+    def _fork(self, sides: Sequence[Side], number: int) -> Pair:
+        return Pair(self.case, sides, self.timeout, number, self.rng.randrange(2**32), self.steady)
+
+    def _set_up(self, pair: Pair) -> None:
         start = self.clock()
-        if any(worker.spawned for worker in workers.values()):
-            self._ask_all(workers, "load", True, dict.fromkeys(sides, common), IMPORT_TIMEOUT)
-        # Nothing is timed yet, so processes that need one core each may set up side by side.
-        at_once = self.case.self_contained and (self._single_threaded or self.case.metric.exact)
-        self._ask_all(workers, "setup", at_once, arguments)
+        # Nothing is timed yet, so they may set up side by side, unless they are known to want more
+        # than a core each. A case that measures itself may be doing that in its setup.
+        small = self.case.timed and (self._traits.single_threaded or not self.costs)
+        at_once = self.case.self_contained and (small or self.case.metric.exact)
+        self._traits.after_setup(pair.set_up(at_once).values())
         self._setup_seconds = self.clock() - start
-        return workers
 
-    def _warm_up(self, workers: dict[Side, WorkerHandle]) -> None:
-        warm = self._ask_all(workers, "warm_up", at_once=False)
+    def _needs_warm_up(self, sides: Sequence[Side]) -> bool:
+        return not (self.case.warms_itself and self.count and self.costs.keys() >= set(sides))
+
+    def _warm_up(self, pair: Pair) -> None:
+        warm = pair.ask_all("warm_up", at_once=False)
         for side, reply in warm.items():
-            self._costs[side] = min(reply["cost"], self._costs.get(side, math.inf))
-        self._single_threaded = all(
-            warm[side]["single_threaded"] and not worker.has_children()
-            for side, worker in workers.items()
-        )
+            self.costs[side] = min(reply["cost"], self.costs.get(side, math.inf))
+        children = any(worker.has_children() for worker in pair.workers.values())
+        self._traits.after_warm_up(warm.values(), children)
 
-    def _take_turns(self, workers: dict[Side, WorkerHandle], samples: dict[Side, Sample]) -> None:
-        known = self.count >= 2 and workers.keys() <= self._costs.keys()
-        if not known or not self.case.warms_itself:
-            self._warm_up(workers)
-        if self._single_threaded:
-            _share_a_core(list(workers.values()))
-        # On a GPU a turn's first call also pays for the switch of context, and for a cold cache.
-        wakes = not self._single_threaded or any(w.messages.gpu for w in workers.values())
-        plan = plan_turns([self._costs[side] for side in workers], not wakes)
-        # A pair that was dear to set up should give more in return.
-        seconds = max(self.seconds_per_side * len(workers), min(self._setup_seconds, 2.0))
-        start, rounds = self.clock(), 0
+    def _time(self, pair: Pair, samples: dict[Side, Sample], overlap: bool) -> None:
+        sides, costs = list(pair.workers), [self.costs[side] for side in pair.workers]
+        other_cores = pair.share_a_core() if self._traits.single_threaded else set()
+        beside = self._traits.is_independent and not pair.on_gpu
+        allowed = self._traits.allows_slices and (self.count < 2 or self._clock_was_watched)
+        self.sliced = beside and allowed and not self.long_turns and turns.suits_slices(costs)
+        if overlap and beside and self._may_overlap and other_cores and not pair.spawned:
+            self._overlap(pair, other_cores)
+        plan = turns.plan_turns(costs, self.long_turns, pair.on_gpu, self._traits.waits)
+        length = self._length(sides, plan)
+        if length.untimed:
+            self._round(pair, [Turn(1, length.untimed * turn.calls - 1) for turn in plan])
+        rounds = self._rounds(pair, plan, length)
+        if self.sliced or self._next:
+            self._traits.after_running_beside_others([r for one in rounds for r in one.values()])
+        for side, turn in zip(sides, plan, strict=True):
+            sample, own = samples[side], [one[side] for one in rounds]
+            kept = [1 - min(reply["waited"], MAX_WAITED) for reply in own]
+            sample.values = [r["seconds"] * share for r, share in zip(own, kept, strict=True)]
+            sample.typical = [r["typical"] * share for r, share in zip(own, kept, strict=True)]
+            sample.calls, sample.faults = turn.calls, statistics.fmean(r["faults"] for r in own)
+            self._stalls[side].add(sample.values)
+            if self._always_busy:
+                sample.messages.notes.append(BUSY)
 
-        def enough() -> bool:
-            elapsed = self.clock() - start
-            if elapsed >= seconds or rounds >= MAX_ROUNDS:
-                return True
-            if rounds < PRECISE_AFTER[0] or elapsed < PRECISE_AFTER[1] * len(workers):
-                return False
-            return error_of_turns([sample.values for sample in samples.values()]) < self.precision
+    def _overlap(self, pair: Pair, cores: set[int]) -> None:
+        if pair.fits_twice():
+            self._order = next_order(list(pair.workers), self._order, self.count + 1, self.rng)
+            self._next = self._fork(self._order, self.count + 1)
+            self._next.set_up_in_background(cores, not self.case.warms_itself)
 
+    def _length(self, sides: Sequence[Side], plan: Sequence[Turn]) -> _Length:
+        """It is fixed in advance: a pair that ended on the times it saw would bias the mean."""
+        costs = [self.costs[side] for side in sides]
+        a_round = sum(cost * (t.calls + t.lead_in) for cost, t in zip(costs, plan, strict=True))
+        # A small budget goes further in many short pairs. A dear setup should get more in return.
+        seconds = min(turns.SECONDS_PER_SIDE, self.budget / 48) * len(sides)
+        least = max(1, round(seconds / a_round))
+        rounds = max(least, round(min(self._setup_seconds, 2.0) / a_round))
+        if self.count < SAME_PAIRS and not self.long_turns:
+            watch = min(turns.WATCH_SECONDS, self.budget / 28)
+            rounds = max(rounds, turns.watched_rounds(plan, costs, watch))
+        longest = self.budget * len(sides) / 2 / 16 / a_round
+        period = min(longest, max(self._stalls[side].period for side in sides))
+        skipped, covering = turns.rounds_over(period, self.rng)
+        rounds = max(rounds, covering)
+        skipped += a_round < turns.SHORT_ROUND
+        return _Length(skipped, rounds, max(least, covering), rounds * a_round)
+
+    def _rounds(self, pair: Pair, plan: list[Turn], length: _Length) -> list[Replies]:
+        """Those that the machine left alone, or all if there is none."""
+        start = self.clock()
+        patience = max(length.seconds, min(PATIENCE, self.budget / 3) * (not self._always_busy))
+        made: list[Replies] = []
+        calm: list[Replies] = []
+        while len(calm) < length.rounds:
+            made.append(replies := self._round(pair, turns.shifted(plan, self.rng)))
+            wall = sum(reply["wall"] for reply in replies.values())
+            self.timed_seconds += wall / len(replies) if self.sliced else wall
+            if all(reply["waited"] <= DISTURBED for reply in replies.values()):
+                calm.append(replies)
+            self.monitor.look(pair.workers.values())
+            limit = 2 * length.seconds if len(calm) >= length.least else patience
+            if (
+                len(made) > len(calm)
+                and len(made) >= length.least
+                and self.clock() - start >= limit
+            ):
+                break
+        self._always_busy = not calm
+        return calm or made
+
+    def _round(self, pair: Pair, plan: list[Turn]) -> Replies:
         # In a fixed order no side ever follows itself, and so finds its own data in the caches.
         # `next_order` evens out whatever that order favours.
-        while rounds < MIN_ROUNDS or not enough():
-            for side, (calls, lead_in) in zip(workers, shifted(plan, self.rng), strict=True):
-                reply = self._ask(side, workers[side], "turn", calls=calls, lead_in=lead_in)
-                samples[side].values.append(reply["seconds"])
-                samples[side].calls = calls
-                samples[side].faults += reply["faults"]
-                self.timed_seconds += reply["seconds"] * calls
-            rounds += 1
-            self.monitor.look(workers.values())
-        for sample in samples.values():
-            sample.faults /= rounds
-
-    def _ask(self, side: Side, worker: WorkerHandle, do: str, **arguments: Any) -> dict[str, Any]:
-        with _blaming(side):
-            worker.send(do, **arguments)
-            worker.resume()
-            reply = worker.answer()
-            worker.pause()
-        return reply
-
-    def _ask_all(
-        self,
-        workers: dict[Side, WorkerHandle],
-        do: str,
-        at_once: bool,
-        arguments: dict[Side, Any] | None = None,
-        timeout: float | None = None,
-    ) -> dict[Side, dict[str, Any]]:
-        arguments = arguments or {side: {} for side in workers}
-        if not at_once:
-            return {s: self._ask(s, worker, do, **arguments[s]) for s, worker in workers.items()}
-        for side, worker in workers.items():
-            worker.send(do, **arguments[side])
-            worker.resume()
-        replies = {}
-        for side, worker in workers.items():
-            with _blaming(side):
-                replies[side] = worker.answer(timeout)
-            worker.pause()
+        known = {"single_threaded": self._traits.single_threaded}
+        requests = {side: vars(turn) | known for side, turn in zip(pair.workers, plan, strict=True)}
+        replies = pair.ask_each("turn", self.sliced, requests)
+        self._traits.after_round(replies.values())
+        if self._traits.has_children:  # a thread may have waited for one of them
+            replies = {side: reply | {"waited": 0.0} for side, reply in replies.items()}
         return replies
+
+    def _observe(self, pair: Pair, samples: dict[Side, Sample]) -> None:
+        for side, worker in pair.workers.items():
+            if worker.messages.gpu:
+                wall = statistics.median(samples[side].typical)
+                samples[side].gpu_seconds = pair.ask(side, "gpu_time", wall_seconds=wall)["seconds"]
+        if self.count >= 2:  # twice, to tell outputs that are random
+            return
+        at_once = self._traits.is_independent
+        if at_once:
+            pair.use_all_cores()
+        replies = pair.ask_all("output", at_once, count_clock_reads=self.sliced)
+        for side, reply in replies.items():
+            samples[side].signature, samples[side].pages = reply["signature"], reply["pages"]
+        self._clock_was_watched |= self.sliced
+        self._traits.after_slices(replies.values())
 
 
 def next_order(sides: Sequence[T], last: Sequence[T], count: int, rng: random.Random) -> list[T]:
@@ -248,34 +314,3 @@ def next_order(sides: Sequence[T], last: Sequence[T], count: int, rng: random.Ra
     if count % 2 and set(last) == set(sides):
         return list(reversed(last))
     return rng.sample(list(sides), len(sides))
-
-
-def plan_turns(costs: Sequence[float], single_threaded: bool) -> list[tuple[int, int]]:
-    """For each side, how many calls a turn times and how many it makes before them."""
-    short = SHORT_CALL if single_threaded else SHORT_THREADED_CALL
-    # Longer bursts run warmer, so sides of similar speed must make the same number of calls.
-    cheapest = min(costs)
-    costs = [cheapest if cost < 3 * cheapest else cost for cost in costs]
-    plan = []
-    for cost in costs:
-        calls = max(1, round(TURN_SECONDS / max(cost, 1e-8)))
-        plan.append((calls, max(1, calls // 10) if cheapest < short else 0))
-    return plan
-
-
-def shifted(plan: Sequence[tuple[int, int]], rng: random.Random) -> list[tuple[int, int]]:
-    """At random one more untimed call, or work done on every other call might never be timed."""
-    extra = rng.randrange(2)
-    return [(calls, lead_in and lead_in + extra) for calls, lead_in in plan]
-
-
-def _share_a_core(workers: Sequence[WorkerHandle]) -> None:
-    workers[-1].share_core(workers[:-1])
-
-
-@contextmanager
-def _blaming(side: Side) -> Iterator[None]:
-    try:
-        yield
-    except CaseError as problem:
-        raise SideFailed(side, problem) from None

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.reduction import send_handle
@@ -129,7 +129,9 @@ class _Process:
 class ForkServer(_Process):
     """Imports the source in the background until `wait_until_ready` is called."""
 
-    def __init__(self, target: Target, source: Source, variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, target: Target, source: Source, variables: Mapping[str, str], steady: bool = False
+    ) -> None:
         super().__init__()
         self.scratch = Path(tempfile.mkdtemp(prefix="torchpace-"))
         self.spawns = source.launch_method == "spawn"
@@ -140,7 +142,7 @@ class ForkServer(_Process):
         try:
             self._process = subprocess.Popen(
                 [target.python, "-m", "torchpace.worker.forkserver", *map(str, arguments)],
-                env=target.environ({**variables, **os.environ}),
+                env=target.environ({**variables, **os.environ}, steady),
                 cwd=self.scratch,
                 stdin=subprocess.DEVNULL,
                 stdout=self._their_pipe,
@@ -181,11 +183,14 @@ class WorkerHandle(_Process):
         self.spawned = server.spawns
         self.timeout = timeout
         self.messages = WorkerMessages()
+        self._helpers: list[int] = []
         try:
             server.send("fork", [self._their_connection.fileno(), self._their_pipe], seed=seed)
             self.pid = server.receive(60)["pid"]
         finally:
             self._handed_over()
+        self.origin = self.pid if self.spawned else server.pid
+        """The process whose addresses it has."""
 
     def ask(self, do: str, **arguments: Any) -> dict[str, Any]:
         self.send(do, **arguments)
@@ -193,6 +198,7 @@ class WorkerHandle(_Process):
 
     def answer(self, timeout: float | None = None) -> dict[str, Any]:
         reply = self.receive(timeout or self.timeout)
+        self._helpers = [thread for thread in reply.get("threads", ()) if thread != self.pid]
         for message in reply.get("messages", []):
             self.messages.add(message)
         if "skipped" in reply:
@@ -201,6 +207,11 @@ class WorkerHandle(_Process):
 
     def pause(self) -> None:
         """A waiting thread pool spins, and would slow down whoever has the turn."""
+        # The thread that gets the signal stops the others. The main one may wait a tick for a core.
+        for thread in self._helpers[:1]:
+            with suppress(OSError):
+                if Path(f"/proc/{self.pid}/task/{thread}").exists():
+                    os.kill(thread, signal.SIGSTOP)
         self._signal(signal.SIGSTOP)
 
     def resume(self) -> None:
@@ -214,13 +225,21 @@ class WorkerHandle(_Process):
             return bool(psutil.Process(self.pid).children())
         return False
 
-    def share_core(self, others: Sequence["WorkerHandle"]) -> None:
-        """Cores differ from moment to moment, above all in a VM. Turns cancel that only on one."""
+    def last_core(self) -> int | None:
+        """The scheduler found it free."""
         if hasattr(os, "sched_setaffinity"):
-            with suppress(OSError, psutil.Error):
-                core = psutil.Process(self.pid).cpu_num()  # the scheduler found it free
-                for worker in (self, *others):
-                    os.sched_setaffinity(worker.pid, {core})
+            with suppress(psutil.Error):
+                return int(psutil.Process(self.pid).cpu_num())
+        return None
+
+    def keep_to(self, cores: Collection[int]) -> None:
+        with suppress(OSError):
+            os.sched_setaffinity(self.pid, cores)
+
+    def resident_bytes(self) -> int:
+        with suppress(psutil.Error):
+            return int(psutil.Process(self.pid).memory_info().rss)
+        return 0
 
     def _kill(self) -> int:
         self.end()

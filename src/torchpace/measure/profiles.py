@@ -9,8 +9,9 @@ from typing import Any
 
 from ..analysis.operators import Profile
 from ..protocol.cases import Case
-from .pairs import PairRunner, SideFailed
+from .pairs import PairRunner
 from .sides import Side
+from .workers import SideFailed
 
 PAIRS = 6
 SECONDS_PER_PAIR = 1.0
@@ -29,10 +30,12 @@ class Profiles:
 class Profiling:
     """Every method raises SideFailed if a process does."""
 
-    def __init__(self, case: Case, sides: Sequence[Side], timeout: float) -> None:
+    def __init__(
+        self, case: Case, sides: Sequence[Side], timeout: float, steady: bool = True
+    ) -> None:
         self.sides = list(sides)
         self.rng = random.Random()
-        self.pairs = PairRunner(case, timeout, self.rng, 0)
+        self.pairs = PairRunner(case, timeout, self.rng, 0, steady and all(s.steady for s in sides))
 
     def profiles(self, seconds_per_call: float) -> Profiles:
         calls = max(1, min(MAX_CALLS, round(TURN_SECONDS / max(seconds_per_call, 1e-9))))

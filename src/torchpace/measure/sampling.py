@@ -1,79 +1,32 @@
 """Measuring one case: fresh processes, rotation after rotation, until its verdicts are in."""
 
-import math
 import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import closing, suppress
 from itertools import pairwise
 
 from .._util.deadline import TimeUp
-from ..analysis.comparison import judge
-from ..analysis.measurements import Measurement, SideSamples
-from ..analysis.turns import log_times_apart, log_times_of_turns
-from ..analysis.verdicts import LOOKS, DecisionRule
+from ..analysis.comparison import log_ratios
+from ..analysis.measurements import Measurement, Method, SideSamples
+from ..analysis.servers import odd_servers
+from ..analysis.turns import log_means, log_typical
+from ..analysis.verdicts import DecisionRule
 from ..protocol.cases import Case
 from .outcomes import CaseError
-from .pairs import SECONDS_PER_SIDE, PairRunner, Sample, SideFailed
+from .pairs import PairRunner, Sample
 from .servers import RestartPolicy
 from .sides import Side
+from .stopping import StoppingRule
+from .workers import SideFailed
 
-OVERRUN = 5
-"""A case may take this many budgets to complete the fewest rotations that allow a verdict."""
-PAIR_PRECISION = 0.4
-"""As a share of the threshold. About ten such pairs settle a case. Fewer, more precise ones take
-longer in all, because Student's quantile is steep at so few degrees of freedom."""
 KEPT_LINES = 30
 UNMEASURED = "not measured: the time of --total ran out"
+SUSPECT_AFTER = 3
+"""Pairs. If they then lie past the threshold, the next ones come from other servers too."""
 
-
-def usual_budget(threshold: float, precision: float | None = None) -> float:
-    """20 s at 5%. Half the threshold takes four times the evidence, but a minute is the most."""
-    return min(60.0, 20 * max(1.0, 0.05 / min(threshold, precision or threshold)) ** 2)
-
-
-@dataclass(frozen=True)
-class StoppingRule:
-    rule: DecisionRule
-    budget: float
-    """Seconds for two sides. More sides get more in proportion."""
-    timeout: float
-    """For benchmarks that have none of their own."""
-    min_samples: int = 0
-    """Of a value that varies, even once its verdicts are in."""
-    needed: Sequence[int] | None = None
-    """The sides of which one is enough to go on. By default all must give a number."""
-    precision: float | None = None
-    """How far each way an interval may reach, as a share of its ratio."""
-    deadline: float = math.inf
-    """When the whole report is due, by `time.time`, which other machines have too."""
-    share: float = 1.0
-    """Of the time that is left until then, what this case may take once it has enough pairs."""
-
-    def is_done(
-        self, samples: Sequence[SideSamples], timed: bool, seconds: float, allowed: float
-    ) -> bool:
-        """`samples` are those of the sides that are still there. `allowed` is the case's share."""
-        count = len(samples[0].values)
-        if count < LOOKS[0]:
-            return False
-        varies = timed or any(len(set(side.values)) > 1 for side in samples)
-        fewest = max(self.rule.min_pairs, self.min_samples)
-        budget = self.budget * len(samples) / 2
-        if count >= LOOKS[-1] or seconds >= budget * (OVERRUN if count < fewest else 1):
-            return True
-        if count >= fewest and seconds >= allowed:
-            return True
-        if varies and (count < fewest or count not in LOOKS):
-            return False
-        judged = (judge(a, b, self.rule, timed=timed) for a, b in pairwise(samples))
-        return all(one.verdict != "unsure" and one.is_within(self.precision) for one in judged)
-
-    def can_go_on(self, samples: Sequence[SideSamples]) -> bool:
-        if self.needed is None:
-            return all(side.status == "ok" for side in samples)
-        return any(samples[index].status == "ok" for index in self.needed)
+Samples = dict[Side, SideSamples]
 
 
 def measure(
@@ -91,57 +44,96 @@ def measure(
             samples[side] = SideSamples(status="skipped", reason=reason)
     left = stopping.deadline - time.time()
     due, allowed = clock() + left, max(0.0, left) * stopping.share
-    # A small budget goes further in many short rotations than in a few long ones.
-    seconds = min(stopping.budget, allowed)
-    seconds_per_side = min(SECONDS_PER_SIDE, seconds / stopping.rule.min_pairs / 8)
-    precision = PAIR_PRECISION * min(stopping.rule.threshold, stopping.precision or math.inf)
+    steady, budget = stopping.steady and _is_steadied(case, sides), min(stopping.budget, allowed)
     rng = rng or random.Random()
-    pairs = PairRunner(case, stopping.timeout, rng, seconds_per_side, precision, clock)
+    pairs = PairRunner(case, stopping.timeout, rng, budget, steady, stopping.long_turns, clock)
     timed, start = case.timed, clock() - restarts.seconds
 
     def spent() -> float:
         """New fork servers serve all cases, so they count against no case's budget."""
         return clock() - restarts.seconds - start
 
-    while stopping.can_go_on(list(samples.values())):
-        alive = [side for side in sides if samples[side].status == "ok"]
-        if stopping.is_done([samples[side] for side in alive], timed, spent(), allowed):
-            break
-        try:
-            if clock() >= due:
-                raise TimeUp
-            restarts.before_pair([side.pool for side in sides], pairs.count)
-            fresh = pairs.next(alive)
-        except TimeUp:
-            made = len(samples[alive[0]].values)
-            if made < stopping.rule.min_pairs:  # `unsure` would pass a gate
-                samples |= {side: SideSamples(status="failed", reason=UNMEASURED) for side in alive}
-            break
-        except SideFailed as failure:
-            samples[failure.side] = _without_number(failure.problem)
-            if pairs.count == 0 and not stopping.can_go_on(list(samples.values())):
-                _try_the_others(pairs, samples)
-            continue
-        turns = [sample.values for sample in fresh.values()]
-        together = timed and not pairs.one_at_a_time
-        log_times = (log_times_of_turns if together else log_times_apart)(turns)
-        for side, log_time in zip(fresh, log_times, strict=True):
-            _add(samples[side], fresh[side], log_time, timed)
+    with closing(pairs):
+        while stopping.can_go_on(list(samples.values())):
+            alive = {side: own for side, own in samples.items() if own.status == "ok"}
+            servers = _weigh_servers(alive, stopping.rule, pairs) if _varies(case, alive) else 1
+            if stopping.is_done(list(alive.values()), timed, spent(), allowed):
+                break
+            try:
+                if clock() >= due:
+                    raise TimeUp
+                enough = (s.pools[steady].can_offer(servers, alive[s].servers) for s in alive)
+                if new_servers := restarts.is_due(pairs.count) or (servers > 1 and not all(enough)):
+                    pairs.discard_next()
+                restarts.before_pair([side.pools[steady] for side in sides], new_servers)
+                _add(samples, pairs.next(list(alive), overlap=not restarts.is_cheap), timed)
+            except TimeUp:
+                if min(len(own.values) for own in alive.values()) < stopping.rule.min_pairs:
+                    # `unsure` would pass a gate.
+                    samples |= {s: SideSamples(status="failed", reason=UNMEASURED) for s in alive}
+                break
+            except SideFailed as failure:
+                samples[failure.side] = _without_number(failure.problem)
+                if pairs.count == 0 and not stopping.can_go_on(list(samples.values())):
+                    _try_the_others(pairs, samples)
+        if clock() < due:
+            with suppress(TimeUp):
+                pairs.discard_next()
 
+    stopping.settle_up(spent(), len(sides))
     if (gpu := pairs.monitor.record) and (warning := gpu.warning()):
         for side_samples in samples.values():
             side_samples.notes.append(warning)
+    own_allocator = any(side.has_own_allocator for side in sides)
     return Measurement(
         gpu=gpu,
         sides=list(samples.values()),
         timed=timed,
         one_at_a_time=timed and pairs.one_at_a_time,
+        method=Method(
+            statistic="mean" if timed else "value",
+            turns=pairs.turns if timed else None,
+            allocator="own" if own_allocator else "steadied" if steady else "default",
+        ),
         seconds=spent(),
         timed_seconds=pairs.timed_seconds,
     )
 
 
-def _try_the_others(pairs: PairRunner, samples: dict[Side, SideSamples]) -> None:
+def _is_steadied(case: Case, sides: Sequence[Side]) -> bool:
+    """All sides or none. It would change the answer of a benchmark that asks for its memory."""
+    unchanged = case.metric.drifts or case.self_contained
+    return all(side.steady and (unchanged or side.always_steadied) for side in sides)
+
+
+def _varies(case: Case, alive: Samples) -> bool:
+    return case.timed or any(len(set(own.values)) > 1 for own in alive.values())
+
+
+def _weigh_servers(alive: Samples, rule: DecisionRule, pairs: PairRunner) -> int:
+    """Drops the pairs of a server that two others outvote. Returns how many a side needs."""
+    needed = 1
+    for (side, before), (other, after) in pairwise(alive.items()):
+        if len(changes := log_ratios(before, after) if before.values else []) < SUSPECT_AFTER:
+            break
+        if abs(statistics.fmean(changes)) > rule.limit or len(changes) > 2 * rule.min_pairs:
+            needed = max(needed, 2)
+        # By the typical call, or a server could be dropped for having met the slow ones.
+        typical = [b - a for a, b in zip(before.log_typical, after.log_typical, strict=True)]
+        odd = odd_servers(typical or changes, after.servers, rule.limit)
+        if len(odd) == 1:
+            dropped = [at for at, server in enumerate(after.servers) if server in odd]
+            pairs.discard_next()
+            for one in (side, other):
+                one.pools[pairs.steady].retire({alive[one].servers[at] for at in dropped})
+            for own in alive.values():
+                own.drop(dropped)
+        elif odd:
+            needed = 3
+    return needed
+
+
+def _try_the_others(pairs: PairRunner, samples: Samples) -> None:
     """Whether a case fails on one side or on both decides who has to mend it."""
     for side in [side for side in samples if samples[side].status == "ok"]:
         try:
@@ -155,16 +147,29 @@ def _without_number(problem: CaseError) -> SideSamples:
     return SideSamples(status=problem.status, reason=problem.reason, printed=printed)
 
 
-def _add(samples: SideSamples, sample: Sample, log_time: float, timed: bool) -> None:
-    samples.values.append(statistics.median(sample.values))
-    samples.log_times.append(log_time)
-    samples.calls = sample.calls
+def _add(samples: Samples, fresh: dict[Side, Sample], timed: bool) -> None:
+    levels = log_means([sample.values for sample in fresh.values()])
+    for (side, sample), level in zip(fresh.items(), levels, strict=True):
+        own = samples[side]
+        # A coarse timer reads 0 for most calls.
+        median = statistics.median(sample.typical or sample.values)
+        own.values.append(median or statistics.fmean(sample.values))
+        own.log_times.append(level)
+        own.servers.append(sample.server)
+        own.calls = sample.calls
+        if timed:
+            own.means.append(statistics.fmean(sample.values))
+            own.timed_calls.append(sample.calls * len(sample.values))
+            own.faults.append(sample.faults)
+        if sample.gpu_seconds is not None:
+            own.gpu_seconds.append(sample.gpu_seconds)
+        if sample.signature is not None and sample.pages is not None:
+            own.signatures.append(sample.signature)
+            own.pages.append(sample.pages)
+        own.notes = list(dict.fromkeys([*own.notes, *sample.messages.notes]))
+        own.facts.update(sample.messages.facts)
+        own.flags, own.batch = sample.messages.flags, sample.messages.batch
     if timed:
-        samples.faults.append(sample.faults)
-    if sample.gpu_seconds is not None:
-        samples.gpu_seconds.append(sample.gpu_seconds)
-    if sample.signature is not None:
-        samples.signatures.append(sample.signature)
-    samples.notes = list(dict.fromkeys([*samples.notes, *sample.messages.notes]))
-    samples.facts.update(sample.messages.facts)
-    samples.flags, samples.batch = sample.messages.flags, sample.messages.batch
+        typical = log_typical([sample.typical for sample in fresh.values()])
+        for side, level in zip(fresh, typical, strict=True):
+            samples[side].log_typical.append(level)

@@ -4,7 +4,7 @@ import functools
 import logging
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -20,15 +20,15 @@ MAX_SERVERS = 3
 """Forks share their server's memory layout, and its luck. Pairs rotate over this many a side."""
 SPARE_MEMORY = 0.5
 """With less than this share of the memory available, a side keeps one server."""
-RESTART_SHARE = 0.05
+RESTART_SHARE = 0.02
 """The share of the time that may go into starting new servers."""
 CHEAP_START = 0.3
 """Servers that start within this many seconds are replaced for every pair."""
 
 
 class ForkServerPool:
-    def __init__(self, target: Target, source: Source) -> None:
-        self.target, self.source = target, source
+    def __init__(self, target: Target, source: Source, steady: bool) -> None:
+        self.target, self.source, self.steady = target, source, steady
         self.servers: list[ForkServer] = []
         self._hash_seed = 1
 
@@ -42,9 +42,17 @@ class ForkServerPool:
         while len(self.servers) >= limit:
             self.servers.pop(0).close()
         self._hash_seed = hash_seed
-        self.servers.append(
-            ForkServer(self.target, self.source, {"PYTHONHASHSEED": str(hash_seed)})
-        )
+        variables = {"PYTHONHASHSEED": str(hash_seed)}
+        self.servers.append(ForkServer(self.target, self.source, variables, self.steady))
+
+    def retire(self, pids: Collection[int]) -> None:
+        for server in [server for server in self.servers if server.pid in pids]:
+            self.servers.remove(server)
+            server.close()
+
+    def can_offer(self, count: int, used: Collection[int]) -> bool:
+        """Whether its servers and those already `used` come to `count`."""
+        return self.spawns or len({*used, *(server.pid for server in self.servers)}) >= count
 
     def get(self, turn: int = -1) -> ForkServer:
         """One that is ready. Raises CaseError if none can be started."""
@@ -101,9 +109,16 @@ class RestartPolicy:
         self._cost = self._last - start
         self.seconds += self._cost
 
-    def before_pair(self, pools: Sequence[ForkServerPool], pairs_made: int) -> None:
-        due = time.monotonic() - self._last > self._cost / RESTART_SHARE
-        if due or (self._cost < CHEAP_START and pairs_made):
+    @property
+    def is_cheap(self) -> bool:
+        return self._cost < CHEAP_START
+
+    def is_due(self, pairs_made: int) -> bool:
+        late = time.monotonic() - self._last > self._cost / RESTART_SHARE
+        return late or (self.is_cheap and pairs_made > 0)
+
+    def before_pair(self, pools: Sequence[ForkServerPool], new_servers: bool) -> None:
+        if new_servers:
             self.restart(pools)
         elif without := [pool for pool in pools if not pool.servers]:
             self.restart(without)

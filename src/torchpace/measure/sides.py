@@ -10,6 +10,7 @@ from typing import Any
 
 from .._util.errors import BuildError
 from ..protocol.cases import Benchmark, Case
+from .allocator import IS_GLIBC
 from .outcomes import CaseError
 from .processes import IMPORT_TIMEOUT, WorkerHandle
 from .servers import ForkServerPool
@@ -19,7 +20,14 @@ from .target import Source, Target
 class Side:
     def __init__(self, target: Target, source: Source) -> None:
         self.target, self.source, self.label = target, source, target.label
-        self.pool = ForkServerPool(target, source)
+        self.always_steadied, self.has_own_allocator = (
+            target.always_steadied,
+            target.has_own_allocator,
+        )
+        self.steady = self.always_steadied or (IS_GLIBC and not self.has_own_allocator)
+        """Whether its allocator is steadied, unless a measurement asks otherwise."""
+        self.pools = {steady: ForkServerPool(target, source, steady) for steady in (True, False)}
+        self.pool = self.pools[self.steady]
         self.case_overrides: dict[Case, Case] = {}
         """What this side runs in place of a case, when the sides differ in a parameter."""
         self._reasons: dict[Case, str | None] = {}
@@ -65,11 +73,11 @@ class Side:
 
     @contextmanager
     def worker(
-        self, case: Case, timeout: float, turn: int, seed: int
+        self, case: Case, timeout: float, turn: int, seed: int, steady: bool
     ) -> Iterator[tuple[WorkerHandle, Path]]:
         """A fresh worker, and the folder in which it is to run the case."""
         shared = self._cache_folder(case, timeout)
-        server = self.pool.get(turn)
+        server = self.pools[steady].get(turn)
         own = tempfile.mkdtemp(dir=server.scratch)
         try:
             with closing(WorkerHandle(server, timeout, seed)) as worker:
@@ -78,7 +86,8 @@ class Side:
             shutil.rmtree(own, ignore_errors=True)
 
     def stop(self) -> None:
-        self.pool.close()
+        for pool in self.pools.values():
+            pool.close()
         if self._scratch:
             self._scratch.cleanup()
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
+from . import allocator
+
 LaunchMethod = Literal["forkserver", "spawn"]
 
 
@@ -29,9 +31,16 @@ class Target:
     """Changes whenever the code under test does. None if that can't be known."""
     leases: Sequence[Closeable] = ()
     """What keeps its files from being removed while it is in use."""
+    always_steadied: bool = False
+    """Whether all its stored results have the steadied allocator, also those of memory."""
 
-    def environ(self, base: Mapping[str, str] = os.environ) -> dict[str, str]:
+    @property
+    def has_own_allocator(self) -> bool:
+        return allocator.is_chosen(self.environ())
+
+    def environ(self, base: Mapping[str, str] = os.environ, steady: bool = False) -> dict[str, str]:
         variables = {**base, **self.variables}
+        variables = allocator.steadied(variables) if steady else variables
         path = [*map(str, self.programs), variables.get("PATH", os.defpath)]
         return {**variables, "PATH": os.pathsep.join(path)}
 

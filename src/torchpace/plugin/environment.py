@@ -80,4 +80,4 @@ class CachedEnvironment(environment.Environment):
         assert self.target is not None
         base = {**kwargs.pop("env", os.environ), **self._global_env_vars}
         command = [str(self.target.python), *args]
-        return util.check_output(command, env=self.target.environ(base), **kwargs)
+        return util.check_output(command, env=self.target.environ(base, steady=True), **kwargs)

@@ -8,8 +8,8 @@ from .._util.quantities import parse_seconds, parse_share
 from .._util.text import shown
 from ..analysis.verdicts import DecisionRule
 from ..config import Config
-from ..measure.sampling import StoppingRule, usual_budget
 from ..measure.sides import Side
+from ..measure.stopping import SpareTime, StoppingRule, usual_budget
 from ..protocol.cases import Benchmark, Case, cases_of
 from .options import CommonOptions, parsed
 from .selection import BUILT_IN, by_pattern, matching, select, warn_if_many, with_value
@@ -72,6 +72,7 @@ class Planner:
         runnable = sum(not all(side.why_not(case) for side in sides) for case in cases)
         warn_if_many(runnable, self.patterns, self.settings.presets)
         timeout = self.config.default_benchmark_timeout or Config.default_benchmark_timeout
+        spare = SpareTime()
         rules = (self.decision_rule(case, runnable * steps) for case in cases)
         return [
             StoppingRule(
@@ -79,6 +80,7 @@ class Planner:
                 self.budget or usual_budget(rule.threshold, self.precision),
                 timeout,
                 precision=self.precision,
+                spare=spare,
             )
             for rule in rules
         ]

@@ -24,9 +24,9 @@ def values_of(case: Comparison) -> list[str]:
 
 
 def ends_of(case: Comparison) -> tuple[float | None, float | None]:
-    """Two medians of raw times each have their own drift, and may contradict the paired ratio."""
-    if case.metric.drifts and case.before and case.ratio:
-        return case.before, case.before * case.ratio
+    """Two raw times each have their own drift, and may contradict the paired ratio."""
+    if case.metric.drifts and (before := case.mean_before or case.before) and case.ratio:
+        return before, before * case.ratio
     return case.before, case.after
 
 

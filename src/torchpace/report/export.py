@@ -41,7 +41,7 @@ def _row(entry: Entry, label: str, axes: list[str], point: RelativePoint | None)
     cell, note, benchmark = entry.stored.cell, entry.stored.note, entry.case.benchmark
     value = cell.value if cell and cell.measured else None
     rate = 1 / value if value and benchmark["type"] == "time" else None
-    params = entry.case.values
+    params, method = entry.case.values, entry.stored.method
     date = datetime.fromtimestamp(entry.header["date"] / 1000, UTC)
     samples = cell.samples if cell and value is not None else None
     return {
@@ -70,6 +70,9 @@ def _row(entry: Entry, label: str, axes: list[str], point: RelativePoint | None)
         "scaling_efficiency": 1 / value if value and entry.case.metric is SCALING else None,
         "gpu": note and note.gpu and note.gpu.name,
         "gpu_seconds": note and note.gpu_seconds,
+        "mean": note and note.mean,
+        "statistic": method and method.statistic,
+        "allocator": method and method.allocator,
     }
 
 

@@ -33,8 +33,9 @@ def _document(report: Report, cases: list[Comparison], shown: int) -> str:
         parts.append(f"{plural(len(cases) - shown, 'more case')} did not fit; the JSON has all.")
     if skips := wording.skip_lines(report):
         parts.append("\n".join(f"- {escape(line)}" for line in skips[:20]))
-    if changes := wording.package_changes(report):
-        parts.append(escape(changes))
+    parts += map(
+        escape, filter(None, [wording.package_changes(report), wording.allocator_line(report)])
+    )
     return "\n\n".join([*parts, escape(wording.footer(report))]) + "\n"
 
 
@@ -42,7 +43,8 @@ def _table(cases: list[Comparison]) -> str:
     rows = [HEAD]
     for case in cases:
         verdict = f"**{case.verdict}**" if case.verdict in ("slower", "failed") else case.verdict
-        remarks = "<br>".join(map(escape, [*wording.remarks(case), *case.notes]))
+        seen = [f"in {plural(case.calls, 'call')}"] if case.verdict == "same" and case.calls else []
+        remarks = "<br>".join(map(escape, [*seen, *wording.remarks(case), *case.notes]))
         cells = [verdict, code(case.name), *values_of(case), ratio_of(case), remarks]
         rows.append(f"| {' | '.join(cells)} |")
     return "\n".join(rows)

@@ -12,7 +12,7 @@ from . import console, wording
 from .digits import ratio_of, values_of
 
 STYLES = {"slower": "bold red", "failed": "bold red", "faster": "green", "unsure": "yellow"}
-HEADINGS = ["verdict", "before", "after", "ratio (interval)"]
+HEADINGS = ["verdict", "before", "after", "ratio (interval)", "calls"]
 
 
 def to_text(report: Report) -> str:
@@ -27,11 +27,13 @@ def print_report(
     """A case's name ends its line and is never cut, so that it can be pasted into -b."""
     out.print(Text(f"\n{wording.headline(report)}", style="bold"))
     cases = [case for case in wording.in_order(report) if only is None or case.verdict in only]
-    rows = [[case.verdict, *values_of(case), ratio_of(case)] for case in cases]
+    rows = [
+        [case.verdict, *values_of(case), ratio_of(case), wording.calls_of(case)] for case in cases
+    ]
     widths = [max(map(len, column)) for column in zip(HEADINGS, *rows, strict=True)]
 
     def line(cells: list[str], name: str) -> str:
-        aligned = (f"{c:{side}{w}}" for c, side, w in zip(cells, "<>><", widths, strict=True))
+        aligned = (f"{c:{side}{w}}" for c, side, w in zip(cells, "<>><>", widths, strict=True))
         return "  ".join([*aligned, name])
 
     if cases:
@@ -50,6 +52,6 @@ def print_report(
     if only is None:
         for text in wording.skip_lines(report):
             out.print(text, style="dim")
-    if changes := wording.package_changes(report):
-        out.print(changes, style="dim")
+    for text in filter(None, [wording.package_changes(report), wording.allocator_line(report)]):
+        out.print(text, style="dim")
     out.print(wording.footer(report))

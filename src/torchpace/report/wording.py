@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from .._util.text import plural
 from ..analysis.comparison import CHANGED, Comparison, Report
 from ..analysis.verdicts import Verdict
+from ..measure.allocator import STEADY
 from ..protocol.frames import is_users
 from ..protocol.metrics import PLAIN, SCALING, TIME
 from .digits import digits_of, duration, ends_of, percent, quantity
@@ -38,6 +39,10 @@ def remarks(case: Comparison) -> list[str]:
     found = [case.reason] if case.reason else []
     if case.cause and case.verdict in CHANGED:
         found.append(f"cause: {case.cause}")
+    if case.in_tail:
+        found.append(
+            f"the change is in a few slow calls; the typical one reads {case.typical_ratio:.2f}"
+        )
     if derived := _derived(case):
         found.append(derived)
     if case.gpu_seconds:
@@ -112,6 +117,17 @@ def skip_lines(report: Report) -> list[str]:
         f"Skipped {names[0] if len(names) == 1 else plural(len(names), 'case')}: {reason}"
         for reason, names in by_reason.items()
     ]
+
+
+def calls_of(case: Comparison) -> str:
+    return f"{case.calls:,}" if case.calls else ""
+
+
+def allocator_line(report: Report) -> str:
+    found = {case.method.allocator for case in report.cases if case.method and case.pairs}
+    if "steadied" in found:
+        return f"The allocator was steadied with {', '.join(STEADY)}."
+    return "The allocator is your own choice, and was left as it is." if "own" in found else ""
 
 
 def footer(report: Report) -> str:

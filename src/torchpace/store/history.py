@@ -62,8 +62,9 @@ def read_histories(results_dir: Path) -> list[MachineHistory]:
         state = _state(entry)
         stored.states[commit] = states.setdefault(state, state)
         if state.status == "ok" and cell and cell.value is not None:
-            paired = entry.stored.paired
-            raw = RawValue(cell.value, _spread(cell), paired.rotation if paired else None)
+            paired, method = entry.stored.paired, entry.stored.method
+            scale = sys.intern(method.raw_scale) if method and stored.case.metric.drifts else None
+            raw = RawValue(cell.value, _spread(cell), paired.rotation if paired else None, scale)
             stored.history.raw_values[commit] = raw
             stored.batch = (note and note.batch) or stored.batch
             if paired:

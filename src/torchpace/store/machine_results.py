@@ -10,7 +10,7 @@ from typing import Any
 
 from asv_runner.statistics import compute_stats
 
-from ..analysis.measurements import Measurement, SideSamples
+from ..analysis.measurements import Measurement, Method, SideSamples
 from ..analysis.outputs import outputs_differ
 from ..protocol.cases import Case
 from ..protocol.versions import case_version
@@ -37,6 +37,10 @@ class Stored:
     @property
     def done(self) -> bool:
         return self.measured or (self.note is not None and self.note.status == "skipped")
+
+    @property
+    def method(self) -> Method | None:
+        return self.note.method if self.note else None
 
     @property
     def paired(self) -> Paired | None:
@@ -103,6 +107,10 @@ class MachineResults:
             note.gpu = measured.gpu if series.status == "ok" else None
             if series.gpu_seconds:
                 note.gpu_seconds = float(f"{statistics.median(series.gpu_seconds):.6g}")
+            note.method = measured.method if series.status == "ok" else None
+            if series.means:
+                note.mean = float(f"{statistics.fmean(series.means):.6g}")
+                note.calls = sum(series.timed_calls)
             if series.faults:
                 note.page_faults = round(statistics.median(series.faults))
             if commit in with_numbers and len(with_numbers) > 1 and min(series.values) > 0:

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from .._util.errors import TorchpaceError
-from ..analysis.measurements import GpuRecord, Status
+from ..analysis.measurements import GpuRecord, Method, Status
 from .asv_format import Damaged
 
 SUFFIX = ".notes"
@@ -40,6 +40,9 @@ class CaseNote(BaseModel):
     """The backend flags while the case ran."""
     batch: int | None = None
     page_faults: int | None = None
+    method: Method | None = None
+    mean: float | None = None
+    calls: int | None = None
     gpu: GpuRecord | None = None
     gpu_seconds: float | None = None
     paired: Paired | None = None

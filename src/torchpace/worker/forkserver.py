@@ -5,6 +5,7 @@ Run as `python -m torchpace.worker.forkserver SOCKET SCRATCH SOURCE PATH LAUNCH_
 and each worker is a fresh interpreter. It is never stopped, and runs no case.
 """
 
+import gc
 import os
 import shutil
 import signal
@@ -109,6 +110,7 @@ def main(socket: str, scratch: str, source: str, path: str, launch_method: str) 
         die_with_parent(signal.SIGKILL)  # in an import that hangs, nothing notices a closed socket
         start = (spawning if launch_method == "spawn" else forking)(source, path)
         obstacle = None if launch_method == "spawn" else forksafety.obstacle()
+        gc.collect()  # or the imports' objects would bring on a full collection in every worker
         layout.fill_holes()
         layout.reserve_holes()
         die_with_parent(0)

@@ -18,6 +18,7 @@ MAX_HOLES = 200_000
 SMALL_SIZES = list(range(24, 136, 16))
 """Every size that glibc rounds to and that fits in what is cut off to align a tensor."""
 HOLES_PER_SIZE = 256
+PR_SET_THP_DISABLE = 41
 
 _reserved: list[list[int]] = []
 
@@ -54,6 +55,13 @@ def open_holes() -> None:
     """
     for block in _reserved.pop() if _reserved else []:
         _libc.free(block)
+
+
+def release_free_memory() -> None:
+    """From now on, each page that the heap needs beyond what is in use costs one page fault."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        _libc.malloc_trim(ctypes.c_size_t(0))
 
 
 def run_scattered(seed: int, function: Callable[[], None]) -> None:

@@ -4,13 +4,9 @@ import gc
 import math
 import multiprocessing.util
 import os
-import resource
 import statistics
 import sys
 import tempfile
-import time
-import timeit
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -19,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from ..protocol import channel, messages
 from ..protocol.devices import describe_gpu
 from ..protocol.outcomes import Skipped
-from . import accelerators, imports, layout
+from . import accelerators, imports, layout, scheduler, timing
 from .signature import signature
 from .sources import BaseAdapter, OpenCase
 
@@ -27,6 +23,9 @@ if TYPE_CHECKING:
     from .profiling.profiler import Profiler
 
 Reply = dict[str, Any]
+
+FULL_COLLECTION_DUE = 5
+"""A `setup` that has run this many middle collections could leave a full one to the timed calls."""
 
 
 class Worker:
@@ -66,9 +65,13 @@ class Worker:
             accelerators.use_only_the_chosen_gpu()
         os.chdir(folder)
         messages.facts_are_known = again
+        before = scheduler.bytes_written()
         self.case = self.adapter.open(name, params)
+        self._timer = timing.CallTimer(self.case, self._reset)
+        if gc.get_count()[2] >= FULL_COLLECTION_DUE:
+            gc.collect()
         layout.open_holes()
-        return {}
+        return {"writes": _has_written(before)}
 
     def value(self) -> Reply:
         """Run a case that measures itself."""
@@ -84,35 +87,21 @@ class Worker:
         return {"value": float(value)}
 
     def warm_up(self) -> Reply:
-        """Call for a while, and learn what a call costs."""
         self._fresh = False  # or the first call would seem to cost no `setup`
-        end = time.perf_counter() + self.case.warmup_seconds
-        helpers, own = _helper_cpu_seconds(), time.thread_time()
-        costs: list[float] = []
-        calls = 1
-        while not costs or time.perf_counter() < end:
-            start = time.perf_counter()
-            self._time(calls)
-            costs.append((time.perf_counter() - start) / calls)
-            calls *= 4 if costs[-1] * calls < 1e-3 else 1
-        alone = _helper_cpu_seconds() - helpers < 0.02 * (time.thread_time() - own) + 1e-4
+        before = scheduler.bytes_written()
+        reply = self._timer.warm_up()
         if imports.checkout_is_unused():
             messages.send(notes=[messages.UNUSED_CHECKOUT])
-        return {"cost": min(costs), "single_threaded": alone}
+        return reply | {"writes": _has_written(before)}
 
-    def turn(self, calls: int, lead_in: int) -> Reply:
-        """Time `calls` calls, after `lead_in` calls that refill the caches."""
-        if lead_in:
-            self._time(lead_in)
-        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        seconds = self._time(calls)
-        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
-        return {"seconds": seconds / calls, "faults": faults / calls}
+    def turn(self, calls: int, lead_in: int, single_threaded: bool) -> Reply:
+        return self._timer.turn(calls, lead_in, single_threaded)
 
-    def output(self) -> Reply:
+    def output(self, count_clock_reads: bool) -> Reply:
         self._reset()
-        function = self.case.output or self.case.function
-        return {"signature": signature(function(*self.case.arguments), self.case.tolerance)}
+        call = partial(self.case.output or self.case.function, *self.case.arguments)
+        result, seen = timing.observe(call, count_clock_reads)
+        return {"signature": signature(result, self.case.tolerance), **seen}
 
     def gpu_time(self, wall_seconds: float) -> Reply:
         if self.case.why_no_profile:
@@ -178,43 +167,9 @@ class Worker:
             self.case.reset()
         self._fresh = False
 
-    def _time(self, calls: int) -> float:
-        """As asv does: without garbage collection."""
-        function, arguments = self.case.function, self.case.arguments
-        timer = _after_waiting(self.case.timer)
-        if not self.case.reset_each_call:
-            self._reset()
-            call = (lambda: function(*arguments)) if arguments else function
-            return timeit.Timer(call, timer=timer).timeit(calls)
-        total = 0.0
-        for _ in range(calls):
-            self._reset()
-            collecting = gc.isenabled()
-            gc.disable()
-            start = timer()
-            function(*arguments)
-            total += timer() - start
-            if collecting:
-                gc.enable()
-        return total
 
-
-def _after_waiting(timer: Callable[[], float]) -> Callable[[], float]:
-    """A clock that is read only once the devices are idle. A launch returns before its kernel."""
-    if (wait := accelerators.waiter()) is None:
-        return timer
-
-    def now() -> float:
-        wait()
-        return timer()
-
-    return now
-
-
-def _helper_cpu_seconds() -> float:
-    """CPU time of the other threads and of finished child processes."""
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() - time.thread_time() + children.ru_utime + children.ru_stime
+def _has_written(before: int | None) -> bool:
+    return before is None or scheduler.bytes_written() != before
 
 
 def keep_sockets_in_scratch() -> None:

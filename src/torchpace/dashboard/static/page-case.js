@@ -13,7 +13,8 @@ function casePage(scope) {
   const hasRate = one.kind === "time" && !one.method.startsWith("track_") && revisions.every((at) => one.values[at] > 0);
   const cells = (at) => {
     const state = stateAt(track, one, at);
-    const said = state.status === "ok" ? state.notes.join("; ") : `${state.status}: ${state.reason}`;
+    const method = one.newMethod?.includes(at) ? ["measured in another way from here on"] : [];
+    const said = state.status === "ok" ? [...method, ...state.notes].join("; ") : `${state.status}: ${state.reason}`;
     const values = hasValue(one, at) ? [one.ties[at] && valueText(one, one.values[at]), valueText(one, rawValue(one, at))] : [];
     return [h("b", scope.label(at)), values[0] || "", values[1], said];
   };

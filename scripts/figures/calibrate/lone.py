@@ -1,0 +1,68 @@
+"""Whether a ratio is the one that lone processes show, with the allocator as it comes."""
+
+import json
+import math
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from scipy.special import stdtrit
+
+from ..lab import Lab, neighbour, table
+from . import projects
+from .tools import Torchpace
+
+CHANGES = [
+    *("a table outgrows L2", "a table outgrows L3"),
+    *("a sleep in a short call", "a sleep in a long call", "two threads"),
+]
+TEMPORARIES = ["a temporary of 48 MB", "three temporaries of 8 MB"]
+PROCESSES = 6
+"""A side, before each of torchpace's two reports and after the last."""
+
+
+def lone(folder: Path) -> dict[str, bool]:
+    place, tool = projects.plain(folder, "lone"), Torchpace.today()
+    work = dict.fromkeys(CHANGES, 0) | _work_for_a_fifth(place)
+    for new, tag in enumerate(("base", "new")):
+        place.write("change.py", f"NEW, WORK = {new}, {work}\n")
+        place.commit(tag)
+    tool.install(place, "new")
+    times, reports = [_alone(place, work) for _ in range(PROCESSES)], []
+    for busy in (False, True):
+        with neighbour(busy):
+            reports.append(tool.compare(place, "new", 5).cases)
+        times += [_alone(place, work) for _ in range(PROCESSES)]
+
+    rows, agree, slower = [], [], []
+    for at, name in enumerate(work):
+        logs = [math.log(one[name][1] / one[name][0]) for one in times]
+        half = stdtrit(len(logs) - 1, 0.975) * statistics.stdev(logs) / len(logs) ** 0.5
+        ratio, low, high = (math.exp(statistics.fmean(logs) + x) for x in (0, -half, half))
+        cases = [report[at] for report in reports]
+        if name in CHANGES:
+            agree += [case["low"] <= high and low <= case["high"] for case in cases]
+        else:
+            slower += [case["verdict"] == "slower" for case in cases]
+        ours = ("{verdict}, {ratio:.2f} ({low:.2f} to {high:.2f})".format(**c) for c in cases)
+        rows.append([name, f"{ratio:.2f} ({low:.2f} to {high:.2f})", *ours])
+    table(
+        ["change", f"{len(times)} lone processes a side", "torchpace", "with the neighbour"], rows
+    )
+    return {
+        "each interval meets that of the lone processes": all(agree),
+        "each temporary is slower": all(slower),
+    }
+
+
+def _work_for_a_fifth(place: Lab) -> dict[str, int]:
+    """How many products take five times as long as each temporary."""
+    trials = [_alone(place, dict.fromkeys(TEMPORARIES, 20)) for _ in range(3)]
+    added = {n: statistics.median(t[n][1] / t[n][0] - 1 for t in trials) for n in TEMPORARIES}
+    return {name: round(20 * share / 0.2) for name, share in added.items()}
+
+
+def _alone(place: Lab, work: dict[str, int]) -> dict[str, list[float]]:
+    command = [sys.executable, "benchmarks/suite.py", json.dumps(work)]
+    return dict(json.loads(subprocess.check_output(command, cwd=place.path)))

@@ -1,0 +1,156 @@
+"""The workers of one pair: one fresh process a side, and the ways to ask them."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import psutil
+
+from ..protocol.cases import Case
+from .outcomes import CaseError
+from .processes import IMPORT_TIMEOUT, WorkerHandle
+from .sides import Side
+
+Replies = dict[Side, dict[str, Any]]
+
+CANNOT_SHARE = re.compile(
+    r"out of memory|too little free memory|memory ran out|MemoryError"
+    r"|ALLOC(ATION)?_FAILED"  # of cuBLAS and cuDNN
+    r"|busy or unavailable",  # a GPU in exclusive-process mode
+    re.IGNORECASE,
+)
+MEMORY_MARGIN = 3
+"""A second pair is started only if this many times the first one's memory is available."""
+
+
+class SideFailed(Exception):
+    def __init__(self, side: Side, problem: CaseError) -> None:
+        self.side = side
+        self.problem = problem
+        self.may_be_crowded = bool(CANNOT_SHARE.search(problem.reason))
+        """Whether it might work without the other side's process."""
+
+
+class Pair:
+    """A worker is stopped whenever it has no request."""
+
+    def __init__(
+        self,
+        case: Case,
+        sides: Sequence[Side],
+        timeout: float,
+        number: int,
+        seed: int,
+        steady: bool,
+    ) -> None:
+        self.workers: dict[Side, WorkerHandle] = {}
+        """In the order of their turns."""
+        self._setups: Replies = {}
+        self._queued: list[str] = []
+        # The harness reads the `gpu` setting itself, and a case may name a GPU of its own.
+        one_gpu = not case.self_contained and ":" not in case.values.get("device", "")
+        self._load = {"name": case.benchmark["name"], "one_gpu": one_gpu}
+        with ExitStack() as stack:
+            for side in sides:
+                with _blaming(side):
+                    opened = side.worker(case, timeout, number, seed, steady)
+                    self.workers[side], folder = stack.enter_context(opened)
+                own = {"params": side.resolve_case(case).params, "folder": str(folder)}
+                self._setups[side] = {**self._load, **own, "again": number > 0}
+            self._stack = stack.pop_all()
+
+    @property
+    def spawned(self) -> bool:
+        return any(worker.spawned for worker in self.workers.values())
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(worker.messages.gpu for worker in self.workers.values())
+
+    def set_up(self, at_once: bool) -> Replies:
+        if self.spawned:
+            self.ask_each("load", True, dict.fromkeys(self.workers, self._load), IMPORT_TIMEOUT)
+        return self.ask_each("setup", at_once, self._setups)
+
+    def set_up_in_background(self, cores: Collection[int], warm_up: bool) -> None:
+        """`wait_until_set_up` has to follow."""
+        self._queued = ["setup", *["warm_up"] * warm_up]
+        for side, worker in self.workers.items():
+            worker.keep_to(cores)
+            for do in self._queued:
+                worker.send(do, **self._setups[side] if do == "setup" else {})
+
+    def wait_until_set_up(self) -> None:
+        self.use_all_cores()
+        for side, worker in self.workers.items():
+            with _blaming(side):
+                for _ in self._queued:
+                    worker.answer()
+            worker.pause()
+
+    def share_a_core(self) -> set[int]:
+        """Cores differ from moment to moment, above all in a VM. Turns cancel that only on one.
+
+        Returns the other cores.
+        """
+        workers = list(self.workers.values())
+        if (core := workers[-1].last_core()) is None:
+            return set()
+        for worker in workers:
+            worker.keep_to({core})
+        return os.sched_getaffinity(0) - {core}
+
+    def use_all_cores(self) -> None:
+        for worker in self.workers.values() if hasattr(os, "sched_getaffinity") else ():
+            worker.keep_to(os.sched_getaffinity(0))
+
+    def fits_twice(self) -> bool:
+        resident = sum(worker.resident_bytes() for worker in self.workers.values())
+        return bool(psutil.virtual_memory().available > MEMORY_MARGIN * resident)
+
+    def ask(self, side: Side, do: str, **arguments: Any) -> dict[str, Any]:
+        worker = self.workers[side]
+        with _blaming(side):
+            worker.send(do, **arguments)
+            worker.resume()
+            reply = worker.answer()
+            worker.pause()
+        return reply
+
+    def ask_all(self, do: str, at_once: bool, **arguments: Any) -> Replies:
+        return self.ask_each(do, at_once, dict.fromkeys(self.workers, arguments))
+
+    def ask_each(
+        self,
+        do: str,
+        at_once: bool,
+        arguments: Mapping[Side, dict[str, Any]],
+        timeout: float | None = None,
+    ) -> Replies:
+        if not at_once:
+            return {side: self.ask(side, do, **arguments[side]) for side in self.workers}
+        for side, worker in self.workers.items():
+            worker.send(do, **arguments[side])
+        for worker in self.workers.values():
+            worker.resume()
+        replies = {}
+        for side, worker in self.workers.items():
+            with _blaming(side):
+                replies[side] = worker.answer(timeout)
+            worker.pause()
+        return replies
+
+    def close(self) -> None:
+        for worker in self.workers.values():
+            worker.end()  # all at once: giving a model's memory back takes a while
+        self._stack.close()
+
+
+@contextmanager
+def _blaming(side: Side) -> Iterator[None]:
+    try:
+        yield
+    except CaseError as problem:
+        raise SideFailed(side, problem) from None

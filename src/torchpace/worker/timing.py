@@ -1,0 +1,160 @@
+"""Timing the calls of a case. All that a call does counts, garbage collection and waiting too."""
+
+import cProfile
+import re
+import resource
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from itertools import repeat
+from types import BuiltinFunctionType
+from typing import Any
+
+from . import accelerators, layout, scheduler
+from .sources import OpenCase
+
+BATCHES = 16
+"""A turn of many calls is timed in this many parts, whose median is its typical call."""
+SLEEPY = 0.05
+"""A case that sleeps for more than this share of its time waits for something."""
+TICK = 0.01
+"""The longest for which the scheduler may not have counted a running thread's time yet."""
+WALL_CLOCKS = (time.perf_counter, time.monotonic, time.time)
+CLOCK_READ = re.compile(r"<built-in method (time\.(perf_counter|monotonic|time)(_ns)?|(utc)?now)>")
+
+
+class CallTimer:
+    def __init__(self, case: OpenCase, reset: Callable[[], None]) -> None:
+        self.case, self._reset = case, reset
+        self._threads: list[int] = []
+        is_wall_clock = isinstance(case.timer, BuiltinFunctionType) and case.timer in WALL_CLOCKS
+        self._adjusts = scheduler.AVAILABLE and is_wall_clock
+        """Whether it can take out what the machine did. Another timer means what it says."""
+
+    def warm_up(self) -> dict[str, Any]:
+        """Call for a while, and learn what a call costs, `setup` included."""
+        end = time.perf_counter() + self.case.warmup_seconds
+        stopwatch, usage = scheduler.Stopwatch(), scheduler.thread_usage()
+        costs: list[float] = []
+        marks, calls = [], 1
+        while not costs or time.perf_counter() < end:
+            marks.append((_cpu_seconds(), stopwatch.slept, time.perf_counter()))
+            stopwatch.start()
+            start = time.perf_counter()
+            self._batches(calls, None)
+            costs.append(stopwatch.cost(time.perf_counter() - start) / calls)
+            calls *= 4 if costs[-1] * calls < 1e-3 else 1
+        # The later half, as a first call loads code, and a thread pool spins on after `setup`.
+        cpu_seconds, slept, start = marks[len(marks) // 2]
+        alone, seconds = _ran_alone(cpu_seconds), time.perf_counter() - start
+        slept = stopwatch.slept - slept
+        if not alone:  # it may have waited for a thread that had no core
+            slept -= sum(one.waited for one in scheduler.usage_since(usage).values())
+        return {
+            "cost": min(costs),
+            "single_threaded": alone,
+            "adjusts": self._adjusts,
+            "waits": slept > SLEEPY * seconds or threading.active_count() > 1,
+        }
+
+    def turn(self, calls: int, lead_in: int, single_threaded: bool) -> dict[str, Any]:
+        """Time `calls` calls, after `lead_in` untimed ones."""
+        with scheduler.spread(self._threads):
+            if lead_in:
+                self._batches(lead_in, None)
+            return self._timed(calls, single_threaded)
+
+    def _timed(self, calls: int, single_threaded: bool) -> dict[str, Any]:
+        # A GPU works on while this thread waits for a core.
+        exact = self._adjusts and single_threaded and not accelerators.started()
+        usage = scheduler.thread_usage() if self._adjusts and not exact else {}
+        faults, mark, start = page_faults(), _cpu_seconds(), time.perf_counter()
+        stopwatch = scheduler.Stopwatch()
+        batches = self._batches(calls, stopwatch if exact else None)
+        whole = time.perf_counter() - start
+        return {
+            "seconds": sum(count * cost for count, cost, _ in batches) / calls,
+            "typical": statistics.median(cost for _, cost, _ in batches),
+            "wall": sum(wall for _, _, wall in batches),
+            "faults": (page_faults() - faults) / calls,
+            "single_threaded": _ran_alone(mark),
+            "waited": self._longest_wait(usage, mark) / whole if usage else 0.0,
+            "slept": stopwatch.slept,
+            "threads": self._threads,
+        }
+
+    def _longest_wait(self, before: dict[int, scheduler.Usage], mark: tuple[float, float]) -> float:
+        """For a core, of any thread. 0 if they may have waited for the case's own work."""
+        used = scheduler.usage_since(before)
+        self._threads = sorted(used)
+        # What is missing is the time of threads and processes that came and went.
+        missing = sum(_cpu_seconds()) - sum(mark) - sum(one.ran for one in used.values())
+        if len(used) > len(scheduler.cores()) or missing > TICK * len(used):
+            return 0.0
+        return max((one.waited for one in used.values()), default=0.0)
+
+    def _batches(
+        self, calls: int, stopwatch: scheduler.Stopwatch | None
+    ) -> list[tuple[int, float, float]]:
+        """For each, its number of calls, the cost of one, and the wall time of all."""
+        function, arguments, each = (
+            self.case.function,
+            self.case.arguments,
+            self.case.reset_each_call,
+        )
+        timer = _after_waiting(self.case.timer)
+        # Waiting for a device after each batch would keep it from working through its queue.
+        count = calls if each else min(calls, BATCHES if timer is self.case.timer else 1)
+        batches = []
+        for at in range(count):
+            size = (calls + at) // count
+            if each or not at:
+                self._reset()
+            loop = repeat(None, size)
+            if stopwatch:
+                stopwatch.start()
+            start = timer()
+            for _ in loop:
+                function(*arguments)
+            wall = timer() - start
+            batches.append((size, (stopwatch.cost(wall) if stopwatch else wall) / size, wall))
+        return batches
+
+
+def observe(call: Callable[[], Any], count_clock_reads: bool) -> tuple[Any, dict[str, int]]:
+    """A call's result, the pages of memory it needs, and how often it reads the time of day.
+
+    No call after this one is fit to be timed.
+    """
+    layout.release_free_memory()
+    profile, faults = cProfile.Profile(), page_faults()
+    result = profile.runcall(call) if count_clock_reads else call()
+    pages = page_faults() - faults
+    reads = (one.callcount for one in profile.getstats() if CLOCK_READ.fullmatch(str(one.code)))
+    return result, {"pages": pages, "clock_reads": sum(reads)}
+
+
+def page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def _cpu_seconds() -> tuple[float, float]:
+    return time.thread_time(), scheduler.helper_cpu_seconds()
+
+
+def _ran_alone(since: tuple[float, float]) -> bool:
+    own, helpers = (now - then for now, then in zip(_cpu_seconds(), since, strict=True))
+    return helpers < 0.02 * own + 1e-4
+
+
+def _after_waiting(timer: Callable[[], float]) -> Callable[[], float]:
+    """A clock that is read only once the devices are idle. A launch returns before its kernel."""
+    if (wait := accelerators.waiter()) is None:
+        return timer
+
+    def now() -> float:
+        wait()
+        return timer()
+
+    return now
