@@ -135,3 +135,10 @@ def test_a_stall_on_every_tenth_call_fails_the_gate_and_a_run_stores_its_mean(pr
     note = project.notes(project.result_files()[0]).cases[A]
     assert note.mean == pytest.approx(2, rel=0.02) and note.calls > 100
     assert (note.method.statistic, note.method.allocator) == ("mean", "steadied")
+
+
+def test_a_later_process_warms_up_only_until_its_calls_are_as_quick_as_before(monkeypatch):
+    costs = [9, 9, 1, 9, 1, 1, 1, 1, 1]
+    monkeypatch.setattr(scheduler.Stopwatch, "cost", lambda self, wall: costs.pop(0))
+    timing.CallTimer(OpenCase(int, warmup_seconds=999), int).warm_up(known_cost=1)
+    assert len(costs) == 2

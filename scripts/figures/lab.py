@@ -58,6 +58,7 @@ class Lab:
 
     def with_plain_config(self) -> None:
         self.config = {key: self.config[key] for key in ("version", "project", "repo", "branches")}
+        self.config["environment_type"] = "virtualenv"
         self.write("asv.conf.json", json.dumps(self.config))
 
     def configure(self, **settings: Any) -> None:

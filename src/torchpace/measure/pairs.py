@@ -202,8 +202,14 @@ class PairRunner:
     def _needs_warm_up(self, sides: Sequence[Side]) -> bool:
         return not (self.case.warms_itself and self.count and self.costs.keys() >= set(sides))
 
+    def _warm_ups(self, pair: Pair) -> Replies:
+        """A case that names its warm-up time gets all of it, and so does one that waits."""
+        whole = self.case.benchmark.get("warmup_time", -1) >= 0
+        known = {} if whole or self._traits.waits else self.costs
+        return {side: {"known_cost": known.get(side)} for side in pair.workers}
+
     def _warm_up(self, pair: Pair) -> None:
-        warm = pair.ask_all("warm_up", at_once=False)
+        warm = pair.ask_each("warm_up", False, self._warm_ups(pair))
         for side, reply in warm.items():
             self.costs[side] = min(reply["cost"], self.costs.get(side, math.inf))
         children = any(worker.has_children() for worker in pair.workers.values())
@@ -238,7 +244,8 @@ class PairRunner:
         if pair.fits_twice():
             self._order = next_order(list(pair.workers), self._order, self.count + 1, self.rng)
             self._next = self._fork(self._order, self.count + 1)
-            self._next.set_up_in_background(cores, not self.case.warms_itself)
+            warm_ups = {} if self.case.warms_itself else self._warm_ups(pair)
+            self._next.set_up_in_background(cores, warm_ups)
 
     def _length(self, sides: Sequence[Side], plan: Sequence[Turn]) -> _Length:
         """It is fixed in advance: a pair that ended on the times it saw would bias the mean."""

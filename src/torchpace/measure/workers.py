@@ -74,13 +74,13 @@ class Pair:
             self.ask_each("load", True, dict.fromkeys(self.workers, self._load), IMPORT_TIMEOUT)
         return self.ask_each("setup", at_once, self._setups)
 
-    def set_up_in_background(self, cores: Collection[int], warm_up: bool) -> None:
+    def set_up_in_background(self, cores: Collection[int], warm_ups: Replies) -> None:
         """`wait_until_set_up` has to follow."""
-        self._queued = ["setup", *["warm_up"] * warm_up]
+        self._queued = ["setup", *["warm_up"] * bool(warm_ups)]
         for side, worker in self.workers.items():
             worker.keep_to(cores)
             for do in self._queued:
-                worker.send(do, **self._setups[side] if do == "setup" else {})
+                worker.send(do, **(self._setups if do == "setup" else warm_ups)[side])
 
     def wait_until_set_up(self) -> None:
         self.use_all_cores()

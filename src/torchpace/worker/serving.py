@@ -86,10 +86,10 @@ class Worker:
             raise ValueError(f"the benchmark returned {value}, which can't be compared")
         return {"value": float(value)}
 
-    def warm_up(self) -> Reply:
+    def warm_up(self, known_cost: float | None = None) -> Reply:
         self._fresh = False  # or the first call would seem to cost no `setup`
         before = scheduler.bytes_written()
-        reply = self._timer.warm_up()
+        reply = self._timer.warm_up(known_cost)
         if imports.checkout_is_unused():
             messages.send(notes=[messages.UNUSED_CHECKOUT])
         return reply | {"writes": _has_written(before)}

@@ -16,6 +16,8 @@ from .sources import OpenCase
 
 BATCHES = 16
 """A turn of many calls is timed in this many parts, whose median is its typical call."""
+WARM, WARM_CALLS = 1.5, 3
+"""A process is warm once this many calls in a row are within this ratio of the known cost."""
 SLEEPY = 0.05
 """A case that sleeps for more than this share of its time waits for something."""
 TICK = 0.01
@@ -32,8 +34,11 @@ class CallTimer:
         self._adjusts = scheduler.AVAILABLE and is_wall_clock
         """Whether it can take out what the machine did. Another timer means what it says."""
 
-    def warm_up(self) -> dict[str, Any]:
-        """Call for a while, and learn what a call costs, `setup` included."""
+    def warm_up(self, known_cost: float | None = None) -> dict[str, Any]:
+        """Call for a while, and learn what a call costs, `setup` included.
+
+        It ends early once calls are down to what they cost in an earlier process.
+        """
         end = time.perf_counter() + self.case.warmup_seconds
         stopwatch, usage = scheduler.Stopwatch(), scheduler.thread_usage()
         costs: list[float] = []
@@ -45,6 +50,12 @@ class CallTimer:
             self._batches(calls, None)
             costs.append(stopwatch.cost(time.perf_counter() - start) / calls)
             calls *= 4 if costs[-1] * calls < 1e-3 else 1
+            if (
+                known_cost
+                and len(costs) > WARM_CALLS
+                and max(costs[-WARM_CALLS:]) < WARM * known_cost
+            ):
+                break
         # The later half, as a first call loads code, and a thread pool spins on after `setup`.
         cpu_seconds, slept, start = marks[len(marks) // 2]
         alone, seconds = _ran_alone(cpu_seconds), time.perf_counter() - start
