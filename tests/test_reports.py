@@ -102,3 +102,10 @@ def test_thresholds_and_budgets_are_read_as_people_type_them():
             parse_share(text)
     with pytest.raises(ValueError, match="such as 20s"):
         parse_seconds("soon")
+
+
+def test_only_a_change_gets_more_digits_to_show_that_it_excludes_1():
+    interval = {"ratio": 1.012, "low": 1.0004, "high": 1.0248}
+    assert ratio_of(Judgement(verdict="same", **interval)) == "1.012 (1.000 to 1.025)"
+    assert "(1.000" in (shown := ratio_of(Judgement(verdict="slower", **interval)))
+    assert "(1.000 " not in shown

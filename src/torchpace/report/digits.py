@@ -48,7 +48,8 @@ def ratio_of(case: Judgement) -> str:
     # One digit of the narrower half of the interval, or two if that digit is a 1.
     half = min(case.ratio - case.low, case.high - case.ratio)
     places = max(0, -math.floor(math.log10(min(half / 2, case.low))))
-    if gap := max(case.low - 1, 1 - case.high, 0):  # it must still be seen to exclude 1
+    gap = max(case.low - 1, 1 - case.high, 0)
+    if gap and case.verdict != "same":  # it must still be seen to exclude 1
         places = max(places, min(-math.floor(math.log10(gap)), 5))
     step = 10**places
     low, high = math.floor(case.low * step) / step, math.ceil(case.high * step) / step
