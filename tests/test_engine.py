@@ -110,6 +110,13 @@ def test_a_change_that_short_turns_bend_is_measured_again_in_long_ones():
     assert case.low <= 2 <= case.high
 
 
+def test_page_faults_add_to_a_change_that_the_steadied_allocator_shows_in_part():
+    on = machine(0.01, 0.003)
+    faulting = FakeSide(on, 0.01, pages=3000, factor=lambda worker: 1.08 if worker.steady else 1.2)
+    case = compare("case", run(on, 0.01, faulting), "AB", RULE)
+    assert case.low <= 1.2 <= case.high and case.method.needs_page_faults
+
+
 @pytest.mark.parametrize(
     ("pages", "verdict", "allocator"), [(1050, "same", "steadied"), (3000, "slower", "default")]
 )

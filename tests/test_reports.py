@@ -33,7 +33,7 @@ def report(*cases):
 )
 def test_a_ratio_has_the_digits_that_its_interval_supports(numbers, text):
     fields = dict(zip(("ratio", "low", "high"), numbers, strict=True))
-    assert ratio_of(Judgement(verdict="same", **fields)) == text
+    assert ratio_of(Judgement(verdict="slower", **fields)) == text
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ CHANGES = [
 ]
 TEMPORARIES = ["a temporary of 48 MB", "three temporaries of 8 MB"]
 PROCESSES = 6
-"""A side, before each of torchpace's two reports and after the last."""
+"""A side, before each of torchpace's two reports and again after it, under the same load."""
 
 
 def lone(folder: Path) -> dict[str, bool]:
@@ -29,27 +29,25 @@ def lone(folder: Path) -> dict[str, bool]:
         place.write("change.py", f"NEW, WORK = {new}, {work}\n")
         place.commit(tag)
     tool.install(place, "new")
-    times, reports = [_alone(place, work) for _ in range(PROCESSES)], []
+    rows: dict[str, list[str]] = {name: [name] for name in work}
+    agree, slower = [], []
     for busy in (False, True):
         with neighbour(busy):
-            reports.append(tool.compare(place, "new", 5).cases)
-        times += [_alone(place, work) for _ in range(PROCESSES)]
-
-    rows, agree, slower = [], [], []
-    for at, name in enumerate(work):
-        logs = [math.log(one[name][1] / one[name][0]) for one in times]
-        half = stdtrit(len(logs) - 1, 0.975) * statistics.stdev(logs) / len(logs) ** 0.5
-        ratio, low, high = (math.exp(statistics.fmean(logs) + x) for x in (0, -half, half))
-        cases = [report[at] for report in reports]
-        if name in CHANGES:
-            agree += [case["low"] <= high and low <= case["high"] for case in cases]
-        else:
-            slower += [case["verdict"] == "slower" for case in cases]
-        ours = ("{verdict}, {ratio:.2f} ({low:.2f} to {high:.2f})".format(**c) for c in cases)
-        rows.append([name, f"{ratio:.2f} ({low:.2f} to {high:.2f})", *ours])
-    table(
-        ["change", f"{len(times)} lone processes a side", "torchpace", "with the neighbour"], rows
-    )
+            times = [_alone(place, work) for _ in range(PROCESSES)]
+            cases = tool.compare(place, "new", 5).cases
+            times += [_alone(place, work) for _ in range(PROCESSES)]
+        for name, case in zip(work, cases, strict=True):
+            logs = [math.log(one[name][1] / one[name][0]) for one in times]
+            half = stdtrit(len(logs) - 1, 0.975) * statistics.stdev(logs) / len(logs) ** 0.5
+            ratio, low, high = (math.exp(statistics.fmean(logs) + x) for x in (0, -half, half))
+            if name in CHANGES:
+                agree.append(case["low"] <= high and low <= case["high"])
+            else:
+                slower.append(case["verdict"] == "slower")
+            rows[name].append(f"{ratio:.2f} ({low:.2f} to {high:.2f})")
+            rows[name].append("{verdict}, {ratio:.2f} ({low:.2f} to {high:.2f})".format(**case))
+    columns = [f"{2 * PROCESSES} lone processes a side", "torchpace"]
+    table(["change", *columns, *(f"{c}, neighbour" for c in columns)], list(rows.values()))
     return {
         "each interval meets that of the lone processes": all(agree),
         "each temporary is slower": all(slower),

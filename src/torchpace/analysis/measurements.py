@@ -45,6 +45,11 @@ class Method(BaseModel):
     """`steadied`, `default`, or `own` if the user has chosen one."""
 
     @property
+    def needs_page_faults(self) -> bool:
+        """Whether the change may not show under the steadied allocator."""
+        return self.allocator == "default" and self.turns != "long"
+
+    @property
     def raw_scale(self) -> str:
         """Raw values can be compared only where this is the same."""
         return f"{self.statistic}, {self.allocator} allocator"

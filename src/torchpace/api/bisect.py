@@ -80,7 +80,7 @@ class _Search:
         # The two halves of every step on the way down share the error rate.
         halves = 2 * math.ceil(math.log2(len(self.commits)))
         rule = replace(stopping.rule, comparisons=stopping.rule.comparisons * halves)
-        steady = not (ends.method and ends.method.allocator == "default")
+        steady = not (ends.method and ends.method.needs_page_faults)
         stopping = replace(stopping, rule=rule, steady=steady)
 
         def probe(positions: Sequence[int], confirming: bool) -> list[Judgement] | None:

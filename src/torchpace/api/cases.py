@@ -80,7 +80,7 @@ def _explained(
 ) -> Comparison:
     if compared.verdict in ("failed", "skipped"):
         return compared
-    steady = not (compared.method and compared.method.allocator == "default")
+    steady = not (compared.method and compared.method.needs_page_faults)
     try:
         explanation = _explanation(compared, case, Profiling(case, sides, stopping.timeout, steady))
     except SideFailed as failure:

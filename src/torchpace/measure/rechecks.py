@@ -1,7 +1,8 @@
 """Measuring two sides again where the usual way may have bent their ratio.
 
-Short turns share the caches between the sides, and the steadied allocator spares them page faults.
-Neither matters much between sides that are alike, and both make a verdict come soon.
+Short turns share the caches between the sides, and the steadied allocator spares them page faults
+and, with its huge pages, misses in the TLB. Neither matters much between sides that are alike, and
+both make a verdict come soon.
 """
 
 import math
@@ -51,18 +52,24 @@ def measure_two(
         first.timed_seconds = second.timed_seconds = first.timed_seconds + second.timed_seconds
         return second
 
-    grown = _pages_grown(first, stopping.rule.limit)
-    if grown and found.verdict != ("slower" if grown > 0 else "faster"):
-        second = again(replace(stopping, steady=False))
-        note = MORE_MEMORY.format(sides[grown > 0].label, abs(grown) * PAGE_BYTES / 1e6)
-        for side in second.sides:
-            side.notes.append(note)
+    def noting(second: Measurement) -> Measurement:
+        for side in second.sides if grown else ():
+            side.notes.append(
+                MORE_MEMORY.format(sides[grown > 0].label, abs(grown) * PAGE_BYTES / 1e6)
+            )
         return second
-    if _may_be_bent(first, found):
-        second = again(replace(stopping, long_turns=True, budget=stopping.budget / 2))
+
+    grown, bent = _pages_grown(first, stopping.rule.limit), _may_be_bent(first, found)
+    if grown and found.verdict != ("slower" if grown > 0 else "faster"):
+        return noting(again(replace(stopping, steady=False)))
+    if grown or bent:
+        second = again(replace(stopping, steady=False, long_turns=bent, budget=stopping.budget / 2))
         if all(side.status == "ok" for side in second.sides):
             checked = _judge(second, stopping)
-            return second if _overrules(checked, found, stopping.precision) else first
+            # Page faults can only add to a change that goes their way.
+            agrees = bent or checked.verdict == found.verdict
+            if agrees and _overrules(checked, found, stopping.precision):
+                return noting(second)
     return first
 
 
@@ -92,7 +99,7 @@ def _may_be_bent(measured: Measurement, found: Judgement) -> bool:
 
 
 def _overrules(checked: Judgement, found: Judgement, precision: float | None) -> bool:
-    """Long turns are noisy. They count if they are precise enough, or rule the first ratio out."""
+    """A second measurement is noisy. It counts if it is precise, or rules the first ratio out."""
     if checked.verdict == "unsure" or not (checked.low and checked.high and found.ratio):
         return False
     return (
