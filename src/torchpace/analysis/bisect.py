@@ -10,10 +10,15 @@ from .comparison import CHANGED, Comparison, Judgement, Revision
 from .verdicts import DecisionRule
 
 Probe = Callable[[Sequence[int], bool], list[Judgement] | None]
-"""Compares each of some positions with the next; None if one of them gives no number.
+"""Compares each of some positions with the next; None if the middle one gives no number.
+It raises EndFailed if another one doesn't.
 
 The flag asks for a confirmation, which must not reuse the measurement that raised the suspicion.
 """
+
+
+class EndFailed(Exception):
+    """A commit that has given a number before gives none now."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,12 @@ class Bisection:
 
     def steps(self, good: int, bad: int, judgement: Judgement) -> list[BisectStep]:
         """In history's order. A change that no part of the range confirms is the whole range's."""
+        try:
+            return self._narrowed(good, bad, judgement)
+        except EndFailed:
+            return [BisectStep(good, bad, judgement)] if judgement.verdict in CHANGED else []
+
+    def _narrowed(self, good: int, bad: int, judgement: Judgement) -> list[BisectStep]:
         grew = self._grew(judgement)
         between = [position for position in range(good + 1, bad) if position not in self.broken]
         if not between:

@@ -96,9 +96,12 @@ class ChangeFinder:
         if rotation := self.history.shared(*step):
             varies = any(raw.spread is not None for raw in raw_values)
             count = len(rotation[step[0]]) if varies else rules.min_pairs
+            values = [raw.value for raw in raw_values]
+            if not varies and raw_values[0].scale != raw_values[1].scale:
+                values = [math.exp(rotation[commit][0]) for commit in step]
             before, after = (
-                SideSamples.stored(raw.value, rotation[commit], count)
-                for commit, raw in zip(step, raw_values, strict=True)
+                SideSamples.stored(value, rotation[commit], count)
+                for commit, value in zip(step, values, strict=True)
             )
             return judge(before, after, rules, timed=varies, last=True)
         one, other = (self.curve[commit] for commit in step)
@@ -110,7 +113,8 @@ class ChangeFinder:
 
     def _suspect(self, older: Sequence[str], newer: Sequence[str]) -> Change | None:
         raw_scales = {self.history.raw_values[commit].scale for commit in (older[-1], newer[0])}
-        if len(raw_scales) > 1 and not (self.curve[older[-1]].tie or self.curve[newer[0]].tie):
+        ties = {self.curve[commit].tie for commit in (older[-1], newer[0])}
+        if len(raw_scales) > 1 and (len(ties) > 1 or None in ties):
             return None  # the method changed, and nothing joins the two
         sides = [[self.curve[commit].value for commit in side] for side in (older, newer)]
         before, after = map(statistics.median, sides)

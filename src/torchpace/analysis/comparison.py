@@ -41,6 +41,7 @@ class Judgement(BaseModel):
 class Comparison(Explanation, Judgement):
     name: str
     unit: str = "seconds"
+    higher_is_better: bool | None = None
     machine: str | None = None
     threshold: float
     before: float | None = None
@@ -60,6 +61,8 @@ class Comparison(Explanation, Judgement):
     """Samples a call, on all ranks together."""
     pairs: int = 0
     output_differs: bool = False
+    newly_skipped: bool = False
+    """Whether B alone skips it."""
     notes: list[str] = []
     printed: str = ""
     """For `failed`: the end of the process's output."""
@@ -73,7 +76,7 @@ class Comparison(Explanation, Judgement):
 
     @property
     def metric(self) -> Metric:
-        return metric_of(self.name, self.unit)
+        return metric_of(self.name, self.unit, self.higher_is_better)
 
 
 class Revision(BaseModel):
@@ -160,6 +163,8 @@ def compare(
 ) -> Comparison:
     before, after = measured.sides
     case = Comparison(name=name, unit=rule.metric.unit, threshold=rule.threshold, verdict="unsure")
+    case.higher_is_better = rule.metric.higher_is_better
+    case.newly_skipped = (before.status, after.status) == ("ok", "skipped")
     case.seconds, case.timed_seconds = measured.seconds, measured.timed_seconds
     for status in ("failed", "skipped"):
         reasons = [side.reason if side.status == status else None for side in measured.sides]

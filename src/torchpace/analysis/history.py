@@ -72,7 +72,7 @@ def curve_of(
         if (tied := points.get(commit)) is None:
             curve[commit] = CurvePoint(raw.value, raw.spread or 0.0, None)
         elif constant:
-            curve[commit] = CurvePoint(raw.value, 0.0, tied.reference)
+            curve[commit] = CurvePoint(raw.value, 0.0, f"{tied.reference} {raw.scale}")
         else:
             value = scale[tied.reference] * tied.ratio
             curve[commit] = CurvePoint(value, reach * tied.error, tied.reference)

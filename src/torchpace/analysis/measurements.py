@@ -62,6 +62,8 @@ class SideSamples(BaseModel):
     reason: str | None = None
     printed: str = ""
     """The end of a failed process's output."""
+    lacking: list[str] = []
+    """The modules in which it has missed a name."""
     values: list[float] = []
     """For a timed case, each process's median."""
     means: list[float] = []

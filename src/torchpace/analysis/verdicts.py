@@ -40,6 +40,9 @@ TRIM_ONE_IN, MAX_TRIMMED = 10, 2
 Trimming more could take out every pair of one kind, where processes come in a few kinds.
 """
 
+FAR = 2
+"""Times the threshold."""
+
 SERVER_BIAS = 0.005
 """Added to the half-width, for what forks of the same few servers have in common."""
 
@@ -127,6 +130,10 @@ class DecisionRule:
         """Past the threshold, and two standard errors from 1, which is short of a verdict."""
         centre, spread = _centre_and_spread(log_ratios)
         return bool(abs(centre) > max(self.limit, 2 * spread / len(log_ratios) ** 0.5))
+
+    def all_point_far(self, log_ratios: Sequence[float]) -> bool:
+        """Whether every pair lies far past the threshold, on the same side."""
+        return max(min(log_ratios), -max(log_ratios)) > FAR * self.limit
 
     def _rate_a_look(self, last: bool) -> float:
         looks = len(LOOKS) - LOOKS.index(self.min_pairs)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from .._util.errors import BuildError
-from ..analysis.bisect import Bisection, BisectReport, BisectStep, Culprit
+from ..analysis.bisect import Bisection, BisectReport, BisectStep, Culprit, EndFailed
 from ..analysis.comparison import CHANGED, Comparison, Judgement, Revision, compare, judge
 from ..analysis.measurements import Measurement
 from ..measure.rechecks import measure_two
@@ -27,6 +27,7 @@ from ..vcs.upstream import upstream_link
 logger = logging.getLogger(__name__)
 
 MAX_OPEN = 4
+ATTEMPTS = 3
 
 
 def bisect(options: CommonOptions, good: str, bad: str) -> BisectReport:
@@ -85,14 +86,8 @@ class _Search:
 
         def probe(positions: Sequence[int], confirming: bool) -> list[Judgement] | None:
             labels = [self._revision(position).label for position in positions]
-            try:
-                measured = self._measure(case, stopping, positions, f"confirming: {confirming}")
-                reasons = [side.reason for side in measured.sides if side.status != "ok"]
-            except BuildError as error:
-                reasons = [str(error)]
-            if reasons:
-                self.broken[self.commits[positions[1]]] = str(reasons[0])
-                logger.info(f"  {labels[1]} gives no number")
+            measured = self._measure_again_if_an_end_fails(case, stopping, positions, confirming)
+            if measured is None:
                 return None
             judged = [
                 judge(*pair, stopping.rule, timed=measured.timed, last=True)
@@ -106,6 +101,28 @@ class _Search:
         search = Bisection(probe, stopping.rule)
         last = len(self.commits) - 1
         return search.steps(0, last, ends) or [BisectStep(0, last, ends)]
+
+    def _measure_again_if_an_end_fails(
+        self, case: Case, stopping: StoppingRule, positions: Sequence[int], confirming: bool
+    ) -> Measurement | None:
+        """None if the middle commit gives no number. The ends have each given one before."""
+        for _ in range(ATTEMPTS):
+            try:
+                measured = self._measure(case, stopping, positions, f"confirming: {confirming}")
+                sides = zip(positions, measured.sides, strict=True)
+                reasons = {at: str(side.reason) for at, side in sides if side.status != "ok"}
+            except BuildError as error:
+                reasons = {positions[1]: str(error)}
+            if not reasons:
+                return measured
+            if in_the_middle := len(positions) > 2 and positions[1] in reasons:
+                break
+        at = positions[1] if in_the_middle else next(iter(reasons))
+        self.broken[self.commits[at]] = reasons[at]
+        logger.info(f"  {self._revision(at).label} gives no number")
+        if not in_the_middle:
+            raise EndFailed
+        return None
 
     def _measure(
         self, case: Case, stopping: StoppingRule, positions: Sequence[int], why: str

@@ -1,7 +1,6 @@
 """The work that an executor does for one case: its verdict, and its explanation."""
 
 import math
-import re
 from collections.abc import Sequence
 
 from .._util.deadline import TimeUp
@@ -17,11 +16,6 @@ from ..measure.workers import SideFailed
 from ..protocol.cases import Case
 from ..protocol.messages import UNUSED_CHECKOUT
 
-NOT_THERE_YET = re.compile(
-    r"ImportError|ModuleNotFoundError|AttributeError: .* has no attribute"
-    r"|TypeError: .* (unexpected keyword argument|positional argument)"
-)
-"""How a benchmark fails on a revision that lacks the interface which it uses."""
 IMPRECISE = "measuring ended before the interval was as narrow as --precision asks"
 UNCHANGED = {
     "same": "nothing to explain: the change is within the threshold",
@@ -34,7 +28,7 @@ def compare_case(
 ) -> Comparison:
     measured = measure_two(case, sides, stopping, restarts)
     if sides[0].target.code != sides[1].target.code:
-        skip_missing_api(measured)
+        skip_missing_api(measured, sides)
     else:
         for side in measured.sides:
             side.notes = [note for note in side.notes if note != UNUSED_CHECKOUT]
@@ -67,12 +61,14 @@ def explain_case_if_slower(
     return _explained(compared, case, sides, stopping) if compared.verdict == "slower" else compared
 
 
-def skip_missing_api(measured: Measurement) -> None:
+def skip_missing_api(measured: Measurement, sides: Sequence[Side]) -> None:
     """A case is skipped on revisions older than its model. Where the model has gone, it fails."""
     statuses = [side.status for side in measured.sides]
-    for side in measured.sides[: statuses.index("ok") if "ok" in statuses else 0]:
-        if side.status == "failed" and NOT_THERE_YET.match(side.reason or ""):
-            side.status, side.reason = "skipped", f"not in this revision yet ({side.reason})"
+    working = statuses.index("ok") if "ok" in statuses else 0
+    for older in measured.sides[:working]:
+        # Only a side that has the module can tell whose it is.
+        if older.lacking and sides[working].owns(older.lacking):
+            older.status, older.reason = "skipped", f"not in this revision yet ({older.reason})"
 
 
 def _explained(

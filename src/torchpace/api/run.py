@@ -185,7 +185,8 @@ class _Run:
             return ()
         usable = (self.stored | self.done[case]) - self.broken - set(new)
         stored = {c: one for c in usable if (one := self.store.get(c, case)).measured}
-        trimmed = [c for c, one in stored.items() if one.paired and not one.method and case.timed]
+        calls = case.timed or case.one_shot
+        trimmed = [c for c, one in stored.items() if one.paired and not one.method and calls]
         return anchors_for(new, stored, self.order, trimmed)
 
     def _measure_batch(
@@ -209,7 +210,7 @@ class _Run:
                 )
             for task, done in self.executor.perform(measure, tasks, listener.started):
                 case, measured = task.case, done.value
-                skip_missing_api(measured)
+                skip_missing_api(measured, task.sides)
                 environments = {c: done.environments[commits[case].index(c)] for c in new[case]}
                 self.store.for_writing(done.machine).put(
                     case, measured, commits[case], environments

@@ -24,7 +24,12 @@ def compare_stored(
     shared = next((r for r in rotations_in(stored) if set(commits) <= r.keys()), None)
     varies = any(one.cell and one.cell.stats for one in stored)
     medians = [one.cell.value if one.cell else None for one in stored]
+    rescaled = stored[0].scale(case) != stored[1].scale(case)
     if all(side.status == "ok" for side in sides):
+        if shared and rescaled and not varies:  # the anchor was counted again, in the new way
+            medians = [float(f"{math.exp(shared[commit][0]):.5g}") for commit in commits]
+            for side, value in zip(sides, medians, strict=True):
+                side.values = [value or 0.0]
         samples = [one.cell.samples or [] for one in stored if one.cell]
         count = min(map(len, filter(None, samples)), default=rule.min_pairs)
         for side, own in zip(sides, samples, strict=True):
@@ -33,10 +38,11 @@ def compare_stored(
             for side, commit, median in zip(sides, commits, medians, strict=True):
                 paired = SideSamples.stored(median or 0.0, shared[commit], len(shared[commit]))
                 side.values, side.log_times = paired.values, paired.log_times
-        elif varies and (case.metric.drifts or count < LOOKS[0]):
+        elif (rescaled and not shared) or (varies and (case.metric.drifts or count < LOOKS[0])):
             return Comparison(
                 name=case.name,
                 unit=case.metric.unit,
+                higher_is_better=case.metric.higher_is_better,
                 threshold=rule.threshold,
                 verdict="unsure",
                 reason=NOT_PAIRED,
@@ -52,6 +58,7 @@ def compare_stored(
     cards = [one.note.gpu for one in stored if one.note and one.note.gpu]
     measured.gpu = cards[-1] if cards else None
     compared = compare(case.name, measured, labels, rule)
+    compared.newly_skipped &= stored[1].done
     compared.before, compared.after = medians if compared.pairs else (None, None)
     calls = [one.note.calls if one.note else None for one in stored]
     compared.calls = min(filter(None, calls)) if compared.pairs and all(calls) else None

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from ..protocol.names import SIZES as SIZES
+
 DEVICES = ["cpu", "cuda"]
-SIZES = ["small", "full"]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from unittest import mock
 
 import torch
 
+from ..protocol import messages
+from ..protocol.messages import GRADIENTS_COUNTED
 from ..protocol.metrics import GRAPH_BREAKS, KERNELS, MEMORY, OPERATORS, TIME, Metric
 from ..protocol.outcomes import Skipped
 from . import compat
@@ -140,6 +142,7 @@ class ModelBenchmark(ModelTable):
 
     @_measures("train_step", metric=MEMORY)
     def track_memory_train_step(self, *params: str) -> int:
+        messages.send(flags={GRADIENTS_COUNTED: True})
         return _peak_bytes(_current.held)
 
     @_measures("inference", metric=TIME, cold=True)
@@ -195,4 +198,4 @@ class TrainingBenchmark(ModelBenchmark):
 def _peak_bytes(live: PreparedCase) -> int:
     if live.mode.uses_cuda_graphs:
         raise Skipped(NO_MEMORY_IN_GRAPHS)
-    return live.device.peak_bytes(live.prepare, live.call)
+    return live.peak_bytes()

@@ -1,5 +1,6 @@
 """A model with its inputs, as a suite describes it."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -60,15 +61,31 @@ Builder = Callable[..., Workload | tuple[Any, Any]]
 
 
 def takes_size(build: Builder) -> bool:
-    """Whether it has a parameter `size`, or needs an argument by whatever name."""
-    return any(
-        p.name == "size" or (p.default is p.empty and p.kind < p.VAR_POSITIONAL)
-        for p in inspect.signature(build).parameters.values()
-    )
+    return _size_parameter(build) is not None
+
+
+def _size_parameter(build: Builder) -> str | None:
+    """`size`, unless it needs an argument by another name, which nothing else would fill."""
+    parameters = inspect.signature(build).parameters
+    needed = [
+        name
+        for name, p in parameters.items()
+        if p.default is p.empty and (name == "size" or p.kind < p.VAR_POSITIONAL)
+    ]
+    if "size" not in needed and (others := [name for name in needed if name != "batch"]):
+        return others[0]
+    is_bound = isinstance(build, functools.partial) and "size" in build.keywords
+    return "size" if "size" in parameters and not is_bound else None
 
 
 def workload_from(build: Builder, size: str, **options: int) -> Workload:
-    built: object = build(size, **options) if takes_size(build) else build(**options)
+    call = inspect.signature(build).bind_partial()
+    call.arguments.update(options)
+    if name := _size_parameter(build):
+        call.arguments[name] = size
+    if any(p.kind is p.POSITIONAL_ONLY for p in call.signature.parameters.values()):
+        call.apply_defaults()
+    built: object = build(*call.args, **call.kwargs)
     if isinstance(built, tuple) and len(built) == 2 and callable(built[0]):
         built = Workload(*built)
     if not isinstance(built, Workload):

@@ -2,13 +2,20 @@
 
 import os
 import sys
+import tempfile
+import traceback
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from .._util.errors import TorchpaceError, describe_os_error
+from .._util.text import one_line
 from . import bisect, compare, doctor, explain, export, init, listing, merge, publish, releases, run
 from .logs import show_log
+
+SIGPIPE_CODE = 141
+"""The reader of the output, such as `head`, has seen enough."""
 
 app = typer.Typer(
     add_completion=False,
@@ -50,21 +57,39 @@ app.command("doctor")(doctor.command)
 
 
 def main() -> None:
-    show_log()
+    """Exit code 1 is for a verdict. Python and libraries would give it for any trouble."""
     try:
+        show_log()
         app(prog_name="torchpace")
+    except compare.SomethingIsSlower:
+        sys.exit(1)
     except TorchpaceError as error:
         _fail(str(error), error.exit_code)
     except BrokenPipeError:
-        os._exit(141)  # as if by SIGPIPE: the reader, such as `head`, has seen enough
+        os._exit(SIGPIPE_CODE)
     except OSError as error:
         _fail(describe_os_error(error), 3)
-    except Exception as error:
-        from asv.util import ProcessError, UserError
-
-        if not isinstance(error, UserError | ProcessError):
+    except SystemExit as ending:
+        if ending.code != 1 and not isinstance(ending.code, str):
             raise
-        _fail(str(error), 2)
+        if isinstance(ending.__context__, BrokenPipeError):
+            os._exit(SIGPIPE_CODE)
+        _fail(ending.code if isinstance(ending.code, str) else "The command was aborted.", 3)
+    except BaseException as error:
+        util = sys.modules.get("asv.util")
+        if util and isinstance(error, util.UserError | util.ProcessError):
+            _fail(str(error), 2)
+        _fail(_crash_message(error), 3)
+
+
+def _crash_message(error: BaseException) -> str:
+    text = f"torchpace crashed, with {type(error).__name__}: {one_line(str(error)).rstrip('.')}."
+    with suppress(OSError):
+        descriptor, path = tempfile.mkstemp(".log", "torchpace-crash-")
+        with os.fdopen(descriptor, "w", errors="backslashreplace") as file:
+            traceback.print_exception(error, file=file)
+        text += f" That is a bug. Please report it, with {path}."
+    return text
 
 
 def _fail(message: str, exit_code: int) -> None:

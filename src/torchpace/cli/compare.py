@@ -29,6 +29,10 @@ from .options import (
 )
 
 
+class SomethingIsSlower(Exception):
+    """The only way to exit code 1."""
+
+
 def command(
     a: Before = None,
     b: After = None,
@@ -99,4 +103,5 @@ def command(
     write_report(json, report)
     write_report(markdown, to_markdown(report))
     write_report(junit, to_junit(report))
-    raise typer.Exit(report.exit_code(strict))
+    code = report.exit_code(strict)
+    raise SomethingIsSlower if code == 1 else typer.Exit(code)

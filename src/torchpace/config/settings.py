@@ -12,6 +12,7 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    StrictBool,
     ValidationError,
     field_validator,
 )
@@ -52,6 +53,7 @@ class Settings(BaseModel):
     presets: dict[str, list[Rule]] = {}
     threshold: Share = 0.05
     thresholds: dict[str, Share] = {}
+    higher_is_better: dict[str, StrictBool] = {}
     budget: Seconds | None = None
     cache_dir: Path | None = None
     cache_size: ByteSize = ByteSize(30 * 10**9)

@@ -41,6 +41,9 @@ class MachineData:
         self.lines = self._lines()
         self.cases = [stored for _, stored in sorted(machine.cases.items())]
         cases = [stored.case for stored in self.cases]
+        directions = by_pattern(settings.higher_is_better, cases)
+        for stored in self.cases:
+            stored.case = stored.case.with_direction(directions.get(stored.case))
         self._modules = {case.benchmark["name"].split(".")[0] for case in cases}
         self._thresholds = dict.fromkeys(cases, settings.threshold)
         self._thresholds |= by_pattern(settings.thresholds, cases)
@@ -87,7 +90,7 @@ class MachineData:
 
     def _rules_at(self, threshold: float, metric: Metric) -> dict[str, DecisionRule]:
         """As in a report of `run`, the cases of one revision share the error rate."""
-        metric = replace(metric, higher_is_better=False)  # the scripts turn a rate's verdict round
+        metric = replace(metric, higher_is_better=False)  # the scripts say which way is worse
         return {
             commit: DecisionRule(threshold, count, metric)
             for commit, count in self._measured.items()

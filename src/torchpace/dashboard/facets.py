@@ -28,4 +28,6 @@ def facets_of(case: Case, modules: Collection[str]) -> dict[str, Any]:
         "pass": params.get("pass") or (found[0] if found else usual),
         "unit": case.metric.unit,
         "kind": case.metric.kind,
+        "higherIsBetter": case.metric.higher_is_better,
+        "isSpeed": case.metric.in_mean,
     }

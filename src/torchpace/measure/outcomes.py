@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .._util.text import one_line
+from ..analysis.measurements import SideSamples
 from ..protocol.messages import PREFIX
 from ..protocol.outcomes import Failed
 
 MESSAGE = re.compile(rf"^{PREFIX}(.*)\n?", re.MULTILINE)
 SKIP = re.compile(r"^asv: skipped: \w+\((.*)\) *$", re.MULTILINE)
+KEPT_LINES = 30
+UNMEASURED = "not measured: the time of --total ran out"
 NO_REASON = "the benchmark skipped itself and gave no reason"
 
 
@@ -44,12 +47,15 @@ class WorkerMessages:
     facts: dict[str, Any] = field(default_factory=dict)
     batch: int | None = None
     gpu: dict[str, Any] | None = None
+    lacking: list[str] = field(default_factory=list)
+    """The modules in which a failed case has missed a name."""
 
     def add(self, message: dict[str, Any]) -> None:
         self.notes += message.get("notes", [])
         self.flags.update(message.get("flags", {}))
         self.facts.update(message.get("facts", {}))
         self.batch = message.get("batch", self.batch)
+        self.lacking = message.get("lacking", self.lacking)
         self.gpu = message.get("gpu", self.gpu)
 
 
@@ -59,6 +65,14 @@ def parse_output(output: str) -> WorkerMessages:
         with suppress(ValueError):  # cut short by a crash
             messages.add(json.loads(line))
     return messages
+
+
+def without_number(problem: CaseError) -> SideSamples:
+    said = parse_output(problem.output)
+    printed = "\n".join(said.text.splitlines()[-KEPT_LINES:])
+    return SideSamples(
+        status=problem.status, reason=problem.reason, printed=printed, lacking=said.lacking
+    )
 
 
 def skip_reason(text: str) -> str:

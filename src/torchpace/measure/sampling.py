@@ -14,15 +14,13 @@ from ..analysis.servers import odd_servers
 from ..analysis.turns import log_means, log_typical
 from ..analysis.verdicts import DecisionRule
 from ..protocol.cases import Case
-from .outcomes import CaseError
+from .outcomes import UNMEASURED, without_number
 from .pairs import PairRunner, Sample
 from .servers import RestartPolicy
 from .sides import Side
 from .stopping import StoppingRule
 from .workers import SideFailed
 
-KEPT_LINES = 30
-UNMEASURED = "not measured: the time of --total ran out"
 SUSPECT_AFTER = 3
 """Pairs. If they then lie past the threshold, the next ones come from other servers too."""
 
@@ -73,7 +71,7 @@ def measure(
                     samples |= {s: SideSamples(status="failed", reason=UNMEASURED) for s in alive}
                 break
             except SideFailed as failure:
-                samples[failure.side] = _without_number(failure.problem)
+                samples[failure.side] = without_number(failure.problem)
                 if pairs.count == 0 and not stopping.can_go_on(list(samples.values())):
                     _try_the_others(pairs, samples)
         if clock() < due:
@@ -139,12 +137,7 @@ def _try_the_others(pairs: PairRunner, samples: Samples) -> None:
         try:
             pairs.next([side])
         except SideFailed as failure:
-            samples[side] = _without_number(failure.problem)
-
-
-def _without_number(problem: CaseError) -> SideSamples:
-    printed = "\n".join(problem.output.splitlines()[-KEPT_LINES:])
-    return SideSamples(status=problem.status, reason=problem.reason, printed=printed)
+            samples[side] = without_number(failure.problem)
 
 
 def _add(samples: Samples, fresh: dict[Side, Sample], timed: bool) -> None:

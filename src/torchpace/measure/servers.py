@@ -24,59 +24,67 @@ RESTART_SHARE = 0.02
 """The share of the time that may go into starting new servers."""
 CHEAP_START = 0.3
 """Servers that start within this many seconds are replaced for every pair."""
+FIRST_SEED = 1
+"""Fixed, as names of cases may hold the repr of a set."""
 
 
 class ForkServerPool:
     def __init__(self, target: Target, source: Source, steady: bool) -> None:
         self.target, self.source, self.steady = target, source, steady
-        self.servers: list[ForkServer] = []
-        self._hash_seed = 1
+        self.servers: dict[int, ForkServer] = {}
+        """By their PYTHONHASHSEED, oldest first."""
 
     @property
     def spawns(self) -> bool:
         return self.source.launch_method == "spawn"
 
     def add(self, hash_seed: int) -> None:
+        if hash_seed in self.servers:
+            return
         memory = psutil.virtual_memory()
         limit = MAX_SERVERS if memory.available > SPARE_MEMORY * memory.total else 1
-        while len(self.servers) >= limit:
-            self.servers.pop(0).close()
-        self._hash_seed = hash_seed
-        variables = {"PYTHONHASHSEED": str(hash_seed)}
-        self.servers.append(ForkServer(self.target, self.source, variables, self.steady))
+        self.keep_only(list(self.servers)[max(0, len(self.servers) + 1 - limit) :])
+        self._start(hash_seed)
+
+    def keep_only(self, hash_seeds: Collection[int]) -> None:
+        for seed in self.servers.keys() - hash_seeds:
+            self.servers.pop(seed).close()
 
     def retire(self, pids: Collection[int]) -> None:
-        for server in [server for server in self.servers if server.pid in pids]:
-            self.servers.remove(server)
-            server.close()
+        self.keep_only([seed for seed, server in self.servers.items() if server.pid not in pids])
 
     def can_offer(self, count: int, used: Collection[int]) -> bool:
         """Whether its servers and those already `used` come to `count`."""
-        return self.spawns or len({*used, *(server.pid for server in self.servers)}) >= count
+        return self.spawns or len({*used, *(one.pid for one in self.servers.values())}) >= count
 
-    def get(self, turn: int = -1) -> ForkServer:
+    def get(self, turn: int = 0) -> ForkServer:
         """One that is ready. Raises CaseError if none can be started."""
-        for dead in [server for server in self.servers if not server.usable]:
-            dead.close()
-            self.servers.remove(dead)
-        if not self.servers:
-            self.add(self._hash_seed)
-        server = self.servers[turn % len(self.servers)]
+        seeds = sorted(self.servers) or [FIRST_SEED]
+        seed = seeds[turn % len(seeds)]
+        if seed not in self.servers or not self.servers[seed].usable:
+            self._start(seed)
+        server = self.servers[seed]
         server.wait_until_ready()
         if server.obstacle is None:
             return server
         _announce_spawning(server.obstacle)
         self.spawn_from_now_on()
-        return self.get()
+        return self.get(turn)
 
     def spawn_from_now_on(self) -> None:
         if not self.spawns:
-            self.close()
             self.source = replace(self.source, launch_method="spawn")
+            for seed in self.servers:
+                self._start(seed)
 
     def close(self) -> None:
-        while self.servers:
-            self.servers.pop().close()
+        self.keep_only([])
+
+    def _start(self, hash_seed: int) -> None:
+        if old := self.servers.get(hash_seed):
+            old.close()
+        variables = {"PYTHONHASHSEED": str(hash_seed)}
+        self.servers[hash_seed] = ForkServer(self.target, self.source, variables, self.steady)
 
 
 @functools.cache
@@ -96,15 +104,14 @@ class RestartPolicy:
         self._cost = 0.0
         self._last = time.monotonic()
 
-    def restart(self, pools: Sequence[ForkServerPool]) -> None:
+    def restart(self, pools: Sequence[ForkServerPool], seed: int | None = None) -> None:
         start = time.monotonic()
-        # The same on all sides. The first is fixed, as names of cases may hold the repr of a set.
-        seed = random.SystemRandom().randrange(1, 2**32) if self.seconds else 1
+        seed = seed or (random.SystemRandom().randrange(2, 2**32) if self.seconds else FIRST_SEED)
         for pool in pools:
             pool.add(seed)
         for pool in pools:
             with suppress(CaseError):  # the case that needs it next starts another, and reports
-                pool.get()
+                pool.get(sorted(pool.servers).index(seed))
         self._last = time.monotonic()
         self._cost = self._last - start
         self.seconds += self._cost
@@ -118,11 +125,20 @@ class RestartPolicy:
         return late or (self.is_cheap and pairs_made > 0)
 
     def before_pair(self, pools: Sequence[ForkServerPool], new_servers: bool) -> None:
-        if new_servers:
+        """The workers of a pair need the same hash seed, which orders their sets."""
+        newest = next((list(pool.servers)[-1] for pool in pools if pool.servers), None)
+        if new_servers or newest is None:
             self.restart(pools)
-        elif without := [pool for pool in pools if not pool.servers]:
-            self.restart(without)
+        elif not _shared_seeds(pools):
+            self.restart([pool for pool in pools if newest not in pool.servers], newest)
+        shared = _shared_seeds(pools)
+        for pool in pools:
+            pool.keep_only(shared)
         # A fork and a fresh interpreter differ in page faults and memory, so all sides go alike.
         if any(pool.spawns for pool in pools):
             for pool in pools:
                 pool.spawn_from_now_on()
+
+
+def _shared_seeds(pools: Sequence[ForkServerPool]) -> set[int]:
+    return set.intersection(*(set(pool.servers) for pool in pools))

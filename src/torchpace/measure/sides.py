@@ -58,6 +58,12 @@ class Side:
             for name, reasons in found.get("reasons", {}).items():
                 self._reasons.update(zip(asked[name], reasons, strict=True))
 
+    def owns(self, modules: Sequence[str]) -> bool:
+        """Whether one of them is the code of its revision, and no dependency."""
+        with suppress(CaseError):
+            return bool(self.ask_once("owns", IMPORT_TIMEOUT, modules=modules)["owns"])
+        return False
+
     def resolve_case(self, case: Case) -> Case:
         return self.case_overrides.get(case, case)
 

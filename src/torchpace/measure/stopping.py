@@ -59,10 +59,10 @@ class StoppingRule:
         if count < LOOKS[0]:
             return False
         fewest = max(self.rule.min_pairs, self.min_samples)
-        if count >= LOOKS[-1] or seconds >= OVERRUN * budget:
+        if count >= LOOKS[-1] or (count >= fewest and seconds >= allowed):
             return True
-        if count >= fewest and seconds >= allowed:
-            return True
+        if seconds >= OVERRUN * budget:
+            return not any(self._must_be_settled(a, b, timed) for a, b in pairwise(samples))
         varies = timed or any(len(set(side.values)) > 1 for side in samples)
         is_look = not varies or (count >= max(SAME_PAIRS, self.min_samples) and count in LOOKS)
         if is_look and self._is_settled(samples, timed, quotable=seconds < budget / 2):
@@ -100,13 +100,19 @@ class StoppingRule:
             for one in judged
         )
 
+    def _must_be_settled(self, before: SideSamples, after: SideSamples, timed: bool) -> bool:
+        """`unsure` would let a plain regression through a gate."""
+        is_open = judge(before, after, self.rule, timed=timed, last=True).verdict == "unsure"
+        return is_open and self.rule.all_point_far(log_ratios(before, after))
+
     def _deserves_more(self, changes: list[float], seconds: float, budget: float) -> bool:
-        if self.rule.is_likely_a_change(changes):
+        if self.rule.is_likely_a_change(changes) or self.rule.all_point_far(changes):
             return True
         return self._seconds_needed(changes, seconds) <= budget + min(self.spare.seconds, budget)
 
     def _is_hopeless(self, changes: list[float], seconds: float, budget: float) -> bool:
-        if seconds < GIVE_UP_AFTER * budget or self.rule.is_likely_a_change(changes):
+        promising = self.rule.is_likely_a_change(changes) or self.rule.all_point_far(changes)
+        if seconds < GIVE_UP_AFTER * budget or promising:
             return False
         return self._seconds_needed(changes, seconds, True) > budget + self.spare.seconds
 

@@ -28,7 +28,6 @@ class Planner:
         self.precision = parsed("--precision", options.precision, parse_share)
         self.device = (options.device or "").strip().lower().partition(":")[0]
         self.patterns = self._patterns(options.bench or [], options.preset)
-        self._thresholds: dict[Case, float] = {}
 
     def select(self, benchmarks: Sequence[Benchmark], whole_suite: bool = True) -> list[Case]:
         if not benchmarks:
@@ -37,9 +36,10 @@ class Planner:
         cases = select(benchmarks, self.patterns, self.settings.presets)
         if self.device:
             cases = with_value(cases, "device", self.device)
-        if whole_suite and self.settings.thresholds:
-            self._match_thresholds([case for b in benchmarks for case in cases_of(b)])
-        return cases
+        if whole_suite and (self.settings.thresholds or self.settings.higher_is_better):
+            self._require_matches([case for b in benchmarks for case in cases_of(b)])
+        directions = by_pattern(self.settings.higher_is_better, cases)
+        return [case.with_direction(directions.get(case)) for case in cases]
 
     def limit_cases(self, cases: list[Case], sides: Sequence[Side]) -> list[Case]:
         """For commands that take minutes a case. Of many, those in the default preset count."""
@@ -60,7 +60,7 @@ class Planner:
         return cases
 
     def decision_rule(self, case: Case, comparisons: int) -> DecisionRule:
-        threshold = self._thresholds.get(case, self.threshold)
+        threshold = by_pattern(self.settings.thresholds, [case]).get(case, self.threshold)
         return DecisionRule(threshold, max(1, comparisons), case.metric)
 
     def stopping_rules(
@@ -85,14 +85,14 @@ class Planner:
             for rule in rules
         ]
 
-    def _match_thresholds(self, everything: list[Case]) -> None:
-        for pattern in self.settings.thresholds:
-            if not matching(pattern, everything):
-                raise TorchpaceError(
-                    f'asv.conf.json: under "thresholds", {pattern!r} matches no case. '
-                    "`torchpace list -b .` shows every case."
-                )
-        self._thresholds.update(by_pattern(self.settings.thresholds, everything))
+    def _require_matches(self, everything: list[Case]) -> None:
+        for key in ("thresholds", "higher_is_better"):
+            for pattern in getattr(self.settings, key):
+                if not matching(pattern, everything):
+                    raise TorchpaceError(
+                        f'asv.conf.json: under "{key}", {pattern!r} matches no case. '
+                        "`torchpace list -b .` shows every case."
+                    )
 
     def _patterns(self, bench: Sequence[str], preset: str | None) -> list[str]:
         """`--preset` narrows what `-b` finds."""

@@ -5,12 +5,16 @@ import logging
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from .._util.errors import TorchpaceError, suggestion
 from ..config.settings import Rule
 from ..protocol.cases import Benchmark, Case, case_of, cases_of, unquoted
+from ..protocol.names import SIZES
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 MAX_CASES = 1_000_000
 """Listing this many takes seconds; measuring them takes weeks."""
@@ -90,6 +94,7 @@ def _is_usual(case: Case) -> bool:
         benchmark["param_names"], benchmark["params"], case.params, strict=True
     ):
         whole = marker["whole_axes"].get(axis) == len(values)
+        whole &= axis != "size" or set(map(unquoted, values)) == set(SIZES)  # it may have its own
         if whole and (value != values[0] or (axis == "mode" and marker["for_compilers"])):
             return False
     return True
@@ -109,7 +114,7 @@ def matching(pattern: str, cases: Sequence[Case]) -> list[Case]:
     return [case for case in cases if regex.search(case.name)]
 
 
-def by_pattern(values: Mapping[str, float], cases: Sequence[Case]) -> dict[Case, float]:
+def by_pattern(values: Mapping[str, T], cases: Sequence[Case]) -> dict[Case, T]:
     """For each case, the value of the first pattern that matches it."""
     return {case: values[key] for key in reversed(list(values)) for case in matching(key, cases)}
 

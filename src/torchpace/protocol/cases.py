@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .metrics import TIME, Metric, metric_of
@@ -14,6 +14,8 @@ Benchmark = Mapping[str, Any]
 It needs `name`, `type` (`time` or `track`), `unit`, `param_names` and `params`. The properties of
 Case name the optional keys.
 """
+
+HIGHER_IS_BETTER = "higher_is_better"
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,13 @@ class Case:
 
     @property
     def metric(self) -> Metric:
-        return metric_of(self.benchmark["name"], self.benchmark.get("unit", TIME.unit))
+        unit, higher = self.benchmark.get("unit", TIME.unit), self.benchmark.get(HIGHER_IS_BETTER)
+        return metric_of(self.benchmark["name"], unit, higher)
+
+    def with_direction(self, higher_is_better: bool | None) -> "Case":
+        if higher_is_better is None:
+            return self
+        return replace(self, benchmark={**self.benchmark, HIGHER_IS_BETTER: higher_is_better})
 
     @property
     def values(self) -> dict[str, str]:
@@ -36,9 +44,13 @@ class Case:
 
     @property
     def timed(self) -> bool:
-        """Whether the worker times its calls. Other cases measure themselves."""
-        method = self.benchmark["name"].rpartition(".")[2]
-        return self.benchmark["type"] == "time" and not re.match("timeraw_|Timeraw[A-Z_]", method)
+        """Whether its calls are timed in turns. Other cases give one value a process."""
+        return is_timed(self.benchmark)
+
+    @property
+    def one_shot(self) -> bool:
+        """Whether only the first calls of a process are timed."""
+        return bool(self.benchmark.get("one_shot"))
 
     @property
     def timeout(self) -> float | None:
@@ -61,6 +73,11 @@ class Case:
     @property
     def cache_timeout(self) -> float | None:
         return self.benchmark.get("setup_cache_timeout")
+
+
+def is_timed(benchmark: Benchmark) -> bool:
+    raw = re.match("timeraw_|Timeraw[A-Z_]", benchmark["name"].rpartition(".")[2])
+    return benchmark["type"] == "time" and not (raw or benchmark.get("one_shot"))
 
 
 def case_name(benchmark: str, params: Sequence[str]) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 PREFIX = "torchpace-message: "
 UNUSED_CHECKOUT = "the case imports no code from the revision, so a change to that is not measured"
-
+GRADIENTS_COUNTED = "gradients_counted"
+"""A flag of a training step's memory. Results without it had the last step's gradients taken off."""
 
 _collected: list[dict[str, Any]] | None = None
 facts_are_known = False
@@ -25,7 +26,12 @@ def send(**fields: Any) -> None:
     if _collected is not None:
         _collected.append(fields)
     elif os.environ.get("TORCHPACE_MESSAGES"):
-        print("\n" + PREFIX + json.dumps(fields), flush=True)
+        print_now(**fields)
     else:
         for note in fields.get("notes", []):
             print(f"note: {note}", flush=True)
+
+
+def print_now(**fields: Any) -> None:
+    """For a process that may not live to reply."""
+    print("\n" + PREFIX + json.dumps(fields), flush=True)

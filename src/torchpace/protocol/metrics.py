@@ -49,12 +49,21 @@ BY_METHOD = {("track_first_call", TIME.unit): replace(TIME, in_mean=False)}
 """Compiling is paid once, and is no part of a model's speed."""
 
 # FLOPs, with a small s, are a count of operations.
-_RATE = re.compile(r"(?i:/ ?(s|sec|second)$|per.sec|^[fqt]ps$|throughput)|flops|Flops|FLOPS")
+_RATE = re.compile(
+    r"(?i:(/ ?|(\b|_)per[ _-])([mµun]?s|m?secs?|(milli)?seconds?|mins?|minutes?|hr?|hours?|days?)\b"
+    r"|\bs(\^-1|⁻¹)|^[kmgt]?(hz|i?bps)$|^([firqstw]|io)p[sm]$|throughput)|flops|Flops|FLOPS"
+)
 
 
-def metric_of(name: str, unit: str) -> Metric:
-    """`name` is that of a benchmark or of one of its cases."""
-    benchmark = name.partition("(")[0]
+def metric_of(name: str, unit: str, higher_is_better: bool | None = None) -> Metric:
+    """`name` is that of a benchmark or of one of its cases. By default its unit has the say."""
+    usual = _usual_metric(name.partition("(")[0], unit)
+    if higher_is_better in (None, usual.higher_is_better):
+        return usual
+    return replace(usual, higher_is_better=bool(higher_is_better), in_mean=False)
+
+
+def _usual_metric(benchmark: str, unit: str) -> Metric:
     if known := BY_METHOD.get((benchmark.rpartition(".")[2], unit)) or BY_UNIT.get(unit):
         return known
     if _RATE.search(unit) or (unit == PLAIN.unit and "throughput" in benchmark):

@@ -5,4 +5,5 @@ OPTIMIZERS = [
     for algorithm in ("sgd", "adam", "adamw")
     for implementation in ("loop", "foreach", "fused")
 ]
+SIZES = ["small", "full"]
 PASSES = ["forward", "backward", "inference", "train_step", "loading"]

@@ -34,7 +34,7 @@ class Suite(pytest.File):
         except TorchpaceError as error:
             raise self.CollectError(str(error)) from None
         for case in cases:
-            if case.timed:
+            if case.timed or case.one_shot:
                 yield pytest.Function.from_parent(self, name=case.name, callobj=_test(suite, case))
 
 
@@ -56,6 +56,9 @@ def _test(suite: str, case: Case) -> Callable[..., None]:
 
 
 def _measure(case: OpenCase, benchmark: Any, config: pytest.Config) -> None:
+    if case.first_calls:
+        benchmark.pedantic(case.function, case.arguments, iterations=case.first_calls)
+        return
     if not case.reset_each_call:
         benchmark(case.function, *case.arguments)
         return

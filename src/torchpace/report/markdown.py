@@ -9,6 +9,7 @@ from .digits import ratio_of, values_of
 
 MAX_CHARACTERS = 60_000
 """GitHub refuses a comment of over 65,536."""
+MAX_LINES = 20
 HEAD = "| verdict | case | before | after | ratio (interval) | remarks |\n|---|---|--:|--:|---|---|"
 
 
@@ -24,6 +25,8 @@ def _document(report: Report, cases: list[Comparison], shown: int) -> str:
     changed = [case for case in cases[:shown] if case.verdict != "same" or case.output_differs]
     same = cases[len(changed) : shown]
     parts = [f"### {escape(wording.headline(report))}"]
+    if lost := wording.newly_skipped_lines(report):
+        parts.append(_list(lost))
     if changed:
         parts.append(_table(changed))
     if same:
@@ -32,11 +35,16 @@ def _document(report: Report, cases: list[Comparison], shown: int) -> str:
     if shown < len(cases):
         parts.append(f"{plural(len(cases) - shown, 'more case')} did not fit; the JSON has all.")
     if skips := wording.skip_lines(report):
-        parts.append("\n".join(f"- {escape(line)}" for line in skips[:20]))
+        parts.append(_list(skips))
     parts += map(
         escape, filter(None, [wording.package_changes(report), wording.allocator_line(report)])
     )
     return "\n\n".join([*parts, escape(wording.footer(report))]) + "\n"
+
+
+def _list(lines: list[str]) -> str:
+    more = [f"and {len(lines) - MAX_LINES} more"] * (len(lines) > MAX_LINES)
+    return "\n".join(f"- {escape(line)}" for line in [*lines[:MAX_LINES], *more])
 
 
 def _table(cases: list[Comparison]) -> str:

@@ -26,6 +26,8 @@ def print_report(
 ) -> None:
     """A case's name ends its line and is never cut, so that it can be pasted into -b."""
     out.print(Text(f"\n{wording.headline(report)}", style="bold"))
+    for text in wording.newly_skipped_lines(report):
+        out.print(text, style="yellow")
     cases = [case for case in wording.in_order(report) if only is None or case.verdict in only]
     rows = [
         [case.verdict, *values_of(case), ratio_of(case), wording.calls_of(case)] for case in cases

@@ -108,10 +108,15 @@ def numbered_notes(cases: list[Comparison]) -> dict[str, int]:
     return {note: number for number, note in enumerate(notes, 1)}
 
 
+def newly_skipped_lines(report: Report) -> list[str]:
+    """A skip may hide a regression, so these come first."""
+    return [f"No longer measured: {c.name} ({c.reason})" for c in report.cases if c.newly_skipped]
+
+
 def skip_lines(report: Report) -> list[str]:
     by_reason = defaultdict(list)
     for case in report.cases:
-        if case.verdict == "skipped":
+        if case.verdict == "skipped" and not case.newly_skipped:
             by_reason[case.reason].append(case.name)
     return [
         f"Skipped {names[0] if len(names) == 1 else plural(len(names), 'case')}: {reason}"

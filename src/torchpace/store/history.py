@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from ..analysis.history import CaseHistory, RawValue
 from ..analysis.measurements import Status
-from ..protocol.cases import Case
+from ..protocol.cases import HIGHER_IS_BETTER, Case
 from .asv_format import Cell
 from .entries import Entry, read_entries
 
 NO_REASON = "asv stores no reason; `asv run --show-stderr` prints it"
+TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
 ONE_CALL = "a single call, as `asv run --quick` makes"
 
 
@@ -59,11 +60,13 @@ def read_histories(results_dir: Path) -> list[MachineHistory]:
         name, cell, note = entry.case.name, entry.stored.cell, entry.stored.note
         if (stored := machine.cases.get(name)) is None:
             stored = machine.cases[name] = StoredCase(entry.case)
+        if note and HIGHER_IS_BETTER not in stored.case.benchmark:
+            stored.case = stored.case.with_direction(note.higher_is_better)
         state = _state(entry)
         stored.states[commit] = states.setdefault(state, state)
         if state.status == "ok" and cell and cell.value is not None:
-            paired, method = entry.stored.paired, entry.stored.method
-            scale = sys.intern(method.raw_scale) if method and stored.case.metric.drifts else None
+            paired, scale = entry.stored.paired, entry.stored.scale(entry.case)
+            scale = scale and sys.intern(scale)
             raw = RawValue(cell.value, _spread(cell), paired.rotation if paired else None, scale)
             stored.history.raw_values[commit] = raw
             stored.batch = (note and note.batch) or stored.batch
@@ -85,6 +88,7 @@ def _state(entry: Entry) -> State:
     if not math.isfinite(cell.value):
         return State("failed", "the benchmark returned an infinite number", ())
     notes = tuple(note.notes) if note else ()
+    notes += (TOO_LOW,) * entry.stored.lacks_gradients(entry.case)
     return State("ok", None, notes if cell.counts else (*notes, ONE_CALL))
 
 

@@ -12,7 +12,8 @@ from asv_runner.statistics import compute_stats
 
 from ..analysis.measurements import Measurement, Method, SideSamples
 from ..analysis.outputs import outputs_differ
-from ..protocol.cases import Case
+from ..protocol.cases import HIGHER_IS_BETTER, Case
+from ..protocol.messages import GRADIENTS_COUNTED
 from ..protocol.versions import case_version
 from .asv_format import NOT_RUN, Cell, ResultFile
 from .notes import CaseNote, Notes, Paired, case_note
@@ -41,6 +42,16 @@ class Stored:
     @property
     def method(self) -> Method | None:
         return self.note.method if self.note else None
+
+    def scale(self, case: Case) -> str | None:
+        """Raw values can be compared only where this is the same."""
+        if self.lacks_gradients(case):
+            return "less the gradients"
+        return self.method.raw_scale if self.method and case.metric.drifts else None
+
+    def lacks_gradients(self, case: Case) -> bool:
+        concerned = case.self_contained and ".track_memory_train_step(" in case.name
+        return concerned and self.note is not None and GRADIENTS_COUNTED not in self.note.flags
 
     @property
     def paired(self) -> Paired | None:
@@ -104,6 +115,7 @@ class MachineResults:
             series = by_commit[commit]
             note = case_note(series.status, series.reason, series)
             note.version = case_version(case.benchmark.get("version"), case.params)
+            note.higher_is_better = case.benchmark.get(HIGHER_IS_BETTER)
             note.gpu = measured.gpu if series.status == "ok" else None
             if series.gpu_seconds:
                 note.gpu_seconds = float(f"{statistics.median(series.gpu_seconds):.6g}")

@@ -39,6 +39,8 @@ class CaseNote(BaseModel):
     flags: dict[str, bool] = {}
     """The backend flags while the case ran."""
     batch: int | None = None
+    higher_is_better: bool | None = None
+    """If the benchmark or the config says so. asv's discovery drops it from a class."""
     page_faults: int | None = None
     method: Method | None = None
     mean: float | None = None

@@ -10,12 +10,13 @@ import tempfile
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..protocol import channel, messages
 from ..protocol.devices import describe_gpu
 from ..protocol.outcomes import Skipped
-from . import accelerators, imports, layout, scheduler, timing
+from . import accelerators, imports, layout, missing, scheduler, timing
 from .signature import signature
 from .sources import BaseAdapter, OpenCase
 
@@ -55,6 +56,9 @@ class Worker:
                 reasons[name] = self.adapter.survey(name, params)
         return {"reasons": reasons}
 
+    def owns(self, modules: list[str]) -> Reply:
+        return {"owns": any(map(missing.is_the_projects, modules))}
+
     def fill_cache(self, name: str, folder: str) -> Reply:
         os.chdir(folder)
         self.adapter.fill_cache(name)
@@ -74,7 +78,10 @@ class Worker:
         return {"writes": _has_written(before)}
 
     def value(self) -> Reply:
-        """Run a case that measures itself."""
+        """Run a case that gives one value a process."""
+        if self.case.first_calls:
+            self._fresh = False
+            return {"value": self._timer.first_calls(self.case.first_calls)}
         value = self.case.value() if self.case.value else self.case.function(*self.case.arguments)
         if isinstance(value, dict) and "samples" in value:
             value = statistics.median(value["samples"])
@@ -208,4 +215,7 @@ def _answer(worker: Worker, request: dict[str, Any]) -> Reply:
         return {"skipped": str(reason)}
     except EOFError as error:  # the benchmark's own, not the end of the connection
         raise RuntimeError(f"EOFError: {error}") from error
+    except (ImportError, AttributeError, TypeError) as error:
+        messages.print_now(lacking=missing.modules_lacking_a_name(error, Path(worker.adapter.path)))
+        raise
     return reply

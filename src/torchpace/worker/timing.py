@@ -7,6 +7,7 @@ import statistics
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import repeat
 from types import BuiltinFunctionType
 from typing import Any
@@ -68,6 +69,15 @@ class CallTimer:
             "adjusts": self._adjusts,
             "waits": slept > SLEEPY * seconds or threading.active_count() > 1,
         }
+
+    def first_calls(self, calls: int) -> float:
+        seconds = 0.0
+        for at in range(calls):
+            if at and self.case.reset_each_call:
+                self._reset()
+            call = partial(self.case.function, *self.case.arguments)
+            seconds += time_once(call, None if self._adjusts else self.case.timer)
+        return seconds / calls
 
     def turn(self, calls: int, lead_in: int, single_threaded: bool) -> dict[str, Any]:
         """Time `calls` calls, after `lead_in` untimed ones."""
@@ -131,6 +141,18 @@ class CallTimer:
             wall = timer() - start
             batches.append((size, (stopwatch.cost(wall) if stopwatch else wall) / size, wall))
         return batches
+
+
+def time_once(call: Callable[[], object], timer: Callable[[], float] | None = None) -> float:
+    """By default the wall time, less what the machine did. The call may start a device."""
+    stopwatch, clock = scheduler.Stopwatch(), timer or time.perf_counter
+    accelerators.synchronize()
+    stopwatch.start()
+    start = clock()
+    call()
+    accelerators.synchronize()
+    seconds = clock() - start
+    return seconds if timer or accelerators.started() else stopwatch.cost(seconds)
 
 
 def observe(call: Callable[[], Any], count_clock_reads: bool) -> tuple[Any, dict[str, int]]:

@@ -39,6 +39,9 @@ class Pass:
     def restore_weights(self) -> None:
         pass
 
+    def drop_leftovers(self) -> None:
+        """Free what the next run would begin by freeing."""
+
     def adjustments(self) -> float:
         """A number that changes whenever a run did other work than the next one will."""
         return 0
@@ -113,6 +116,9 @@ class TrainStep(Pass):
         with torch.no_grad():
             for parameter, start in zip(self.placed.parameters, self._start, strict=True):
                 parameter.copy_(start)
+
+    def drop_leftovers(self) -> None:
+        self._zero_gradients()
 
     def run(self) -> None:
         for _ in self.placed.batches():

@@ -13,7 +13,7 @@ from ...protocol.outcomes import Failed
 from ..workload import Workload
 from .devices import Device
 from .precisions import Precision
-from .trees import tensors_in, with_tensors
+from .trees import map_tensors, tensors_in
 
 Forward = Callable[[], Any]
 """Runs the model on its inputs."""
@@ -79,15 +79,15 @@ class PlacedWorkload:
             for parameter in self.model.parameters():
                 parameter.data = self._laid_out(parameter.data)
 
-        inputs = self._place(workload.inputs)
+        given = workload.inputs, workload.kwargs or {}, workload.target
+        inputs, keywords, self.target = map_tensors(self._place, given)
         self.args: tuple[Any, ...] = ()
         self.kwargs: dict[str, Any] = {}
         if isinstance(inputs, Mapping):
             self.kwargs = dict(inputs)
         else:
             self.args = inputs if type(inputs) is tuple else (inputs,)
-        self.kwargs.update(self._place(workload.kwargs or {}))
-        self.target = self._place(workload.target)
+        self.kwargs.update(keywords)
 
         if any(isinstance(p, nn.UninitializedParameter) for p in self.model.parameters()):
             with torch.no_grad():
@@ -142,10 +142,9 @@ class PlacedWorkload:
         wanted = self.workload.channels_last and tensor.dim() == 4
         return tensor.to(memory_format=torch.channels_last) if wanted else tensor
 
-    def _place(self, tree: Any) -> Any:
-        def place(tensor: Tensor) -> Tensor:
-            dtype = self.precision.weights if tensor.dtype is torch.float32 else tensor.dtype
-            moved = self._laid_out(tensor.detach().to(self.device.target, dtype))
-            return moved.requires_grad_(tensor.requires_grad)
-
-        return with_tensors(tree, [place(tensor) for tensor in tensors_in(tree)])
+    def _place(self, tensor: Tensor) -> Tensor:
+        dtype = self.precision.weights if tensor.dtype is torch.float32 else tensor.dtype
+        moved = self._laid_out(tensor.to(self.device.target, dtype))
+        if moved is tensor and tensor.is_leaf:  # the model may hold it too
+            return tensor
+        return moved.detach().requires_grad_(tensor.requires_grad)

@@ -74,6 +74,15 @@ class PreparedCase:
         if self._changes() != self._settled:
             raise Failed("a timed call compiled, or skipped its optimizer step, after the warm-up")
 
+    def peak_bytes(self) -> int:
+        """The most tensor memory that a call holds, beyond what it starts from."""
+
+        def prepare() -> None:
+            self._pass.drop_leftovers()
+            self.prepare()
+
+        return self.device.peak_bytes(prepare, self.call)
+
     def percentile(self, percent: int, calls: int) -> float:
         """The seconds that this share of the calls stayed within. Garbage is collected as usual."""
         seconds = sorted(self._timed_call() for _ in range(calls))

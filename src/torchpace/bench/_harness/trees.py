@@ -19,6 +19,13 @@ def with_tensors(tree: Any, tensors: list[Tensor]) -> Any:
     return _rebuild(tree, iter(tensors).__next__)
 
 
+def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    """A tensor that it holds several times stays one: attention's fast path asks for that."""
+    tensors = tensors_in(tree)
+    mapped = {key: function(one) for key, one in {id(one): one for one in tensors}.items()}
+    return with_tensors(tree, [mapped[id(one)] for one in tensors])
+
+
 def _walk(tree: Any) -> Iterator[Tensor]:
     for leaf in compat.tree_flatten(tree)[0]:
         if isinstance(leaf, Tensor):

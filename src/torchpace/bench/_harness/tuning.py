@@ -8,7 +8,7 @@ import torch
 
 from ...protocol.outcomes import Skipped
 from ..workload import Builder, Workload, workload_from
-from .trees import tensors_in, with_tensors
+from .trees import map_tensors, tensors_in
 
 
 def tuned_workload(build: Builder, size: str, batch_dim: int) -> Workload:
@@ -37,6 +37,7 @@ def with_batch(workload: Workload, batch: int, dim: int) -> Workload:
             f"dimension {dim}, or a loader makes them; let its function take `batch`"
         )
     rows = torch.arange(batch) % workload.batch
-    resized = [t.detach().index_select(dim, rows).requires_grad_(t.requires_grad) for t in tensors]
-    inputs, kwargs, target = with_tensors(given, resized)
+    inputs, kwargs, target = map_tensors(
+        lambda t: t.detach().index_select(dim, rows).requires_grad_(t.requires_grad), given
+    )
     return replace(workload, inputs=inputs, kwargs=kwargs, target=target, batch=batch)

@@ -68,11 +68,11 @@ function revisionsOf(scope, cases) {
 
 // A compiler's first call is a time too, but no part of a model's speed.
 function isSpeed(one) {
-  return one.kind === "time" && one.method !== "track_first_call";
+  return one.isSpeed;
 }
 
 function isWorse(one, size) {
-  return size > 0 !== (one.kind === "rate");
+  return size > 0 !== one.higherIsBetter;
 }
 
 // One case on two revisions. Without pairs that tie them only a count has a verdict.

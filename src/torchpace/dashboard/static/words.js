@@ -3,12 +3,12 @@
 
 // For each kind of case: what it measures, and the words for more and for less of its value.
 const KINDS = {
-  time: { noun: "Time", more: "slower", less: "faster", better: "lower is better" },
-  memory: { noun: "Memory", more: "more memory", less: "less memory", better: "lower is better" },
-  rate: { noun: "Throughput", more: "higher", less: "lower", better: "higher is better" },
+  time: { noun: "Time", more: "slower", less: "faster" },
+  memory: { noun: "Memory", more: "more memory", less: "less memory" },
+  rate: { noun: "Throughput", more: "higher", less: "lower" },
   scaling: { noun: "Scaling efficiency", more: "less efficient", less: "more efficient", better: "higher is better" },
   count: { noun: "Count", more: "more", less: "fewer", better: "neither way is better" },
-  other: { noun: "Value", more: "higher", less: "lower", better: "lower is taken as better" },
+  other: { noun: "Value", more: "higher", less: "lower" },
 };
 
 const SCALES = {

@@ -28,6 +28,8 @@ class OpenCase:
     """Does what `function` does without waiting for the device, if `function` waits."""
     timer: Callable[[], float] = perf_counter
     warmup_seconds: float = 0.1
+    first_calls: int = 0
+    """If set, its value is the mean time of this many calls, with none before them."""
     value: Callable[[], Any] | None = None
     """For a case that measures itself."""
     output: Callable[..., Any] | None = None

@@ -1,14 +1,14 @@
 """The cases of an asv suite. All use of asv_runner's private names is here."""
 
-import io
 import json
 import os
 import pickle
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ...protocol.cases import Benchmark
+from ...protocol.cases import HIGHER_IS_BETTER, Benchmark
 from ...protocol.outcomes import Skipped
 from . import BaseAdapter, OpenCase
 
@@ -32,9 +32,8 @@ class Adapter(BaseAdapter):
             pass
 
     def discover(self) -> list[Benchmark]:
-        text = io.StringIO()
-        discovery.list_benchmarks(self.path, text)
-        return list(json.loads(text.getvalue()))
+        described = list(map(_described, discovery.disc_benchmarks(self.path)))
+        return list(json.loads(json.dumps(described, skipkeys=True)))
 
     def load(self, name: str) -> None:
         self._find(name)
@@ -87,12 +86,36 @@ class Adapter(BaseAdapter):
             case.timer = getattr(benchmark, "timer", case.timer)  # a timeraw_ has none
             if benchmark.warmup_time >= 0:
                 case.warmup_seconds = benchmark.warmup_time
+            case.first_calls = _first_calls(benchmark)
         return case
 
     def _find(self, name: str) -> Any:
         if name not in self._benchmarks:
             self._benchmarks[name] = discovery.get_benchmark_from_name(self.path, name)
         return self._benchmarks[name]
+
+
+def _described(benchmark: Any) -> dict[str, Any]:
+    """As in asv's benchmarks.json, with what only torchpace reads."""
+    plain = (str, int, float, list, dict)
+    entry = {k: v for k, v in vars(benchmark).items() if isinstance(v, plain) and k[0] != "_"}
+    said = (getattr(source, HIGHER_IS_BETTER, None) for source in benchmark._attr_sources)
+    if (higher := next((value for value in said if value is not None), None)) is not None:
+        if not isinstance(higher, bool):
+            raise TypeError(f"{benchmark.name}: {HIGHER_IS_BETTER} must be True or False")
+        entry[HIGHER_IS_BETTER] = higher
+    if _first_calls(benchmark):
+        entry["one_shot"] = True
+    return entry
+
+
+def _first_calls(benchmark: Any) -> int:
+    """How many calls asv times in a process, if the cold first one is part of its result."""
+    if not hasattr(benchmark, "timer") or hasattr(benchmark, "torchpace") or benchmark.warmup_time:
+        return 0
+    samples = benchmark.repeat[1] if isinstance(benchmark.repeat, Sequence) else benchmark.repeat
+    number = benchmark.number or bool(benchmark._setups)  # with 0, asv's calibration warms it up
+    return int(number * samples) if samples in (1, 2) else 0  # a median of three leaves it out
 
 
 def _why_not(benchmark: Any, values: tuple[Any, ...]) -> str | None:
