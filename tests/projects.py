@@ -56,6 +56,8 @@ class Project:
         self.path = path
         self.programs = programs
         self.config = {}
+        self.checks = False
+        """They have tests of their own, and would only slow the others down."""
         path.mkdir(parents=True, exist_ok=True)
 
     @classmethod
@@ -116,7 +118,7 @@ class Project:
 
     def start(self, program, *args, env=None, **options):
         return subprocess.Popen(
-            [self.programs / program, *map(str, args)],
+            [self.programs / program, *self._arguments(program, args)],
             cwd=self.path,
             env=_environment(env),
             stdin=subprocess.DEVNULL,
@@ -131,7 +133,7 @@ class Project:
         forkable = program in PROGRAMS and self.programs == BIN and options.keys() <= {"env"}
         if forkable and not afresh:
             env = _environment(options.get("env"))
-            exited, out, err = launch(program, list(map(str, args)), self.path, env)
+            exited, out, err = launch(program, self._arguments(program, args), self.path, env)
         else:
             process = self.start(program, *args, **options)
             out, err = process.communicate(timeout=600)
@@ -139,6 +141,11 @@ class Project:
         assert exited == code, out + err
         assert "Traceback" not in out + err, out + err
         return Done(exited, out, err)
+
+    def _arguments(self, program, args):
+        words = list(map(str, args))
+        measures = words[:1] in (["compare"], ["explain"], ["bisect"], ["run"])
+        return words + ["--no-checks"] * (program == "torchpace" and measures and not self.checks)
 
     def asv(self, *args, **options):
         return self.run("asv", *args, **options)

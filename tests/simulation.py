@@ -79,7 +79,7 @@ class FakeSide:
         return case
 
     @contextmanager
-    def worker(self, case, timeout, turn, seed, steady):
+    def worker(self, case, timeout, turn, seed, steady, fresh):
         servers = self.pools[steady].servers
         worker = self.machine.fork(self, seed, origin=servers[turn % len(servers)], steady=steady)
         try:

@@ -9,8 +9,7 @@ from simulation import ROUNDS, FakeSide, Machine
 
 from torchpace.analysis.comparison import compare
 from torchpace.analysis.verdicts import DecisionRule
-from torchpace.measure.outcomes import CaseFailed, CaseSkipped
-from torchpace.measure.sampling import UNMEASURED
+from torchpace.measure.outcomes import UNMEASURED, CaseFailed, CaseSkipped
 from torchpace.measure.stopping import OVERRUN, QUOTABLE, SpareTime, StoppingRule
 
 RULE = DecisionRule(0.05, 20)
@@ -63,7 +62,7 @@ def test_a_likely_change_goes_on_past_its_budget_until_it_is_settled():
 
 @pytest.mark.parametrize(("call_seconds", "count"), [(2, RULE.min_pairs), (7, 5), (100, 3)])
 def test_long_calls_overrun_the_budget_for_the_pairs_that_a_verdict_needs(call_seconds, count):
-    measured = run(machine(), call_seconds, 2 * call_seconds)
+    measured = run(machine(), call_seconds, 1.04 * call_seconds)
     assert len(measured.sides[0].values) == count
     assert count == RULE.min_pairs or measured.seconds >= OVERRUN * 20
 
@@ -189,3 +188,10 @@ def test_sides_that_do_not_fit_together_go_one_at_a_time(error):
     measured = run(on, FakeSide(on, 0.01, crowded), FakeSide(on, 0.02, crowded))
     assert measured.one_at_a_time
     assert compare("case", measured, "AB", RULE).ratio == pytest.approx(2)
+
+
+@pytest.mark.parametrize(("ratio", "verdict"), [(2, "slower"), (0.5, "faster"), (1.05, "unsure")])
+def test_a_large_change_behind_a_dear_setup_is_settled_whatever_the_budget(ratio, verdict):
+    measured = run(machine(0.01, 0.03, setup_seconds=10), 0.01, 0.01 * ratio, budget=1)
+    case = compare("case", measured, "AB", RULE)
+    assert case.verdict == verdict and (case.pairs == 3) == (verdict == "unsure")

@@ -303,3 +303,15 @@ def test_what_is_no_usable_python_gets_one_message(tmp_path, script, message):
 )
 def test_what_an_existing_environment_cannot_do_is_refused(releases, options, message):
     assert message in releases.torchpace("compare", *options, code=2).err
+
+
+def test_a_slower_import_in_another_environment_sets_the_exit_code_only_if_asked(bare, old, new):
+    old.install("toy", "1.0"), new.install("toy", "2.0", "import time; time.sleep(0.25)")
+    bare.checks = True
+    bare.suite("import toy\ndef time_nothing(): pass")
+    args = ["compare", "--pythons", old.path, new.path, "-b", "import_suite"]
+    (case,) = bare.report(*args)["cases"]
+    assert (case["verdict"], case["gates"]) == ("slower", False)
+    assert "doesn't set the exit code" in bare.last.out
+    bare.settings(gate_startup=True)
+    bare.torchpace(*args, code=1)

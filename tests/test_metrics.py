@@ -18,6 +18,8 @@ def judged(metric, before, after):
     ("name", "unit", "verdict"),
     [
         *(("track_x", unit, "slower") for unit in ("tokens/s", "it / sec", "fps", "GFLOPS")),
+        *(("track_x", unit, "slower") for unit in ("img/s/GPU", "ops per hour", "Mbps", "kHz")),
+        *(("track_x", unit, "faster") for unit in ("ms/sample", "bytes/hit", "steps", "ms/it")),
         *(("track_x", unit, "faster") for unit in ("seconds", "bytes", "unit", "FLOPs", "s/step")),
         ("track_throughput('a')", "unit", "slower"),
         ("track_x('throughput')", "unit", "faster"),

@@ -1,6 +1,7 @@
 """What worked in a release goes on working. All of fixtures/f9ff8b1 was written by that release."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -8,8 +9,13 @@ import pytest
 import released
 from projects import ROOT, A, add_wheel, snapshot
 
+from torchpace.analysis.changes import ChangeFinder
+from torchpace.analysis.history import CaseHistory, RawValue, curve_of
+from torchpace.analysis.relative import relative_series
+from torchpace.analysis.verdicts import DecisionRule
 from torchpace.cli.app import app
 from torchpace.config.settings import Settings
+from torchpace.protocol.metrics import MEMORY
 from torchpace.worker.sources import adapter_for
 
 RELEASE = Path(__file__).parent / "fixtures" / "f9ff8b1"
@@ -111,3 +117,14 @@ def test_a_new_revision_joins_the_stored_series_through_one_anchor(stored):
     assert len(stored.notes(stored.result_files()[-1]).cases[A].paired.levels) == 2
     stored.torchpace("publish")
     assert r"\"newMethod\":[3]" in (stored.path / "html" / "torchpace" / "data.js").read_text()
+
+
+@pytest.mark.parametrize(("counted_again", "verdict"), [(1000, "same"), (500, "slower")])
+def test_a_training_steps_memory_has_no_step_where_the_gradients_came_in(counted_again, verdict):
+    levels = {"old": [math.log(counted_again)] * 3, "new": [math.log(1000)] * 3}
+    raw = {"old": RawValue(10, scale="less the gradients"), "new": RawValue(1000, rotation="r")}
+    history, rule = CaseHistory(raw, {"r": levels}), DecisionRule(0.05, 1, MEMORY)
+    curve = curve_of(history, relative_series([levels], list(raw)), rule)
+    finder = ChangeFinder(history, curve, dict.fromkeys(raw, rule), {})
+    assert len(finder.along(list(raw), ["new"])) == (verdict == "slower")
+    assert finder.verdicts["old", "new"].verdict == verdict

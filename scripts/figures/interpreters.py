@@ -64,7 +64,7 @@ def main() -> None:
         place.write("benchmarks/sampling.py", SUITE)
         before = list(map(digest, environments))
         for new in others:
-            sides = ["--pythons", old.name, new.name]
+            sides = ["--pythons", old.name, new.name, "--no-checks"]
             report, compared = place.report("compare", *sides)
             (case,) = place.report("explain", *sides)[0]["cases"]
             operator, ratio = case["operators"][0]["name"], report["cases"][0]["ratio"]

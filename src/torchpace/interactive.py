@@ -41,6 +41,7 @@ def compare(
     modes: Sequence[str] | None = None,
     bench: str | Sequence[str] | None = None,
     preset: str | None = None,
+    checks: bool | None = None,
     device: str | None = None,
     environment: str | None = None,
     config: StrPath | None = None,
@@ -53,7 +54,13 @@ def compare(
     """
     if callable(a) and callable(b):
         given = {"pythons": pythons, "python": python, "torch": torch, "modes": modes}
-        chosen = {"bench": bench, "preset": preset, "device": device, "config": config}
+        chosen = {
+            "bench": bench,
+            "preset": preset,
+            "checks": checks,
+            "device": device,
+            "config": config,
+        }
         for name, value in {**given, **chosen, "environment": environment}.items():
             if value is not None:
                 raise TorchpaceError(f"`{name}` applies to a suite, not to two functions.")
@@ -68,6 +75,7 @@ def compare(
         config=Path(config or CONFIG),
         bench=[bench] if isinstance(bench, str) else bench,
         preset=preset,
+        checks=checks,
         device=device,
         environment=environment,
         python=None if python is None else os.fspath(python),

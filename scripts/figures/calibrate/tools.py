@@ -48,7 +48,7 @@ class Tally:
 
 class Torchpace:
     def __init__(self, name: str, source: Path) -> None:
-        self.name, self._variables = name, {"PYTHONPATH": str(source)}
+        self.name, self.variables = name, {"PYTHONPATH": str(source)}
         self._installed: set[tuple[Path, str]] = set()
 
     @classmethod
@@ -65,12 +65,13 @@ class Torchpace:
     def install(self, place: Lab, after: str) -> None:
         for tag in ("base", after):
             if (place.path, tag) not in self._installed:
-                place.run("torchpace", "list", tag, variables=self._variables)
+                place.run("torchpace", "list", tag, variables=self.variables)
                 self._installed.add((place.path, tag))
 
     def compare(self, place: Lab, after: str, percent: float, more: Sequence[str] = ()) -> Tally:
         options = ["base", after, "--threshold", f"{percent}%", *more]
-        report, done = place.report("compare", *options, variables=self._variables)
+        options += [] if self.name == RELEASE else ["--no-checks"]
+        report, done = place.report("compare", *options, variables=self.variables)
         print(f"{self.name}, {after} at {percent}%: {done.seconds:.0f} s", file=sys.stderr)
         for case in report["cases"]:
             call = f"{1000 * case['before']:7.2f} ms {case['name'].rpartition('.')[2]}"

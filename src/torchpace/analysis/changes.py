@@ -85,9 +85,10 @@ class ChangeFinder:
         if found is None:
             return suspect
         self.verdicts[step] = found
-        if found.verdict in ("slower", "faster") and found.ratio:
-            before = self.curve[step[0]].value
-            return Change(*step, math.log(found.ratio), (before, before * found.ratio), found)
+        if found.verdict in ("slower", "faster"):
+            before, after = (self.curve[commit].value for commit in step)
+            after = before * found.ratio if found.ratio else after
+            return Change(*step, log_change(before, after), (before, after), found)
         return suspect if found.verdict == "unsure" else None
 
     def _paired(self, step: Step) -> Judgement | None:
@@ -105,8 +106,15 @@ class ChangeFinder:
             )
             return judge(before, after, rules, timed=varies, last=True)
         one, other = (self.curve[commit] for commit in step)
+        is_check = rules.metric.least_threshold is not None
+        if is_check and abs(other.value - one.value) < rules.metric.floor:
+            return Judgement(verdict="same")
         if one.tie is None or one.tie != other.tie:
-            return None
+            # A zero has no pairs, and no drift takes a value from there to past its floor.
+            if not (is_check and (rules.metric.exact or min(one.value, other.value) <= 0)):
+                return None
+            sides = (SideSamples(values=[raw.value] * rules.min_pairs) for raw in raw_values)
+            return judge(next(sides), next(sides), rules, timed=False)
         ratio, width = other.value / one.value, math.exp(math.hypot(one.half, other.half))
         interval = Interval(ratio, ratio / width, ratio * width)
         return Judgement(verdict=rules.verdict(interval), **vars(interval))

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, computed_field
 
+from ..protocol.checks import CHECKS, Check
 from ..protocol.metrics import Metric, metric_of
 from .explain import Explanation
 from .measurements import GpuRecord, Measurement, Method, SideSamples
@@ -40,6 +41,9 @@ class Judgement(BaseModel):
 
 class Comparison(Explanation, Judgement):
     name: str
+    check: str | None = None
+    gates: bool = True
+    """Whether its verdict sets the exit code. A failure always does."""
     unit: str = "seconds"
     higher_is_better: bool | None = None
     machine: str | None = None
@@ -76,6 +80,8 @@ class Comparison(Explanation, Judgement):
 
     @property
     def metric(self) -> Metric:
+        if self.check in CHECKS:
+            return CHECKS[self.check].metric
         return metric_of(self.name, self.unit, self.higher_is_better)
 
 
@@ -92,6 +98,8 @@ class Report(BaseModel):
     before: Revision
     after: Revision
     cases: list[Comparison]
+    not_covered: list[str] = []
+    """The checks that were not made, and why."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -109,25 +117,55 @@ class Report(BaseModel):
         counts = self.counts()
         if counts["failed"] or counts["skipped"] == len(self.cases):
             return 3
-        return 1 if counts["slower"] else 3 if strict and counts["unsure"] else 0
+        verdicts = {case.verdict for case in self.cases if case.gates}
+        return 1 if "slower" in verdicts else 3 if strict and "unsure" in verdicts else 0
 
 
 def judge(
     before: SideSamples, after: SideSamples, rule: DecisionRule, *, timed: bool, last: bool = False
 ) -> Judgement:
     """`last` says that no more pairs will come."""
-    found = _by_ratio(before, after, rule, timed, last)
     old, new = (statistics.median(side.values) for side in (before, after))
+    if offset := rule.offset(min(old, new)):
+        found = _by_ratio(*_shifted(before, after, offset), rule, timed, last)
+        return _unshifted(found, old, offset)
+    found = _by_ratio(before, after, rule, timed, last)
     change = old * (found.ratio - 1) if found.ratio else new - old
     if found.verdict in CHANGED and abs(change) < rule.metric.floor * (1 - 1e-9):
         found.verdict = "same"
     return found
 
 
+def _shifted(
+    before: SideSamples, after: SideSamples, offset: float
+) -> tuple[SideSamples, SideSamples]:
+    def shift(side: SideSamples) -> SideSamples:
+        # Stored results have each process only as a logarithm.
+        values = (
+            map(math.exp, side.log_times)
+            if side.log_times and min(side.values) > 0
+            else side.values
+        )
+        shifted = [value + offset for value in values]
+        return side.model_copy(update={"values": shifted, "log_times": [*map(math.log, shifted)]})
+
+    return shift(before), shift(after)
+
+
+def _unshifted(found: Judgement, before: float, offset: float) -> Judgement:
+    """There is no ratio if a value or an end of the interval may be zero."""
+    ends = {
+        key: getattr(found, key) * (before + offset) - offset for key in ("ratio", "low", "high")
+    }
+    if before <= 0 or ends["low"] <= 1e-9 * offset:
+        return Judgement(verdict=found.verdict, reason=found.reason)
+    return found.model_copy(update={key: value / before for key, value in ends.items()})
+
+
 def _by_ratio(
     before: SideSamples, after: SideSamples, rule: DecisionRule, timed: bool, last: bool
 ) -> Judgement:
-    pairs, changes = len(before.values), log_ratios(before, after)
+    pairs, changes = len(before.values), log_ratios(before, after, rule)
     old, new = before.values[0], after.values[0]
     if not timed and len(set(before.values)) == len(set(after.values)) == 1:
         ratio = 1.0 if old == new else new / old if old > 0 and new >= 0 else None
@@ -159,10 +197,15 @@ def _by_interval(changes: list[float], rule: DecisionRule, last: bool) -> Judgem
 
 
 def compare(
-    name: str, measured: Measurement, labels: tuple[str, str], rule: DecisionRule
+    name: str,
+    measured: Measurement,
+    labels: tuple[str, str],
+    rule: DecisionRule,
+    check: Check | None = None,
 ) -> Comparison:
     before, after = measured.sides
     case = Comparison(name=name, unit=rule.metric.unit, threshold=rule.threshold, verdict="unsure")
+    case.check = check.name if check else None
     case.higher_is_better = rule.metric.higher_is_better
     case.newly_skipped = (before.status, after.status) == ("ok", "skipped")
     case.seconds, case.timed_seconds = measured.seconds, measured.timed_seconds
@@ -198,7 +241,7 @@ def compare(
     if before.faults and after.faults:
         case.page_faults = statistics.median(before.faults), statistics.median(after.faults)
     if case.verdict == "unsure" and not case.reason:
-        needed = rule.pairs_to_settle(log_ratios(before, after))
+        needed = rule.pairs_to_settle(log_ratios(before, after, rule))
         if needed is None and case.pairs < 2 * rule.min_pairs:
             case.reason = f"{case.pairs} pairs are too few to tell what budget would settle it"
         elif needed is None:
@@ -224,8 +267,10 @@ def _have_ratio(before: SideSamples, after: SideSamples) -> bool:
     return min(*before.values, *after.values) > 0
 
 
-def log_ratios(before: SideSamples, after: SideSamples) -> list[float]:
+def log_ratios(before: SideSamples, after: SideSamples, rule: DecisionRule) -> list[float]:
     """For values that reach zero or below, their differences as shares of their size."""
+    if offset := rule.offset(min(statistics.median(side.values) for side in (before, after))):
+        before, after = _shifted(before, after, offset)
     if before.log_times and _have_ratio(before, after):
         return [b - a for a, b in zip(before.log_times, after.log_times, strict=True)]
     size = max(statistics.fmean(map(abs, side.values)) for side in (before, after)) or 1

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from .contributors import Contributor
 from .operators import Operator, Pairs, change_outside_operators, changed_operators
 
 Differences = dict[str, tuple[Any, Any]]
@@ -27,6 +28,8 @@ class Explanation(BaseModel):
     cause: str | None = None
     operators: list[Operator] = []
     kernels: list[Operator] = []
+    contributors: list[Contributor] = []
+    """For a check."""
     delta_seconds: float | None = None
     """The whole change, from unprofiled calls."""
     outside_operators_seconds: float | None = None

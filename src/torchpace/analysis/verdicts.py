@@ -66,6 +66,11 @@ class DecisionRule:
         """The threshold, as a logarithm."""
         return math.log1p(self.threshold)
 
+    def offset(self, level: float) -> float:
+        """Added to a check's values near `level`, it makes a change of its floor the threshold."""
+        is_check = self.metric.least_threshold is not None
+        return max(0.0, self.metric.floor / self.threshold - level) if is_check else 0.0
+
     @property
     def confidence(self) -> float:
         return 1 - ERROR_RATE / self.comparisons

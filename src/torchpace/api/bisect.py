@@ -23,6 +23,7 @@ from ..protocol.cases import Case
 from ..store.journal import Journal, source_digest
 from ..vcs.ranges import line_between
 from ..vcs.upstream import upstream_link
+from .checks import in_phases
 
 logger = logging.getLogger(__name__)
 
@@ -58,23 +59,32 @@ class _Search:
         self.restarts.restart([side.pool for side in ends])
         planner = self.project.planner
         cases = planner.limit_cases(planner.select(ends[1].discover()), ends)
-        rules = planner.stopping_rules(cases, ends)
+        torch_differs = len({side.target.packages.get("torch") for side in ends} - {None}) > 1
+        cases = planner.with_checks(cases, torch_differs=torch_differs)
+        rules = dict(zip(cases, planner.stopping_rules(cases, ends), strict=True))
         revisions = (self.project.revision(self.commits[at]) for at in (0, last))
         unmeasured = unmeasured_change(self.entry, *revisions)
-        compared: list[Comparison] = []
+        labels = self._revision(0).label, self._revision(last).label
+        compared: dict[Case, Comparison] = {}
+        for phase in in_phases(cases, lambda case: bool(compared[case].pairs)):
+            for case in phase:
+                if not case.check:
+                    logger.info(f"Comparing the ends in {case.name}")
+                measured = self._measure(case, rules[case], [0, last], "ends")
+                compared[case] = compare(case.name, measured, labels, rules[case].rule, case.check)
+                compared[case].notes += filter(None, [None if case.check else unmeasured])
         culprits = []
-        for case, stopping in zip(cases, rules, strict=True):
+        for case in (case for case in compared if compared[case].verdict in CHANGED):
             logger.info(f"Bisecting {case.name} over {last} commits")
-            labels = self._revision(0).label, self._revision(last).label
-            measured = self._measure(case, stopping, [0, last], "ends")
-            compared.append(compare(case.name, measured, labels, stopping.rule))
-            compared[-1].notes += filter(None, [unmeasured])
-            if compared[-1].verdict in CHANGED:
-                steps = self._steps(case, stopping, compared[-1])
-                culprits += [self._culprit(case, step) for step in steps]
+            steps = self._steps(case, rules[case], compared[case])
+            culprits += [self._culprit(case, step) for step in steps]
         before, after = self._revision(0), self._revision(last)
         return BisectReport(
-            before=before, after=after, cases=compared, culprits=culprits, broken=self.broken
+            before=before,
+            after=after,
+            cases=[*compared.values()],
+            culprits=culprits,
+            broken=self.broken,
         )
 
     def _steps(self, case: Case, stopping: StoppingRule, ends: Comparison) -> list[BisectStep]:
@@ -82,7 +92,7 @@ class _Search:
         halves = 2 * math.ceil(math.log2(len(self.commits)))
         rule = replace(stopping.rule, comparisons=stopping.rule.comparisons * halves)
         steady = not (ends.method and ends.method.needs_page_faults)
-        stopping = replace(stopping, rule=rule, steady=steady)
+        stopping = replace(stopping, rule=rule, steady=steady, watches_memory=False)
 
         def probe(positions: Sequence[int], confirming: bool) -> list[Judgement] | None:
             labels = [self._revision(position).label for position in positions]

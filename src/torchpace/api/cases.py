@@ -7,6 +7,7 @@ from .._util.deadline import TimeUp
 from ..analysis.comparison import Comparison, compare
 from ..analysis.explain import Explanation, differences, explain_change
 from ..analysis.measurements import Measurement
+from ..measure.probes import Prober
 from ..measure.profiles import Profiling
 from ..measure.rechecks import measure_two
 from ..measure.servers import RestartPolicy
@@ -15,6 +16,7 @@ from ..measure.stopping import StoppingRule
 from ..measure.workers import SideFailed
 from ..protocol.cases import Case
 from ..protocol.messages import UNUSED_CHECKOUT
+from .checks import explain_check
 
 IMPRECISE = "measuring ended before the interval was as narrow as --precision asks"
 UNCHANGED = {
@@ -32,14 +34,14 @@ def compare_case(
     else:
         for side in measured.sides:
             side.notes = [note for note in side.notes if note != UNUSED_CHECKOUT]
-    return judged(case.name, measured, (sides[0].label, sides[1].label), stopping)
+    return judged(case, measured, (sides[0].label, sides[1].label), stopping)
 
 
 def judged(
-    name: str, measured: Measurement, labels: tuple[str, str], stopping: StoppingRule
+    case: Case, measured: Measurement, labels: tuple[str, str], stopping: StoppingRule
 ) -> Comparison:
     """With a word on the limit that ended the measuring too soon."""
-    compared = compare(name, measured, labels, stopping.rule)
+    compared = compare(case.name, measured, labels, stopping.rule, case.check)
     hurried = stopping.deadline < math.inf and compared.seconds < stopping.budget
     if hurried and compared.budget_needed:
         compared.budget_needed, compared.reason = None, "a larger --total should settle it"
@@ -74,11 +76,16 @@ def skip_missing_api(measured: Measurement, sides: Sequence[Side]) -> None:
 def _explained(
     compared: Comparison, case: Case, sides: Sequence[Side], stopping: StoppingRule
 ) -> Comparison:
-    if compared.verdict in ("failed", "skipped"):
+    if compared.verdict in ("failed", "skipped") or (case.check and compared.verdict in UNCHANGED):
         return compared
     steady = not (compared.method and compared.method.needs_page_faults)
     try:
-        explanation = _explanation(compared, case, Profiling(case, sides, stopping.timeout, steady))
+        if case.check and case.check.probe:
+            prober = Prober(case, sides, stopping.timeout, stopping.budget)
+            explanation = explain_check(compared, prober)
+        else:
+            profiling = Profiling(case, sides, stopping.timeout, steady)
+            explanation = _explanation(compared, case, profiling)
     except SideFailed as failure:
         cause = f"could not be profiled on {failure.side.label}: {failure.problem.reason}"
         explanation = Explanation(cause=cause)
@@ -96,6 +103,10 @@ def _explained(
 def _explanation(compared: Comparison, case: Case, profiling: Profiling) -> Explanation:
     if compared.verdict in UNCHANGED:
         return Explanation(cause=UNCHANGED[compared.verdict])
+    if case.one_shot:
+        return Explanation(
+            cause="not profiled: a profile shows a warm call, and this times a first"
+        )
     if not (case.timed and compared.before and compared.ratio):
         return Explanation(cause="only time_ benchmarks are broken down by operator")
     if compared.in_tail:

@@ -21,6 +21,7 @@ from ..project.project import Project
 from ..protocol.cases import Case
 from ..store.journal import Journal, source_digest
 from .cases import compare_case, explain_case_if_slower
+from .checks import in_phases, takes_time
 from .progress import Progress, no_progress
 from .sides import ComparisonSetup, open_sides, store_explanations
 
@@ -36,6 +37,15 @@ def compare(
     """After an interruption the same call goes on where it was, if its code is known to be too."""
     total = parsed("--total", options.total, parse_seconds)
     deadline = time.time() + (total or math.inf)
+    done: dict[str, Comparison] = {}
+
+    def has_number(case: Case) -> bool:
+        return case.name in done and done[case.name].verdict not in ("failed", "skipped")
+
+    def home_of(case: Case) -> str | None:
+        """The machine that has the readings for a check."""
+        return done[case.source.name].machine if has_number(case.source) else None
+
     with ExitStack() as stack:
         setup: ComparisonSetup | None = None
         with suppress(TimeUp), time_limit(total):
@@ -43,19 +53,25 @@ def compare(
             opened = stack.enter_context(open_sides(project, args))
             rules = project.planner.stopping_rules(opened.cases, opened.sides)
             journal = _journal(project, opened, rules, explain)
-            done, setup = _resumed(journal, opened.cases), opened
-            tasks = _tasks(setup, rules, done, deadline)
+            done.update(_resumed(journal, opened.cases))
+            setup = opened
+            stopping = _with_shares(setup, rules, done, deadline)
             work = explain_case_if_slower if explain else compare_case
-            with progress(set(filter(setup.can_run, (task.case for task in tasks)))) as listener:
-                for task, result in project.executor.perform(work, tasks, listener.started):
-                    done[task.case.name] = compared = result.value
-                    compared.machine = result.machine
-                    compared.notes += setup.notes
-                    if compared.verdict not in ("failed", "skipped"):  # those get another chance
-                        journal.put(task.case.name, compared)
-                    listener.judged(task.case, compared)
-                    if time.time() >= deadline:
-                        break
+            with progress({case for case in stopping if _takes_time(case, setup)}) as listener:
+                for phase in in_phases(setup.cases, has_number):
+                    tasks = [
+                        Task(case, setup.sides, stopping[case], home_of(case))
+                        for case in phase
+                        if case in stopping and time.time() < deadline
+                    ]
+                    for task, result in project.executor.perform(work, tasks, listener.started):
+                        compared = setup.annotate(result.value, result.machine)
+                        done[task.case.name] = compared
+                        if has_number(task.case):  # the others get another chance
+                            journal.put(task.case.name, compared)
+                        listener.judged(task.case, compared)
+                        if time.time() >= deadline:
+                            break
     if setup is None:
         raise BuildError(
             f"--total {options.total} ran out while the sides were being installed or imported. "
@@ -63,8 +79,9 @@ def compare(
         )
 
     report = setup.empty_report()
-    for case, stopping in zip(setup.cases, rules, strict=True):
-        report.cases.append(done.get(case.name) or _left_out(case, setup, stopping))
+    rule_of = dict(zip(setup.cases, rules, strict=True))
+    for phase in in_phases(setup.cases, has_number):
+        report.cases += [done.get(c.name) or _left_out(c, setup, rule_of[c]) for c in phase]
     store_explanations(project, setup, report)
     journal.discard()
     return report
@@ -88,17 +105,20 @@ def _resumed(journal: Journal[Comparison], cases: Sequence[Case]) -> dict[str, C
     return done
 
 
-def _tasks(
+def _takes_time(case: Case, setup: ComparisonSetup) -> bool:
+    return setup.can_run(case) and takes_time(case)
+
+
+def _with_shares(
     setup: ComparisonSetup, rules: list[StoppingRule], done: Collection[str], deadline: float
-) -> list[Task]:
-    """Each case gets an equal share of the time that is left when it starts."""
+) -> dict[Case, StoppingRule]:
+    """Each case that is left gets an equal share of the time that is left when it starts."""
     remaining = [pair for pair in zip(setup.cases, rules, strict=True) if pair[0].name not in done]
-    tasks, to_run = [], sum(setup.can_run(case) for case, _ in remaining)
+    shared, to_run = {}, sum(_takes_time(case, setup) for case, _ in remaining)
     for case, rule in remaining:
-        stopping = replace(rule, deadline=deadline, share=1 / max(to_run, 1))
-        tasks.append(Task(case, setup.sides, stopping))
-        to_run -= setup.can_run(case)
-    return tasks
+        shared[case] = replace(rule, deadline=deadline, share=1 / max(to_run, 1))
+        to_run -= _takes_time(case, setup)
+    return shared
 
 
 def _left_out(case: Case, setup: ComparisonSetup, stopping: StoppingRule) -> Comparison:

@@ -23,6 +23,7 @@ from ..protocol.cases import Case, cases_of
 from ..store.machine import this_machine
 from ..vcs.upstream import upstream_link
 from .cases import compare_case, explain_case
+from .checks import in_phases
 from .sides import open_sides, store_explanations
 
 logger = logging.getLogger(__name__)
@@ -49,24 +50,34 @@ def explain(
     options: CommonOptions, args: CompareArgs, traces: Path | None = None, reproduce: bool = False
 ) -> ExplainResult:
     """`traces` is a folder for Chrome traces."""
-    with closing(Project(options, args)) as project, open_sides(project, args) as setup:
+    with closing(Project(options, args)) as project, open_sides(project, args, True) as setup:
         sides, report = setup.sides, setup.empty_report()
         result = _described(project, sides, report)
-        cases = project.planner.limit_cases(setup.cases, sides)
-        rules = project.planner.stopping_rules(cases, sides)
-        tasks = [Task(case, sides, rule) for case, rule in zip(cases, rules, strict=True)]
-        for task, done in project.executor.perform(explain_case, tasks, _announce):
-            report.cases.append(compared := done.value)
-            compared.machine = done.machine
-            compared.notes += setup.notes
-            try:
-                if traces and compared.pairs and task.case.timed:
-                    result.traces += _write_traces(task, traces)
-                if reproduce and compared.pairs:
-                    compared.reproduction = _reproduction(task, compared, project.config.settings)
-            except SideFailed as failure:
-                logger.warning(f"On {failure.side.label}: {failure.problem.reason}")
-            store_explanations(project, setup, report)
+        rules = dict(
+            zip(setup.cases, project.planner.stopping_rules(setup.cases, sides), strict=True)
+        )
+        measured: set[Case] = set()
+        for phase in in_phases(setup.cases, measured.__contains__):
+            tasks = [Task(case, sides, rules[case]) for case in phase]
+            for task, done in project.executor.perform(explain_case, tasks, _announce):
+                report.cases.append(compared := setup.annotate(done.value, done.machine))
+                if compared.pairs:
+                    measured.add(task.case)
+                try:
+                    if (
+                        traces
+                        and compared.pairs
+                        and task.case.timed
+                        and (compared.cause or not compared.check)
+                    ):
+                        result.traces += _write_traces(task, traces)
+                    if reproduce and compared.pairs and not compared.check:
+                        compared.reproduction = _reproduction(
+                            task, compared, project.config.settings
+                        )
+                except SideFailed as failure:
+                    logger.warning(f"On {failure.side.label}: {failure.problem.reason}")
+                store_explanations(project, setup, report)
     return result
 
 
@@ -75,7 +86,8 @@ def file_stem(name: str) -> str:
 
 
 def _announce(case: Case) -> None:
-    logger.info(f"Comparing and profiling {case.name}")
+    if not case.check:
+        logger.info(f"Comparing and profiling {case.name}")
 
 
 def _described(project: Project, sides: list[Side], report: Report) -> ExplainResult:

@@ -25,6 +25,7 @@ from ..store.result_store import ResultStore
 from ..store.suite import save_suite
 from ..vcs.ranges import commits_in, oldest_first, steps_to
 from .cases import skip_missing_api
+from .checks import applies, takes_time
 from .progress import Listener, Progress, no_progress
 from .stored import compare_stored
 
@@ -100,7 +101,7 @@ class _Run:
         cases = self._discover(wanted)
         pending = {commit: self._pending(commit, cases) for commit in wanted}
         unfinished = [commit for commit in wanted if pending[commit]]
-        if already := sum(len(cases) - len(todo) for todo in pending.values()):
+        if already := sum(len(self.selected - todo) for todo in pending.values()):
             logger.info(f"Keeping {plural(already, 'stored result')}; --force measures them again")
         for group in in_groups(unfinished):
             self._measure_group({commit: pending[commit] for commit in group}, cases)
@@ -145,11 +146,23 @@ class _Run:
                         continue
                     cases = self.planner.select(benchmarks)
                     save_suite(self.results_dir, {b["name"]: b for b in benchmarks})
-                    return cases
+                    self.selected = {case for case in cases if not case.check}
+                    of_torch = self.project.config.release_list and "torch" in side.target.packages
+                    return self.planner.with_checks(cases, torch_differs=bool(of_torch))
         raise problem
 
     def _pending(self, commit: str, cases: list[Case]) -> set[Case]:
-        return {case for case in cases if self.force or not self.store.get(commit, case).done}
+        todo = {case for case in cases if self.force or not self.store.get(commit, case).done}
+
+        def may_get_number(case: Case) -> bool:
+            return case in todo or self.store.get(commit, case).measured
+
+        return {c for c in todo if not c.check or applies(c, self.selected, may_get_number)}
+
+    def _applies(self, commit: str, case: Case) -> bool:
+        return not case.check or applies(
+            case, self.selected, lambda source: self.store.get(commit, source).measured
+        )
 
     def _open(self, commits: Sequence[str], stack: ExitStack) -> dict[str, Side]:
         sides = {}
@@ -171,14 +184,18 @@ class _Run:
                 return
             self.executor.start(list(sides.values()))
             rules = self.planner.stopping_rules(cases, list(sides.values()), len(sides))
-            batches: dict[tuple[str, ...], dict[Case, StoppingRule]] = defaultdict(dict)
-            for case, stopping in zip(cases, rules, strict=True):
-                batches[self._anchors(case, new[case], sides)][case] = stopping
             runnable = {c for c in cases if not all(side.why_not(c) for side in sides.values())}
             logger.info(f"Measuring {', '.join(side.label for side in sides.values())}")
-            with self.progress(runnable) as listener:
-                for anchors, batch in batches.items():
-                    self._measure_batch(batch, new, anchors, sides, listener)
+            with self.progress(set(filter(takes_time, runnable))) as listener:
+                for checks in (False, True):
+                    batches: dict[tuple[str, ...], dict[Case, StoppingRule]] = defaultdict(dict)
+                    for case, stopping in zip(cases, rules, strict=True):
+                        if bool(case.check) == checks:
+                            new[case] = [c for c in new[case] if self._applies(c, case)]
+                            if new[case]:
+                                batches[self._anchors(case, new[case], sides)][case] = stopping
+                    for anchors, batch in batches.items():
+                        self._measure_batch(batch, new, anchors, sides, listener)
 
     def _anchors(self, case: Case, new: list[str], sides: dict[str, Side]) -> tuple[str, ...]:
         if all(sides[commit].why_not(case) for commit in new):
@@ -203,8 +220,9 @@ class _Run:
             for case, stopping in rules.items():
                 commits[case] = sorted({*new[case], *anchors} & sides.keys(), key=self.order.index)
                 needed = list(map(commits[case].index, new[case]))
-                stopping = replace(stopping, min_samples=MIN_SAMPLES, needed=needed)
-                home = self.store.home((anchors or new[case])[-1], case)
+                fewest = 0 if case.check else MIN_SAMPLES
+                stopping = replace(stopping, min_samples=fewest, needed=needed)
+                home = self.store.home((anchors or new[case])[-1], case.source)
                 tasks.append(
                     Task(case, [sides[commit] for commit in commits[case]], stopping, home)
                 )
@@ -227,6 +245,8 @@ class _Run:
             runnable = sum(self.store.get(commits[1], case).measured for case in cases)
             report = Report(before=before, after=after, cases=[])
             for case in cases:
+                if not all(self._applies(commit, case) for commit in commits):
+                    continue
                 rule, labels = (
                     self.planner.decision_rule(case, runnable),
                     (before.label, after.label),
@@ -234,7 +254,7 @@ class _Run:
                 report.cases.append(compare_stored(self.store, case, commits, labels, rule))
             result.steps.append(report)
         for commit in usable:
-            for case in cases:
+            for case in (case for case in cases if self._applies(commit, case)):
                 stored = self.store.get(commit, case)
                 reason = stored.note.reason if stored.note else None
                 if stored.measured:

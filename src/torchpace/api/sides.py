@@ -1,14 +1,14 @@
 """The two sides that `compare` and `explain` set against each other, from what the user typed."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
 from .._util.errors import TorchpaceError
-from ..analysis.comparison import Report, Revision
+from ..analysis.comparison import Comparison, Report, Revision
 from ..envs.matrix import MatrixEntry
 from ..measure.sides import Side
 from ..project.environments import unmeasured_change
@@ -16,6 +16,7 @@ from ..project.options import CompareArgs
 from ..project.project import Project
 from ..project.selection import with_value
 from ..protocol.cases import Case
+from ..protocol.checks import CHECKS
 from ..store.explanations import save_explanations
 from ..store.machine import this_machine
 from ..vcs.git import NamedCommit
@@ -29,6 +30,14 @@ class ComparisonSetup:
     """Set if the sides are two commits as they are, with nothing edited or overridden."""
     notes: Sequence[str] = ()
     """What qualifies every case."""
+    not_covered: Sequence[str] = ()
+    ungated: Collection[str] = ()
+    """The checks that are reported, and don't set the exit code."""
+
+    def annotate(self, compared: Comparison, machine: str) -> Comparison:
+        compared.machine, compared.gates = machine, compared.check not in self.ungated
+        compared.notes += [] if compared.check else self.notes
+        return compared
 
     def can_run(self, case: Case) -> bool:
         return not any(side.why_not(case) for side in self.sides)
@@ -42,11 +51,14 @@ class ComparisonSetup:
             )
             for side, own, other in zip(self.sides, packages, packages[::-1], strict=True)
         )
-        return Report(before=before, after=after, cases=[])
+        return Report(before=before, after=after, cases=[], not_covered=[*self.not_covered])
 
 
 @contextmanager
-def open_sides(project: Project, args: CompareArgs) -> Iterator[ComparisonSetup]:
+def open_sides(
+    project: Project, args: CompareArgs, detailed: bool = False
+) -> Iterator[ComparisonSetup]:
+    """`detailed` is for a command that takes only a few cases."""
     entries = project.entries if args.pythons else [project.entry()] * 2
     revisions = _revisions(project, entries[0], args)
     versions = [_version(text) for text in args.torch] if args.torch else [None, None]
@@ -69,17 +81,35 @@ def open_sides(project: Project, args: CompareArgs) -> Iterator[ComparisonSetup]
             # Cases go by their name on side B. Side A swaps its own mode in.
             for mode in args.modes:
                 cases = with_value(cases, "mode", mode)
-            sides[0].case_overrides = {
-                case: with_value([case], "mode", args.modes[0])[0] for case in cases
-            }
+            _swap_in_mode(sides[0], cases, args.modes[0])
+        cases = project.planner.limit_cases(cases, sides) if detailed else cases
+        not_covered = project.planner.not_covered(cases)
         old, new = revisions
+        torch_differs = len({side.target.packages.get("torch") for side in sides} - {None}) > 1
+        differs = bool(old != new or args.torch or args.pythons)
+        cases = project.planner.with_checks(cases, differs, torch_differs)
+        if args.modes:
+            _swap_in_mode(sides[0], cases, args.modes[0])
         as_committed = old and new and not (old.repo.state or new.repo.state)
         overridden = args.torch or args.modes or args.pythons
         unmeasured = (
             unmeasured_change(entries[0], old, new) if old and new and not args.pythons else None
         )
         stored_as = entries[0] if as_committed and not overridden else None
-        yield ComparisonSetup(sides, cases, stored_as, [unmeasured] if unmeasured else [])
+        notes = [unmeasured] if unmeasured else []
+        exempt = overridden and not project.config.settings.gate_startup
+        ungated = _start_up_checks(args) if exempt else ()
+        yield ComparisonSetup(sides, cases, stored_as, notes, not_covered, ungated)
+
+
+def _swap_in_mode(side: Side, cases: Sequence[Case], mode: str) -> None:
+    side.case_overrides = {c: with_value([c], "mode", mode)[0] for c in cases if c.params}
+
+
+def _start_up_checks(args: CompareArgs) -> list[str]:
+    """A process's peak includes the memory of a compiler."""
+    names = [name for name, check in CHECKS.items() if check.group in ("startup", "first_call")]
+    return [*names, "resident_peak"] if args.modes else names
 
 
 def store_explanations(project: Project, setup: ComparisonSetup, report: Report) -> None:

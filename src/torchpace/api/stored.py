@@ -24,6 +24,7 @@ def compare_stored(
     shared = next((r for r in rotations_in(stored) if set(commits) <= r.keys()), None)
     varies = any(one.cell and one.cell.stats for one in stored)
     medians = [one.cell.value if one.cell else None for one in stored]
+    drifts = case.metric.drifts and not (case.check and 0 in medians)  # a zero has no pairs
     rescaled = stored[0].scale(case) != stored[1].scale(case)
     if all(side.status == "ok" for side in sides):
         if shared and rescaled and not varies:  # the anchor was counted again, in the new way
@@ -38,9 +39,10 @@ def compare_stored(
             for side, commit, median in zip(sides, commits, medians, strict=True):
                 paired = SideSamples.stored(median or 0.0, shared[commit], len(shared[commit]))
                 side.values, side.log_times = paired.values, paired.log_times
-        elif (rescaled and not shared) or (varies and (case.metric.drifts or count < LOOKS[0])):
+        elif (rescaled and not shared) or (varies and (drifts or count < LOOKS[0])):
             return Comparison(
                 name=case.name,
+                check=case.check.name if case.check else None,
                 unit=case.metric.unit,
                 higher_is_better=case.metric.higher_is_better,
                 threshold=rule.threshold,
@@ -57,7 +59,7 @@ def compare_stored(
     measured = Measurement(sides=sides, timed=varies, one_at_a_time=apart, method=stored[1].method)
     cards = [one.note.gpu for one in stored if one.note and one.note.gpu]
     measured.gpu = cards[-1] if cards else None
-    compared = compare(case.name, measured, labels, rule)
+    compared = compare(case.name, measured, labels, rule, case.check)
     compared.newly_skipped &= stored[1].done
     compared.before, compared.after = medians if compared.pairs else (None, None)
     calls = [one.note.calls if one.note else None for one in stored]

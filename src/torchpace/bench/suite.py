@@ -14,6 +14,7 @@ from ..protocol.metrics import GRAPH_BREAKS, KERNELS, MEMORY, OPERATORS, TIME, M
 from ..protocol.outcomes import Skipped
 from . import compat
 from ._harness import prepared, trace
+from ._harness.cold import ColdCase
 from ._harness.current import CurrentCase, Method, announce, with_attributes
 from ._harness.modes import MODE_TABLE, MODES, Compiled, TorchScript
 from ._harness.precisions import PRECISIONS
@@ -53,9 +54,16 @@ def _measures(
             lambda: _open(owner, case, cold),
         ).prepare()
 
+    def open_cold(owner: ModelTable, *params: str) -> ColdCase:
+        if reason := why_not(owner, *params):
+            raise Skipped(reason)
+        model, device, mode, size, precision = params
+        case = Case(model, device.lower(), mode, size, precision, pass_name)
+        return ColdCase(owner.models[model], case, owner.batch_dim)
+
     axes = {"mode": len(MODES), "size": len(SIZES), "precision": len(PRECISIONS)}
     hooks: dict[str, object] = {"_why_not": why_not, "_output": _outputs, "_counts": _counts}
-    hooks |= {"_launch": _launch, "_tolerance": _tolerance}
+    hooks |= {"_launch": _launch, "_tolerance": _tolerance, "_open_cold": open_cold}
     return with_attributes(metric, axes, bool(only or cold), setup=setup, **hooks)
 
 

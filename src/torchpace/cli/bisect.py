@@ -6,7 +6,18 @@ import typer
 
 from ..project.options import CONFIG, CommonOptions
 from .interrupts import interruptible
-from .options import Bench, Budget, Config, Device, Environment, Json, Preset, Python, Threshold
+from .options import (
+    Bench,
+    Budget,
+    Checks,
+    Config,
+    Device,
+    Environment,
+    Json,
+    Preset,
+    Python,
+    Threshold,
+)
 
 
 def command(
@@ -14,6 +25,7 @@ def command(
     bad: Annotated[str, typer.Argument(help="A later revision that has it.")],
     bench: Bench = None,
     preset: Preset = None,
+    checks: Checks = None,
     device: Device = None,
     threshold: Threshold = None,
     budget: Budget = None,
@@ -34,6 +46,7 @@ def command(
         config=config,
         bench=bench,
         preset=preset,
+        checks=checks,
         device=device,
         python=python,
         environment=environment,

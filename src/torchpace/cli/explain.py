@@ -14,6 +14,7 @@ from .options import (
     Before,
     Bench,
     Budget,
+    Checks,
     Config,
     Device,
     Environment,
@@ -38,6 +39,7 @@ def command(
     b: After = None,
     bench: Bench = None,
     preset: Preset = None,
+    checks: Checks = None,
     device: Device = None,
     torch: Torch = None,
     modes: Modes = None,
@@ -69,6 +71,7 @@ def command(
         config=config,
         bench=bench,
         preset=preset,
+        checks=checks,
         device=device,
         python=python,
         environment=environment,
@@ -101,7 +104,7 @@ def _write_scripts(result: "ExplainResult", folder: Path) -> Iterator[Path]:
             for name, content in (("reproduce.py", case.reproduction.script), ("report.md", text)):
                 write_report(path := folder / file_stem(case.name) / name, content)
                 yield path
-        elif case.pairs:
+        elif case.pairs and not case.check:
             logger.warning(
                 f"No script for {case.name}: its cause is no operator that can be called by itself."
             )

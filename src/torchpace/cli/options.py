@@ -18,6 +18,14 @@ Bench = Annotated[
 Preset = Annotated[
     str | None, typer.Option(metavar="NAME", help="A preset's cases; -b then searches within them.")
 ]
+Checks = Annotated[
+    bool | None,
+    typer.Option(
+        "--checks/--no-checks",
+        help="Also check for leaks, memory, start-up, first calls and threads. Default: unless -b.",
+        show_default=False,
+    ),
+]
 Environment = Annotated[
     str | None,
     typer.Option(

@@ -9,6 +9,7 @@ from .interrupts import interruptible
 from .options import (
     Bench,
     Budget,
+    Checks,
     Config,
     Device,
     Environment,
@@ -29,6 +30,7 @@ def command(
     ] = None,
     bench: Bench = None,
     preset: Preset = None,
+    checks: Checks = None,
     device: Device = None,
     threshold: Threshold = None,
     budget: Budget = None,
@@ -47,6 +49,7 @@ def command(
         config=config,
         bench=bench,
         preset=preset,
+        checks=checks,
         device=device,
         python=python,
         environment=environment,

@@ -19,6 +19,7 @@ from pydantic import (
 
 from .._util.errors import TorchpaceError, suggestion
 from .._util.quantities import parse_seconds, parse_share
+from ..protocol.checks import GROUPS
 from ..protocol.names import OPTIMIZERS
 
 Rule = str | dict[str, str | list[str]]
@@ -54,6 +55,8 @@ class Settings(BaseModel):
     threshold: Share = 0.05
     thresholds: dict[str, Share] = {}
     higher_is_better: dict[str, StrictBool] = {}
+    checks: dict[str, StrictBool] = {}
+    gate_startup: StrictBool = False
     budget: Seconds | None = None
     cache_dir: Path | None = None
     cache_size: ByteSize = ByteSize(30 * 10**9)
@@ -72,6 +75,17 @@ class Settings(BaseModel):
             remedy = suggestion(name, OPTIMIZERS).rstrip(".")
             raise ValueError(f"{name!r} is no optimizer. {remedy}")
         return name and name.lower()
+
+    @field_validator("checks", mode="before")
+    @classmethod
+    def _are_known(cls, checks: Any) -> Any:
+        if isinstance(checks, bool):
+            return dict.fromkeys(GROUPS, checks)
+        if not isinstance(checks, dict):
+            raise ValueError('it must be false, or an object such as {"threads": false}')
+        for name in checks.keys() - GROUPS.keys():
+            raise ValueError(f"{name!r} is no check. {suggestion(name, GROUPS).rstrip('.')}")
+        return checks
 
     @field_validator("gpu", mode="before")
     @classmethod

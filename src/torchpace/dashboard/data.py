@@ -15,6 +15,7 @@ from ..analysis.history import CurvePoint, curve_of
 from ..analysis.relative import relative_series
 from ..analysis.verdicts import DecisionRule
 from ..config.settings import Settings
+from ..project.checks import threshold_of
 from ..project.selection import by_pattern
 from ..protocol.metrics import Metric
 from ..store.history import MachineHistory, State, StoredCase
@@ -44,9 +45,9 @@ class MachineData:
         directions = by_pattern(settings.higher_is_better, cases)
         for stored in self.cases:
             stored.case = stored.case.with_direction(directions.get(stored.case))
-        self._modules = {case.benchmark["name"].split(".")[0] for case in cases}
-        self._thresholds = dict.fromkeys(cases, settings.threshold)
-        self._thresholds |= by_pattern(settings.thresholds, cases)
+        self._modules = {case.benchmark["name"].split(".")[0] for case in cases if not case.check}
+        matched = by_pattern(settings.thresholds, [*cases, *(case.source for case in cases)])
+        self._thresholds = {c: threshold_of(c, matched, settings.threshold) for c in cases}
         self._measured = Counter(commit for c in self.cases for commit in c.history.raw_values)
         self._rules = cache(self._rules_at)
         self._curves = [self._curve(stored, add_series) for stored in self.cases]

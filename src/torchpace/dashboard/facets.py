@@ -12,6 +12,7 @@ def facets_of(case: Case, modules: Collection[str]) -> dict[str, Any]:
     """`modules` are those of the whole suite. If there is but one, its classes are the families."""
     benchmark = case.benchmark
     *path, method = benchmark["name"].split(".")
+    subject = case.function.rpartition(".")[2]
     params = {name.lower(): value for name, value in case.values.items()}
     ours = "torchpace" in benchmark
     found = re.search("|".join(PASSES), method)
@@ -22,7 +23,7 @@ def facets_of(case: Case, modules: Collection[str]) -> dict[str, Any]:
         "method": method,
         "params": params,
         "family": path[-1 if len(modules) == 1 else 0] if path else method,
-        "model": params.get("model") or ".".join([*path[1:], method]),
+        "model": params.get("model") or ".".join([*path[1:], subject]),
         "device": params.get("device", "").lower() or None,
         "mode": params.get("mode") or params.get("jit"),
         "pass": params.get("pass") or (found[0] if found else usual),
@@ -30,4 +31,5 @@ def facets_of(case: Case, modules: Collection[str]) -> dict[str, Any]:
         "kind": case.metric.kind,
         "higherIsBetter": case.metric.higher_is_better,
         "isSpeed": case.metric.in_mean,
+        **({"check": case.check.title, "floor": case.metric.floor} if case.check else {}),
     }

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 from ..analysis.verdicts import SAME_PAIRS
 from ..protocol.cases import Case
 from . import turns
+from .growth import keep, read_memory, unread
 from .monitor import GpuMonitor
-from .outcomes import WorkerMessages
+from .outcomes import CaseError, WorkerMessages
+from .readings import Reading, Reply
 from .sides import Side
 from .traits import Traits, Unsuitable
 from .turns import Stalls, Turn
@@ -48,6 +50,10 @@ class Sample:
     messages: WorkerMessages = field(default_factory=WorkerMessages)
 
 
+class _Spoilt(Exception):
+    """A worker of the pair has died over something other than its case."""
+
+
 class _Length(NamedTuple):
     """Of a pair, in rounds."""
 
@@ -68,6 +74,7 @@ class PairRunner:
         steady: bool = True,
         long_turns: bool = False,
         clock: Callable[[], float] = time.monotonic,
+        watches_memory: bool = False,
     ) -> None:
         """`budget` is the case's seconds for two sides, and `steady` is for their allocators."""
         self.case, self.timeout = case, case.timeout or timeout
@@ -78,6 +85,10 @@ class PairRunner:
         """Set when the processes turn out not to fit in memory, or on the GPU, together."""
         self.sliced = False
         self.timed_seconds = 0.0
+        self.watches_memory = watches_memory
+        self.check_seconds = 0.0
+        """Spent on the readings of memory, which are other cases' time."""
+        self._memory: dict[Side, Reply | CaseError] = {}
         self.monitor = GpuMonitor(clock)
         self.costs: dict[Side, float] = {}
         self._traits = Traits(case)
@@ -102,14 +113,17 @@ class PairRunner:
         """
         while True:
             self.monitor.begin_pair()
+            self._memory, before = {}, self.check_seconds
             try:
                 samples = self._pair(sides, overlap)
-            except Unsuitable:
+            except (Unsuitable, _Spoilt):
                 self.discard_next()
                 continue
             # Nothing on the GPU can change an exact number.
             if self.case.metric.exact or self.monitor.accept_pair():
                 self.count += 1
+                if self._memory:
+                    keep("memory", self.case, Reading(self._memory, self.check_seconds - before))
                 return samples
 
     def discard_next(self) -> None:
@@ -177,15 +191,33 @@ class PairRunner:
             side: Sample(worker.origin, messages=worker.messages)
             for side, worker in pair.workers.items()
         }
+        if watches := self.watches_memory and self.count < SAME_PAIRS:
+            pair.ask_all("watch_memory", at_once=False)
         if self.case.timed:
             self._time(pair, samples, overlap)
         else:
             for side, reply in pair.ask_all("value", self.case.metric.exact).items():
                 samples[side].values.append(reply["value"])
         self.monitor.look(pair.workers.values(), last=True)
+        if watches:
+            self._read_memory(pair)
         if self.case.timed:
             self._observe(pair, samples)
         return samples
+
+    def _read_memory(self, pair: Pair) -> None:
+        """If the further calls go wrong, the timed case is not to blame."""
+        start, at_once = self.clock(), self._traits.is_independent
+        if at_once:
+            pair.use_all_cores()
+        try:
+            self._memory |= read_memory(pair, self.case, self.budget / 2, self.steady, at_once)
+        except SideFailed as failure:
+            self.watches_memory = False
+            keep("memory", self.case, Reading(dict.fromkeys(pair.workers, unread(failure)), 0.0))
+            raise _Spoilt from None
+        finally:
+            self.check_seconds += self.clock() - start
 
     def _fork(self, sides: Sequence[Side], number: int) -> Pair:
         return Pair(self.case, sides, self.timeout, number, self.rng.randrange(2**32), self.steady)

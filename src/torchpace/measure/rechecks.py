@@ -47,7 +47,7 @@ def measure_two(
     found = _judge(first, stopping)
 
     def again(rule: StoppingRule) -> Measurement:
-        second = measure(case, sides, rule, restarts, rng, clock)
+        second = measure(case, sides, replace(rule, watches_memory=False), restarts, rng, clock)
         first.seconds = second.seconds = first.seconds + second.seconds
         first.timed_seconds = second.timed_seconds = first.timed_seconds + second.timed_seconds
         return second

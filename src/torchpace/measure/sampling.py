@@ -14,6 +14,7 @@ from ..analysis.servers import odd_servers
 from ..analysis.turns import log_means, log_typical
 from ..analysis.verdicts import DecisionRule
 from ..protocol.cases import Case
+from .checks import measure_check
 from .outcomes import UNMEASURED, without_number
 from .pairs import PairRunner, Sample
 from .servers import RestartPolicy
@@ -36,6 +37,8 @@ def measure(
     clock: Callable[[], float] = time.monotonic,
 ) -> Measurement:
     """`sides` are in the history's order, and each is judged against the one before it."""
+    if case.check and case.check.probe:
+        return measure_check(case, sides, stopping, restarts)
     samples = {side: SideSamples() for side in sides}
     for side in sides:
         if reason := side.why_not(case):
@@ -44,12 +47,21 @@ def measure(
     due, allowed = clock() + left, max(0.0, left) * stopping.share
     steady, budget = stopping.steady and _is_steadied(case, sides), min(stopping.budget, allowed)
     rng = rng or random.Random()
-    pairs = PairRunner(case, stopping.timeout, rng, budget, steady, stopping.long_turns, clock)
+    pairs = PairRunner(
+        case,
+        stopping.timeout,
+        rng,
+        budget,
+        steady,
+        stopping.long_turns,
+        clock,
+        stopping.watches_memory,
+    )
     timed, start = case.timed, clock() - restarts.seconds
 
     def spent() -> float:
         """New fork servers serve all cases, so they count against no case's budget."""
-        return clock() - restarts.seconds - start
+        return clock() - restarts.seconds - pairs.check_seconds - start
 
     with closing(pairs):
         while stopping.can_go_on(list(samples.values())):
@@ -112,7 +124,7 @@ def _weigh_servers(alive: Samples, rule: DecisionRule, pairs: PairRunner) -> int
     """Drops the pairs of a server that two others outvote. Returns how many a side needs."""
     needed = 1
     for (side, before), (other, after) in pairwise(alive.items()):
-        if len(changes := log_ratios(before, after) if before.values else []) < SUSPECT_AFTER:
+        if len(changes := log_ratios(before, after, rule) if before.values else []) < SUSPECT_AFTER:
             break
         if abs(statistics.fmean(changes)) > rule.limit or len(changes) > 2 * rule.min_pairs:
             needed = max(needed, 2)

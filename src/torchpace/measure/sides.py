@@ -5,6 +5,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..protocol.cases import Benchmark, Case
 from .allocator import IS_GLIBC
 from .outcomes import CaseError
 from .processes import IMPORT_TIMEOUT, WorkerHandle
+from .readings import Reading
 from .servers import ForkServerPool
 from .target import Source, Target
 
@@ -28,6 +30,9 @@ class Side:
         """Whether its allocator is steadied, unless a measurement asks otherwise."""
         self.pools = {steady: ForkServerPool(target, source, steady) for steady in (True, False)}
         self.pool = self.pools[self.steady]
+        self.fresh_pool = ForkServerPool(target, replace(source, launch_method="spawn"), False)
+        self.readings: dict[tuple[str, Case], list[Reading]] = defaultdict(list)
+        """By probe and by the case that it ran."""
         self.case_overrides: dict[Case, Case] = {}
         """What this side runs in place of a case, when the sides differ in a parameter."""
         self._reasons: dict[Case, str | None] = {}
@@ -50,7 +55,7 @@ class Side:
         """Learn which cases can't run here, from one process in place of one a case."""
         asked = defaultdict(list)
         for case in cases:
-            if case.self_contained and case not in self._reasons:
+            if case.self_contained and not case.check and case not in self._reasons:
                 asked[case.benchmark["name"]].append(case)
         params = {n: [self.resolve_case(case).params for case in own] for n, own in asked.items()}
         with suppress(CaseError):  # each case meets the same error, and reports it
@@ -68,7 +73,7 @@ class Side:
         return self.case_overrides.get(case, case)
 
     def why_not(self, case: Case) -> str | None:
-        return self._reasons.get(case)
+        return self._reasons.get(case.source if case.check else case)
 
     def ask_once(self, do: str, timeout: float, **arguments: Any) -> dict[str, Any]:
         with closing(WorkerHandle(self.pool.get(), IMPORT_TIMEOUT)) as worker:
@@ -79,11 +84,11 @@ class Side:
 
     @contextmanager
     def worker(
-        self, case: Case, timeout: float, turn: int, seed: int, steady: bool
+        self, case: Case, timeout: float, turn: int, seed: int, steady: bool, fresh: bool
     ) -> Iterator[tuple[WorkerHandle, Path]]:
-        """A fresh worker, and the folder in which it is to run the case."""
+        """A new worker, and its folder for the case. A `fresh` one has imported nothing."""
         shared = self._cache_folder(case, timeout)
-        server = self.pools[steady].get(turn)
+        server = (self.fresh_pool if fresh else self.pools[steady]).get(turn)
         own = tempfile.mkdtemp(dir=server.scratch)
         try:
             with closing(WorkerHandle(server, timeout, seed)) as worker:
@@ -92,7 +97,7 @@ class Side:
             shutil.rmtree(own, ignore_errors=True)
 
     def stop(self) -> None:
-        for pool in self.pools.values():
+        for pool in (*self.pools.values(), self.fresh_pool):
             pool.close()
         if self._scratch:
             self._scratch.cleanup()
@@ -110,7 +115,7 @@ class Side:
             folder = tempfile.mkdtemp(dir=self._scratch.name)
             limit = case.cache_timeout or timeout
             try:
-                self.ask_once("fill_cache", limit, name=case.benchmark["name"], folder=folder)
+                self.ask_once("fill_cache", limit, name=case.function, folder=folder)
                 self._caches[key] = Path(folder)
             except CaseError as error:
                 self._caches[key] = type(error)(f"setup_cache: {error.reason}", error.output)

@@ -49,6 +49,8 @@ class StoppingRule:
     steady: bool = True
     """False keeps the allocator as it comes."""
     long_turns: bool = False
+    watches_memory: bool = False
+    """Whether its first pairs also take the readings for its checks of memory."""
     spare: SpareTime = field(default_factory=SpareTime, compare=False, repr=False)
 
     def is_done(
@@ -70,7 +72,7 @@ class StoppingRule:
         if count < fewest or not (is_look or seconds >= budget):
             return False
         steps = [
-            log_ratios(a, b)
+            log_ratios(a, b, self.rule)
             for a, b in pairwise(samples)
             if judge(a, b, self.rule, timed=timed, last=seconds >= budget).verdict == "unsure"
         ]
@@ -103,7 +105,7 @@ class StoppingRule:
     def _must_be_settled(self, before: SideSamples, after: SideSamples, timed: bool) -> bool:
         """`unsure` would let a plain regression through a gate."""
         is_open = judge(before, after, self.rule, timed=timed, last=True).verdict == "unsure"
-        return is_open and self.rule.all_point_far(log_ratios(before, after))
+        return is_open and self.rule.all_point_far(log_ratios(before, after, self.rule))
 
     def _deserves_more(self, changes: list[float], seconds: float, budget: float) -> bool:
         if self.rule.is_likely_a_change(changes) or self.rule.all_point_far(changes):

@@ -44,20 +44,26 @@ class Pair:
         number: int,
         seed: int,
         steady: bool,
+        fresh: bool = False,
     ) -> None:
+        self.timeout = timeout
         self.workers: dict[Side, WorkerHandle] = {}
         """In the order of their turns."""
         self._setups: Replies = {}
         self._queued: list[str] = []
         # The harness reads the `gpu` setting itself, and a case may name a GPU of its own.
         one_gpu = not case.self_contained and ":" not in case.values.get("device", "")
-        self._load = {"name": case.benchmark["name"], "one_gpu": one_gpu}
+        self._load = {"name": case.function, "one_gpu": one_gpu}
         with ExitStack() as stack:
             for side in sides:
                 with _blaming(side):
-                    opened = side.worker(case, timeout, number, seed, steady)
+                    opened = side.worker(case, timeout, number, seed, steady, fresh)
                     self.workers[side], folder = stack.enter_context(opened)
-                own = {"params": side.resolve_case(case).params, "folder": str(folder)}
+                own: dict[str, Any] = {
+                    "params": side.resolve_case(case).params,
+                    "folder": str(folder),
+                }
+                own["threaded"] = case.check is not None and case.check.group == "threads"
                 self._setups[side] = {**self._load, **own, "again": number > 0}
             self._stack = stack.pop_all()
 
@@ -70,9 +76,18 @@ class Pair:
         return any(worker.messages.gpu for worker in self.workers.values())
 
     def set_up(self, at_once: bool) -> Replies:
+        self.load()
+        return self.ask_about_case("setup", at_once)
+
+    def load(self) -> None:
         if self.spawned:
             self.ask_each("load", True, dict.fromkeys(self.workers, self._load), IMPORT_TIMEOUT)
-        return self.ask_each("setup", at_once, self._setups)
+
+    def ask_about_case(
+        self, do: str, at_once: bool, timeout: float | None = None, **more: Any
+    ) -> Replies:
+        requests = {side: setup | more for side, setup in self._setups.items()}
+        return self.ask_each(do, at_once, requests, timeout)
 
     def set_up_in_background(self, cores: Collection[int], warm_ups: Replies) -> None:
         """`wait_until_set_up` has to follow."""
@@ -110,12 +125,14 @@ class Pair:
         resident = sum(worker.resident_bytes() for worker in self.workers.values())
         return bool(psutil.virtual_memory().available > MEMORY_MARGIN * resident)
 
-    def ask(self, side: Side, do: str, **arguments: Any) -> dict[str, Any]:
+    def ask(
+        self, side: Side, do: str, timeout: float | None = None, **arguments: Any
+    ) -> dict[str, Any]:
         worker = self.workers[side]
         with _blaming(side):
             worker.send(do, **arguments)
             worker.resume()
-            reply = worker.answer()
+            reply = worker.answer(timeout)
             worker.pause()
         return reply
 
@@ -130,7 +147,7 @@ class Pair:
         timeout: float | None = None,
     ) -> Replies:
         if not at_once:
-            return {side: self.ask(side, do, **arguments[side]) for side in self.workers}
+            return {side: self.ask(side, do, timeout, **arguments[side]) for side in self.workers}
         for side, worker in self.workers.items():
             worker.send(do, **arguments[side])
         for worker in self.workers.values():

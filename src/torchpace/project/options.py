@@ -14,6 +14,7 @@ class CommonOptions:
     config: Path = CONFIG
     bench: Sequence[str] | None = None
     preset: str | None = None
+    checks: bool | None = None
     device: str | None = None
     environment: str | None = None
     python: str | None = None

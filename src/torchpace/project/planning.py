@@ -2,15 +2,20 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 
 from .._util.errors import TorchpaceError, suggestion
 from .._util.quantities import parse_seconds, parse_share
 from .._util.text import shown
 from ..analysis.verdicts import DecisionRule
 from ..config import Config
+from ..measure.gpus import gpu_facts
 from ..measure.sides import Side
 from ..measure.stopping import SpareTime, StoppingRule, usual_budget
 from ..protocol.cases import Benchmark, Case, cases_of
+from ..protocol.checks import GROUPS, Group
+from .checks import all_checks, groups_turned_on, not_covered, threshold_of, usual_checks
 from .options import CommonOptions, parsed
 from .selection import BUILT_IN, by_pattern, matching, select, warn_if_many, with_value
 
@@ -28,16 +33,61 @@ class Planner:
         self.precision = parsed("--precision", options.precision, parse_share)
         self.device = (options.device or "").strip().lower().partition(":")[0]
         self.patterns = self._patterns(options.bench or [], options.preset)
+        self._asked_for_checks = options.checks
+        self._on_cluster = options.scheduler is not None
+        self._added: set[Case] = set()
+
+    @cached_property
+    def has_gpu(self) -> bool:
+        """A cluster may have one."""
+        return self._on_cluster or bool(gpu_facts()["gpus"])
+
+    @cached_property
+    def _groups(self) -> set[Group]:
+        """A pattern means just the cases that it matches."""
+        whole = set(self.patterns) <= (BUILT_IN | self.settings.presets).keys()
+        wanted = whole if self._asked_for_checks is None else self._asked_for_checks
+        return groups_turned_on(self.settings, self._asked_for_checks) if wanted else set()
+
+    def with_checks(
+        self, cases: Sequence[Case], code_differs: bool = True, torch_differs: bool = False
+    ) -> list[Case]:
+        """They come after the cases, whose processes answer some of them."""
+        needless = {"import_suite": not code_differs, "import_torch": not torch_differs}
+        needless["threads"] = self.settings.threads > 1
+        named = set(cases)
+        added = [
+            case
+            for case in (usual_checks(cases, self.has_gpu) if self._groups else ())
+            if case.check and case.check.group in self._groups and case not in named
+            if not needless.get(case.check.name)
+        ]
+        self._added.update(added)
+        return [*cases, *added]
+
+    def not_covered(self, cases: Sequence[Case]) -> list[str]:
+        if not any(case.timed and not case.check for case in cases):
+            return []
+        if (
+            not self._groups
+            and self._asked_for_checks is None
+            and groups_turned_on(self.settings, None)
+        ):
+            return [f"{', '.join(GROUPS.values())}: with -b, they take --checks"]
+        return list(not_covered(cases, self._groups, bool(self._groups) and self.has_gpu))
 
     def select(self, benchmarks: Sequence[Benchmark], whole_suite: bool = True) -> list[Case]:
         if not benchmarks:
             folder = shown(self.config.benchmark_dir)
             raise TorchpaceError(f"{folder}/ holds no benchmark. Add a function named time_*.")
-        cases = select(benchmarks, self.patterns, self.settings.presets)
+        has_gpu = self.has_gpu if whole_suite and self.patterns else None
+        cases = select(benchmarks, self.patterns, self.settings.presets, has_gpu)
         if self.device:
-            cases = with_value(cases, "device", self.device)
+            of_suite = [case for case in cases if case.check and case.check.of_suite]
+            others = [case for case in cases if case not in of_suite]
+            cases = (with_value(others, "device", self.device) if others else []) + of_suite
         if whole_suite and (self.settings.thresholds or self.settings.higher_is_better):
-            self._require_matches([case for b in benchmarks for case in cases_of(b)])
+            self._require_matches(benchmarks)
         directions = by_pattern(self.settings.higher_is_better, cases)
         return [case.with_direction(directions.get(case)) for case in cases]
 
@@ -60,7 +110,8 @@ class Planner:
         return cases
 
     def decision_rule(self, case: Case, comparisons: int) -> DecisionRule:
-        threshold = by_pattern(self.settings.thresholds, [case]).get(case, self.threshold)
+        matched = by_pattern(self.settings.thresholds, [case, case.source])
+        threshold = threshold_of(case, matched, self.threshold)
         return DecisionRule(threshold, max(1, comparisons), case.metric)
 
     def stopping_rules(
@@ -70,25 +121,28 @@ class Planner:
         for side in sides:
             side.survey(cases)
         runnable = sum(not all(side.why_not(case) for side in sides) for case in cases)
-        warn_if_many(runnable, self.patterns, self.settings.presets)
+        warn_if_many(runnable - len(self._added), self.patterns, self.settings.presets)
         timeout = self.config.default_benchmark_timeout or Config.default_benchmark_timeout
         spare = SpareTime()
-        rules = (self.decision_rule(case, runnable * steps) for case in cases)
-        return [
-            StoppingRule(
-                rule,
-                self.budget or usual_budget(rule.threshold, self.precision),
-                timeout,
-                precision=self.precision,
-                spare=spare,
-            )
-            for rule in rules
-        ]
+        watched = {case.source for case in cases if case.check and case.check.probe == "memory"}
+        rules = []
+        for case in cases:
+            rule = self.decision_rule(case, runnable * steps)
+            precision = None if case in self._added else self.precision
+            budget = self.budget or usual_budget(rule.threshold, precision)
+            if case in self._added and case.check and not case.check.of_suite:
+                budget /= 2
+            stopping = StoppingRule(rule, budget, timeout, precision=precision, spare=spare)
+            rules.append(replace(stopping, watches_memory=case in watched))
+        return rules
 
-    def _require_matches(self, everything: list[Case]) -> None:
+    def _require_matches(self, benchmarks: Sequence[Benchmark]) -> None:
+        everything = [case for benchmark in benchmarks for case in cases_of(benchmark)]
         for key in ("thresholds", "higher_is_better"):
             for pattern in getattr(self.settings, key):
-                if not matching(pattern, everything):
+                if matching(pattern, everything):
+                    continue
+                if key != "thresholds" or not matching(pattern, all_checks(benchmarks, pattern)):
                     raise TorchpaceError(
                         f'asv.conf.json: under "{key}", {pattern!r} matches no case. '
                         "`torchpace list -b .` shows every case."

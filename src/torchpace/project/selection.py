@@ -11,6 +11,7 @@ from .._util.errors import TorchpaceError, suggestion
 from ..config.settings import Rule
 from ..protocol.cases import Benchmark, Case, case_of, cases_of, unquoted
 from ..protocol.names import SIZES
+from .checks import all_checks, usual_checks
 
 logger = logging.getLogger(__name__)
 
@@ -26,11 +27,15 @@ MANY_CASES = 200
 
 
 def select(
-    benchmarks: Iterable[Benchmark], patterns: Sequence[str], presets: Mapping[str, list[Rule]]
+    benchmarks: Iterable[Benchmark],
+    patterns: Sequence[str],
+    presets: Mapping[str, list[Rule]],
+    has_gpu: bool | None = None,
 ) -> list[Case]:
     """The cases that any pattern matches; with none, the preset `default`.
 
     A pattern is a preset's name, `preset:regex`, a case's whole name, or a regular expression.
+    If `has_gpu` is given, one that matches no case of the suite's own may match checks.
     """
     benchmarks = sorted(benchmarks, key=lambda benchmark: benchmark["name"])
     total = sum(math.prod(map(len, benchmark["params"])) for benchmark in benchmarks)
@@ -41,6 +46,7 @@ def select(
     everything = [case for benchmark in benchmarks for case in cases_of(benchmark)]
     presets = {**BUILT_IN, **presets}
     chosen: set[Case] = set()
+    checks: dict[Case, None] = {}
     for pattern in patterns or ["default"]:
         preset, _, rest = pattern.partition(":")
         if preset in presets:
@@ -48,12 +54,20 @@ def select(
             found = matching(rest, pool)
         else:
             found = matching(pattern, everything)
+        if not found and has_gpu is not None:
+            if preset in presets:
+                found = matching(rest, usual_checks(pool, has_gpu))
+            else:
+                usual = _preset("default", presets["default"], everything, benchmarks)
+                found = matching(pattern, usual_checks(usual, has_gpu))
+                found = found or matching(pattern, all_checks(benchmarks, pattern))
+            checks.update(dict.fromkeys(found))
         if not found:
             raise TorchpaceError(
                 f"No case matches {pattern!r}. {_hint(pattern, benchmarks, presets)}"
             )
         chosen.update(found)
-    return [case for case in everything if case in chosen]
+    return [*(case for case in everything if case in chosen), *checks]
 
 
 def warn_if_many(count: int, patterns: Sequence[str], presets: Mapping[str, list[Rule]]) -> None:

@@ -2,10 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .checks import CHECK, CHECKS, SOURCE, Check, checks_of, checks_of_suite
 from .metrics import TIME, Metric, metric_of
 
 Benchmark = Mapping[str, Any]
@@ -28,7 +29,24 @@ class Case:
     benchmark: Benchmark = field(compare=False, repr=False)
 
     @property
+    def check(self) -> Check | None:
+        return CHECKS.get(self.benchmark.get(CHECK, ""))
+
+    @property
+    def function(self) -> str:
+        """The name of the benchmark that a worker runs for it."""
+        return str(self.benchmark.get(SOURCE, self.benchmark["name"]))
+
+    @property
+    def source(self) -> "Case":
+        """Equal to the case from which a check derives. Any other is its own source."""
+        benchmark = {**self.benchmark, "name": self.function, CHECK: ""}
+        return replace(self, name=case_name(self.function, self.params), benchmark=benchmark)
+
+    @property
     def metric(self) -> Metric:
+        if self.check:
+            return self.check.metric
         unit, higher = self.benchmark.get("unit", TIME.unit), self.benchmark.get(HIGHER_IS_BETTER)
         return metric_of(self.benchmark["name"], unit, higher)
 
@@ -78,6 +96,14 @@ class Case:
 def is_timed(benchmark: Benchmark) -> bool:
     raw = re.match("timeraw_|Timeraw[A-Z_]", benchmark["name"].rpartition(".")[2])
     return benchmark["type"] == "time" and not (raw or benchmark.get("one_shot"))
+
+
+def derived_benchmarks(benchmarks: Iterable[Benchmark]) -> Iterator[Benchmark]:
+    """Those of all checks that a suite can have."""
+    for benchmark in benchmarks:
+        if is_timed(benchmark) and CHECK not in benchmark:
+            yield from checks_of(benchmark)
+    yield from checks_of_suite()
 
 
 def case_name(benchmark: str, params: Sequence[str]) -> str:

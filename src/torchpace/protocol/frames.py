@@ -1,6 +1,11 @@
 """Telling the user's code from what runs around it."""
 
+import linecache
+import os
 import re
+import sys
+from pathlib import Path
+from types import FrameType
 
 _NOT_THE_USERS = re.compile(
     r"^<|-packages/torch/|/torchpace/(bench|worker|protocol)/|asv_runner/"
@@ -11,3 +16,25 @@ _NOT_THE_USERS = re.compile(
 def is_users(path: str) -> bool:
     """Whether a source file is neither Python's, torch's, asv's nor ours."""
     return not _NOT_THE_USERS.search(path)
+
+
+def short_path(path: str) -> str:
+    """As in the project, if it is part of its checkout or of an installed package."""
+    checkout = os.environ.get("TORCHPACE_CHECKOUT", f"{sys.prefix}/project")
+    for root in (f"{checkout}/", "/site-packages/"):
+        if root in path:
+            return path.partition(root)[2]
+    return "/".join(Path(path).parts[-2:])
+
+
+def users_line(frame: FrameType | None) -> tuple[str, str]:
+    """The innermost line of the user's code on the stack, as `described_line` gives it."""
+    while frame and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return described_line(frame.f_code.co_filename, frame.f_lineno) if frame else ("", "")
+
+
+def described_line(path: str, number: int) -> tuple[str, str]:
+    """Such as `net.py:12`, and the file with the line's text, which stay when the line moves."""
+    short = short_path(path)
+    return f"{short}:{number}", f"{short} {linecache.getline(path, number).strip()}"

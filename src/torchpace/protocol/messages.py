@@ -7,7 +7,7 @@ from typing import Any
 PREFIX = "torchpace-message: "
 UNUSED_CHECKOUT = "the case imports no code from the revision, so a change to that is not measured"
 GRADIENTS_COUNTED = "gradients_counted"
-"""A flag of a training step's memory. Results without it had the last step's gradients taken off."""
+"""A flag of a training step's memory. Results without it lack the gradients."""
 
 _collected: list[dict[str, Any]] | None = None
 facts_are_known = False

@@ -8,13 +8,15 @@ from typing import Literal
 @dataclass(frozen=True)
 class Metric:
     unit: str
-    kind: Literal["time", "memory", "rate", "scaling", "count", "other"] = "other"
+    kind: Literal["time", "memory", "growth", "rate", "scaling", "count", "other"] = "other"
     """Chooses the words for a change. The dashboard lists no `count` among its regressions."""
     higher_is_better: bool = False
     exact: bool = False
     """Whether a busy machine leaves it as it is."""
     floor: float = 0.0
     """The smallest change worth reporting, in its own unit, whatever the ratio."""
+    least_threshold: float | None = None
+    """Set for a check, whose floor also widens what counts as `same`."""
     in_mean: bool = False
     """Whether it enters a report's geometric mean."""
     scales: tuple[tuple[float, str], ...] = ()

@@ -23,6 +23,8 @@ def print_culprits(report: BisectReport) -> None:
             for culprit in culprits:
                 _print_culprit(culprit, report.broken)
             _print_remainder(case, culprits)
+        elif case.check and not all(other.check for other in report.cases):
+            continue
         elif case.verdict == "same":
             within = f"within {percent(case.threshold)} between {ends}"
             out.print(f"\n{case.name} stays {within}, so there is no culprit.")
@@ -56,6 +58,6 @@ def _print_culprit(culprit: Culprit, broken: Collection[str]) -> None:
     else:
         out.print(f"  {short}{f' ({culprit.tag})' if culprit.tag else ''} {culprit.subject}")
     size = {"slower": "slower", "faster": "faster"}.get(culprit.verdict, "a small step")
-    out.print(f"    {size}: {ratio_of(culprit) or 'no ratio'} against {culprit.good.label}")
+    out.print(f"    {size}: {ratio_of(culprit) or 'from or to zero,'} against {culprit.good.label}")
     if culprit.upstream:
         out.print(f"    {culprit.upstream}")

@@ -15,7 +15,11 @@ REST = "the rest: small changes, noise, and what profiling adds to the lines abo
 
 def print_explanation(case: Comparison) -> None:
     out.print(Text(f"\n{case.name}", style="bold"))
-    if case.delta_seconds is None:
+    if case.contributors:
+        for one in case.contributors:
+            change = quantity(one.after - one.before, case.metric)
+            out.print(f"  {'+' * (one.after > one.before) + change:>14}  {one.text}")
+    elif case.delta_seconds is None:
         out.print(f"  {case.cause}")
     else:
         out.print(f"  {_signed(case.delta_seconds)} a call, of which:\n")

@@ -14,7 +14,8 @@ def to_html(report: Report) -> str:
     cases = wording.in_order(report)
     head = "".join(f'<th style="text-align:left">{heading}</th>' for heading in HEADINGS)
     rows = "".join(f"<tr>{''.join(_cells(case))}</tr>" for case in cases)
-    lines = [*wording.skip_lines(report), wording.package_changes(report), wording.footer(report)]
+    lines = [*wording.check_lines(report), *wording.skip_lines(report)]
+    lines += [wording.package_changes(report), wording.footer(report)]
     return (
         # Without these classes, Jupyter reads text between dollar signs as a formula.
         '<div class="tex2jax_ignore mathjax_ignore">'

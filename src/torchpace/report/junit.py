@@ -12,7 +12,7 @@ NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def to_junit(report: Report) -> str:
-    kinds = [ELEMENTS.get(case.verdict) for case in report.cases]
+    kinds = list(map(_element, report.cases))
     totals = {
         "tests": str(len(kinds)),
         "failures": str(kinds.count("failure")),
@@ -32,6 +32,10 @@ def to_junit(report: Report) -> str:
     indent(root)
     text = tostring(root, encoding="unicode")
     return f'<?xml version="1.0" encoding="utf-8"?>\n{NOT_XML.sub("?", text)}\n'
+
+
+def _element(case: Comparison) -> str | None:
+    return "skipped" if case.verdict == "slower" and not case.gates else ELEMENTS.get(case.verdict)
 
 
 def _summary(case: Comparison) -> str:

@@ -34,6 +34,7 @@ def _document(report: Report, cases: list[Comparison], shown: int) -> str:
         parts.append(f"<details><summary>{summary}</summary>\n\n{_table(same)}\n\n</details>")
     if shown < len(cases):
         parts.append(f"{plural(len(cases) - shown, 'more case')} did not fit; the JSON has all.")
+    parts += map(escape, wording.check_lines(report))
     if skips := wording.skip_lines(report):
         parts.append(_list(skips))
     parts += map(

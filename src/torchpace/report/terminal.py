@@ -52,7 +52,7 @@ def print_report(
     for note, number in notes.items():
         out.print(f"[{number}] {note}", style="dim")
     if only is None:
-        for text in wording.skip_lines(report):
+        for text in (*wording.check_lines(report), *wording.skip_lines(report)):
             out.print(text, style="dim")
     for text in filter(None, [wording.package_changes(report), wording.allocator_line(report)]):
         out.print(text, style="dim")

@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 
 from .._util.text import plural
 from ..analysis.comparison import CHANGED, Comparison, Report
-from ..analysis.verdicts import Verdict
+from ..analysis.verdicts import DecisionRule, Verdict
 from ..measure.allocator import STEADY
+from ..protocol.checks import CHECKS, GROUPS
 from ..protocol.frames import is_users
 from ..protocol.metrics import PLAIN, SCALING, TIME
 from .digits import digits_of, duration, ends_of, percent, quantity
@@ -19,11 +20,42 @@ def in_order(report: Report) -> list[Comparison]:
     """What changed comes first, and the largest change first of all."""
 
     def rank(case: Comparison) -> tuple[int, bool, float]:
-        size = abs(math.log(case.ratio)) if case.ratio else math.inf
         changed = case.verdict in CHANGED
-        return ORDER.index(case.verdict), not (changed or case.output_differs), -size * changed
+        size = _size(case) if changed else 0.0
+        return ORDER.index(case.verdict), not (changed or case.output_differs), -size
 
-    return sorted((case for case in report.cases if case.verdict != "skipped"), key=rank)
+    left_out = {case.name for case in _quiet_checks(report)}
+    shown = (c for c in report.cases if c.verdict != "skipped" and c.name not in left_out)
+    return sorted(shown, key=rank)
+
+
+def _size(case: Comparison) -> float:
+    """A check's change is weighed against its floor and its wider threshold."""
+    if not (case.check in CHECKS and case.before is not None and case.after is not None):
+        return abs(math.log(case.ratio)) if case.ratio else math.inf
+    check, ends = CHECKS[case.check], sorted((case.before, case.after))
+    offset = DecisionRule(case.threshold, metric=case.metric).offset(ends[0])
+    size = math.log((ends[1] + offset) / (ends[0] + offset))
+    size = abs(math.log(case.ratio)) if case.ratio and not offset else size
+    size *= 0.05 / max(0.05, case.metric.least_threshold or 0)
+    return size * (0.5 if check.follows else 1) * (1 if case.gates else 1e-6)
+
+
+def _quiet_checks(report: Report) -> list[Comparison]:
+    """If there is nothing else, they were asked for by name."""
+    only_checks = all(case.check for case in report.cases)
+    return [
+        c for c in report.cases if c.check in CHECKS and c.verdict == "same" and not only_checks
+    ]
+
+
+def check_lines(report: Report) -> list[str]:
+    quiet = Counter(CHECKS[str(case.check)].group for case in _quiet_checks(report))
+    groups = [f"{title} ({quiet[group]})" for group, title in GROUPS.items() if quiet[group]]
+    lines = (
+        [f"No change in {plural(quiet.total(), 'check')}: {', '.join(groups)}."] if quiet else []
+    )
+    return lines + [f"Not covered: {'; '.join(report.not_covered)}."] * bool(report.not_covered)
 
 
 def headline(report: Report) -> str:
@@ -36,7 +68,10 @@ def tally(counts: Counter[Verdict]) -> str:
 
 def remarks(case: Comparison) -> list[str]:
     """What concerns this case alone. Notes are often shared, and go under the table."""
-    found = [case.reason] if case.reason else []
+    found = [CHECKS[case.check].title] if case.check in CHECKS else []
+    if not case.gates and case.verdict == "slower":
+        found[-1] += "; it doesn't set the exit code, as more than the project's code differs"
+    found += [case.reason] if case.reason else []
     if case.cause and case.verdict in CHANGED:
         found.append(f"cause: {case.cause}")
     if case.in_tail:
@@ -136,7 +171,8 @@ def allocator_line(report: Report) -> str:
 
 
 def footer(report: Report) -> str:
-    thresholds = sorted({case.threshold for case in report.cases})
+    own = [case for case in report.cases if not case.check] or report.cases
+    thresholds = sorted({case.threshold for case in own})
     text = f"Threshold {' to '.join(dict.fromkeys(map(percent, (thresholds[0], thresholds[-1]))))}."
     if cards := dict.fromkeys(case.gpu.name for case in report.cases if case.gpu):
         text += f" GPU: {', '.join(cards)}."

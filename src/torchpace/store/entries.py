@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._util.errors import TorchpaceError
-from ..protocol.cases import Case, case_name, cases_of
+from ..protocol.cases import Case, case_name, cases_of, derived_benchmarks
 from .asv_format import Damaged, read_results, result_paths
 from .machine_results import Stored, current_note
 from .notes import Notes, read_notes
@@ -39,6 +39,7 @@ class Entry:
 
 def read_entries(results_dir: Path) -> Iterator[Entry]:
     suite = read_suite(results_dir / "benchmarks.json")
+    suite |= {one["name"]: one for one in derived_benchmarks(list(suite.values()))}
     every_case: dict[str, dict[str, Case]] = {}
 
     def case_named(benchmark: str, name: str) -> Case | None:

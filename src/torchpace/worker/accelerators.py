@@ -45,6 +45,23 @@ def synchronize() -> None:
         wait()
 
 
+def allocated_bytes() -> int:
+    """In tensors, on all devices that are in use."""
+    total = 0
+    for module in started().values():
+        if hasattr(module, "memory_allocated"):
+            total += sum(map(module.memory_allocated, range(module.device_count())))
+        else:
+            total += module.current_allocated_memory()
+    return total
+
+
+def has_room() -> bool:
+    """Whether a quarter of each device's memory is free."""
+    modules = (module for module in started().values() if hasattr(module, "mem_get_info"))
+    return all(4 * free > total for free, total in (module.mem_get_info() for module in modules))
+
+
 def busy_seconds(launch: Callable[[], object], wall_seconds: float) -> float | None:
     """How long the device works on what `launch` queues, without the gaps between launches.
 

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import traceback
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -40,8 +41,10 @@ def modules_lacking_a_name(error: BaseException, suite: Path) -> list[str]:
 def is_the_projects(module: str) -> bool:
     """A project's dependencies lie in another virtualenv than its code."""
     name = module.partition(".")[0]
-    spec = None if name == "__main__" or name in sys.stdlib_module_names else find_spec(name)
-    places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
+    spec = None
+    with suppress(ValueError):  # a module that was made by hand
+        spec = None if name in sys.stdlib_module_names else find_spec(name)
+    places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
     root = Path(os.environ.get("TORCHPACE_CHECKOUT", sys.prefix)).resolve()
     return any(Path(place).parent.resolve().is_relative_to(root) for place in places if place)
 

@@ -9,6 +9,8 @@ import sys
 import tempfile
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,17 @@ from typing import TYPE_CHECKING, Any
 from ..protocol import channel, messages
 from ..protocol.devices import describe_gpu
 from ..protocol.outcomes import Skipped
-from . import accelerators, imports, layout, missing, scheduler, timing
+from . import (
+    accelerators,
+    allocations,
+    growth,
+    imports,
+    layout,
+    missing,
+    scheduler,
+    startup,
+    timing,
+)
 from .signature import signature
 from .sources import BaseAdapter, OpenCase
 
@@ -27,6 +39,8 @@ Reply = dict[str, Any]
 
 FULL_COLLECTION_DUE = 5
 """A `setup` that has run this many middle collections could leave a full one to the timed calls."""
+MAX_THREADS = 4
+"""For the check of threads. More show no more of lost parallelism, and are noisier."""
 
 
 class Worker:
@@ -39,6 +53,7 @@ class Worker:
         self._fresh = True
         """Whether the case has been set up or reset since the last call."""
         self._live_profiler: Profiler | None = None
+        self._growth: growth.GrowthWatch | None = None
 
     def discover(self) -> Reply:
         return {"benchmarks": self.adapter.discover()}
@@ -64,11 +79,8 @@ class Worker:
         self.adapter.fill_cache(name)
         return {}
 
-    def setup(self, name: str, params: list[str], folder: str, again: bool, one_gpu: bool) -> Reply:
-        if one_gpu:
-            accelerators.use_only_the_chosen_gpu()
-        os.chdir(folder)
-        messages.facts_are_known = again
+    def setup(self, name: str, params: list[str], **place: Any) -> Reply:
+        _enter(**place)
         before = scheduler.bytes_written()
         self.case = self.adapter.open(name, params)
         self._timer = timing.CallTimer(self.case, self._reset)
@@ -102,7 +114,59 @@ class Worker:
         return reply | {"writes": _has_written(before)}
 
     def turn(self, calls: int, lead_in: int, single_threaded: bool) -> Reply:
+        if self._growth:
+            self._growth.calls += calls + lead_in
         return self._timer.turn(calls, lead_in, single_threaded)
+
+    def watch_memory(self) -> Reply:
+        self._growth = growth.GrowthWatch(growth.Repeater(self.case, self._reset))
+        return {}
+
+    def memory(self, force: bool, seconds: float, room: int) -> Reply:
+        """No call after this is fit to be timed."""
+        assert self._growth is not None
+        reply = self._growth.read(force, seconds, room)
+        if reply["windows"]:
+            self._reset()  # a `teardown` that minds the further calls has to say so now
+        return reply
+
+    def start_up(self, name: str, params: list[str], traced: bool, **place: Any) -> Reply:
+        _enter(**place)
+        return startup.start_up(self.adapter.open_cold(name, params), traced)
+
+    def imports_torch(self) -> Reply:
+        self.adapter.preload()
+        return {"imports": "torch" in sys.modules}
+
+    def import_torch(self, traced: bool) -> Reply:
+        if find_spec("torch") is None:
+            raise Skipped("torch is not installed")
+        return startup.time_import("import_torch", partial(import_module, "torch"), traced)
+
+    def import_suite(self, traced: bool) -> Reply:
+        try:
+            return startup.time_import("import_suite", self.adapter.import_all, traced)
+        except Exception as error:  # the cases of that module say more
+            raise Skipped(f"a module of the suite can't be imported ({error})") from None
+
+    def trace_growth(self) -> Reply:
+        self._fresh = False
+        return {"parts": allocations.kept_by_each(growth.Repeater(self.case, self._reset))}
+
+    def trace_memory(self, name: str, params: list[str], at_peak: bool, **place: Any) -> Reply:
+        """In a fresh interpreter, so that it sees the imports too."""
+
+        def work() -> object:
+            if at_peak:
+                self.case = self.adapter.open(name, params)
+                self._run()
+                return self.case
+            cold = self.adapter.open_cold(name, params)
+            cold.build()
+            return cold
+
+        _enter(**place)
+        return {"parts": allocations.held_after(work, at_peak)}
 
     def output(self, count_clock_reads: bool) -> Reply:
         self._reset()
@@ -173,6 +237,18 @@ class Worker:
         if not self._fresh:
             self.case.reset()
         self._fresh = False
+
+
+def _enter(folder: str, again: bool, one_gpu: bool, threaded: bool) -> None:
+    if one_gpu:
+        accelerators.use_only_the_chosen_gpu()
+    if threaded:
+        # Its own cores may be fewer for now, while another pair is timed.
+        if (cores := len(scheduler.cores(os.getppid())) or os.cpu_count() or 1) == 1:
+            raise Skipped("this machine has one core")
+        os.environ["TORCHPACE_THREADS"] = str(min(cores, MAX_THREADS))
+    os.chdir(folder)
+    messages.facts_are_known = again
 
 
 def _has_written(before: int | None) -> bool:

@@ -16,7 +16,7 @@ from .. import compat
 from ..case import Case
 from ..workload import Builder
 from . import verify
-from .devices import device_named
+from .devices import Device, device_named
 from .modes import MODE_TABLE
 from .passes import PASS_TABLE, Pass
 from .placed import PlacedWorkload
@@ -36,6 +36,20 @@ def why_not(case: Case) -> str | None:
     )
 
 
+def build_and_place(
+    build: Builder, case: Case, device: Device, batch_dim: int, seed: int = 0
+) -> PlacedWorkload:
+    torch.set_num_threads(int(os.environ.get("TORCHPACE_THREADS", "1")))
+    device.activate()
+    _seed(seed)
+    workload = tuned_workload(build, case.size, batch_dim)
+    precision = PRECISION_TABLE[case.precision]
+    compat.set_backend_flags(tf32=precision.tf32, vendor_library=workload.vendor_library)
+    placed = PlacedWorkload(workload, device, precision)
+    placed.model.train(PASS_TABLE[case.pass_name].training)
+    return placed
+
+
 class PreparedCase:
     def __init__(self, build: Builder, case: Case, batch_dim: int = 0, seed: int = 0) -> None:
         """`seed` is that of the weights and inputs."""
@@ -43,7 +57,7 @@ class PreparedCase:
         self.device = device_named(case.device)
         self.mode = MODE_TABLE[case.mode]()
         self.notes: list[str] = []
-        with _with_plain_reasons():
+        with with_plain_reasons():
             self.placed = self._build(build)
             self._warm_up()
             self._verify()
@@ -99,15 +113,7 @@ class PreparedCase:
         self.device.release()
 
     def _build(self, build: Builder) -> PlacedWorkload:
-        torch.set_num_threads(int(os.environ.get("TORCHPACE_THREADS", "1")))
-        self.device.activate()
-        _seed(self.seed)
-        workload = tuned_workload(build, self.case.size, self.batch_dim)
-        precision = PRECISION_TABLE[self.case.precision]
-        compat.set_backend_flags(tf32=precision.tf32, vendor_library=workload.vendor_library)
-        placed = PlacedWorkload(workload, self.device, precision)
-        placed.model.train(PASS_TABLE[self.case.pass_name].training)
-        return placed
+        return build_and_place(build, self.case, self.device, self.batch_dim, self.seed)
 
     def _warm_up(self) -> None:
         self.device.synchronize()
@@ -193,7 +199,7 @@ def _run_seeded(one: Pass) -> None:
 
 
 @contextmanager
-def _with_plain_reasons() -> Iterator[None]:
+def with_plain_reasons() -> Iterator[None]:
     try:
         yield
     except (Skipped, Failed):

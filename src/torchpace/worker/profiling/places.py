@@ -1,6 +1,5 @@
 """Marking, in a profile, which module and which line of the user's code is running."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ...protocol.frames import is_users
+from ...protocol.frames import is_users, short_path
 from .attribution import PLACE
 
 Place = tuple[str, str]
@@ -54,20 +53,11 @@ def _is_users(frame: FrameType) -> bool:
     return is_users(path) and not path.startswith(_TORCH)
 
 
-def _short(path: str) -> str:
-    """As in the project, if it is part of its checkout or of an installed package."""
-    checkout = os.environ.get("TORCHPACE_CHECKOUT", f"{sys.prefix}/project")
-    for root in (f"{checkout}/", "/site-packages/"):
-        if root in path:
-            return path.partition(root)[2]
-    return "/".join(Path(path).parts[-2:])
-
-
 def _place_of(frame: FrameType | None, names: dict[int, str]) -> Place:
     modules, line = [], ""
     while frame is not None:
         if not line and _is_users(frame):
-            line = f"{_short(frame.f_code.co_filename)}:{frame.f_lineno}"
+            line = f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"
         if frame.f_code.co_name == "forward" or _is_users(frame):
             owner = frame.f_locals.get("self")
             if isinstance(owner, torch.nn.Module) and type(owner).__name__ != "_Function":

@@ -1,13 +1,14 @@
 """One module for each source of cases. Its class `Adapter` finds the cases and opens one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 from ...protocol.cases import Benchmark
+from ...protocol.outcomes import Skipped
 
 
 def _nothing() -> None:
@@ -23,6 +24,8 @@ class OpenCase:
     reset: Callable[[], None] = _nothing
     """Untimed, between one turn and the next."""
     reset_each_call: bool = False
+    needs_reset: bool = True
+    """False if calls may follow each other without one, when they aren't timed."""
     teardown: Callable[[], None] = _nothing
     launch: Callable[..., Any] | None = None
     """Does what `function` does without waiting for the device, if `function` waits."""
@@ -41,6 +44,19 @@ class OpenCase:
     why_no_profile: str | None = None
 
 
+class ColdCase(Protocol):
+    """A model that has yet to be built. The methods are in the order of their use."""
+
+    def build(self) -> None: ...
+
+    def first_call(self) -> None: ...
+
+    def new_shapes(self) -> Iterator[None]:
+        """Each step gives the inputs another shape, which the model may refuse."""
+
+    def call(self) -> None: ...
+
+
 class BaseAdapter(ABC):
     def __init__(self, path: str) -> None:
         self.path = path
@@ -57,6 +73,13 @@ class BaseAdapter(ABC):
     @abstractmethod
     def open(self, name: str, params: list[str]) -> OpenCase:
         """Set a case up. Raises Skipped if it can't run here."""
+
+    def open_cold(self, name: str, params: list[str]) -> ColdCase:
+        raise Skipped("only a ModelBenchmark's models can be built by themselves")
+
+    def import_all(self) -> None:
+        """As `preload`, but an error is raised."""
+        self.preload()
 
     def survey(self, name: str, cases: list[list[str]]) -> list[str | None]:
         """For each case, why it can't run here, if that is known without setting it up."""

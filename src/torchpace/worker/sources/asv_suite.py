@@ -10,7 +10,7 @@ from typing import Any
 
 from ...protocol.cases import HIGHER_IS_BETTER, Benchmark
 from ...protocol.outcomes import Skipped
-from . import BaseAdapter, OpenCase
+from . import BaseAdapter, ColdCase, OpenCase
 
 # An existing environment may have an asv_runner of its own, in a version that this can't drive.
 _RUNNER = os.environ.get("TORCHPACE_ASV_RUNNER", "asv_runner")
@@ -31,6 +31,10 @@ class Adapter(BaseAdapter):
         for _ in discovery.disc_modules(Path(self.path).name, ignore_import_errors=True):
             pass
 
+    def import_all(self) -> None:
+        for _ in discovery.disc_modules(Path(self.path).name):
+            pass
+
     def discover(self) -> list[Benchmark]:
         described = list(map(_described, discovery.disc_benchmarks(self.path)))
         return list(json.loads(json.dumps(described, skipkeys=True)))
@@ -49,13 +53,20 @@ class Adapter(BaseAdapter):
             raise Skipped(reason) from None
         CACHE.write_bytes(pickle.dumps(cache))
 
+    def open_cold(self, name: str, params: list[str]) -> ColdCase:
+        benchmark = self._with_params(name, params)
+        function = benchmark.func
+        try:
+            for setup in benchmark._setups:
+                if setup is not function.setup:  # which would build the model
+                    setup(*benchmark._build_params())
+        except NotImplementedError as reason:
+            raise Skipped(reason) from None
+        cold: ColdCase = function._open_cold(function.__self__, *benchmark._current_params)
+        return cold
+
     def open(self, name: str, params: list[str]) -> OpenCase:
-        benchmark = self._find(name)
-        benchmark._current_params = _values(benchmark, params)
-        if benchmark._current_params in benchmark._skip_tuples:
-            raise Skipped(LISTED)
-        if benchmark.setup_cache_key is not None:
-            benchmark.set_cache(pickle.loads(CACHE.read_bytes()))
+        benchmark = self._with_params(name, params)
         arguments = benchmark._build_params()
 
         def setup() -> None:
@@ -86,8 +97,19 @@ class Adapter(BaseAdapter):
             case.timer = getattr(benchmark, "timer", case.timer)  # a timeraw_ has none
             if benchmark.warmup_time >= 0:
                 case.warmup_seconds = benchmark.warmup_time
+            # `number = 1` is how a benchmark says that a call uses up its setup.
+            case.needs_reset = benchmark.number == 1 or hasattr(benchmark, "torchpace")
             case.first_calls = _first_calls(benchmark)
         return case
+
+    def _with_params(self, name: str, params: list[str]) -> Any:
+        benchmark = self._find(name)
+        benchmark._current_params = _values(benchmark, params)
+        if benchmark._current_params in benchmark._skip_tuples:
+            raise Skipped(LISTED)
+        if benchmark.setup_cache_key is not None:
+            benchmark.set_cache(pickle.loads(CACHE.read_bytes()))
+        return benchmark
 
     def _find(self, name: str) -> Any:
         if name not in self._benchmarks:

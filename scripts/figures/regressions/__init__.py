@@ -1,0 +1,1 @@
+"""Whether a bare `compare` fails on each kind of regression, and on nothing else."""

@@ -1,0 +1,112 @@
+"""Whether the calls of a case keep memory for good.
+
+The timed calls raise a suspicion at no cost. Further calls then follow it up, window after window,
+until the growth ends as a cache's does, or has lasted for so long that it counts as a leak.
+"""
+
+import gc
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..protocol.checks import CHECKS
+from . import accelerators, layout, memory
+from .sources import OpenCase
+
+QUIET = {name: check.metric.floor / 4 for name, check in CHECKS.items() if check.group == "growth"}
+"""Growth under this, in any one window, has ended, and reads 0."""
+MAX_CALLS = 3000
+"""Enough for a cache of 2,048 entries to fill, with a whole window after it."""
+WINDOW_SHARE = 0.2
+"""Of the calls so far."""
+SHORT_WINDOW_SECONDS, SHORT_WINDOW_CALLS = 0.03, 128
+
+
+class Repeater:
+    """Calls a case without its `setup`, which may build anew the very object that leaks."""
+
+    def __init__(self, case: OpenCase, reset: Callable[[], None]) -> None:
+        self._case, self._reset, self._resets = case, reset, case.needs_reset
+
+    def __call__(self) -> None:
+        if self._resets:
+            self._reset()
+        try:
+            self._case.function(*self._case.arguments)
+        except Exception:
+            if self._resets:
+                raise
+            self._resets = True
+            self()
+
+
+class GrowthWatch:
+    """Made before the timed calls."""
+
+    def __init__(self, call: Callable[[], None]) -> None:
+        self.calls = 0
+        """How many have been timed since."""
+        self._call = call
+        gc.collect(1)
+        self._start, self._early_peak = memory.usage(), memory.peak_bytes()
+
+    def read(self, force: bool, seconds: float, room: int) -> dict[str, Any]:
+        """Following up may take about `seconds`, and `room` bytes. `force` does so in any case."""
+        gc.collect(1)
+        rates, windows = dict.fromkeys(QUIET, 0.0), 0
+        if (suspect := self._is_suspect()) or force:
+            layout.release_free_memory()
+            gc.freeze()  # so that collecting and searching take no time
+            rates, windows = self._follow_up(self.calls if suspect else 0, seconds, room)
+            gc.unfreeze()
+        values = rates | {"resident_peak": memory.peak_bytes()}
+        return {"values": values, "early_peak": self._early_peak, "windows": windows}
+
+    def _is_suspect(self) -> bool:
+        rate = memory.usage().rate_since(self._start, max(1, self.calls))
+        return (
+            rate.objects > QUIET["growth_objects"]
+            or rate.malloc + rate.gpu > QUIET["growth_tensors"]
+            or rate.resident - max(0, rate.heap) > QUIET["growth_resident"]
+        )
+
+    def _follow_up(self, least: int, seconds: float, room: int) -> tuple[dict[str, float], int]:
+        """A window has the `least` calls that raised the suspicion: a leak may have a period."""
+        start = time.perf_counter()
+        self._call()
+        cost = time.perf_counter() - start
+        least = max(
+            2,
+            min(least, MAX_CALLS // 10),
+            int(SHORT_WINDOW_SECONDS / max(cost, SHORT_WINDOW_SECONDS / SHORT_WINDOW_CALLS)),
+        )
+        self._settle()
+        self._tensors, self._limit = memory.new_tensor_bytes(), memory.resident_bytes() + room
+        rates, made, windows = dict.fromkeys(QUIET, 1.0), 0, 0
+        while any(rates.values()):
+            if windows >= 2 and (made >= MAX_CALLS or time.perf_counter() - start > seconds):
+                break
+            fresh, calls = self._window(max(least, int(WINDOW_SHARE * made)))
+            rates = {n: fresh[n] if rates[n] and fresh[n] >= QUIET[n] else 0.0 for n in rates}
+            made, windows = made + calls, windows + 1
+            if memory.resident_bytes() > self._limit or not accelerators.has_room():
+                break
+        return rates, windows
+
+    def _window(self, most: int) -> tuple[dict[str, float], int]:
+        before, calls = memory.usage(), 0
+        while calls < most and not (calls and memory.resident_bytes() > self._limit):
+            self._call()
+            calls += 1
+        self._settle()
+        rate, earlier = memory.usage().rate_since(before, calls), self._tensors
+        self._tensors = memory.new_tensor_bytes()
+        # New tensors that only take the place of older ones, as in a full cache, add no memory.
+        tensors = min((self._tensors - earlier) / calls, max(rate.malloc, rate.resident) + rate.gpu)
+        rates = {"growth_tensors": tensors, "growth_objects": rate.objects}
+        return rates | {"growth_resident": rate.resident, "growth_gpu": rate.gpu}, calls
+
+    def _settle(self) -> None:
+        accelerators.synchronize()
+        gc.collect()
+        layout.release_free_memory()

@@ -1,0 +1,65 @@
+"""How much memory this process holds. Linux only."""
+
+import ctypes
+import gc
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from . import accelerators
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = [
+        *((name, ctypes.c_size_t) for name in ("arena", "ordblks", "smblks", "hblks", "hblkhd")),
+        *((name, ctypes.c_size_t) for name in ("usmblks", "fsmblks", "uordblks", "fordblks")),
+        ("keepcost", ctypes.c_size_t),
+    ]
+
+
+_mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", _MallocInfo)  # since glibc 2.33
+_mallinfo.restype = _MallocInfo  # type: ignore[union-attr]
+
+
+class Usage(NamedTuple):
+    objects: float
+    """Python's. The others are in bytes."""
+    malloc: float
+    """In use."""
+    heap: float
+    """What malloc has from the system."""
+    resident: float
+    gpu: float
+
+    def rate_since(self, earlier: "Usage", calls: int) -> "Usage":
+        return Usage(*((now - then) / calls for now, then in zip(self, earlier, strict=True)))
+
+
+def usage() -> Usage:
+    gpu, info = accelerators.allocated_bytes(), _mallinfo()
+    malloc, heap = info.uordblks + info.hblkhd, info.arena + info.hblkhd
+    return Usage(sys.getallocatedblocks(), malloc, heap, resident_bytes(), gpu)
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def peak_bytes() -> int:
+    """Unlike ru_maxrss, this starts anew in a fork."""
+    return 1024 * int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0])
+
+
+def new_tensor_bytes() -> int:
+    """Of the tensors that Python has got hold of since `gc.freeze`, and still holds."""
+    if (torch := sys.modules.get("torch")) is None:
+        return 0
+    sizes = {}
+    for thing in gc.get_objects():
+        if issubclass(type(thing), torch.Tensor):
+            with suppress(RuntimeError):  # a sparse or a fake one has no storage
+                storage = thing.untyped_storage()
+                sizes[storage.data_ptr()] = storage.nbytes()
+    return sum(sizes.values())

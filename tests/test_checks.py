@@ -1,0 +1,213 @@
+"""The checks of a plain asv suite: growth, peak memory and imports."""
+
+import json
+import math
+
+import pytest
+from playwright.sync_api import expect
+from visits import visit
+
+from torchpace._util.errors import TorchpaceError
+from torchpace.analysis.comparison import judge
+from torchpace.analysis.measurements import SideSamples
+from torchpace.analysis.verdicts import DecisionRule
+from torchpace.config.settings import parse_settings
+from torchpace.project.checks import threshold_of, usual_checks
+from torchpace.project.selection import by_pattern, select
+from torchpace.protocol.cases import cases_of
+from torchpace.protocol.checks import CHECKS
+
+SUITE = """
+import toy
+
+class Clock:
+    now = 0.0
+
+class Calls:
+    timer, warmup_time = staticmethod(lambda: Clock.now), 0.001
+
+    def setup(self):
+        self.model = toy.Model()
+
+    def time_call(self):
+        self.model()
+        Clock.now += 1
+"""
+TOY = """
+import collections, time
+{top}
+class Model:
+    def __init__(self):
+        self.kept = collections.deque(maxlen={limit})
+
+    def __call__(self):
+        {call}
+"""
+FAST = "--budget=4s"
+OBJECTS, RESIDENT = "suite.Calls.growth_objects_call", "suite.Calls.growth_resident_call"
+FLOATS = "self.kept.extend(i + 0.5 for i in range(50))"
+
+
+@pytest.fixture
+def checked(project):
+    def change(tag=None, top="", limit=None, call="pass"):
+        project.write("toy.py", TOY.format(top=top, limit=limit, call=call))
+        return project.commit(tag)
+
+    project.checks, project.change = True, change
+    project.suite(SUITE)
+    change("base")
+    return project
+
+
+def with_verdict(cases, verdict):
+    return [name for name, case in cases.items() if case["verdict"] == verdict]
+
+
+@pytest.mark.smoke
+def test_a_leak_in_what_setup_builds_anew_fails_the_gate_and_its_line_is_named(checked):
+    checked.change(call=FLOATS)
+    cases = checked.cases("compare", "base", "--explain", FAST, code=1)
+    assert with_verdict(cases, "slower") == [OBJECTS]
+    leak = cases[OBJECTS]
+    assert (leak["before"], leak["after"]) == (0, pytest.approx(50, abs=1))
+    assert (leak["unit"], leak["check"], leak["ratio"]) == ("objects/call", "growth_objects", None)
+    assert leak["cause"] == "Python objects, made at toy.py:9 (all of the change)"
+    assert (
+        "No change in 4 checks: growth (2), resident memory (1), start-up (1)." in checked.last.out
+    )
+    assert "growth_tensors" not in checked.last.out and "need a ModelBenchmark" in checked.last.out
+
+
+def test_a_leak_of_large_blocks_is_growth_and_no_higher_peak(checked):
+    checked.change(call="self.kept.append(b'x' * (100_000 + len(self.kept) % 2))")
+    cases = checked.cases("compare", "base", FAST, code=1)
+    assert with_verdict(cases, "slower") == [RESIDENT]
+    assert cases[RESIDENT]["after"] == pytest.approx(100_000, rel=0.05)
+
+
+def test_a_cache_that_fills_and_what_lies_under_the_floors_pass(checked):
+    top = "time.sleep(0.003); TABLE = b'x' * 4000"
+    checked.change(top=top, limit=50 * 2000, call=FLOATS)
+    report = checked.report("compare", "base", FAST)
+    assert {case["verdict"] for case in report["cases"]} == {"same"}
+    assert [case["after"] for case in report["cases"] if "growth" in case["name"]] == [0, 0, 0]
+    assert report["geometric_mean"] == 1
+
+
+def test_a_higher_peak_and_a_slower_import_are_explained(checked):
+    checked.write("heavy.py", "import time\ntime.sleep(0.3)")
+    checked.change(top="import heavy; TABLE = b'x' * 50_000_000")
+    cases = checked.cases("explain", "base", FAST)
+    assert with_verdict(cases, "slower") == ["suite.Calls.resident_peak_call", "import_suite"]
+    peak = cases["suite.Calls.resident_peak_call"]
+    assert peak["after"] - peak["before"] == pytest.approx(5e7, rel=0.1)
+    assert peak["cause"].startswith("Python objects, made at toy.py:3")
+    assert cases["import_suite"]["cause"].startswith("heavy, imported at toy.py:3")
+    assert "+50.0 MB  Python objects" in checked.last.out
+
+
+@pytest.mark.parametrize(
+    ("trouble", "verdict"), [("raise ValueError", "same"), ("__import__('os').abort()", "skipped")]
+)
+def test_a_call_that_needs_its_setup_does_not_fail(checked, trouble, verdict):
+    checked.change("once", call=f"self.kept.append(1)\n        if len(self.kept) > 1: {trouble}")
+    checked.settings(checks={"startup": False})
+    cases = checked.cases("compare", "once", "once", FAST)
+    assert (cases["suite.Calls.time_call"]["verdict"], cases[OBJECTS]["verdict"]) == (
+        "same",
+        verdict,
+    )
+    assert "import_suite" not in cases and "start-up: turned off" in checked.last.out
+
+
+def test_a_pattern_takes_checks_only_if_it_names_them_or_they_are_asked_for(checked):
+    checked.change(call=FLOATS)
+    assert list(checked.cases("compare", "base", "-b", "Calls", FAST)) == ["suite.Calls.time_call"]
+    assert "with -b, they take --checks" in checked.last.out
+    assert list(checked.cases("compare", "base", "-b", OBJECTS, FAST, code=1)) == [OBJECTS]
+    checked.settings(checks={"startup": False})
+    assert OBJECTS in checked.cases("compare", "base", "-b", "Calls", "--checks", FAST, code=1)
+
+
+def test_the_checks_of_a_failed_case_are_left_out(checked):
+    checked.change(call="raise ValueError")
+    assert list(checked.cases("compare", "base", FAST, code=3)) == ["suite.Calls.time_call"]
+
+
+@pytest.mark.xdist_group("browser")
+def test_a_leak_is_bisected_stored_exported_and_published(checked, page):
+    commits = [checked.change(top=f"N = {n}", call=FLOATS if n else "pass") for n in range(3)]
+    (culprit,) = checked.report("bisect", "base", "main", "-b", "growth_objects", FAST)["culprits"]
+    assert (culprit["commit"], culprit["verdict"]) == (commits[1], "slower")
+
+    assert OBJECTS in checked.torchpace("run", "base", "main", FAST).out
+    assert "Measuring" not in checked.torchpace("run", "base", "main").err
+    checked.asv("run", "-b", "just-discover")  # writes benchmarks.json anew
+    rows = checked.torchpace("export", "--format=jsonl", "-b", OBJECTS).out.splitlines()
+    assert [round(json.loads(row)["value"]) for row in rows] == [0, 50]
+    assert "growth" not in checked.asv("compare", "base", "main").out
+    checked.torchpace("publish")
+    visit(page, checked.path / "html")
+    expect(page.locator("h1")).to_contain_text("1 case with more growth")
+    page.locator(".change summary").click()
+    expect(page.locator(".change")).to_contain_text("From 0 objects/call in base to 50")
+
+
+@pytest.mark.parametrize(
+    ("check", "before", "after", "verdict"),
+    [
+        ("first_call", 0.001, 0.004, "same"),
+        ("first_call", 0.001, 0.08, "slower"),
+        ("first_call", 10, 11, "same"),
+        ("first_call", 10, 5, "faster"),
+        ("import", 0, 1.5, "slower"),
+        ("resident_built", 3e7, 3e7 + 4000, "same"),
+        ("resident_built", 3e8, 4e8, "slower"),
+        ("growth_tensors", 0, 600, "same"),
+        ("growth_tensors", 2**18, 0, "faster"),
+    ],
+)
+def test_a_check_must_pass_both_its_floor_and_its_threshold(check, before, after, verdict):
+    metric = CHECKS[check].metric
+    noise = [1, 1.03, 0.98, 1.01, 0.97, 1.02]
+    sides = [[before * n for n in noise], [after * n for n in reversed(noise)]]
+    rule = DecisionRule(max(0.05, metric.least_threshold), 20, metric)
+    samples = (SideSamples(values=v, log_times=[math.log(x or 1e-12) for x in v]) for v in sides)
+    found = judge(*samples, rule, timed=False)
+    assert found.verdict == verdict
+    assert found.low < after / before < found.high if before and after else found.ratio is None
+
+
+def models(*methods):
+    axes = {"param_names": ["model", "device"], "params": [["'net'"], ["'cpu'", "'cuda'"]]}
+    marker = {"torchpace": {"whole_axes": {}, "for_compilers": False}}
+    return [{"name": f"m.M.{name}", "type": "time", **axes, **marker} for name in methods]
+
+
+def test_a_model_is_started_once_and_its_training_step_stands_for_both_its_halves():
+    suite = models("time_forward", "time_backward", "time_inference", "time_train_step")
+    names = [case.name for case in usual_checks(select(suite, [], {}), has_gpu=False)]
+    assert not [name for name in names if "ward" in name or "build_train" in name]
+    assert "m.M.growth_gpu_train_step('net', 'cuda')" in names
+    assert [name for name in names if "thread" in name] == ["m.M.threads_inference('net', 'cpu')"]
+    assert not [name for name in names if "gpu" in name and "'cpu'" in name]
+
+
+def test_a_threshold_for_a_model_leaves_the_wider_ones_of_its_checks():
+    cases = list(cases_of(*models("time_inference")))[:1]
+    checks = {case.check.name: case for case in usual_checks(cases, has_gpu=False)}
+    matched = by_pattern({"build_": 0.01, "'net'": 0.03}, [*cases, *checks.values()])
+    found = [
+        threshold_of(checks[n], matched, 0.05) for n in ("build", "first_call", "resident_built")
+    ]
+    assert found == [0.01, 0.2, 0.03]
+
+
+@pytest.mark.parametrize(
+    ("checks", "message"),
+    [({"thread": False}, "Did you mean 'threads'"), (["growth"], "must be false, or an object")],
+)
+def test_a_wrong_setting_of_checks_names_its_remedy(checks, message):
+    with pytest.raises(TorchpaceError, match=message):
+        parse_settings({"checks": checks})

@@ -1,0 +1,69 @@
+"""The checks of a model, on real torch. What is planted lies far past each floor."""
+
+import os
+import sys
+
+import pytest
+
+SUITE = """
+import torch
+from torchpace import bench
+
+class Clock:
+    now = 0.0
+
+def net():
+    from net import Net
+    return Net(Clock), torch.randn(16, 8, 64)
+
+class Models(bench.ModelBenchmark):
+    models = {"net": net}
+    params = [["net"], ["cpu"], ["eager"], ["small"], ["fp32"]]
+    timer = staticmethod(lambda: Clock.now)
+    time_forward = time_backward = time_train_step = track_operators = None
+    track_memory_forward = track_memory_backward = track_first_call = None
+    track_memory_inference = track_memory_train_step = None
+"""
+NET = """
+import time, torch
+NEW = {}
+time.sleep(0.2 * NEW)
+
+class Net(torch.nn.Linear):
+    def __init__(self, clock):
+        super().__init__(64, 64)
+        self.clock, self.kept, self.lengths = clock, [], set()
+        self.register_buffer("table", torch.zeros(12_000_000 * NEW))
+
+    def forward(self, x):
+        out = super().forward(x).relu()
+        self.kept += [out] * NEW
+        if x.shape[1] not in self.lengths:
+            self.lengths.add(x.shape[1])
+            time.sleep(0.15 * NEW)
+        self.clock.now += 1 if NEW else 1 / torch.get_num_threads()
+        return out
+"""
+
+
+def test_what_a_model_leaks_holds_and_does_once_is_found_and_explained(project):
+    project.checks = True
+    project.suite(SUITE)
+    for new in (0, 1):
+        project.write("net.py", NET.format(new))
+        project.commit(f"v{new}")
+    project.settings(checks={"threads": len(os.sched_getaffinity(0)) > 1})
+    options = ["--python", sys.executable, "--budget=4s"]
+    report = project.report("compare", "v0", "v1", "--explain", *options, code=1)
+    cases = {case["check"]: case for case in report["cases"]}
+    causes = {name: case["cause"] for name, case in cases.items() if case["verdict"] == "slower"}
+
+    assert cases[None]["verdict"] == "same" and report["geometric_mean"] == 1
+    assert cases["growth_tensors"]["after"] == pytest.approx(16 * 8 * 64 * 4, rel=0.01)
+    assert causes["growth_tensors"].startswith("tensors of float32[16,8,64], made at net.py:13")
+    assert causes["resident_built"].startswith("tensors of float32[12000000], made at net.py:10")
+    assert causes["import"].startswith("net, imported at benchmarks/suite.py:9")
+    assert "forward, at net.py:12" in causes["new_shape"] and "first_call" in causes
+    assert "threads" in causes or "threads" not in cases
+    first_row = next(line for line in project.last.out.splitlines() if line.startswith("slower"))
+    assert "0 B/call  32.8 kB/call" in first_row and "growth_tensors_inference" in first_row
