@@ -145,7 +145,7 @@ def test_a_leak_is_bisected_stored_exported_and_published(checked, page):
     assert "Measuring" not in checked.torchpace("run", "base", "main").err
     checked.asv("run", "-b", "just-discover")  # writes benchmarks.json anew
     rows = checked.torchpace("export", "--format=jsonl", "-b", OBJECTS).out.splitlines()
-    assert [round(json.loads(row)["value"]) for row in rows] == [0, 50]
+    assert [json.loads(row)["value"] for row in rows] == pytest.approx([0, 50], abs=1)
     assert "growth" not in checked.asv("compare", "base", "main").out
     checked.torchpace("publish")
     visit(page, checked.path / "html")

@@ -60,9 +60,12 @@ def test_a_likely_change_goes_on_past_its_budget_until_it_is_settled():
     assert len(measured.sides[0].values) > RULE.min_pairs and measured.seconds > 10
 
 
-@pytest.mark.parametrize(("call_seconds", "count"), [(2, RULE.min_pairs), (7, 5), (100, 3)])
-def test_long_calls_overrun_the_budget_for_the_pairs_that_a_verdict_needs(call_seconds, count):
-    measured = run(machine(), call_seconds, 1.04 * call_seconds)
+@pytest.mark.parametrize(
+    ("call_seconds", "ratio", "count"),
+    [(2, 1.07, RULE.min_pairs), (12, 1.07, 4), (100, 1.07, 3), (100, 2, RULE.min_pairs)],
+)
+def test_long_calls_overrun_the_budget_for_the_pairs_of_a_verdict(call_seconds, ratio, count):
+    measured = run(machine(), call_seconds, ratio * call_seconds)
     assert len(measured.sides[0].values) == count
     assert count == RULE.min_pairs or measured.seconds >= OVERRUN * 20
 

@@ -13,6 +13,7 @@ from torchpace.analysis.verdicts import DecisionRule
 from torchpace.api.cases import IMPRECISE, judged
 from torchpace.measure.sampling import UNMEASURED
 from torchpace.measure.stopping import StoppingRule
+from torchpace.protocol.cases import Case
 
 HERE = ["--python", sys.executable]
 SWINGING = """
@@ -56,7 +57,7 @@ def test_a_case_that_the_total_left_unsure_asks_for_more_of_that_and_not_of_the_
     sides = [FakeSide(machine, 0.01) for _ in "AB"]
     stopping = StoppingRule(DecisionRule(0.05), 20, 60, deadline=time.time() + 100, share=0.01)
     measured = machine.measure(sides, stopping, random.Random(0))
-    case = judged("case", measured, ("A", "B"), stopping)
+    case = judged(Case("case", 0, (), {"name": "case"}), measured, ("A", "B"), stopping)
     assert (case.budget_needed, case.reason) == (None, "a larger --total should settle it")
 
 

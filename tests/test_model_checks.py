@@ -55,7 +55,7 @@ def test_what_a_model_leaks_holds_and_does_once_is_found_and_explained(project):
     project.settings(checks={"threads": len(os.sched_getaffinity(0)) > 1})
     options = ["--python", sys.executable, "--budget=4s"]
     report = project.report("compare", "v0", "v1", "--explain", *options, code=1)
-    cases = {case["check"]: case for case in report["cases"]}
+    cases = {case["check"]: case for case in report["cases"] if case["pairs"]}
     causes = {name: case["cause"] for name, case in cases.items() if case["verdict"] == "slower"}
 
     assert cases[None]["verdict"] == "same" and report["geometric_mean"] == 1

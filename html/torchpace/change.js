@@ -67,22 +67,23 @@ function changeBody(scope, one, change, revisions) {
     h(
       "div.columns",
       h("div", caseChart(scope, one, revisions, change.after)),
-      h("div.why", h("h4", "Why"), change.why ? explanation(change.why) : h("p.hint", unexplainedText(timed))),
+      h("div.why", h("h4", "Why"), change.why ? explanation(change.why) : h("p.hint", unexplainedText(one, timed))),
     ),
     h("h4", "Reproduce it"),
-    command(timed ? "explain" : "compare"),
+    command(timed || one.check ? "explain" : "compare"),
     !neighbours && [h("p.hint", "Revisions between these two were not measured. This finds the one:"), command("bisect")],
     facts.length > 0 && disclosure("plain", `${plural(facts.length, "change")} in the environment`, () => factTable(facts)),
     h(
       "p.links",
       source && h("a", { href: source, rel: "noreferrer" }, SITE.upstream ? `Upstream changes, ${before} to ${after}` : "The commit"),
       chosen().page !== "case" && h("a", { href: pageAddress("case", { case: one.name }) }, "Whole history of this case"),
-      h("a", { href: explorerAddress(scope, one) }, "Open in the explorer"),
+      !one.check && h("a", { href: explorerAddress(scope, one) }, "Open in the explorer"),
     ),
   ];
 }
 
-function unexplainedText(timed) {
+function unexplainedText(one, timed) {
+  if (one.check) return `This is ${one.check}. The command below says what accounts for it.`;
   return timed
     ? "Not profiled yet. The command below does that, and the next publication shows it here."
     : "Only timed calls are broken down by operator.";
@@ -105,6 +106,7 @@ function evidenceText(scope, one, change) {
   if (!change.interval) {
     return `${text}. This is only suspected: no pairs confirm it, and a machine's drift can look the same.${said.join("")}`;
   }
+  if (!change.interval[0]) return `${text}. That is past what processes of one revision differ by.${said.join("")}`;
   const [low, high] = change.size > 0 ? change.interval : change.interval.map((end) => 1 / end).reverse();
   return `${text}. Confirmed by processes of both that took turns: ${changeAmount(one, change)} (${rangeText(low, high)}).${said.join("")}`;
 }

@@ -123,7 +123,8 @@ function caseChart(scope, one, revisions, marked, asRate = false) {
     point.text = format(point.value) + band + (point.raw === undefined ? "" : `; as measured ${format(point.raw)}`);
   }
   const kind = KINDS[asRate ? "rate" : one.kind];
-  const title = `${asRate ? `${one.batch ? "Samples" : "Calls"} a second` : kind.noun}, ${kind.better}`;
+  const better = kind.better ?? (asRate || one.higherIsBetter ? "higher is better" : "lower is better");
+  const title = `${asRate ? `${one.batch ? "Samples" : "Calls"} a second` : kind.noun}, ${better}`;
   const tied = revisions.filter((at) => one.ties[at]).length;
   let legend = "Raw values, with asv's interval of their samples as the band.";
   if (tied) legend = "The line has the machine's drift taken out, and the band is its interval. Rings are the raw values.";

@@ -68,11 +68,11 @@ function revisionsOf(scope, cases) {
 
 // A compiler's first call is a time too, but no part of a model's speed.
 function isSpeed(one) {
-  return one.kind === "time" && one.method !== "track_first_call";
+  return one.isSpeed;
 }
 
 function isWorse(one, size) {
-  return size > 0 !== (one.kind === "rate");
+  return size > 0 !== one.higherIsBetter;
 }
 
 // One case on two revisions. Without pairs that tie them only a count has a verdict.
@@ -84,6 +84,8 @@ function compared(one, before, after) {
     return { values: [values[0], ratio ? values[0] * ratio : values[1]], verdict, ratio, low, high };
   }
   const ratio = values[0] > 0 && values[1] > 0 ? values[1] / values[0] : null;
+  if (Math.abs(values[1] - values[0]) < one.floor) return { values, ratio, verdict: "same" };
+  if (one.check && !ratio) return { values, ratio, verdict: values[1] > values[0] ? "slower" : "faster" };
   if (!areTied(one, before, after)) {
     const exact = one.kind === "count" && ["faster", "same", "slower"][1 + Math.sign(values[1] - values[0])];
     return { values, ratio, verdict: exact || null };

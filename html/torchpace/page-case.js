@@ -10,7 +10,7 @@ function casePage(scope) {
   const one = track.cases[index];
   const revisions = revisionsOf(scope, [one]);
   const changes = line.changes.filter((change) => change.case === index).reverse();
-  const hasRate = one.kind === "time" && !one.method.startsWith("track_") && revisions.every((at) => one.values[at] > 0);
+  const hasRate = isSpeed(one) && !one.method.startsWith("track_") && revisions.every((at) => one.values[at] > 0);
   const cells = (at) => {
     const state = stateAt(track, one, at);
     const method = one.newMethod?.includes(at) ? ["measured in another way from here on"] : [];
@@ -25,7 +25,7 @@ function casePage(scope) {
     revisions.length > 0 && [
       hasRate && h("div.controls", picker("Show", "as", [["", "Time"], ["rate", "Throughput"]])),
       h("div.card", caseChart(scope, one, revisions, null, hasRate && choices.as === "rate")),
-      h("p.links", h("a", { href: explorerAddress(scope, one) }, "Open in the explorer")),
+      !one.check && h("p.links", h("a", { href: explorerAddress(scope, one) }, "Open in the explorer")),
     ],
     changes.length > 0 &&
       h("section", h("h2", "Where it changed"), gradually(h("div"), changes, (change) => changeRow(scope, change, { when: true }), 20, "change")),

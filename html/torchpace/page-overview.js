@@ -30,7 +30,7 @@ function headline(scope, before, after) {
     [...Map.groupBy(some, (change) => {
       const one = track.cases[change.case];
       if (one.kind === "time") return wayOf(one, change.size);
-      return one.kind === "memory" ? `with ${wayOf(one, change.size)}` : isWorse(one, change.size) ? "worse" : "better";
+      return ["memory", "growth"].includes(one.kind) ? `with ${wayOf(one, change.size)}` : isWorse(one, change.size) ? "worse" : "better";
     })].sort(([one], [other]) => /slower|more|worse/.test(other) - /slower|more|worse/.test(one))
       .map(([way, own]) => say(own.length, way));
   const confirmed = tally(changes.filter((change) => change.interval), (count, way) => `${count} ${way}`);
@@ -45,7 +45,7 @@ function headline(scope, before, after) {
   const { levels } = meanLevels(times, [before, after]);
   const open = both.length > 0 && count("unsure") === both.length;
   const nothing = open ? "too noisy to tell" : count("same") === both.length ? "no change" : "no change found";
-  const limit = both.every((one) => one.threshold === SITE.threshold) ? `${digits(100 * SITE.threshold)}%` : "their thresholds";
+  const limit = both.every((one) => !one.check && one.threshold === SITE.threshold) ? `${digits(100 * SITE.threshold)}%` : "their thresholds";
   const details = [
     count("same") > 0 && `${count("same")} of ${plural(both.length, "case")} stayed within ${limit}.`,
     count("unsure") > 0 && `${plural(count("unsure"), "case")} could not be settled in the time given.`,

@@ -3,17 +3,19 @@
 
 // For each kind of case: what it measures, and the words for more and for less of its value.
 const KINDS = {
-  time: { noun: "Time", more: "slower", less: "faster", better: "lower is better" },
-  memory: { noun: "Memory", more: "more memory", less: "less memory", better: "lower is better" },
-  rate: { noun: "Throughput", more: "higher", less: "lower", better: "higher is better" },
+  time: { noun: "Time", more: "slower", less: "faster" },
+  memory: { noun: "Memory", more: "more memory", less: "less memory" },
+  growth: { noun: "Growth", more: "more growth", less: "less growth" },
+  rate: { noun: "Throughput", more: "higher", less: "lower" },
   scaling: { noun: "Scaling efficiency", more: "less efficient", less: "more efficient", better: "higher is better" },
   count: { noun: "Count", more: "more", less: "fewer", better: "neither way is better" },
-  other: { noun: "Value", more: "higher", less: "lower", better: "lower is taken as better" },
+  other: { noun: "Value", more: "higher", less: "lower" },
 };
 
 const SCALES = {
   seconds: [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]],
   bytes: [[1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]],
+  "bytes/call": [[1e9, "GB/call"], [1e6, "MB/call"], [1e3, "kB/call"], [1, "B/call"]],
 };
 
 const NUMBER = new Intl.NumberFormat("en", { maximumSignificantDigits: 15 });
@@ -84,6 +86,7 @@ function methodText(one) {
 }
 
 function titleOf(one) {
+  if (one.check && "model" in one.params) return `${one.model}, ${one.check} (${one.pass.replace("_", " ")})`;
   return "model" in one.params ? `${one.model}, ${methodText(one)}` : one.name;
 }
 

@@ -83,7 +83,8 @@ class Adapter(BaseAdapter):
             benchmark.do_teardown()
             raise Skipped(reason) from None
         function = benchmark.func
-        case = OpenCase(function, arguments, reset, bool(benchmark._setups), benchmark.do_teardown)
+        case = OpenCase(function, arguments, reset, bool(benchmark._setups))
+        case.teardown = benchmark.do_teardown
         case.value, case.output = benchmark.do_run, getattr(function, "_output", None)
         case.counts = getattr(function, "_counts", dict)
         case.launch = getattr(function, "_launch", None)
