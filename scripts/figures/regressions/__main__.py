@@ -20,14 +20,16 @@ HARMLESS_COMMITS = 40
 
 
 class Parts:
-    def __init__(self, folder: Path, alone: bool) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, alone: bool, only: str) -> None:
+        self.folder, self.only = folder, only
         self.labs = {name: project(folder / name, [name]) for name in MODELS}
         self.released = None if alone else Torchpace.released(folder / "release")
 
     def planted(self) -> Targets:
         rows, caught, led = [], [], []
         for at, (model, expected, change) in enumerate(REGRESSIONS):
+            if self.only not in change.title:
+                continue
             place, tag = self.labs[model], f"slower{at}"
             commit(place, [model], change, tag)
             report, done = _compare(place, tag)
@@ -109,10 +111,11 @@ def main() -> None:
     parser = argparse.ArgumentParser("scripts/regressions", description=__doc__)
     parser.add_argument("--part", action="append", choices=parts, help="by default all")
     parser.add_argument("--alone", action="store_true", help="without asv and the first release")
+    parser.add_argument("--only", default="", help="the planted ones with this in their title")
     options = parser.parse_args()
     targets: Targets = {}
     with tempfile.TemporaryDirectory(prefix="torchpace-lab-") as folder:
-        measure = Parts(Path(folder), options.alone)
+        measure = Parts(Path(folder), options.alone, options.only)
         for part in options.part or parts:
             targets |= getattr(measure, part)()
     conclude(targets)

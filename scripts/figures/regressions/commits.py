@@ -66,7 +66,7 @@ REGRESSIONS = [
     ),
     (
         "cnn",
-        "growth_resident_",
+        "growth_",
         Commit(
             "a statistic is kept with its graph, in training",
             call="if self.training: self.kept.append(out.square().mean())",

@@ -17,12 +17,13 @@ ORDER: list[Verdict] = ["slower", "failed", "faster", "unsure", "same", "skipped
 
 
 def in_order(report: Report) -> list[Comparison]:
-    """What changed comes first, and the largest change first of all."""
+    """What changed comes first: a leak, which has no bound, and then the largest change."""
 
-    def rank(case: Comparison) -> tuple[int, bool, float]:
+    def rank(case: Comparison) -> tuple[int, bool, bool, float]:
         changed = case.verdict in CHANGED
         size = _size(case) if changed else 0.0
-        return ORDER.index(case.verdict), not (changed or case.output_differs), -size
+        leaks = changed and case.metric.kind == "growth"
+        return ORDER.index(case.verdict), not (changed or case.output_differs), not leaks, -size
 
     left_out = {case.name for case in _quiet_checks(report)}
     shown = (c for c in report.cases if c.verdict != "skipped" and c.name not in left_out)
