@@ -72,6 +72,15 @@ def test_the_table_leads_with_the_largest_slowdown(capsys):
     assert "Geometric mean of 5 times: 1.05" in text
 
 
+def test_a_leak_comes_before_the_slowdown_that_it_causes(capsys):
+    leak = Comparison(
+        name="leak", check="growth_resident", verdict="slower", threshold=0.1, before=0, after=65e3
+    )
+    print_report(report(case("call", "slower", 1.3), leak))
+    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("slower")]
+    assert [row.split()[-1] for row in rows] == ["leak", "call"]
+
+
 @pytest.mark.parametrize(
     "hostile", ["a|b", "<img src=x>", "`x` ``y``", "[a](http://b) *c* _d_", "x\\|y", "&lt; @team"]
 )
