@@ -74,6 +74,15 @@ def project(home, tmp_path):
 
 
 @pytest.fixture
+def bare(home, tmp_path, monkeypatch):
+    """An empty git repository. The active environment is the one that runs the tests."""
+    from projects import BIN, Project
+
+    monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
+    return Project.without_config(tmp_path / "project")
+
+
+@pytest.fixture
 def releases(home, tmp_path):
     """A workspace that tracks three releases of a package `toy` on a local index."""
     from projects import Project

@@ -37,6 +37,12 @@ def _main(program, args, cwd, env, folder):
     # On scripted clocks, a new fork server for each pair would only take time.
     import_module("torchpace.measure.servers").CHEAP_START = 0
     import_module("torchpace.measure.profiles").SECONDS_PER_PAIR = 0  # the fewest rounds will do
+    import_module("torchpace.measure.profiles").SAMPLED_SECONDS = 0.4
+    import_module("torchpace.measure.commands.trials").WHOLE_SECONDS = 0.5
+    import_module("torchpace.measure.commands.profiles").PAIRS = 2
+    if "WITHOUT_OVERLAY" in env:
+        import_module("torchpace.measure.commands.views").View._can_overlay = lambda _: False
+        import_module("torchpace.measure.commands.copies").MAX_BYTES = 2 * 10**6
     if "SIMULATED_GPU" in env:
         import_module("simulated_nvml").install()
     sys.argv = [program, *args]

@@ -71,6 +71,12 @@ class Project:
         return project
 
     @classmethod
+    def without_config(cls, path):
+        project = cls(path)
+        project.git("init", "--quiet", "--initial-branch=main")
+        return project
+
+    @classmethod
     def with_releases(cls, path, index):
         project = cls(path)
         rows = []
@@ -145,7 +151,8 @@ class Project:
     def _arguments(self, program, args):
         words = list(map(str, args))
         measures = words[:1] in (["compare"], ["explain"], ["bisect"], ["run"])
-        return words + ["--no-checks"] * (program == "torchpace" and measures and not self.checks)
+        words[1:1] = ["--no-checks"] * (program == "torchpace" and measures and not self.checks)
+        return words
 
     def asv(self, *args, **options):
         return self.run("asv", *args, **options)
@@ -157,7 +164,7 @@ class Project:
         """Run a command with --json, and return what it wrote."""
         path = Path.home() / "report.json"
         path.unlink(missing_ok=True)
-        self.last = self.torchpace(*args, "--json", path, **options)
+        self.last = self.torchpace(args[0], "--json", path, *args[1:], **options)
         return json.loads(path.read_text(), parse_constant=_not_strict)
 
     def cases(self, *args, **options):

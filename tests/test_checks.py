@@ -8,9 +8,10 @@ from playwright.sync_api import expect
 from visits import visit
 
 from torchpace._util.errors import TorchpaceError
-from torchpace.analysis.comparison import judge
+from torchpace.analysis.comparison import Comparison, judge
 from torchpace.analysis.measurements import SideSamples
 from torchpace.analysis.verdicts import DecisionRule
+from torchpace.api.checks import excuse_moved_start_up, in_phases
 from torchpace.config.settings import parse_settings
 from torchpace.project.checks import threshold_of, usual_checks
 from torchpace.project.selection import by_pattern, select
@@ -211,3 +212,70 @@ def test_a_threshold_for_a_model_leaves_the_wider_ones_of_its_checks():
 def test_a_wrong_setting_of_checks_names_its_remedy(checks, message):
     with pytest.raises(TorchpaceError, match=message):
         parse_settings({"checks": checks})
+
+
+def test_an_import_is_checked_beside_a_module_that_the_baseline_lacks(checked):
+    checked.write("benchmarks/new.py", "from toy import NEW\nimport time\ntime.sleep(0.5)")
+    checked.change(top="NEW = time.sleep(0.25)")
+    (case,) = checked.report("compare", "base", "-b", "import_suite", FAST, code=1)["cases"]
+    assert 0.2 < case["after"] - case["before"] < 0.6
+
+
+def test_without_growth_a_benchmark_is_never_called_without_its_setup(checked):
+    checked.settings(checks={"growth": False, "startup": False})
+    checked.change(
+        "once",
+        top="import os",
+        call="self.kept.append(1); self.kept[-1] == len(self.kept) or os.abort()",
+    )
+    cases = checked.cases("compare", "base", "once", FAST)
+    assert cases["suite.Calls.resident_peak_call"]["verdict"] == "same"
+    checked.settings(checks={"startup": False})
+    done = checked.torchpace("compare", "base", "once", FAST)
+    assert f"No longer measured: {OBJECTS} (once: further calls" in done.text
+
+
+def test_a_pass_that_is_skipped_hands_its_checks_to_the_next():
+    described = {"type": "time", "params": [], "param_names": [], "torchpace": {}}
+    names = ("inference", "train_step", "forward", "backward")
+    passes = [next(cases_of({**described, "name": f"M.time_{name}"})) for name in names]
+    cases = [*passes, *usual_checks(passes, False, reserves=True)]
+
+    def checked(*skipped):
+        _, checks = in_phases(cases, lambda case: not case.name.endswith(skipped))
+        return [c.name for c in checks if c.check.name in ("growth_tensors", "build")]
+
+    assert checked() == [
+        "M.growth_tensors_inference",
+        "M.build_inference",
+        "M.growth_tensors_train_step",
+    ]
+    assert checked("inference", "step") == [
+        *("M.growth_tensors_forward", "M.build_forward", "M.growth_tensors_backward")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("changes", "gates"),
+    [
+        ({"import_suite": -0.4, "M.first_call_x(1)": 0.42}, False),
+        ({"import_suite": 0.4, "M.import_x(1)": -0.4}, False),
+        ({"import_suite": 0.4, "M.import_x(1)": -0.4, "M.import_x(2)": 0}, True),
+        ({"M.import_x(2)": -0.4, "M.build_x(1)": 0.4}, True),
+        ({"import_suite": -0.2, "M.first_call_x(1)": 0.4}, True),
+    ],
+)
+def test_time_that_only_moves_between_checks_of_start_up_passes(changes, gates):
+    cases = [
+        Comparison(
+            name=name,
+            check=name.removeprefix("M.").partition("_x")[0],
+            verdict="slower" if change > 0 else "faster" if change else "same",
+            threshold=0.1,
+            before=1,
+            after=1 + change,
+        )
+        for name, change in changes.items()
+    ]
+    excuse_moved_start_up(cases)
+    assert [case.gates for case in cases if case.verdict == "slower"] == [gates]

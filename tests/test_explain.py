@@ -67,5 +67,5 @@ def test_a_suite_without_torch_gets_its_verdict_and_no_operators(project):
     project.costs(a=2.0, b=1.0)
     changed, same = project.report("explain", "HEAD~", "HEAD", "--budget=1s")["cases"]
     assert (changed["verdict"], changed["operators"]) == ("slower", [])
-    assert "no torch code" in changed["cause"]
+    assert changed["cause"] and changed["delta_seconds"] is None
     assert same["cause"].startswith("nothing to explain") and same["operators"] == []

@@ -23,6 +23,8 @@ def judged(metric, before, after):
         *(("track_x", unit, "faster") for unit in ("seconds", "bytes", "unit", "FLOPs", "s/step")),
         ("track_throughput('a')", "unit", "slower"),
         ("track_x('throughput')", "unit", "faster"),
+        ("throughput.track_latency", "unit", "faster"),
+        ("track_x", "flops", "faster"),
     ],
 )
 def test_half_of_a_rate_is_worse_and_half_of_anything_else_better(name, unit, verdict):

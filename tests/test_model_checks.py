@@ -46,6 +46,7 @@ class Net(torch.nn.Linear):
 """
 
 
+@pytest.mark.xdist_group("own bytecode")
 def test_what_a_model_leaks_holds_and_does_once_is_found_and_explained(project):
     project.checks = True
     project.suite(SUITE)

@@ -39,6 +39,10 @@ def compare(
     python: StrPath | None = None,
     torch: Sequence[str] | None = None,
     modes: Sequence[str] | None = None,
+    command: str | Sequence[StrPath] | None = None,
+    commands: Sequence[str] | None = None,
+    read_only: Sequence[StrPath] | None = None,
+    build: bool | None = None,
     bench: str | Sequence[str] | None = None,
     preset: str | None = None,
     checks: bool | None = None,
@@ -53,8 +57,15 @@ def compare(
     `precision` and `explain` apply. Raises TorchpaceError where the command would give an error.
     """
     if callable(a) and callable(b):
-        given = {"pythons": pythons, "python": python, "torch": torch, "modes": modes}
+        given: dict[str, object] = {
+            "pythons": pythons,
+            "python": python,
+            "torch": torch,
+            "modes": modes,
+        }
+        given |= {"command": command, "commands": commands, "read_only": read_only}
         chosen = {
+            "build": build,
             "bench": bench,
             "preset": preset,
             "checks": checks,
@@ -82,6 +93,9 @@ def compare(
         threshold=threshold,
         budget=budget,
         precision=precision,
+        command=None if command is None else _words(command),
+        read_only=_words(read_only or ()),
+        build=bool(build),
     )
     args = CompareArgs(
         a=a or None,
@@ -89,8 +103,13 @@ def compare(
         torch=_pair("torch", torch),
         modes=_pair("modes", modes),
         pythons=_pair("pythons", pythons),
+        commands=_pair("commands", commands),
     )
     return Report(**dict(compare_suite(options, args, explain)))
+
+
+def _words(given: StrPath | Sequence[StrPath]) -> list[str]:
+    return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 def _pair(name: str, values: Sequence[StrPath] | None) -> tuple[str, str] | None:

@@ -1,4 +1,4 @@
-"""Tying a process's life to its parent's."""
+"""What Linux lets a process arrange with its relatives."""
 
 import ctypes
 import sys
@@ -9,3 +9,16 @@ def die_with_parent(signal_number: int) -> None:
     if sys.platform == "linux":
         pr_set_pdeathsig = 1
         ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal_number)
+
+
+def adopt_orphans() -> None:
+    """A descendant whose parent ends becomes this process's child."""
+    pr_set_child_subreaper = 36
+    ctypes.CDLL(None).prctl(pr_set_child_subreaper, 1)
+
+
+def allow_profilers() -> None:
+    """Many systems let only its ancestors read a process's memory."""
+    if sys.platform == "linux":
+        pr_set_ptracer, anyone = 0x59616D61, ctypes.c_ulong(-1)
+        ctypes.CDLL(None).prctl(pr_set_ptracer, anyone)

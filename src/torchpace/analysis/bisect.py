@@ -48,6 +48,7 @@ class BisectReport(BaseModel):
     after: Revision
     cases: list[Comparison]
     """The two ends."""
+    notes: list[str] = []
     culprits: list[Culprit]
     broken: dict[str, str]
     """The commits that were stepped around, and why."""

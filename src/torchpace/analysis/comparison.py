@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, computed_field
 
@@ -21,6 +21,8 @@ TAIL_SHARE = 0.5
 """A change is in the tail if the typical call has less than this share of it."""
 ONE_SERVER = "only the processes of one fork server show a change, which may be that server's luck"
 APART = "the two sides {}, so they ran one after the other and took no turns"
+
+T = TypeVar("T")
 
 
 class Judgement(BaseModel):
@@ -63,6 +65,12 @@ class Comparison(Explanation, Judgement):
     method: Method | None = None
     batch: int | None = None
     """Samples a call, on all ranks together."""
+    commands: tuple[str, str] | None = None
+    """For a case of a command, what each side ran."""
+    step: str | None = None
+    steps: tuple[int, int] | None = None
+    data_share: tuple[float, float] | None = None
+    """Of a step, spent waiting for a DataLoader."""
     pairs: int = 0
     output_differs: bool = False
     newly_skipped: bool = False
@@ -98,6 +106,8 @@ class Report(BaseModel):
     before: Revision
     after: Revision
     cases: list[Comparison]
+    notes: list[str] = []
+    """What qualifies the whole report, and is said first."""
     not_covered: list[str] = []
     """The checks that were not made, and why."""
 
@@ -209,6 +219,11 @@ def compare(
     case.higher_is_better = rule.metric.higher_is_better
     case.newly_skipped = (before.status, after.status) == ("ok", "skipped")
     case.seconds, case.timed_seconds = measured.seconds, measured.timed_seconds
+    case.commands, case.steps = (
+        _both(before.command, after.command),
+        _both(before.steps, after.steps),
+    )
+    case.step, case.data_share = after.step, _both(before.data_share, after.data_share)
     for status in ("failed", "skipped"):
         reasons = [side.reason if side.status == status else None for side in measured.sides]
         if any(reasons):
@@ -261,6 +276,10 @@ def _describe_calls(case: Comparison, before: SideSamples, after: SideSamples) -
     case.typical_ratio = math.exp(typical := statistics.median(changes))
     if case.verdict in CHANGED and case.ratio:
         case.in_tail = typical / math.log(case.ratio) < TAIL_SHARE
+
+
+def _both(before: T | None, after: T | None) -> tuple[T, T] | None:
+    return None if before is None or after is None else (before, after)
 
 
 def _have_ratio(before: SideSamples, after: SideSamples) -> bool:

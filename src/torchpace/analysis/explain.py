@@ -1,12 +1,17 @@
 """Why a case changed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, SkipValidation
 
 from .contributors import Contributor
+from .functions import Function, Samples, Stacks, changed_functions
 from .operators import Operator, Pairs, change_outside_operators, changed_operators
+
+DATA_SHARE = 0.5
+"""With more than this share of a change, waiting for data is its cause."""
+NOTHING_TO_PROFILE = "it spends no time in torch or Python that a profile could show"
 
 Differences = dict[str, tuple[Any, Any]]
 """From what changed to its values before and after."""
@@ -28,6 +33,11 @@ class Explanation(BaseModel):
     cause: str | None = None
     operators: list[Operator] = []
     kernels: list[Operator] = []
+    functions: list[Function] = []
+    stacks: SkipValidation[tuple[Stacks, Stacks] | None] = Field(
+        default=None, exclude=True, repr=False
+    )
+    """For a flame graph."""
     contributors: list[Contributor] = []
     """For a check."""
     delta_seconds: float | None = None
@@ -37,6 +47,11 @@ class Explanation(BaseModel):
     counts: Differences = {}
     environment: Differences = {}
     reproduction: Reproduction | None = None
+
+    @property
+    def is_outside_operators(self) -> bool:
+        share = (self.outside_operators_seconds or 0.0) / (self.delta_seconds or 1.0)
+        return _is_outside(self.operators, share)
 
 
 def explain_change(pairs: Pairs, change: float, counts: Differences | None = None) -> Explanation:
@@ -50,6 +65,34 @@ def explain_change(pairs: Pairs, change: float, counts: Differences | None = Non
         delta_seconds=change,
         outside_operators_seconds=outside,
     )
+
+
+def with_functions(
+    found: Explanation, samples: Sequence[Samples], before: float, after: float, waited: float = 0.0
+) -> Explanation:
+    """`before` and `after` are unprofiled times, and `waited` the change in waiting for data."""
+    change, found = after - before, found.model_copy()
+    if not all(side.total for side in samples):
+        problem = next((side.problem for side in samples if side.problem), None)
+        why = f"py-spy could not name functions: {problem}" if problem else ""
+        found.cause = "; ".join(filter(None, [found.cause, why])) or NOTHING_TO_PROFILE
+        return found
+    found.stacks = samples[0].in_seconds(before), samples[1].in_seconds(after)
+    each = before / samples[0].total, after / samples[1].total
+    found.functions = changed_functions(found.stacks, each, change)
+    is_data = waited / change > DATA_SHARE
+    alike = [one for one in found.functions if one.delta_seconds / change > 0]
+    in_loader = is_data and any(one.in_loader for one in alike)
+    first = next((one for one in alike if one.in_loader == in_loader), None)
+    if is_data:
+        found.cause = f"waiting for data ({_of_the_change(waited / change)})"
+        found.cause += f"; {first.text}" if first else ""
+    elif found.delta_seconds is None:
+        share = _of_the_change(first.delta_seconds / change) if first else ""
+        found.cause = f"{first.text} ({share})" if first else "no one function stands out"
+    elif first and (found.is_outside_operators or not leading(found.operators)):
+        found.cause = f"{found.cause}; {first.text}"
+    return found
 
 
 def leading(operators: list[Operator]) -> Operator | None:
@@ -70,7 +113,7 @@ def _compiler_cause(counts: Differences, change: float) -> str:
 
 def _cause(operators: list[Operator], outside_share: float) -> str:
     first = leading(operators)
-    if outside_share >= (first.share if first else 0.5):
+    if _is_outside(operators, outside_share):
         return f"time outside operators, such as Python's own ({_of_the_change(outside_share)})"
     if first is None:
         return "no one operator stands out"
@@ -79,6 +122,11 @@ def _cause(operators: list[Operator], outside_share: float) -> str:
     text += f" ({_of_the_change(first.share)})"
     gone = [o.name for o in operators if o.change == "gone" and o.share < -0.2]
     return f"{text}; {gone[0]} is gone" if gone else text
+
+
+def _is_outside(operators: list[Operator], outside_share: float) -> bool:
+    first = leading(operators)
+    return outside_share >= (first.share if first else 0.5)
 
 
 def _of_the_change(share: float) -> str:

@@ -84,6 +84,11 @@ class SideSamples(BaseModel):
     """How long the GPU itself works in a call."""
     signatures: list[Signature] = []
     batch: int | None = None
+    command: str | None = None
+    steps: int | None = None
+    step: str | None = None
+    """What a command's steps are."""
+    data_share: float | None = None
     notes: list[str] = []
     flags: dict[str, bool] = {}
     facts: dict[str, Any] = {}

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from .._util.errors import BuildError
 from ..analysis.bisect import Bisection, BisectReport, BisectStep, Culprit, EndFailed
-from ..analysis.comparison import CHANGED, Comparison, Judgement, Revision, compare, judge
+from ..analysis.comparison import CHANGED, Comparison, Judgement, Report, Revision, compare, judge
 from ..analysis.measurements import Measurement
 from ..measure.rechecks import measure_two
 from ..measure.sampling import measure
@@ -23,7 +23,8 @@ from ..protocol.cases import Case
 from ..store.journal import Journal, source_digest
 from ..vcs.ranges import line_between
 from ..vcs.upstream import upstream_link
-from .checks import in_phases
+from .checks import in_phases, takes_time
+from .commands import follows_another, sharing_note, tidy
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,8 @@ class _Search:
         self.restarts = RestartPolicy()
         self.broken: dict[str, str] = {}
         self._open = RecentSides(MAX_OPEN)
-        inputs = commits, self.entry, config, source_digest(project.source.path)
+        suite = project.has_suite and source_digest(project.source.path)
+        inputs = commits, self.entry, config, suite, project.programs
         self.journal = Journal(config.cache_dir, Measurement, inputs)
 
     def close(self) -> None:
@@ -56,7 +58,7 @@ class _Search:
     def all(self) -> BisectReport:
         last = len(self.commits) - 1
         ends = self._sides([0, last])
-        self.restarts.restart([side.pool for side in ends])
+        self.restarts.restart([pool for side in ends for pool in side.first_pools()])
         planner = self.project.planner
         cases = planner.limit_cases(planner.select(ends[1].discover()), ends)
         torch_differs = len({side.target.packages.get("torch") for side in ends} - {None}) > 1
@@ -68,21 +70,27 @@ class _Search:
         compared: dict[Case, Comparison] = {}
         for phase in in_phases(cases, lambda case: bool(compared[case].pairs)):
             for case in phase:
-                if not case.check:
+                if takes_time(case) and not case.check:
                     logger.info(f"Comparing the ends in {case.name}")
                 measured = self._measure(case, rules[case], [0, last], "ends")
                 compared[case] = compare(case.name, measured, labels, rules[case].rule, case.check)
-                compared[case].notes += filter(None, [None if case.check else unmeasured])
+                if unmeasured and not (case.check or self.project.programs):
+                    compared[case].notes.append(unmeasured)
         culprits = []
-        for case in (case for case in compared if compared[case].verdict in CHANGED):
+        for case in compared:
+            if compared[case].verdict not in CHANGED or follows_another(case, compared):
+                continue
             logger.info(f"Bisecting {case.name} over {last} commits")
             steps = self._steps(case, rules[case], compared[case])
             culprits += [self._culprit(case, step) for step in steps]
         before, after = self._revision(0), self._revision(last)
+        notes = [sharing_note(unmeasured)] if unmeasured and self.project.programs else []
+        tidy(shown := Report(before=before, after=after, cases=[*compared.values()], notes=notes))
         return BisectReport(
             before=before,
             after=after,
-            cases=[*compared.values()],
+            cases=shown.cases,
+            notes=shown.notes,
             culprits=culprits,
             broken=self.broken,
         )
@@ -140,7 +148,8 @@ class _Search:
         key = repr((case.name, stopping, positions, why))
         if (measured := self.journal.get(key)) is None:
             how = measure_two if why == "ends" else measure
-            measured = how(case, self._sides(positions), stopping, self.restarts)
+            sides = [side.part_for(case) for side in self._sides(positions)]
+            measured = how(case, sides, stopping, self.restarts)
             if all(side.status == "ok" for side in measured.sides):
                 self.journal.put(key, measured)
         return measured

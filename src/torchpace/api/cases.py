@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from .._util.deadline import TimeUp
 from ..analysis.comparison import Comparison, compare
-from ..analysis.explain import Explanation, differences, explain_change
+from ..analysis.explain import Explanation, differences, explain_change, with_functions
 from ..analysis.measurements import Measurement
 from ..measure.probes import Prober
 from ..measure.profiles import Profiling
@@ -17,6 +17,7 @@ from ..measure.workers import SideFailed
 from ..protocol.cases import Case
 from ..protocol.messages import UNUSED_CHECKOUT
 from .checks import explain_check
+from .commands import explain_command
 
 IMPRECISE = "measuring ended before the interval was as narrow as --precision asks"
 UNCHANGED = {
@@ -76,12 +77,15 @@ def skip_missing_api(measured: Measurement, sides: Sequence[Side]) -> None:
 def _explained(
     compared: Comparison, case: Case, sides: Sequence[Side], stopping: StoppingRule
 ) -> Comparison:
-    if compared.verdict in ("failed", "skipped") or (case.check and compared.verdict in UNCHANGED):
+    is_quiet = (case.check or case.command) and compared.verdict in UNCHANGED
+    if compared.verdict in ("failed", "skipped") or is_quiet:
         return compared
     steady = not (compared.method and compared.method.needs_page_faults)
     try:
-        if case.check and case.check.probe:
-            prober = Prober(case, sides, stopping.timeout, stopping.budget)
+        if case.command:
+            explanation = explain_command(compared, case, sides, stopping)
+        elif case.check and case.check.probe:
+            prober = Prober(case, sides, stopping)
             explanation = explain_check(compared, prober)
         else:
             profiling = Profiling(case, sides, stopping.timeout, steady)
@@ -114,9 +118,11 @@ def _explanation(compared: Comparison, case: Case, profiling: Profiling) -> Expl
             cause="not profiled: a profile shows the typical call, which is as it was"
         )
     found = profiling.profiles(compared.before)
-    if not found.pairs:
-        return Explanation(cause="the benchmark runs no torch code to profile")
-    change = compared.before * (compared.ratio - 1)
-    explanation = explain_change(found.pairs, change, differences(*found.counts))
-    explanation.environment = differences(*found.facts)
-    return explanation
+    before, after = compared.before, compared.before * compared.ratio
+    explanation = Explanation()
+    if found.pairs:
+        explanation = explain_change(found.pairs, after - before, differences(*found.counts))
+        explanation.environment = differences(*found.facts)
+    if found.pairs and not explanation.is_outside_operators:
+        return explanation
+    return with_functions(explanation, profiling.samples(), before, after)

@@ -21,7 +21,8 @@ from ..project.project import Project
 from ..protocol.cases import Case
 from ..store.journal import Journal, source_digest
 from .cases import compare_case, explain_case_if_slower
-from .checks import in_phases, takes_time
+from .checks import excuse_moved_start_up, in_phases, takes_time
+from .commands import tidy
 from .progress import Progress, no_progress
 from .sides import ComparisonSetup, open_sides, store_explanations
 
@@ -82,6 +83,8 @@ def compare(
     rule_of = dict(zip(setup.cases, rules, strict=True))
     for phase in in_phases(setup.cases, has_number):
         report.cases += [done.get(c.name) or _left_out(c, setup, rule_of[c]) for c in phase]
+    excuse_moved_start_up(report.cases)
+    tidy(report)
     store_explanations(project, setup, report)
     journal.discard()
     return report
@@ -91,9 +94,11 @@ def _journal(
     project: Project, setup: ComparisonSetup, rules: list[StoppingRule], explain: bool
 ) -> Journal[Comparison]:
     targets = [side.target for side in setup.sides]
+    # A program also depends on files that no revision has.
     inputs = [(t.label, t.code or uuid.uuid4(), t.packages) for t in targets]
+    inputs += [("", uuid.uuid4(), {})] * bool(project.programs)
     where = project.config, project.entries, project.options.scheduler is None
-    suite = source_digest(project.source.path)
+    suite = project.has_suite and source_digest(project.source.path)
     return Journal(project.config.cache_dir, Comparison, inputs, where, suite, rules, explain)
 
 
@@ -123,4 +128,5 @@ def _with_shares(
 
 def _left_out(case: Case, setup: ComparisonSetup, stopping: StoppingRule) -> Comparison:
     """Starts no process: the case is known to be skipped, or else is marked as not measured."""
-    return compare_case(case, setup.sides, replace(stopping, deadline=0), RestartPolicy())
+    parts = Task(case, setup.sides, stopping).parts
+    return compare_case(case, parts, replace(stopping, deadline=0), RestartPolicy())

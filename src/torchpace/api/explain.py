@@ -7,8 +7,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from .._util.errors import TorchpaceError
 from ..analysis.comparison import Comparison, Report
-from ..analysis.explain import Reproduction, leading
+from ..analysis.explain import Reproduction, leading, with_functions
 from ..analysis.reproducer import script
 from ..config.settings import Settings
 from ..measure.executor import Machine, Task
@@ -18,12 +19,14 @@ from ..measure.sides import Side
 from ..measure.target import Source
 from ..measure.workers import SideFailed
 from ..project.options import CommonOptions, CompareArgs
+from ..project.programs import typed_programs
 from ..project.project import Project
 from ..protocol.cases import Case, cases_of
 from ..store.machine import this_machine
 from ..vcs.upstream import upstream_link
 from .cases import compare_case, explain_case
 from .checks import in_phases
+from .commands import tidy
 from .sides import open_sides, store_explanations
 
 logger = logging.getLogger(__name__)
@@ -47,9 +50,15 @@ class ExplainResult:
 
 
 def explain(
-    options: CommonOptions, args: CompareArgs, traces: Path | None = None, reproduce: bool = False
+    options: CommonOptions,
+    args: CompareArgs,
+    traces: Path | None = None,
+    reproduce: bool = False,
+    stacks: bool = False,
 ) -> ExplainResult:
-    """`traces` is a folder for Chrome traces."""
+    """`traces` is a folder for Chrome traces. `stacks` samples even where operators explain all."""
+    if (traces or reproduce) and typed_programs(options, args).commands:
+        raise TorchpaceError("--traces and --reproduce are for a suite, and not for a command.")
     with closing(Project(options, args)) as project, open_sides(project, args, True) as setup:
         sides, report = setup.sides, setup.empty_report()
         result = _described(project, sides, report)
@@ -71,14 +80,25 @@ def explain(
                         and (compared.cause or not compared.check)
                     ):
                         result.traces += _write_traces(task, traces)
-                    if reproduce and compared.pairs and not compared.check:
+                    if stacks and compared.delta_seconds and compared.stacks is None:
+                        _add_stacks(task, compared)
+                    if reproduce and compared.pairs and not (compared.check or compared.commands):
                         compared.reproduction = _reproduction(
                             task, compared, project.config.settings
                         )
                 except SideFailed as failure:
                     logger.warning(f"On {failure.side.label}: {failure.problem.reason}")
                 store_explanations(project, setup, report)
+    tidy(report)
     return result
+
+
+def _add_stacks(task: Task, compared: Comparison) -> None:
+    before, change = compared.before or 0.0, compared.delta_seconds or 0.0
+    if task.case.timed:
+        samples = Profiling(task.case, task.parts, task.stopping.timeout).samples()
+        found = with_functions(compared, samples, before, before + change)
+        compared.functions, compared.stacks = found.functions, found.stacks
 
 
 def file_stem(name: str) -> str:
@@ -86,7 +106,7 @@ def file_stem(name: str) -> str:
 
 
 def _announce(case: Case) -> None:
-    if not case.check:
+    if not (case.check or case.command):
         logger.info(f"Comparing and profiling {case.name}")
 
 
@@ -102,10 +122,10 @@ def _described(project: Project, sides: list[Side], report: Report) -> ExplainRe
 
 
 def _write_traces(task: Task, folder: Path) -> list[Path]:
-    profiling = Profiling(task.case, task.sides, task.stopping.timeout)
+    profiling = Profiling(task.case, task.parts, task.stopping.timeout)
     stem = file_stem(task.case.name)
     paths = [folder.absolute() / f"{stem}.{when}.json" for when in ("before", "after")]
-    for side, path in zip(task.sides, paths, strict=True):
+    for side, path in zip(task.parts, paths, strict=True):
         profiling.export(side, path)
     return paths
 
@@ -116,10 +136,10 @@ def _reproduction(task: Task, compared: Comparison, settings: Settings) -> Repro
     if operator is None or not operator.sites:
         return None
     site = operator.sites[0]
-    side, inputs = task.sides[1], site.inputs_after
+    side, inputs = task.parts[1], site.inputs_after
     if inputs is None:
-        side, inputs = task.sides[0], site.inputs_before or ""
-    profiling = Profiling(task.case, task.sides, task.stopping.timeout)
+        side, inputs = task.parts[0], site.inputs_before or ""
+    profiling = Profiling(task.case, task.parts, task.stopping.timeout)
     device = task.case.values.get("device", "cpu").lower()
     device = f"cuda:{settings.gpu}" if device == "cuda" else device
     tried = []

@@ -30,6 +30,8 @@ class InitResult:
     existed: bool = False
     branch: str | None = None
     """For a new project, the one to compare with."""
+    tests: list[str] = field(default_factory=list)
+    """Where there are pytest benchmarks that the config doesn't name."""
     files: dict[Path, bool] = field(default_factory=dict)
     """Whether each was written. Otherwise it was there already."""
 
@@ -46,9 +48,21 @@ def init(config: Path, releases: bool = False, github: bool = False) -> InitResu
     else:
         files, branch = _project_files(config)
         result = InitResult(config, branch=branch, files=_write_new(files))
+    if not releases and b'"pytest"' not in result.config.read_bytes():
+        result.tests = _benchmark_tests(result.config.parent)
     if root:
         result.files |= _write_new(workflows(load_config(result.config), result.config.name, root))
     return result
+
+
+def _benchmark_tests(folder: Path) -> list[str]:
+    """Their first folders, or the files themselves."""
+    use = r"(^|[^.[:alnum:]_])benchmark(\.pedantic)?\(|mark\.benchmark"
+    try:
+        found = git(folder, "grep", "-lzE", use, "--", "*test_*.py", "*_test.py")
+    except GitError:  # also if there is none
+        return []
+    return sorted({name.partition("/")[0] for name in found.split("\0")[:-1]})
 
 
 def _write_new(files: Mapping[Path, str]) -> dict[Path, bool]:

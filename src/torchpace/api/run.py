@@ -20,12 +20,14 @@ from ..project.environments import unmeasured_change
 from ..project.options import CommonOptions
 from ..project.project import Project
 from ..protocol.cases import Case
+from ..protocol.commands import NOT_APPLICABLE
 from ..store.asv_format import stored_prefixes
 from ..store.result_store import ResultStore
 from ..store.suite import save_suite
 from ..vcs.ranges import commits_in, oldest_first, steps_to
 from .cases import skip_missing_api
 from .checks import applies, takes_time
+from .commands import tidy
 from .progress import Listener, Progress, no_progress
 from .stored import compare_stored
 
@@ -154,10 +156,12 @@ class _Run:
     def _pending(self, commit: str, cases: list[Case]) -> set[Case]:
         todo = {case for case in cases if self.force or not self.store.get(commit, case).done}
 
-        def may_get_number(case: Case) -> bool:
-            return case in todo or self.store.get(commit, case).measured
+        def is_open(check: Case) -> bool:
+            """Whether it applies depends on a case that has yet to be measured."""
+            sources = self.selected if check.check and check.check.of_suite else {check.source}
+            return not todo.isdisjoint([*sources, *check.preferred])
 
-        return {c for c in todo if not c.check or applies(c, self.selected, may_get_number)}
+        return {case for case in todo if self._applies(commit, case) or is_open(case)}
 
     def _applies(self, commit: str, case: Case) -> bool:
         return not case.check or applies(
@@ -220,7 +224,7 @@ class _Run:
             for case, stopping in rules.items():
                 commits[case] = sorted({*new[case], *anchors} & sides.keys(), key=self.order.index)
                 needed = list(map(commits[case].index, new[case]))
-                fewest = 0 if case.check else MIN_SAMPLES
+                fewest = 0 if case.check or case.command else MIN_SAMPLES
                 stopping = replace(stopping, min_samples=fewest, needed=needed)
                 home = self.store.home((anchors or new[case])[-1], case.source)
                 tasks.append(
@@ -252,6 +256,7 @@ class _Run:
                     (before.label, after.label),
                 )
                 report.cases.append(compare_stored(self.store, case, commits, labels, rule))
+            tidy(report)
             result.steps.append(report)
         for commit in usable:
             for case in (case for case in cases if self._applies(commit, case)):
@@ -260,7 +265,7 @@ class _Run:
                 if stored.measured:
                     result.numbers += 1
                 elif stored.done:
-                    result.skipped.append(reason)
+                    result.skipped += [reason] * (reason != NOT_APPLICABLE)
                 else:
                     result.failed.append((self.repo.label(commit), case.name, reason))
         return result

@@ -20,6 +20,7 @@ from ..protocol.checks import CHECKS
 from ..store.explanations import save_explanations
 from ..store.machine import this_machine
 from ..vcs.git import NamedCommit
+from .commands import sharing_note
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,13 @@ class ComparisonSetup:
     not_covered: Sequence[str] = ()
     ungated: Collection[str] = ()
     """The checks that are reported, and don't set the exit code."""
+    first_notes: Sequence[str] = ()
+    """With these the report begins. They take the place of `notes`."""
 
     def annotate(self, compared: Comparison, machine: str) -> Comparison:
-        compared.machine, compared.gates = machine, compared.check not in self.ungated
-        compared.notes += [] if compared.check else self.notes
+        kind = compared.name.rpartition(".")[2] if compared.commands else compared.check
+        compared.machine, compared.gates = machine, kind not in self.ungated
+        compared.notes += [] if compared.check or self.first_notes else self.notes
         return compared
 
     def can_run(self, case: Case) -> bool:
@@ -51,7 +55,8 @@ class ComparisonSetup:
             )
             for side, own, other in zip(self.sides, packages, packages[::-1], strict=True)
         )
-        return Report(before=before, after=after, cases=[], not_covered=[*self.not_covered])
+        notes, not_covered = [*self.first_notes], [*self.not_covered]
+        return Report(before=before, after=after, cases=[], notes=notes, not_covered=not_covered)
 
 
 @contextmanager
@@ -73,7 +78,8 @@ def open_sides(
                 f"torch {version}" if version else "",
             ]
             words += [args.modes[at].lower() if args.modes else ""]
-            side = project.side(entry, revision, ", ".join(filter(None, words)), version)
+            words += [args.commands[at] if args.commands else ""]
+            side = project.side(entry, revision, ", ".join(filter(None, words)), version, at)
             sides.append(stack.enter_context(closing(side)))
         project.executor.start(sides)
         cases = project.planner.select(sides[1].discover())
@@ -92,14 +98,16 @@ def open_sides(
             _swap_in_mode(sides[0], cases, args.modes[0])
         as_committed = old and new and not (old.repo.state or new.repo.state)
         overridden = args.torch or args.modes or args.pythons
+        is_stored = as_committed and not (overridden or project.programs.is_typed)
         unmeasured = (
             unmeasured_change(entries[0], old, new) if old and new and not args.pythons else None
         )
-        stored_as = entries[0] if as_committed and not overridden else None
+        stored_as = entries[0] if is_stored else None
         notes = [unmeasured] if unmeasured else []
+        first_notes = [sharing_note(note) for note in notes if project.programs]
         exempt = overridden and not project.config.settings.gate_startup
         ungated = _start_up_checks(args) if exempt else ()
-        yield ComparisonSetup(sides, cases, stored_as, notes, not_covered, ungated)
+        yield ComparisonSetup(sides, cases, stored_as, notes, not_covered, ungated, first_notes)
 
 
 def _swap_in_mode(side: Side, cases: Sequence[Case], mode: str) -> None:
@@ -109,7 +117,7 @@ def _swap_in_mode(side: Side, cases: Sequence[Case], mode: str) -> None:
 def _start_up_checks(args: CompareArgs) -> list[str]:
     """A process's peak includes the memory of a compiler."""
     names = [name for name, check in CHECKS.items() if check.group in ("startup", "first_call")]
-    return [*names, "resident_peak"] if args.modes else names
+    return [*names, "first_step", *["resident_peak"] * bool(args.modes)]
 
 
 def store_explanations(project: Project, setup: ComparisonSetup, report: Report) -> None:
@@ -136,11 +144,11 @@ def _revisions(
         return left, right
     if a and b:
         return project.revision(a), project.revision(b)
-    if args.pythons:
+    if args.pythons or (args.commands and entry.interpreter):
         return [project.revision(a) if a else None] * 2
-    if args.torch or args.modes:
+    if args.torch or args.modes or args.commands:
         return [project.revision(a) if a else project.newest(entry)] * 2
-    if a is None and not project.has_working_tree:
+    if a is None and not project.has_working_tree and project.config.has_file:
         raise TorchpaceError("Name the revisions to compare, such as `compare main~1 main`.")
     before = project.revision(a or project.branches()[0])
     return before, project.newest(entry) or project.revision(project.heads()[0])

@@ -13,6 +13,7 @@ from .._util.errors import TorchpaceError, describe_os_error
 from .._util.text import one_line
 from . import bisect, compare, doctor, explain, export, init, listing, merge, publish, releases, run
 from .logs import show_log
+from .programs import TakesCommand
 
 SIGPIPE_CODE = 141
 """The reader of the output, such as `head`, has seen enough."""
@@ -46,9 +47,9 @@ def _torchpace(
 app.command("init")(init.command)
 app.command("list")(listing.command)
 app.command("run")(run.command)
-app.command("compare")(compare.command)
-app.command("explain")(explain.command)
-app.command("bisect")(bisect.command)
+app.command("compare", cls=TakesCommand)(compare.command)
+app.command("explain", cls=TakesCommand)(explain.command)
+app.command("bisect", cls=TakesCommand)(bisect.command)
 app.command("export")(export.command)
 app.command("merge")(merge.command)
 app.command("releases")(releases.command)

@@ -9,6 +9,7 @@ from .interrupts import interruptible
 from .options import (
     Bench,
     Budget,
+    Build,
     Checks,
     Config,
     Device,
@@ -16,11 +17,14 @@ from .options import (
     Json,
     Preset,
     Python,
+    ReadOnly,
     Threshold,
 )
+from .programs import typed_command
 
 
 def command(
+    context: typer.Context,
     good: Annotated[str, typer.Argument(help="A revision from before the change.")],
     bad: Annotated[str, typer.Argument(help="A later revision that has it.")],
     bench: Bench = None,
@@ -32,6 +36,8 @@ def command(
     json: Json = None,
     python: Python = None,
     environment: Environment = None,
+    build: Build = False,
+    read_only: ReadOnly = None,
     config: Config = CONFIG,
 ) -> None:
     """Find the revisions at which a case changed."""
@@ -50,12 +56,15 @@ def command(
         device=device,
         python=python,
         environment=environment,
+        command=typed_command(context),
+        build=build,
+        read_only=read_only or (),
         threshold=threshold,
         budget=budget,
     )
     with interruptible():
         found = bisect(options, good, bad)
-    ends = Report(before=found.before, after=found.after, cases=found.cases)
+    ends = Report(before=found.before, after=found.after, cases=found.cases, notes=found.notes)
     print_report(ends)
     print_culprits(found)
     write_report(json, found)

@@ -13,7 +13,9 @@ from .options import (
     Before,
     Bench,
     Budget,
+    Build,
     Checks,
+    Commands,
     Config,
     Device,
     Environment,
@@ -24,10 +26,12 @@ from .options import (
     Preset,
     Python,
     Pythons,
+    ReadOnly,
     Scheduler,
     Threshold,
     Torch,
 )
+from .programs import typed_command
 
 
 class SomethingIsSlower(Exception):
@@ -35,6 +39,7 @@ class SomethingIsSlower(Exception):
 
 
 def command(
+    context: typer.Context,
     a: Before = None,
     b: After = None,
     bench: Bench = None,
@@ -44,6 +49,7 @@ def command(
     torch: Torch = None,
     modes: Modes = None,
     pythons: Pythons = None,
+    commands: Commands = None,
     threshold: Threshold = None,
     budget: Budget = None,
     precision: Precision = None,
@@ -67,6 +73,8 @@ def command(
     scheduler: Scheduler = None,
     python: Python = None,
     environment: Environment = None,
+    build: Build = False,
+    read_only: ReadOnly = None,
     config: Config = CONFIG,
 ) -> None:
     """Say for each case whether B is slower than A.
@@ -89,15 +97,18 @@ def command(
         device=device,
         python=python,
         environment=environment,
+        command=typed_command(context),
+        build=build,
+        read_only=read_only or (),
         threshold=threshold,
         budget=budget,
         precision=precision,
         total=total,
         scheduler=scheduler,
     )
-    args = CompareArgs(a=a, b=b, torch=torch, modes=modes, pythons=pythons)
+    args = CompareArgs(a=a, b=b, torch=torch, modes=modes, pythons=pythons, commands=commands)
     try:
-        with interruptible(resumes=bool(a or not pythons)):
+        with interruptible(resumes=bool(a or not pythons) and not (options.command or commands)):
             report = compare(options, args, explain, progress_bar)
     except BuildError as error:  # a pull request's summary should say why there is no comparison
         write_report(markdown, f"### Nothing was compared\n\n{escape(str(error))}\n")

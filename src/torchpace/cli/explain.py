@@ -14,7 +14,9 @@ from .options import (
     Before,
     Bench,
     Budget,
+    Build,
     Checks,
+    Commands,
     Config,
     Device,
     Environment,
@@ -24,9 +26,11 @@ from .options import (
     Preset,
     Python,
     Pythons,
+    ReadOnly,
     Threshold,
     Torch,
 )
+from .programs import typed_command
 
 if TYPE_CHECKING:
     from ..api.explain import ExplainResult
@@ -35,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 
 def command(
+    context: typer.Context,
     a: Before = None,
     b: After = None,
     bench: Bench = None,
@@ -44,6 +49,7 @@ def command(
     torch: Torch = None,
     modes: Modes = None,
     pythons: Pythons = None,
+    commands: Commands = None,
     threshold: Threshold = None,
     budget: Budget = None,
     precision: Precision = None,
@@ -55,18 +61,25 @@ def command(
         Path | None,
         typer.Option(metavar="DIR", help="Write and try a script of the top operator, for a bug."),
     ] = None,
+    flame_graph: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write differential flame graphs as HTML.")
+    ] = None,
     python: Python = None,
     environment: Environment = None,
+    build: Build = False,
+    read_only: ReadOnly = None,
     config: Config = CONFIG,
 ) -> None:
-    """Say which operators account for the change from A to B."""
+    """Say which operators and functions account for the change from A to B."""
     from ..api.explain import explain
     from ..report.console import out
     from ..report.explain import print_explanation
+    from ..report.flame_graph import to_flame_graphs
     from ..report.terminal import print_report
     from .files import output_folder, output_path, write_report
 
     json, traces, reproduce = output_path(json), output_folder(traces), output_folder(reproduce)
+    flame_graph = output_path(flame_graph)
     options = CommonOptions(
         config=config,
         bench=bench,
@@ -75,14 +88,22 @@ def command(
         device=device,
         python=python,
         environment=environment,
+        command=typed_command(context),
+        build=build,
+        read_only=read_only or (),
         threshold=threshold,
         budget=budget,
         precision=precision,
     )
-    args = CompareArgs(a=a, b=b, torch=torch, modes=modes, pythons=pythons)
+    args = CompareArgs(a=a, b=b, torch=torch, modes=modes, pythons=pythons, commands=commands)
     with interruptible(resumes=False):
-        result = explain(options, args, traces, reproduce is not None)
+        result = explain(options, args, traces, reproduce is not None, flame_graph is not None)
     written = [*result.traces, *(_write_scripts(result, reproduce) if reproduce else [])]
+    if flame_graph and any(case.stacks for case in result.report.cases):
+        write_report(flame_graph, to_flame_graphs(result.report))
+        written.append(flame_graph)
+    elif flame_graph:
+        logger.warning("No flame graph: no time has changed in Python code that was sampled.")
     print_report(result.report)
     for case in result.report.cases:
         if case.cause:

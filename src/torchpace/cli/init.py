@@ -1,5 +1,6 @@
 """`torchpace init`"""
 
+import json
 import os
 import shlex
 from typing import Annotated
@@ -42,3 +43,10 @@ def command(
     if result.config != CONFIG.absolute():
         advice += f" Give each command `--config {shlex.quote(os.path.relpath(result.config))}`."
     out.print(advice)
+    if result.tests:
+        out.print(
+            f"There are pytest benchmarks in {', '.join(result.tests)}. `torchpace compare "
+            f"{shlex.quote(result.branch or 'HEAD')} -- pytest {shlex.join(result.tests)}` "
+            f'compares them. To track them, add "pytest": {json.dumps(result.tests)} '
+            'under "torchpace".'
+        )

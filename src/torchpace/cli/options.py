@@ -42,7 +42,7 @@ Budget = Annotated[
     str | None,
     typer.Option(
         metavar="20s",
-        help="The most time for a case. Default: 20s; up to 60s under a 5% threshold.",
+        help="The most time for a case. Default: 20s, or 2m for a command; more under 5%.",
     ),
 ]
 Precision = Annotated[
@@ -82,4 +82,15 @@ Python = Annotated[
 Pythons = Annotated[
     tuple[str, str] | None,
     typer.Option(metavar="OLD NEW", help="Compare two existing Pythons or environments."),
+]
+Commands = Annotated[
+    tuple[str, str] | None,
+    typer.Option(metavar="OLD NEW", help="Compare two shell commands, each in quotes."),
+]
+ReadOnly = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="The command only reads this, so it needs no copy."),
+]
+Build = Annotated[
+    bool, typer.Option("--build", help="Build an environment for each revision's dependencies.")
 ]

@@ -15,6 +15,7 @@ from .options import (
     Environment,
     Preset,
     Python,
+    ReadOnly,
     Scheduler,
     Threshold,
 )
@@ -38,6 +39,7 @@ def command(
     scheduler: Scheduler = None,
     python: Python = None,
     environment: Environment = None,
+    read_only: ReadOnly = None,
     config: Config = CONFIG,
 ) -> None:
     """Measure revisions in rotation, into results/."""
@@ -53,6 +55,7 @@ def command(
         device=device,
         python=python,
         environment=environment,
+        read_only=read_only or (),
         threshold=threshold,
         budget=budget,
         scheduler=scheduler,

@@ -46,6 +46,7 @@ class Config:
     show_commit_url: str | None = None
     needs_cuda: bool = False
     """Set by `--device cuda`: a torch that can't use the GPU is then not worth installing."""
+    has_file: bool = True
     keys: Mapping[str, Any] = field(default_factory=dict)
     """The whole file, for asv's own commands."""
 

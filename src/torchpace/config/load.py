@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -44,9 +45,8 @@ def load_config(path: Path, required: bool = True) -> Config:
         path = path.with_suffix(".jsonc")
     if not (required or path.exists() or path != Path("asv.conf.json")):
         root = next((f for f in (folder, *folder.parents) if (f / ".git").exists()), folder)
-        return config_from(
-            {"repo": str(root), "repo_subdir": os.path.relpath(folder, root)}, folder
-        )
+        keys = {"repo": str(root), "repo_subdir": os.path.relpath(folder, root)}
+        return replace(config_from(keys, folder), has_file=False)
     if not path.is_file():
         raise TorchpaceError(
             f"There is no file {path}. Run this in the folder of an asv.conf.json, "

@@ -1,6 +1,7 @@
 """The settings under the key "torchpace" in asv.conf.json."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -57,6 +58,9 @@ class Settings(BaseModel):
     higher_is_better: dict[str, StrictBool] = {}
     checks: dict[str, StrictBool] = {}
     gate_startup: StrictBool = False
+    commands: dict[str, str | list[str]] = {}
+    pytest: list[str] | None = None
+    read_only: list[Path] = []
     budget: Seconds | None = None
     cache_dir: Path | None = None
     cache_size: ByteSize = ByteSize(30 * 10**9)
@@ -86,6 +90,23 @@ class Settings(BaseModel):
         for name in checks.keys() - GROUPS.keys():
             raise ValueError(f"{name!r} is no check. {suggestion(name, GROUPS).rstrip('.')}")
         return checks
+
+    @field_validator("commands", mode="before")
+    @classmethod
+    def _are_named(cls, commands: Any) -> Any:
+        if not isinstance(commands, dict):
+            raise ValueError('it must be an object, such as {"train": "python train.py"}')
+        for name, command in commands.items():
+            if not re.fullmatch(r"[\w-]+", name):
+                raise ValueError(f"the name {name!r} may hold only letters, digits, _ and -")
+            if not (command.strip() if isinstance(command, str) else command):
+                raise ValueError(f"{name!r} has no command")
+        return commands
+
+    @field_validator("pytest", mode="before")
+    @classmethod
+    def _may_be_one_text(cls, words: Any) -> Any:
+        return shlex.split(words) if isinstance(words, str) else words
 
     @field_validator("gpu", mode="before")
     @classmethod

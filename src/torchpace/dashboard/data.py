@@ -45,7 +45,11 @@ class MachineData:
         directions = by_pattern(settings.higher_is_better, cases)
         for stored in self.cases:
             stored.case = stored.case.with_direction(directions.get(stored.case))
-        self._modules = {case.benchmark["name"].split(".")[0] for case in cases if not case.check}
+        self._modules = {
+            case.benchmark["name"].split(".")[0]
+            for case in cases
+            if not (case.check or case.command or case.is_test)
+        }
         matched = by_pattern(settings.thresholds, [*cases, *(case.source for case in cases)])
         self._thresholds = {c: threshold_of(c, matched, settings.threshold) for c in cases}
         self._measured = Counter(commit for c in self.cases for commit in c.history.raw_values)

@@ -13,6 +13,12 @@ def facets_of(case: Case, modules: Collection[str]) -> dict[str, Any]:
     benchmark = case.benchmark
     *path, method = benchmark["name"].split(".")
     subject = case.function.rpartition(".")[2]
+    family, model = path[-1 if len(modules) == 1 else 0] if path else method, None
+    if case.is_test:
+        family, _, model = case.function.partition("::")
+        method = case.check.name if case.check else model
+    elif case.command:
+        family, model = "commands", case.command.partition(".")[2]
     params = {name.lower(): value for name, value in case.values.items()}
     ours = "torchpace" in benchmark
     found = re.search("|".join(PASSES), method)
@@ -22,8 +28,8 @@ def facets_of(case: Case, modules: Collection[str]) -> dict[str, Any]:
         "benchmark": benchmark["name"],
         "method": method,
         "params": params,
-        "family": path[-1 if len(modules) == 1 else 0] if path else method,
-        "model": params.get("model") or ".".join([*path[1:], subject]),
+        "family": family,
+        "model": model or params.get("model") or ".".join([*path[1:], subject]),
         "device": params.get("device", "").lower() or None,
         "mode": params.get("mode") or params.get("jit"),
         "pass": params.get("pass") or (found[0] if found else usual),
@@ -31,5 +37,6 @@ def facets_of(case: Case, modules: Collection[str]) -> dict[str, Any]:
         "kind": case.metric.kind,
         "higherIsBetter": case.metric.higher_is_better,
         "isSpeed": case.metric.in_mean,
-        **({"check": case.check.title, "floor": case.metric.floor} if case.check else {}),
+        **({"check": case.check.title} if case.check else {}),
+        **({"floor": case.metric.floor} if case.metric.least_threshold is not None else {}),
     }

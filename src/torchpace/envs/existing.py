@@ -44,9 +44,7 @@ class ExistingSpec:
             key = environments.key("scratch", interpreter.packages)
             leases = [unless_done.enter_context(closing(environments.entry(key, Path.mkdir)))]
             if revision:
-                leases.append(
-                    unless_done.enter_context(closing(_check_out(environments, revision)))
-                )
+                leases.append(unless_done.enter_context(closing(check_out(environments, revision))))
             variables = self._variables(leases[0].path, leases[-1].path / "project")
             unless_done.pop_all()
         return Target(
@@ -123,7 +121,7 @@ def _packages_below(folder: Path, depth: int = 4) -> Iterator[str]:
             yield from _packages_below(path, depth - 1)
 
 
-def _check_out(environments: Environments, revision: NamedCommit) -> Lease:
+def check_out(environments: Environments, revision: NamedCommit) -> Lease:
     repo, generated = revision.repo, _generated_modules(revision.repo.path)
 
     def build(path: Path) -> None:

@@ -10,6 +10,8 @@ from ..config import ENVIRONMENT_TYPE, Config
 from ..config.settings import Settings
 from .harness import harness_path
 
+THREADS = ["TORCHPACE_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
+
 
 def identity_variables(settings: Settings) -> dict[str, str]:
     """Settings that make a different series. asv puts them in the environment's name."""
@@ -82,5 +84,4 @@ def benchmark_variables(
 
 def _thread_variables(threads: str) -> dict[str, str]:
     """They also keep imports from starting threads, which a fork server must not have."""
-    names = ["TORCHPACE_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
-    return dict.fromkeys(names, threads)
+    return dict.fromkeys(THREADS, threads)

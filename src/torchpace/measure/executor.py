@@ -26,6 +26,10 @@ class Task:
     home: str | None = None
     """The machine that has the case's history, and should get it if it is there."""
 
+    @property
+    def parts(self) -> list[Side]:
+        return [side.part_for(self.case) for side in self.sides]
+
 
 @dataclass(frozen=True)
 class TaskResult(Generic[T]):
@@ -64,7 +68,7 @@ class LocalExecutor:
         return Side(spec.build(), source)
 
     def start(self, sides: Sequence[Side]) -> None:
-        self.restarts.restart([side.pool for side in sides])
+        self.restarts.restart([pool for side in sides for pool in side.first_pools()])
 
     def perform(
         self, work: Work[T], tasks: Sequence[Task], starting: Callable[[Case], None]
@@ -72,7 +76,7 @@ class LocalExecutor:
         gpus = gpu_facts()
         for task in tasks:
             starting(task.case)
-            value = work(task.case, task.sides, task.stopping, self.restarts)
+            value = work(task.case, task.parts, task.stopping, self.restarts)
             environments = [{**gpus, "packages": side.target.packages} for side in task.sides]
             yield task, TaskResult(value, self.machine["machine"], environments)
 

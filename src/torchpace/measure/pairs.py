@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..analysis.verdicts import SAME_PAIRS
 from ..protocol.cases import Case
 from . import turns
-from .growth import keep, read_memory, unread
+from .growth import follow_up_seconds, keep, read_memory
 from .monitor import GpuMonitor
 from .outcomes import CaseError, WorkerMessages
 from .readings import Reading, Reply
@@ -74,7 +74,7 @@ class PairRunner:
         steady: bool = True,
         long_turns: bool = False,
         clock: Callable[[], float] = time.monotonic,
-        watches_memory: bool = False,
+        checks: Sequence[str] = (),
     ) -> None:
         """`budget` is the case's seconds for two sides, and `steady` is for their allocators."""
         self.case, self.timeout = case, case.timeout or timeout
@@ -85,7 +85,8 @@ class PairRunner:
         """Set when the processes turn out not to fit in memory, or on the GPU, together."""
         self.sliced = False
         self.timed_seconds = 0.0
-        self.watches_memory = watches_memory
+        self.checks = checks
+        """Those for which its first pairs take readings of memory."""
         self.check_seconds = 0.0
         """Spent on the readings of memory, which are other cases' time."""
         self._memory: dict[Side, Reply | CaseError] = {}
@@ -191,7 +192,7 @@ class PairRunner:
             side: Sample(worker.origin, messages=worker.messages)
             for side, worker in pair.workers.items()
         }
-        if watches := self.watches_memory and self.count < SAME_PAIRS:
+        if watches := bool(self.checks) and self.count < SAME_PAIRS:
             pair.ask_all("watch_memory", at_once=False)
         if self.case.timed:
             self._time(pair, samples, overlap)
@@ -211,10 +212,10 @@ class PairRunner:
         if at_once:
             pair.use_all_cores()
         try:
-            self._memory |= read_memory(pair, self.case, self.budget / 2, self.steady, at_once)
-        except SideFailed as failure:
-            self.watches_memory = False
-            keep("memory", self.case, Reading(dict.fromkeys(pair.workers, unread(failure)), 0.0))
+            seconds = follow_up_seconds(self.checks, self.budget / 2)
+            self._memory |= read_memory(pair, self.case, seconds, self.steady, at_once)
+        except SideFailed:
+            self.checks = ()  # their own processes will tell which side is
             raise _Spoilt from None
         finally:
             self.check_seconds += self.clock() - start

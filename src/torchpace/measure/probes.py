@@ -8,12 +8,13 @@ from functools import cached_property
 
 from ..protocol.cases import Case
 from ..protocol.contributors import Part
-from .growth import read_memory, unread
+from .growth import follow_up_seconds, read_memory, unread
 from .outcomes import CaseError
 from .pairs import next_order
 from .processes import IMPORT_TIMEOUT
 from .readings import Reading, Reply
 from .sides import Side
+from .stopping import StoppingRule
 from .turns import WATCH_SECONDS, WATCHED_CALLS
 from .workers import Pair, SideFailed
 
@@ -21,10 +22,10 @@ from .workers import Pair, SideFailed
 class Prober:
     """The sides go one after the other, as what happens once can't be cut into turns."""
 
-    def __init__(self, case: Case, sides: Sequence[Side], timeout: float, budget: float) -> None:
+    def __init__(self, case: Case, sides: Sequence[Side], stopping: StoppingRule) -> None:
         assert case.check is not None
-        self.case, self.check, self.sides, self.budget = case, case.check, sides, budget
-        self.timeout = case.timeout or timeout
+        self.case, self.check, self.sides, self.budget = case, case.check, sides, stopping.budget
+        self.timeout, self.wanted = case.timeout or stopping.timeout, stopping.checks
         self.steady = all(side.steady for side in sides) and not self.check.of_suite
         self._rng, self._count = random.Random(), 0
         self._order: list[Side] = []
@@ -68,9 +69,25 @@ class Prober:
                 if self.check.probe == "memory":
                     return self._memory(pair, side)
                 pair.load()
-                return pair.ask_about_case("start_up", False, traced=traced)[side]
+                return self._start_up(pair, side, traced)
         except SideFailed as failure:
             return failure.problem
+
+    def _start_up(self, pair: Pair, side: Side, traced: bool) -> Reply:
+        """The new shape is our invention, so the model need not survive it."""
+        reply = pair.ask_about_case("start_up", False, traced=traced)[side]
+        try:
+            if "new_shape" in self.wanted:
+                new = pair.ask(side, "new_shape", traced=traced)
+                reply["values"]["new_shape"], reply["parts"]["new_shape"] = (
+                    new["seconds"],
+                    new["parts"],
+                )
+        except SideFailed as failure:
+            problem = failure.problem
+            crash = f"a call on a new shape failed ({problem.reason})"
+            reply["values"]["new_shape"] = crash if problem.status == "failed" else problem.reason
+        return reply
 
     def _memory(self, pair: Pair, side: Side) -> Reply | CaseError:
         pair.set_up(at_once=False)
@@ -79,9 +96,10 @@ class Prober:
         pair.ask(side, "watch_memory")
         pair.ask(side, "turn", calls=calls, lead_in=0, single_threaded=False)
         try:
-            reply = read_memory(pair, self.case, self.budget, self.steady, False)[side]
+            seconds = follow_up_seconds(self.wanted, self.budget)
+            reply = read_memory(pair, self.case, seconds, self.steady, False)[side]
         except SideFailed as failure:
-            return unread(failure)
+            return failure.problem if self.case.self_contained else unread(failure)
         pair.ask(side, "teardown")
         return reply
 
@@ -89,13 +107,16 @@ class Prober:
         replies: dict[Side, Reply | CaseError] = {}
         try:
             with closing(self._pair(self._order, seed, fresh=True)) as pair:
-                if self._all_import_torch:  # its own seconds would drown the project's
+                without = [name for one in self._imports for name in one["failed"]]
+                if all(
+                    one["imports"] for one in self._imports
+                ):  # its own seconds would drown the project's
                     untraced = {side: {"traced": False} for side in self._order}
                     pair.ask_each("import_torch", True, untraced, IMPORT_TIMEOUT)
                 for side in self._order:
                     try:
                         replies[side] = pair.ask(
-                            side, "import_suite", IMPORT_TIMEOUT, traced=traced
+                            side, "import_suite", IMPORT_TIMEOUT, traced=traced, without=without
                         )
                     except SideFailed as failure:
                         replies[side] = failure.problem
@@ -104,7 +125,8 @@ class Prober:
         return replies
 
     @cached_property
-    def _all_import_torch(self) -> bool:
+    def _imports(self) -> list[Reply]:
+        """Whether each side's suite imports torch, and which of its modules fail."""
         with suppress(CaseError):
-            return all(s.ask_once("imports_torch", IMPORT_TIMEOUT)["imports"] for s in self.sides)
-        return False
+            return [side.ask_once("imports_torch", IMPORT_TIMEOUT) for side in self.sides]
+        return [{"imports": False, "failed": []}]

@@ -140,8 +140,15 @@ class ForkServer(_Process):
         descriptor = self._their_connection.fileno()
         arguments = [descriptor, self.scratch, source.kind, source.path, source.launch_method]
         try:
+            launcher = source.launcher(self.scratch) if source.launcher else []
             self._process = subprocess.Popen(
-                [target.python, "-m", "torchpace.worker.forkserver", *map(str, arguments)],
+                [
+                    *launcher,
+                    target.python,
+                    "-m",
+                    "torchpace.worker.forkserver",
+                    *map(str, arguments),
+                ],
                 env=target.environ({**variables, **os.environ}, steady),
                 cwd=self.scratch,
                 stdin=subprocess.DEVNULL,

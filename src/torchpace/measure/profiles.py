@@ -7,15 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..analysis.functions import Samples
 from ..analysis.operators import Profile
 from ..protocol.cases import Case
 from .pairs import PairRunner
 from .sides import Side
+from .stacks import Sources, sampled, within_call
 from .workers import SideFailed
 
 PAIRS = 6
 SECONDS_PER_PAIR = 1.0
 MIN_ROUNDS, MAX_ROUNDS = 4, 24
+SAMPLED_SECONDS = 2.0
 TURN_SECONDS, MAX_CALLS = 0.01, 20
 
 
@@ -70,6 +73,19 @@ class Profiling:
                 reply, at = ask(side, "describe"), self.sides.index(side)
                 found.counts[at], found.facts[at] = reply["counts"], reply["facts"]
         return turns
+
+    def samples(self) -> list[Samples]:
+        """Of Python's stacks. Each side is alone, in the order A, B, B, A."""
+        found = {side: Samples() for side in self.sides}
+        for side in (*self.sides, *reversed(self.sides)):
+            python, variables = side.target.python, side.target.variables
+            root = variables.get("TORCHPACE_CHECKOUT", f"{python.parents[1]}/project")
+            with self.pairs.live([side]) as ask:
+                pid = ask(side, "be_sampled", seconds=0)["pid"]
+                with sampled(pid, Sources(root, *side.layers), within_call) as samples:
+                    ask(side, "be_sampled", seconds=SAMPLED_SECONDS)
+            found[side].add(samples)
+        return list(found.values())
 
     def recipes(self, side: Side, name: str, inputs: str) -> list[dict[str, Any]]:
         with self.pairs.live([side]) as ask:

@@ -4,9 +4,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..protocol.cases import Case
 from .outcomes import CaseError, CaseSkipped
 
 Reply = dict[str, Any]
+Key = tuple[str, Case | None]
+"""Which readings belong together: a probe with the case that it ran, or a command."""
 
 
 @dataclass

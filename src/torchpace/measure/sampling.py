@@ -15,6 +15,7 @@ from ..analysis.turns import log_means, log_typical
 from ..analysis.verdicts import DecisionRule
 from ..protocol.cases import Case
 from .checks import measure_check
+from .commands.sampling import measure_command
 from .outcomes import UNMEASURED, without_number
 from .pairs import PairRunner, Sample
 from .servers import RestartPolicy
@@ -37,6 +38,8 @@ def measure(
     clock: Callable[[], float] = time.monotonic,
 ) -> Measurement:
     """`sides` are in the history's order, and each is judged against the one before it."""
+    if case.command:
+        return measure_command(case, sides, stopping)
     if case.check and case.check.probe:
         return measure_check(case, sides, stopping, restarts)
     samples = {side: SideSamples() for side in sides}
@@ -55,7 +58,7 @@ def measure(
         steady,
         stopping.long_turns,
         clock,
-        stopping.watches_memory,
+        stopping.checks if stopping.watches_memory else (),
     )
     timed, start = case.timed, clock() - restarts.seconds
 
@@ -73,7 +76,9 @@ def measure(
                 if clock() >= due:
                     raise TimeUp
                 enough = (s.pools[steady].can_offer(servers, alive[s].servers) for s in alive)
-                if new_servers := restarts.is_due(pairs.count) or (servers > 1 and not all(enough)):
+                # Each new server would collect a pytest suite again.
+                is_due = restarts.is_due(pairs.count) and not case.is_test
+                if new_servers := is_due or (servers > 1 and not all(enough)):
                     pairs.discard_next()
                 restarts.before_pair([side.pools[steady] for side in sides], new_servers)
                 _add(samples, pairs.next(list(alive), overlap=not restarts.is_cheap), timed)

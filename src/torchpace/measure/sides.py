@@ -14,7 +14,7 @@ from ..protocol.cases import Benchmark, Case
 from .allocator import IS_GLIBC
 from .outcomes import CaseError
 from .processes import IMPORT_TIMEOUT, WorkerHandle
-from .readings import Reading
+from .readings import Key, Reading
 from .servers import ForkServerPool
 from .target import Source, Target
 
@@ -31,13 +31,22 @@ class Side:
         self.pools = {steady: ForkServerPool(target, source, steady) for steady in (True, False)}
         self.pool = self.pools[self.steady]
         self.fresh_pool = ForkServerPool(target, replace(source, launch_method="spawn"), False)
-        self.readings: dict[tuple[str, Case], list[Reading]] = defaultdict(list)
-        """By probe and by the case that it ran."""
+        self.readings: dict[Key, list[Reading]] = defaultdict(list)
         self.case_overrides: dict[Case, Case] = {}
         """What this side runs in place of a case, when the sides differ in a parameter."""
+        self.layers: Sequence[Path] = ()
+        """If it runs in a view of the project, the folders that its files come from."""
         self._reasons: dict[Case, str | None] = {}
         self._caches: dict[str, Path | CaseError] = {}
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    def first_pools(self) -> list[ForkServerPool]:
+        """Those that are worth starting before any case is known."""
+        return [self.pool]
+
+    def part_for(self, case: Case) -> "Side":
+        """The side that runs the case."""
+        return self
 
     def discover(self) -> list[Benchmark]:
         try:

@@ -51,6 +51,8 @@ class StoppingRule:
     long_turns: bool = False
     watches_memory: bool = False
     """Whether its first pairs also take the readings for its checks of memory."""
+    checks: Sequence[str] = ()
+    """The names of those that are selected for its source."""
     spare: SpareTime = field(default_factory=SpareTime, compare=False, repr=False)
 
     def is_done(

@@ -1,7 +1,7 @@
 """The two things that the engine is given: targets, and a source of cases."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
@@ -62,3 +62,5 @@ class Source:
     path: Path
     """Where that finds the cases."""
     launch_method: LaunchMethod = "forkserver"
+    launcher: Callable[[Path], list[str]] | None = None
+    """Given a fork server's scratch folder, the words to put before its own."""

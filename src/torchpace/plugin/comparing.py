@@ -12,6 +12,7 @@ from asv.results import iter_results_for_machine_and_hash
 from .._util.errors import TorchpaceError
 from ..protocol.cases import case_name
 from ..protocol.checks import is_name_of_check
+from ..protocol.commands import OF_STEPS, WHOLE_RUN
 from ..protocol.versions import case_version
 from ..store.machine import machine_name
 from .selection import selected_cases
@@ -49,8 +50,7 @@ def _print_measured(conf: Any, hash_1: str, hash_2: str, **kwargs: Any) -> Any:
 def _stored(conf: Any, commit: str, machine: str, envs: list[str] | None) -> Iterator[Entry]:
     for results in iter_results_for_machine_and_hash(conf.results_dir, machine, commit):
         if envs is None or results.env_name in envs:
-            # asv's test knows nothing of the floors of checks.
-            for name in itertools.filterfalse(is_name_of_check, results.get_all_result_keys()):
+            for name in itertools.filterfalse(_has_a_floor, results.get_all_result_keys()):
                 axes = results.get_result_params(name)
                 getters = (
                     results.get_result_value,
@@ -66,6 +66,12 @@ def _stored(conf: Any, commit: str, machine: str, envs: list[str] | None) -> Ite
                     machine,
                     results.env_name,
                 )
+
+
+def _has_a_floor(benchmark: str) -> bool:
+    """asv's test knows nothing of floors."""
+    figures = (WHOLE_RUN | OF_STEPS).keys() - {"wall_time", "step_time"}
+    return is_name_of_check(benchmark) or benchmark.rpartition(".")[2] in figures
 
 
 def _case_by_case(entries: Iterable[Entry], selected: set[str] | None) -> Iterator[Entry]:

@@ -1,5 +1,6 @@
 """Presets for `-b`, and for a run without it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -7,7 +8,9 @@ from weakref import WeakKeyDictionary
 from asv.benchmarks import Benchmarks
 from asv.console import log
 
-from ..project.selection import select, warn_if_many
+from ..config.settings import Rule, Settings
+from ..project.selection import matching, select, warn_if_many
+from ..protocol.cases import Benchmark, cases_of
 from ..store.suite import save_suite
 from .configs import config_of
 
@@ -29,7 +32,7 @@ def _discover_and_select(
         return _discover(conf, *args, regex=regex, **kwargs)
     benchmarks = _discover(conf, *args, **kwargs)
     patterns = [regex] if isinstance(regex, str) else regex or []
-    presets = config_of(conf).settings.presets
+    presets = _asv_presets(config_of(conf).settings, benchmarks.values())
     cases = select(benchmarks.values(), patterns, presets)
     if kwargs.get("check"):
         select(benchmarks.values(), list(presets), presets)
@@ -48,6 +51,18 @@ def _discover_and_select(
     log.info(f"Selected {len(cases)} case{'s' * (len(cases) != 1)}{source}")
     warn_if_many(len(cases), patterns, presets)
     return benchmarks
+
+
+def _asv_presets(settings: Settings, benchmarks: Iterable[Benchmark]) -> dict[str, list[Rule]]:
+    """Without the rules for commands and tests, which asv doesn't run."""
+    if not settings.commands and settings.pytest is None:
+        return settings.presets
+    cases = [case for benchmark in benchmarks for case in cases_of(benchmark)]
+    kept = {
+        name: [rule for rule in rules if not isinstance(rule, str) or matching(rule, cases)]
+        for name, rules in settings.presets.items()
+    }
+    return {name: rules for name, rules in kept.items() if rules}
 
 
 def _save(benchmarks: Any) -> None:

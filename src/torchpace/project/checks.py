@@ -4,18 +4,19 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ..config.settings import Settings
 from ..protocol.cases import Benchmark, Case, case_of, cases_of, derived_benchmarks
-from ..protocol.checks import CHECK, CHECKS, GROUPS, Group, checks_of, checks_of_suite
+from ..protocol.checks import CHECK, CHECKS, GROUPS, UNLESS, Group, checks_of, checks_of_suite
 
 START_UP_PASSES = ["time_inference", "time_train_step", "time_forward", "time_backward"]
 """The first of these that is selected gets a model's checks of start-up and of threads."""
 NEED_A_MODEL = "building, first calls and threads, which need a ModelBenchmark"
 
 
-def usual_checks(cases: Sequence[Case], has_gpu: bool) -> list[Case]:
-    """Those of the suite come last."""
+def usual_checks(cases: Sequence[Case], has_gpu: bool, reserves: bool = False) -> list[Case]:
+    """Those of the suite come last. `reserves` stand in where a pass turns out to be skipped."""
     passes: dict[object, set[str]] = defaultdict(set)
     timed = [case for case in cases if case.timed and not case.check]
     for case in timed:
@@ -25,17 +26,21 @@ def usual_checks(cases: Sequence[Case], has_gpu: bool) -> list[Case]:
     for case in timed:
         home, _, method = case.function.rpartition(".")
         selected = passes[home, case.params]
-        leads = method == next((name for name in START_UP_PASSES if name in selected), None)
-        in_step = case.self_contained and "time_train_step" in selected
-        if in_step and method in ("time_forward", "time_backward"):
-            continue
+        in_step = case.self_contained and method in ("time_forward", "time_backward")
         device = case.values.get("device", "").lower()
         on_gpu = device != "cpu" if device else has_gpu
         for derived in (case_of(benchmark, case.params) for benchmark in checks_of(case.benchmark)):
             check = CHECKS[derived.benchmark[CHECK]]
             fits = on_gpu if check.on_gpu else not (check.group == "threads" and on_gpu)
-            if fits and (leads or check.probe == "memory"):
-                found.append(derived)
+            if check.probe == "memory":
+                earlier = ["time_train_step"] * in_step
+            elif method in START_UP_PASSES:
+                earlier = START_UP_PASSES[: START_UP_PASSES.index(method)]
+            else:
+                continue
+            unless = [f"{home}.{name}" for name in earlier if name in selected]
+            if fits and (reserves or not unless):
+                found.append(replace(derived, benchmark={**derived.benchmark, UNLESS: unless}))
     return [*found, *(case for one in checks_of_suite() if timed for case in cases_of(one))]
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import replace
 
 from .._util.errors import TorchpaceError, suggestion
 from ..config import Config
@@ -9,6 +10,7 @@ from ..envs.interpreters import find_interpreter
 from ..envs.matrix import MatrixEntry, existing_entry, matrix_entries
 from ..vcs.git import NamedCommit, changed_files
 from .options import CommonOptions, CompareArgs
+from .programs import Programs, active_python
 
 logger = logging.getLogger(__name__)
 
@@ -22,10 +24,27 @@ def names_an_interpreter(options: CommonOptions, args: CompareArgs) -> bool:
     return bool(args.pythons or options.python is not None or _existing(options.environment))
 
 
+def with_default_environment(
+    options: CommonOptions, args: CompareArgs, config: Config, typed: Programs
+) -> CommonOptions:
+    """The same options, unless a typed command has to run in a Python that they don't name."""
+    is_chosen = names_an_interpreter(options, args)
+    is_chosen |= bool(options.environment or options.build or args.torch)
+    if typed.python and is_chosen:
+        raise TorchpaceError(
+            f"The command names {typed.python}, and an option chooses another environment. "
+            "Write plain `python` or `pytest`, which is then each side's own."
+        )
+    if typed.python or (typed and not (is_chosen or config.has_file or options.scheduler)):
+        return replace(options, python=typed.python or active_python(options))
+    return options
+
+
 def chosen_entries(config: Config, options: CommonOptions, args: CompareArgs) -> list[MatrixEntry]:
     """With `--pythons`, one for each side."""
     name = options.environment
     obstacle = "--torch" if args.torch else "--scheduler" if options.scheduler is not None else None
+    obstacle = obstacle or ("--build" if options.build else None)
     if names_an_interpreter(options, args):
         typed = {"--pythons": args.pythons, "--python": options.python, f"-E {name}": name}
         first, *others = (option for option, value in typed.items() if value is not None)
@@ -59,7 +78,7 @@ def unmeasured_change(entry: MatrixEntry, one: NamedCommit, other: NamedCommit) 
     more = f" and {len(unbuilt) - 1} more" if unbuilt[1:] else ""
     return (
         f"the change to {unbuilt[0]}{more} is not measured: nothing is compiled or installed in an "
-        "existing environment. Let torchpace build one for each revision"
+        "existing environment. --build makes one for each revision"
     )
 
 

@@ -23,6 +23,10 @@ class CommonOptions:
     precision: str | float | None = None
     total: str | float | None = None
     scheduler: str | None = None
+    command: Sequence[str] | None = None
+    """What follows `--`."""
+    read_only: Sequence[str | Path] = ()
+    build: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +38,7 @@ class CompareArgs:
     torch: tuple[str, str] | None = None
     modes: tuple[str, str] | None = None
     pythons: tuple[str, str] | None = None
+    commands: tuple[str, str] | None = None
 
 
 def parsed(option: str, typed: object, parse: Callable[[object], float]) -> float | None:

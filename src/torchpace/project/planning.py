@@ -1,6 +1,7 @@
 """Which cases a command takes, and when each of them has been measured enough."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -22,11 +23,15 @@ from .selection import BUILT_IN, by_pattern, matching, select, warn_if_many, wit
 logger = logging.getLogger(__name__)
 
 MAX_DETAILED = 10
+COMMAND_BUDGETS = 6
+"""A command's budget, in those of a case. Each of its runs imports and builds everything anew."""
 
 
 class Planner:
-    def __init__(self, config: Config, options: CommonOptions) -> None:
-        self.config, self.settings = config, config.settings
+    def __init__(self, config: Config, options: CommonOptions, typed: bool = False) -> None:
+        self.config, self.settings, self._is_typed = config, config.settings, typed
+        if typed:  # presets are for the config's own cases
+            self.settings = config.settings.model_copy(update={"presets": {}})
         threshold = parsed("--threshold", options.threshold, parse_share)
         self.threshold = threshold or self.settings.threshold
         self.budget = parsed("--budget", options.budget, parse_seconds) or self.settings.budget
@@ -46,6 +51,7 @@ class Planner:
     def _groups(self) -> set[Group]:
         """A pattern means just the cases that it matches."""
         whole = set(self.patterns) <= (BUILT_IN | self.settings.presets).keys()
+        whole &= not self._is_typed
         wanted = whole if self._asked_for_checks is None else self._asked_for_checks
         return groups_turned_on(self.settings, self._asked_for_checks) if wanted else set()
 
@@ -58,7 +64,7 @@ class Planner:
         named = set(cases)
         added = [
             case
-            for case in (usual_checks(cases, self.has_gpu) if self._groups else ())
+            for case in (usual_checks(cases, self.has_gpu, reserves=True) if self._groups else ())
             if case.check and case.check.group in self._groups and case not in named
             if not needless.get(case.check.name)
         ]
@@ -73,6 +79,8 @@ class Planner:
             and self._asked_for_checks is None
             and groups_turned_on(self.settings, None)
         ):
+            if self._is_typed:
+                return ["growth, resident memory and start-up: for tests, they take --checks"]
             return [f"{', '.join(GROUPS.values())}: with -b, they take --checks"]
         return list(not_covered(cases, self._groups, bool(self._groups) and self.has_gpu))
 
@@ -86,7 +94,7 @@ class Planner:
             of_suite = [case for case in cases if case.check and case.check.of_suite]
             others = [case for case in cases if case not in of_suite]
             cases = (with_value(others, "device", self.device) if others else []) + of_suite
-        if whole_suite and (self.settings.thresholds or self.settings.higher_is_better):
+        if whole_suite and not self._is_typed:
             self._require_matches(benchmarks)
         directions = by_pattern(self.settings.higher_is_better, cases)
         return [case.with_direction(directions.get(case)) for case in cases]
@@ -120,23 +128,32 @@ class Planner:
         """The cases that can run share the report's error rate, over `steps` comparisons each."""
         for side in sides:
             side.survey(cases)
-        runnable = sum(not all(side.why_not(case) for side in sides) for case in cases)
-        warn_if_many(runnable - len(self._added), self.patterns, self.settings.presets)
+        usual = [case for case in cases if not case.preferred]
+        runnable = [case for case in usual if not all(side.why_not(case) for side in sides)]
+        warn_if_many(len(set(runnable) - self._added), self.patterns, self.settings.presets)
         timeout = self.config.default_benchmark_timeout or Config.default_benchmark_timeout
         spare = SpareTime()
-        watched = {case.source for case in cases if case.check and case.check.probe == "memory"}
+        watched = {case.source for case in usual if case.check and case.check.probe == "memory"}
+        checks: dict[Case, list[str]] = defaultdict(list)
+        for case in cases:
+            checks[case.source] += [case.check.name] if case.check else []
         rules = []
         for case in cases:
-            rule = self.decision_rule(case, runnable * steps)
+            rule = self.decision_rule(case, len(runnable) * steps)
             precision = None if case in self._added else self.precision
             budget = self.budget or usual_budget(rule.threshold, precision)
+            if case.command:  # one budget for all its figures, as they share their runs
+                budget = self.budget or COMMAND_BUDGETS * usual_budget(self.threshold, precision)
             if case in self._added and case.check and not case.check.of_suite:
                 budget /= 2
             stopping = StoppingRule(rule, budget, timeout, precision=precision, spare=spare)
+            stopping = replace(stopping, checks=tuple(checks[case.source]))
             rules.append(replace(stopping, watches_memory=case in watched))
         return rules
 
     def _require_matches(self, benchmarks: Sequence[Benchmark]) -> None:
+        if not (self.settings.thresholds or self.settings.higher_is_better):
+            return
         everything = [case for benchmark in benchmarks for case in cases_of(benchmark)]
         for key in ("thresholds", "higher_is_better"):
             for pattern in getattr(self.settings, key):

@@ -21,25 +21,44 @@ from ..store.machine import this_machine
 from ..vcs import worktree
 from ..vcs.git import GitRepo, NamedCommit
 from ..vcs.repository import open_repository
-from .environments import chosen_entries, names_an_interpreter
+from .environments import chosen_entries, names_an_interpreter, with_default_environment
 from .options import CommonOptions, CompareArgs
 from .planning import Planner
+from .programs import Programs, ProgramSides, named_programs, project_folder, typed_programs
 
 logger = logging.getLogger(__name__)
 
 
 class Project:
     def __init__(self, options: CommonOptions, args: CompareArgs | None = None) -> None:
-        self.options, args = options, args or CompareArgs()
-        config = load_config(options.config, required=not names_an_interpreter(options, args))
-        self.config = config = _on_device(config, options.device)
-        self.planner = Planner(config, options)
-        self.entries = chosen_entries(config, options, args)
+        args = args or CompareArgs()
+        typed = typed_programs(options, args)
+        needs_config = not (typed or names_an_interpreter(options, args))
+        config = _on_device(load_config(options.config, required=needs_config), options.device)
+        if typed and not config.has_file:
+            config = replace(config, repo_subdir=project_folder(config))
+        self.programs = programs = typed or named_programs(config)
+        self.options = chosen = with_default_environment(options, args, config, typed)
+        self.config, self.planner = config, Planner(config, options, bool(typed))
+        self.entries = chosen_entries(config, chosen, args)
         self.source = Source("asv_suite", config.benchmark_dir, config.launch_method)
+        self.has_suite = not typed and (config.benchmark_dir / "__init__.py").is_file()
         self.has_working_tree = (config.repo_path / ".git").exists()
-        if not (config.benchmark_dir / "__init__.py").is_file():
+        if not (self.has_suite or programs):
             remedy = 'Add it, or correct "benchmark_dir".'
             raise TorchpaceError(f"There is no {shown(config.benchmark_dir)}/__init__.py. {remedy}")
+        if options.read_only and not programs:
+            raise TorchpaceError("--read-only is for a command or a pytest suite. Leave it out.")
+        if programs and options.scheduler is not None:
+            if not self.has_suite:
+                raise TorchpaceError("Commands and tests run on this machine. Drop --scheduler.")
+            logger.warning("Commands and tests run on this machine only, and are left out.")
+            self.programs = programs = Programs()
+        # A Python that was only taken for granted leaves the command free to start another.
+        owns_python = chosen is options or bool(typed.python)
+        self._program_sides = (
+            ProgramSides(programs, config, options.read_only, owns_python) if programs else None
+        )
         if config.images and not (options.scheduler or config.images.is_dir()):
             images = config.settings.images
             raise TorchpaceError(f"asv.conf.json: torchpace.images: {images} is no folder.")
@@ -54,6 +73,11 @@ class Project:
 
     @cached_property
     def repo(self) -> GitRepo:
+        if not (self.config.has_file or self.has_working_tree):
+            raise TorchpaceError(
+                "This folder is in no git repository, so it has no revisions. To compare two "
+                "environments or commands, use --pythons or --commands."
+            )
         return open_repository(self.config)
 
     def branches(self) -> list[str]:
@@ -86,7 +110,11 @@ class Project:
             return None if entry.interpreter else self.revision(self.heads()[0])
         outputs = [config.results_dir, config.html_dir, config.env_dir]
         commit = self.repo.resolve("HEAD")
-        return NamedCommit(worktree.snapshot(self.repo.path, outputs), commit, worktree.LABEL)
+        if self.programs.is_typed and entry.interpreter:  # each side sees what isn't tracked
+            edited = worktree.snapshot(self.repo.path, [], untracked=False)
+        else:
+            edited = worktree.snapshot(self.repo.path, outputs)
+        return NamedCommit(edited, commit, worktree.LABEL)
 
     def side(
         self,
@@ -94,7 +122,9 @@ class Project:
         revision: NamedCommit | None,
         label: str | None = None,
         torch: str | None = None,
+        at: int = 0,
     ) -> Side:
+        """`at` is 1 for side B."""
         spec: TargetSpec
         label = label or (revision.label if revision else entry.python)
         if entry.interpreter is None:
@@ -107,6 +137,9 @@ class Project:
             )
         else:
             spec = ExistingSpec(self.config, entry, entry.interpreter, label, revision)
+        if self._program_sides:
+            suite = self.source if self.has_suite else None
+            return self._program_sides.open(spec.build(), revision, suite, at)
         return self.executor.open(spec, self.source)
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .checks import CHECK, CHECKS, SOURCE, Check, checks_of, checks_of_suite
+from .checks import CHECK, CHECKS, SOURCE, UNLESS, Check, checks_of, checks_of_suite
+from .commands import COMMAND, TESTS
 from .metrics import TIME, Metric, metric_of
 
 Benchmark = Mapping[str, Any]
@@ -33,6 +34,19 @@ class Case:
         return CHECKS.get(self.benchmark.get(CHECK, ""))
 
     @property
+    def command(self) -> str | None:
+        """The name of the command of which it is one figure."""
+        return self.benchmark.get(COMMAND)
+
+    @property
+    def figure(self) -> str:
+        return self.name.rpartition(".")[2] if self.command else ""
+
+    @property
+    def is_test(self) -> bool:
+        return TESTS in self.benchmark
+
+    @property
     def function(self) -> str:
         """The name of the benchmark that a worker runs for it."""
         return str(self.benchmark.get(SOURCE, self.benchmark["name"]))
@@ -42,6 +56,12 @@ class Case:
         """Equal to the case from which a check derives. Any other is its own source."""
         benchmark = {**self.benchmark, "name": self.function, CHECK: ""}
         return replace(self, name=case_name(self.function, self.params), benchmark=benchmark)
+
+    @property
+    def preferred(self) -> list["Case"]:
+        """For a check, the cases that get it in place of its source, if they have a number."""
+        others = ({**self.benchmark, SOURCE: name} for name in self.benchmark.get(UNLESS, ()))
+        return [replace(self, benchmark=benchmark).source for benchmark in others]
 
     @property
     def metric(self) -> Metric:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from .metrics import MEMORY, TIME, Metric
+from .commands import TESTS
+from .metrics import HELD, TIME, Metric, growth
 
 Group = Literal["growth", "memory", "startup", "first_call", "threads"]
 Probe = Literal["memory", "startup", "import_suite", "import_torch"]
@@ -19,6 +20,8 @@ GROUPS: dict[Group, str] = {
 """From the name of each one's setting to its name in a report."""
 CHECK, SOURCE = "torchpace_check", "torchpace_source"
 """Keys of a derived benchmark: the names of its check, and of the benchmark that it runs."""
+UNLESS = "torchpace_unless"
+"""Another: the benchmarks that get the check in its place, if they have a number."""
 
 
 @dataclass(frozen=True)
@@ -39,33 +42,26 @@ class Check:
         return self.probe in ("import_suite", "import_torch")
 
 
-def _growth(floor: float) -> Metric:
-    """A floor of 1 kB is a gigabyte in a million calls."""
-    scales = tuple((size, f"{name}/call") for size, name in MEMORY.scales)
-    return Metric(
-        "bytes/call", "growth", exact=True, floor=floor, least_threshold=0.1, scales=scales
-    )
-
-
 def _time(floor: float, least_threshold: float) -> Metric:
     return replace(TIME, floor=floor, least_threshold=least_threshold, in_mean=False)
 
 
 _OBJECTS = Metric("objects/call", "growth", exact=True, floor=16, least_threshold=0.1)
-_HELD = replace(MEMORY, floor=2e7, least_threshold=0.0)
+_BYTES, _RESIDENT = growth(1e3, "call"), growth(1e4, "call")
+"""A floor of 1 kB is a gigabyte in a million calls."""
 # What a process does once can't be timed in turns, and is too noisy for a narrow threshold.
 _IMPORT, _BUILD, _FIRST = _time(0.1, 0.1), _time(0.1, 0.2), _time(0.05, 0.2)
 
 CHECKS = {
     check.name: check
     for check in (
-        Check("growth_tensors", "tensors kept by each call", "growth", _growth(1e3), "memory"),
+        Check("growth_tensors", "tensors kept by each call", "growth", _BYTES, "memory"),
         Check("growth_objects", "Python objects kept by each call", "growth", _OBJECTS, "memory"),
         Check(
             "growth_resident",
             "resident memory that each call adds",
             "growth",
-            _growth(1e4),
+            _RESIDENT,
             "memory",
             follows=True,
         ),
@@ -73,22 +69,20 @@ CHECKS = {
             "growth_gpu",
             "GPU memory that each call adds",
             "growth",
-            _growth(1e3),
+            _BYTES,
             "memory",
             follows=True,
             on_gpu=True,
         ),
+        Check("resident_peak", "the process's peak memory", "memory", HELD, "memory", follows=True),
         Check(
-            "resident_peak", "the process's peak memory", "memory", _HELD, "memory", follows=True
-        ),
-        Check(
-            "resident_built", "resident memory once the model is built", "memory", _HELD, "startup"
+            "resident_built", "resident memory once the model is built", "memory", HELD, "startup"
         ),
         Check(
             "gpu_built",
             "GPU memory once the model is built",
             "memory",
-            _HELD,
+            HELD,
             "startup",
             on_gpu=True,
         ),
@@ -124,6 +118,7 @@ def checks_of(benchmark: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     for check in CHECKS.values():
         if check.probe == "memory" or ("torchpace" in benchmark and not check.of_suite):
             name = ".".join([*path, f"{check.name}_{method.removeprefix('time_')}"])
+            name = f"{benchmark['name']}.{check.name}_test" if TESTS in benchmark else name
             inherited = {k: v for k, v in benchmark.items() if k != "higher_is_better"}
             yield {**inherited, **_own_keys(check, name), SOURCE: benchmark["name"]}
 

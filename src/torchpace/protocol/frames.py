@@ -18,10 +18,10 @@ def is_users(path: str) -> bool:
     return not _NOT_THE_USERS.search(path)
 
 
-def short_path(path: str) -> str:
+def short_path(path: str, checkout: str | None = None) -> str:
     """As in the project, if it is part of its checkout or of an installed package."""
-    checkout = os.environ.get("TORCHPACE_CHECKOUT", f"{sys.prefix}/project")
-    for root in (f"{checkout}/", "/site-packages/"):
+    checkout = checkout or os.environ.get("TORCHPACE_CHECKOUT", f"{sys.prefix}/project")
+    for root in ("/site-packages/", f"{checkout}/"):
         if root in path:
             return path.partition(root)[2]
     return "/".join(Path(path).parts[-2:])

@@ -16,7 +16,7 @@ class Metric:
     floor: float = 0.0
     """The smallest change worth reporting, in its own unit, whatever the ratio."""
     least_threshold: float | None = None
-    """Set for a check, whose floor also widens what counts as `same`."""
+    """Set where the floor also widens what counts as `same`, as for a check."""
     in_mean: bool = False
     """Whether it enters a report's geometric mean."""
     scales: tuple[tuple[float, str], ...] = ()
@@ -38,6 +38,18 @@ TIME = Metric(
 MEMORY = Metric(
     "bytes", "memory", exact=True, floor=1, scales=((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B"))
 )
+HELD = replace(MEMORY, floor=2e7, least_threshold=0.0)
+"""A process's memory."""
+
+
+def growth(floor: float, each: str) -> Metric:
+    scales = tuple((size, f"{name}/{each}") for size, name in MEMORY.scales)
+    return Metric(
+        f"bytes/{each}", "growth", exact=True, floor=floor, least_threshold=0.1, scales=scales
+    )
+
+
+STEP_GROWTH = growth(1e4, "step")
 OPERATORS = Metric("operators", "count", exact=True)
 KERNELS = Metric("kernels", "count", exact=True)
 GRAPH_BREAKS = Metric("breaks", exact=True)
@@ -47,13 +59,22 @@ PLAIN = Metric("unit")
 """asv's, for a `track_` benchmark that names no unit."""
 
 BY_UNIT = {one.unit: one for one in (TIME, MEMORY, OPERATORS, KERNELS, GRAPH_BREAKS, SCALING)}
-BY_METHOD = {("track_first_call", TIME.unit): replace(TIME, in_mean=False)}
-"""Compiling is paid once, and is no part of a model's speed."""
+BY_METHOD = {
+    # Compiling is paid once, and is no part of a model's speed.
+    ("track_first_call", TIME.unit): replace(TIME, in_mean=False),
+    # The cases of a command.
+    ("wall_time", TIME.unit): replace(TIME, floor=0.002, least_threshold=0.0),
+    ("cpu_time", TIME.unit): replace(TIME, floor=0.02, least_threshold=0.0, in_mean=False),
+    ("peak_memory", MEMORY.unit): HELD,
+    ("first_step", TIME.unit): replace(TIME, floor=0.1, least_threshold=0.1, in_mean=False),
+    ("evaluation", TIME.unit): replace(TIME, floor=2e-4, least_threshold=0.1, in_mean=False),
+    ("step_growth", STEP_GROWTH.unit): STEP_GROWTH,
+}
 
 # FLOPs, with a small s, are a count of operations.
 _RATE = re.compile(
     r"(?i:(/ ?|(\b|_)per[ _-])([mµun]?s|m?secs?|(milli)?seconds?|mins?|minutes?|hr?|hours?|days?)\b"
-    r"|\bs(\^-1|⁻¹)|^[kmgt]?(hz|i?bps)$|^([firqstw]|io)p[sm]$|throughput)|flops|Flops|FLOPS"
+    r"|\bs(\^-1|⁻¹)|^[kmgt]?(hz|i?bps)$|^([firqstw]|io)p[sm]$|throughput)|[kmgt]flops|Flops|FLOPS"
 )
 
 
@@ -68,6 +89,6 @@ def metric_of(name: str, unit: str, higher_is_better: bool | None = None) -> Met
 def _usual_metric(benchmark: str, unit: str) -> Metric:
     if known := BY_METHOD.get((benchmark.rpartition(".")[2], unit)) or BY_UNIT.get(unit):
         return known
-    if _RATE.search(unit) or (unit == PLAIN.unit and "throughput" in benchmark):
+    if _RATE.search(unit) or (unit == PLAIN.unit and "throughput" in benchmark.rpartition(".")[2]):
         return Metric(unit, "rate", higher_is_better=True)
     return Metric(unit)

@@ -23,7 +23,9 @@ def print_culprits(report: BisectReport) -> None:
             for culprit in culprits:
                 _print_culprit(culprit, report.broken)
             _print_remainder(case, culprits)
-        elif case.check and not all(other.check for other in report.cases):
+        elif (case.check and not all(other.check for other in report.cases)) or (
+            case.commands and (report.culprits or not case.metric.in_mean)
+        ):
             continue
         elif case.verdict == "same":
             within = f"within {percent(case.threshold)} between {ends}"

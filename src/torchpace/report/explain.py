@@ -22,13 +22,18 @@ def print_explanation(case: Comparison) -> None:
     elif case.delta_seconds is None:
         out.print(f"  {case.cause}")
     else:
-        out.print(f"  {_signed(case.delta_seconds)} a call, of which:\n")
+        each = "step" if case.step else "call"
+        out.print(f"  {_signed(case.delta_seconds)} a {each}, of which:\n")
         for operator in case.operators:
             _print_operator(operator)
         outside = case.outside_operators_seconds or 0.0
         rest = case.delta_seconds - outside - sum(o.delta_seconds for o in case.operators)
         for seconds, what in ((outside, "outside operators, such as Python"), (rest, REST)):
             out.print(f"  {_figures(seconds, seconds / case.delta_seconds)}  {what}")
+    if case.functions:
+        out.print("\n  By Python function:")
+        for function in case.functions:
+            out.print(f"  {_signed(function.delta_seconds):>9}  {function.text}")
     if case.kernels:
         out.print("\n  The same by GPU kernel:")
         for kernel in case.kernels:

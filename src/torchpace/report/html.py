@@ -20,7 +20,7 @@ def to_html(report: Report) -> str:
         # Without these classes, Jupyter reads text between dollar signs as a formula.
         '<div class="tex2jax_ignore mathjax_ignore">'
         f"<p><b>{escape(wording.headline(report))}</b></p>"
-        + "".join(f"<p>{escape(line)}</p>" for line in wording.newly_skipped_lines(report))
+        + "".join(f"<p>{escape(line)}</p>" for line in wording.first_lines(report))
         + (f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>" if cases else "")
         + f"<p>{'<br>'.join(map(escape, filter(None, lines)))}</p></div>"
     )

@@ -25,6 +25,8 @@ def to_junit(report: Report) -> str:
     for case, kind in zip(report.cases, kinds, strict=True):
         group = case.name.partition("(")[0].rpartition(".")[0]
         name = case.name.removeprefix(f"{group}.")
+        if "::" in case.name.partition("(")[0]:  # a test's node id
+            group, _, name = case.name.partition("::")
         test = SubElement(suite, "testcase", classname=group, name=name, time=f"{case.seconds:.3f}")
         if kind:
             SubElement(test, kind, message=_summary(case))

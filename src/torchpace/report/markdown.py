@@ -25,7 +25,7 @@ def _document(report: Report, cases: list[Comparison], shown: int) -> str:
     changed = [case for case in cases[:shown] if case.verdict != "same" or case.output_differs]
     same = cases[len(changed) : shown]
     parts = [f"### {escape(wording.headline(report))}"]
-    if lost := wording.newly_skipped_lines(report):
+    if lost := wording.first_lines(report):
         parts.append(_list(lost))
     if changed:
         parts.append(_table(changed))

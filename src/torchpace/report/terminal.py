@@ -26,17 +26,18 @@ def print_report(
 ) -> None:
     """A case's name ends its line and is never cut, so that it can be pasted into -b."""
     out.print(Text(f"\n{wording.headline(report)}", style="bold"))
-    for text in wording.newly_skipped_lines(report):
+    for text in wording.first_lines(report):
         out.print(text, style="yellow")
     cases = [case for case in wording.in_order(report) if only is None or case.verdict in only]
     rows = [
         [case.verdict, *values_of(case), ratio_of(case), wording.calls_of(case)] for case in cases
     ]
     widths = [max(map(len, column)) for column in zip(HEADINGS, *rows, strict=True)]
+    columns = len(HEADINGS) - all(case.commands for case in cases)  # a command makes no calls
 
     def line(cells: list[str], name: str) -> str:
         aligned = (f"{c:{side}{w}}" for c, side, w in zip(cells, "<>><>", widths, strict=True))
-        return "  ".join([*aligned, name])
+        return "  ".join([*list(aligned)[:columns], name])
 
     if cases:
         out.print(Text(f"\n{line(HEADINGS, 'case')}", style="dim"))

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 
-from .._util.text import plural
+from .._util.text import one_line, plural
 from ..analysis.comparison import CHANGED, Comparison, Report
 from ..analysis.verdicts import DecisionRule, Verdict
 from ..measure.allocator import STEADY
@@ -14,6 +14,9 @@ from ..protocol.metrics import PLAIN, SCALING, TIME
 from .digits import digits_of, duration, ends_of, percent, quantity
 
 ORDER: list[Verdict] = ["slower", "failed", "faster", "unsure", "same", "skipped"]
+SHOWN_LINES = 12
+"""Of the output of a command that has failed."""
+UNGATED = "it doesn't set the exit code, as more than the project's code differs"
 
 
 def in_order(report: Report) -> list[Comparison]:
@@ -32,14 +35,15 @@ def in_order(report: Report) -> list[Comparison]:
 
 def _size(case: Comparison) -> float:
     """A check's change is weighed against its floor and its wider threshold."""
-    if not (case.check in CHECKS and case.before is not None and case.after is not None):
+    if case.metric.least_threshold is None or case.before is None or case.after is None:
         return abs(math.log(case.ratio)) if case.ratio else math.inf
-    check, ends = CHECKS[case.check], sorted((case.before, case.after))
+    follows = CHECKS[case.check].follows if case.check in CHECKS else ".cpu_time" in case.name
+    ends = sorted((case.before, case.after))
     offset = DecisionRule(case.threshold, metric=case.metric).offset(ends[0])
     size = math.log((ends[1] + offset) / (ends[0] + offset))
     size = abs(math.log(case.ratio)) if case.ratio and not offset else size
     size *= 0.05 / max(0.05, case.metric.least_threshold or 0)
-    return size * (0.5 if check.follows else 1) * (1 if case.gates else 1e-6)
+    return size * (0.5 if follows else 1) * (1 if case.gates else 1e-6)
 
 
 def _quiet_checks(report: Report) -> list[Comparison]:
@@ -70,8 +74,8 @@ def tally(counts: Counter[Verdict]) -> str:
 def remarks(case: Comparison) -> list[str]:
     """What concerns this case alone. Notes are often shared, and go under the table."""
     found = [CHECKS[case.check].title] if case.check in CHECKS else []
-    if not case.gates and case.verdict == "slower":
-        found[-1] += "; it doesn't set the exit code, as more than the project's code differs"
+    if not (case.gates or case.reason) and case.verdict == "slower":
+        found = ["; ".join([*found, UNGATED])]
     found += [case.reason] if case.reason else []
     if case.cause and case.verdict in CHANGED:
         found.append(f"cause: {case.cause}")
@@ -85,11 +89,27 @@ def remarks(case: Comparison) -> list[str]:
         found.append(_gpu_time(case, *case.gpu_seconds))
     if case.output_differs:
         found.append("the output differs")
-    if place := _last_own_frame(case.printed):
+    if case.name.endswith(".step_time") and case.steps:
+        found.append(_steps(case, *case.steps))
+    if case.commands:
+        found += [f"> {line}" for line in _last_lines(case.printed)]
+    elif place := _last_own_frame(case.printed):
         found.append(f"at {place}")
     if case.budget_needed:
         found.append(f"--budget {duration(case.budget_needed)} should settle it")
     return found
+
+
+def _steps(case: Comparison, before: int, after: int) -> str:
+    text = f"{' and '.join(dict.fromkeys(f'{count:,}' for count in (before, after)))} {case.step}"
+    if not case.data_share:
+        return text
+    return f"{text}; waiting for data: {' to '.join(f'{s:.0%}' for s in case.data_share)} of a step"
+
+
+def _last_lines(printed: str) -> list[str]:
+    plain = re.sub(r"\x1b\[[\d;?]*[a-zA-Z]", "", printed)
+    return list(filter(None, map(one_line, plain.splitlines())))[-SHOWN_LINES:]
 
 
 def _gpu_time(case: Comparison, before: float, after: float) -> str:
@@ -144,9 +164,10 @@ def numbered_notes(cases: list[Comparison]) -> dict[str, int]:
     return {note: number for number, note in enumerate(notes, 1)}
 
 
-def newly_skipped_lines(report: Report) -> list[str]:
-    """A skip may hide a regression, so these come first."""
-    return [f"No longer measured: {c.name} ({c.reason})" for c in report.cases if c.newly_skipped]
+def first_lines(report: Report) -> list[str]:
+    """What may hide a regression."""
+    lost = [f"No longer measured: {c.name} ({c.reason})" for c in report.cases if c.newly_skipped]
+    return [*report.notes, *lost]
 
 
 def skip_lines(report: Report) -> list[str]:
@@ -172,7 +193,8 @@ def allocator_line(report: Report) -> str:
 
 
 def footer(report: Report) -> str:
-    own = [case for case in report.cases if not case.check] or report.cases
+    own = [case for case in report.cases if not (case.check or case.metric.least_threshold)]
+    own = own or report.cases
     thresholds = sorted({case.threshold for case in own})
     text = f"Threshold {' to '.join(dict.fromkeys(map(percent, (thresholds[0], thresholds[-1]))))}."
     if cards := dict.fromkeys(case.gpu.name for case in report.cases if case.gpu):

@@ -9,9 +9,11 @@ from typing import Any
 
 from .._util.errors import TorchpaceError
 from ..protocol.cases import Case, case_name, cases_of, derived_benchmarks
+from ..protocol.commands import NOT_APPLICABLE
 from .asv_format import Damaged, read_results, result_paths
 from .machine_results import Stored, current_note
 from .notes import Notes, read_notes
+from .suite import read_programs
 
 logger = logging.getLogger(__name__)
 
@@ -65,9 +67,10 @@ def read_entries(results_dir: Path) -> Iterator[Entry]:
             for params, cell in row.current(suite[name].get("version")).items()
         }
         for name in cells.keys() | notes.cases.keys():
-            if case := case_named(name.partition("(")[0], name):
+            if case := case_named(name if name in suite else name.partition("(")[0], name):
                 note = current_note(notes, case)
-                if name in cells or (note and note.status == "skipped"):
+                is_skipped = note and note.status == "skipped" and note.reason != NOT_APPLICABLE
+                if name in cells or is_skipped:
                     yield Entry(
                         results.header, notes.environment, case, Stored(cells.get(name), note)
                     )
@@ -81,4 +84,4 @@ def read_suite(path: Path) -> dict[str, Any]:
         raise TorchpaceError(
             f"{path} is missing or damaged. `asv run -b just-discover` writes it again."
         ) from None
-    return suite
+    return suite | read_programs(path.parent)

@@ -1,15 +1,37 @@
-"""asv's benchmarks.json: the suite as it was last discovered."""
+"""The suite as it was last discovered: asv's benchmarks.json, and beside it what asv can't run."""
 
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from .._util.errors import TorchpaceError
 from .._util.files import write_atomically
 from ..protocol.cases import Benchmark
+from ..protocol.commands import COMMAND, TESTS
 
 ASV_FORMAT = 2
+PROGRAMS = "benchmarks.programs"
+"""The cases of commands and of pytest suites. Not .json, which asv would read as results."""
 
 
 def save_suite(results_dir: Path, benchmarks: Mapping[str, Benchmark]) -> None:
-    text = json.dumps({**benchmarks, "version": ASV_FORMAT}, indent=1, sort_keys=True)
+    """A command or a test that is no longer named stays, with its results."""
+    programs = {name: one for name, one in benchmarks.items() if COMMAND in one or TESTS in one}
+    own = {name: one for name, one in benchmarks.items() if name not in programs}
+    text = json.dumps({**own, "version": ASV_FORMAT}, indent=1, sort_keys=True)
     write_atomically(results_dir / "benchmarks.json", text)
+    if programs:
+        stored = {"format": 1, "benchmarks": read_programs(results_dir) | programs}
+        write_atomically(results_dir / PROGRAMS, json.dumps(stored, indent=1, sort_keys=True))
+
+
+def read_programs(results_dir: Path) -> dict[str, Any]:
+    if not (path := results_dir / PROGRAMS).exists():
+        return {}
+    try:
+        return dict(json.loads(path.read_bytes())["benchmarks"])
+    except (ValueError, LookupError, TypeError):
+        raise TorchpaceError(
+            f"{path} is damaged. Remove it, and `torchpace run` writes it again."
+        ) from None

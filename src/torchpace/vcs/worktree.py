@@ -77,7 +77,7 @@ class WorkingTree(GitRepo):
                 _write(folder / name, edit)
 
 
-def snapshot(root: Path, outputs: Sequence[Path]) -> WorkingTree:
+def snapshot(root: Path, outputs: Sequence[Path], untracked: bool = True) -> WorkingTree:
     """`outputs` are folders that measuring writes to. They are no part of the project."""
     root = root.resolve()
     skipped = [path.resolve() for path in outputs]
@@ -85,7 +85,7 @@ def snapshot(root: Path, outputs: Sequence[Path]) -> WorkingTree:
     size = 0
     for path, tracked in _changed(root):
         name = path.relative_to(root).as_posix()
-        if any(map(path.is_relative_to, skipped)):
+        if any(map(path.is_relative_to, skipped)) or not (tracked or untracked):
             continue
         if path.is_symlink():
             edits[name] = File(os.fsencode(path.readlink()), "link")
@@ -104,6 +104,11 @@ def snapshot(root: Path, outputs: Sequence[Path]) -> WorkingTree:
                 f"files, among them {name}. Add what is no code to .gitignore."
             )
     return WorkingTree(root, edits)
+
+
+def tracked_files(root: Path) -> list[str]:
+    """With those of its submodules."""
+    return _names(root, "ls-files", "--recurse-submodules")
 
 
 def _changed(root: Path, everything: bool = False) -> Iterator[tuple[Path, bool]]:

@@ -106,6 +106,7 @@ def main(socket: str, scratch: str, source: str, path: str, launch_method: str) 
     control = Connection(int(socket))
     os.environ["TORCHPACE_SCRATCH"] = scratch
     serving.keep_sockets_in_scratch()
+    status = 1
     try:
         die_with_parent(signal.SIGKILL)  # in an import that hangs, nothing notices a closed socket
         start = (spawning if launch_method == "spawn" else forking)(source, path)
@@ -117,9 +118,12 @@ def main(socket: str, scratch: str, source: str, path: str, launch_method: str) 
         with suppress(ConnectionError):
             channel.send(control, {"obstacle": obstacle})
         serve(control, start)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(0)  # unloading torch takes most of a second
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(status)  # unloading torch takes most of a second
 
 
 if __name__ == "__main__":

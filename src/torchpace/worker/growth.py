@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..protocol.checks import CHECKS
+from ..protocol.metrics import HELD
 from . import accelerators, layout, memory
 from .sources import OpenCase
 
@@ -17,6 +18,8 @@ QUIET = {name: check.metric.floor / 4 for name, check in CHECKS.items() if check
 """Growth under this, in any one window, has ended, and reads 0."""
 MAX_CALLS = 3000
 """Enough for a cache of 2,048 entries to fill, with a whole window after it."""
+PATIENCE = 5
+"""What has grown by little gets this many times as long, as a slow model's cache fills slowly."""
 WINDOW_SHARE = 0.2
 """Of the calls so far."""
 SHORT_WINDOW_SECONDS, SHORT_WINDOW_CALLS = 0.03, 128
@@ -50,14 +53,14 @@ class GrowthWatch:
         gc.collect(1)
         self._start, self._early_peak = memory.usage(), memory.peak_bytes()
 
-    def read(self, force: bool, seconds: float, room: int) -> dict[str, Any]:
+    def read(self, force: bool, seconds: float | None, room: int) -> dict[str, Any]:
         """Following up may take about `seconds`, and `room` bytes. `force` does so in any case."""
         gc.collect(1)
         rates, windows = dict.fromkeys(QUIET, 0.0), 0
-        if (suspect := self._is_suspect()) or force:
+        if seconds is not None and (force or self._is_suspect()):
             layout.release_free_memory()
             gc.freeze()  # so that collecting and searching take no time
-            rates, windows = self._follow_up(self.calls if suspect else 0, seconds, room)
+            rates, windows = self._follow_up(self.calls, seconds, room)
             gc.unfreeze()
         values = rates | {"resident_peak": memory.peak_bytes()}
         return {"values": values, "early_peak": self._early_peak, "windows": windows}
@@ -71,7 +74,7 @@ class GrowthWatch:
         )
 
     def _follow_up(self, least: int, seconds: float, room: int) -> tuple[dict[str, float], int]:
-        """A window has the `least` calls that raised the suspicion: a leak may have a period."""
+        """A window has the `least` calls that were timed: a leak may have a period."""
         start = time.perf_counter()
         self._call()
         cost = time.perf_counter() - start
@@ -81,21 +84,24 @@ class GrowthWatch:
             int(SHORT_WINDOW_SECONDS / max(cost, SHORT_WINDOW_SECONDS / SHORT_WINDOW_CALLS)),
         )
         self._settle()
-        self._tensors, self._limit = memory.new_tensor_bytes(), memory.resident_bytes() + room
+        self._tensors, resident = memory.new_tensor_bytes(), memory.resident_bytes()
+        self._limit = resident + room
         rates, made, windows = dict.fromkeys(QUIET, 1.0), 0, 0
         while any(rates.values()):
-            if windows >= 2 and (made >= MAX_CALLS or time.perf_counter() - start > seconds):
+            is_small = memory.resident_bytes() - resident < HELD.floor
+            is_late = time.perf_counter() - start > seconds * (PATIENCE if is_small else 1)
+            if windows >= 2 and (made >= MAX_CALLS or is_late):
                 break
             fresh, calls = self._window(max(least, int(WINDOW_SHARE * made)))
             rates = {n: fresh[n] if rates[n] and fresh[n] >= QUIET[n] else 0.0 for n in rates}
             made, windows = made + calls, windows + 1
-            if memory.resident_bytes() > self._limit or not accelerators.has_room():
+            if not self._has_room():
                 break
         return rates, windows
 
     def _window(self, most: int) -> tuple[dict[str, float], int]:
         before, calls = memory.usage(), 0
-        while calls < most and not (calls and memory.resident_bytes() > self._limit):
+        while calls < most and (not calls or self._has_room()):
             self._call()
             calls += 1
         self._settle()
@@ -105,6 +111,9 @@ class GrowthWatch:
         tensors = min((self._tensors - earlier) / calls, max(rate.malloc, rate.resident) + rate.gpu)
         rates = {"growth_tensors": tensors, "growth_objects": rate.objects}
         return rates | {"growth_resident": rate.resident, "growth_gpu": rate.gpu}, calls
+
+    def _has_room(self) -> bool:
+        return memory.resident_bytes() <= self._limit and accelerators.has_room()
 
     def _settle(self) -> None:
         accelerators.synchronize()

@@ -32,7 +32,7 @@ def arrange() -> None:
         # For a Python that the case starts, as a timeraw_ does. The harness stays ahead.
         harness, *rest = os.environ["PYTHONPATH"].split(os.pathsep)
         os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([harness, *first, *twins, *rest]))
-    if "repo" in order:
+    if "suite" in order:
         sys.meta_path.insert(0, _PathWatch(Path(order["repo"]), Path(order["suite"]), revision))
     if "last" in order:
         sys.meta_path.append(_Last(order["last"]))

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from . import accelerators
 
+OBJECT_BYTES = 64
+"""About what a small Python object takes."""
+
 
 class _MallocInfo(ctypes.Structure):
     _fields_ = [
@@ -41,6 +44,12 @@ def usage() -> Usage:
     gpu, info = accelerators.allocated_bytes(), _mallinfo()
     malloc, heap = info.uordblks + info.hblkhd, info.arena + info.hblkhd
     return Usage(sys.getallocatedblocks(), malloc, heap, resident_bytes(), gpu)
+
+
+def in_use() -> float:
+    """In bytes, here and on GPUs. What malloc keeps for later is left out, if it is glibc's."""
+    now = usage()
+    return (now.malloc + OBJECT_BYTES * now.objects if now.malloc > 1e6 else now.resident) + now.gpu
 
 
 def resident_bytes() -> int:

@@ -26,7 +26,8 @@ def modules_lacking_a_name(error: BaseException, suite: Path) -> list[str]:
     if frames and not Path(frames[-1].f_code.co_filename).resolve().is_relative_to(suite.resolve()):
         return []
     if isinstance(error, ImportError):
-        return [error.name] if error.name else []
+        is_lacking = isinstance(error, ModuleNotFoundError) or "cannot import name" in str(error)
+        return [error.name] if error.name and is_lacking else []
     if isinstance(error, AttributeError):
         if isinstance(error.obj, ModuleType):
             return [error.obj.__name__]

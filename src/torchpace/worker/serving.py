@@ -7,6 +7,8 @@ import os
 import statistics
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -15,6 +17,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._util.lifetime import allow_profilers
 from ..protocol import channel, messages
 from ..protocol.devices import describe_gpu
 from ..protocol.outcomes import Skipped
@@ -87,7 +90,7 @@ class Worker:
         if gc.get_count()[2] >= FULL_COLLECTION_DUE:
             gc.collect()
         layout.open_holes()
-        return {"writes": _has_written(before)}
+        return {"writes": self.adapter.holds_the_call or _has_written(before)}
 
     def value(self) -> Reply:
         """Run a case that gives one value a process."""
@@ -122,7 +125,7 @@ class Worker:
         self._growth = growth.GrowthWatch(growth.Repeater(self.case, self._reset))
         return {}
 
-    def memory(self, force: bool, seconds: float, room: int) -> Reply:
+    def memory(self, force: bool, seconds: float | None, room: int) -> Reply:
         """No call after this is fit to be timed."""
         assert self._growth is not None
         reply = self._growth.read(force, seconds, room)
@@ -132,22 +135,24 @@ class Worker:
 
     def start_up(self, name: str, params: list[str], traced: bool, **place: Any) -> Reply:
         _enter(**place)
-        return startup.start_up(self.adapter.open_cold(name, params), traced)
+        self._cold = self.adapter.open_cold(name, params)
+        return startup.start_up(self._cold, traced)
+
+    def new_shape(self, traced: bool) -> Reply:
+        return startup.new_shape(self._cold, traced)
 
     def imports_torch(self) -> Reply:
-        self.adapter.preload()
-        return {"imports": "torch" in sys.modules}
+        failed = self.adapter.import_all(())
+        return {"imports": "torch" in sys.modules, "failed": failed}
 
     def import_torch(self, traced: bool) -> Reply:
         if find_spec("torch") is None:
             raise Skipped("torch is not installed")
         return startup.time_import("import_torch", partial(import_module, "torch"), traced)
 
-    def import_suite(self, traced: bool) -> Reply:
-        try:
-            return startup.time_import("import_suite", self.adapter.import_all, traced)
-        except Exception as error:  # the cases of that module say more
-            raise Skipped(f"a module of the suite can't be imported ({error})") from None
+    def import_suite(self, traced: bool, without: list[str]) -> Reply:
+        load = partial(self.adapter.import_all, without)
+        return startup.time_import("import_suite", load, traced)
 
     def trace_growth(self) -> Reply:
         self._fresh = False
@@ -192,6 +197,14 @@ class Worker:
     def profile(self, calls: int) -> Reply:
         self._call()  # refills the caches
         return self._profiler().profile(calls)
+
+    def be_sampled(self, seconds: float) -> Reply:
+        """Call for a while, under a profiler that is outside."""
+        allow_profilers()
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            self._call()
+        return {"pid": os.getpid()}
 
     def describe(self) -> Reply:
         from ..bench import compat
@@ -263,27 +276,58 @@ def keep_sockets_in_scratch() -> None:
 
 
 def serve(connection: Connection, adapter: BaseAdapter) -> None:
-    worker = Worker(adapter)
-    said = messages.collect()
-    described = False
     with suppress(EOFError):
+        _Server(connection, adapter).serve()
+
+
+class _Server:
+    def __init__(self, connection: Connection, adapter: BaseAdapter) -> None:
+        self.connection, self.worker = connection, Worker(adapter)
+        self._said = messages.collect()
+        self._described = False
+
+    def serve(self) -> None:
         while True:
-            reply = _answer(worker, channel.receive(connection))
-            # Stopping a process doesn't stop its kernels, which would run in the other's turn.
-            accelerators.synchronize()
-            if not described and (started := accelerators.started()):
-                messages.send(gpu=describe_gpu(next(iter(started.values()))))
-                described = True
-            if said:
-                reply["messages"] = said.copy()
-                said.clear()
-            sys.stdout.flush()
-            channel.send(connection, reply)
+            request = channel.receive(self.connection)
+            if self.worker.adapter.holds_the_call and request["do"] in ("setup", "trace_memory"):
+                self._send(_answer(self.worker, partial(self._serve_within, request)))
+            else:
+                self._send(self._answer(request))
+
+    def _serve_within(self, first: dict[str, Any]) -> Reply:
+        """Up to `teardown`, whose answer waits for what the source does after the case."""
+
+        def body() -> None:
+            request = first
+            while request["do"] != "teardown":
+                self._send(self._answer(request))
+                request = channel.receive(self.connection)
+            self.worker.teardown()
+
+        if first["one_gpu"]:
+            accelerators.use_only_the_chosen_gpu()
+        self.worker.adapter.around(first["name"], body)
+        return {}
+
+    def _answer(self, request: dict[str, Any]) -> Reply:
+        return _answer(self.worker, partial(getattr(self.worker, request.pop("do")), **request))
+
+    def _send(self, reply: Reply) -> None:
+        # Stopping a process doesn't stop its kernels, which would run in the other's turn.
+        accelerators.synchronize()
+        if not self._described and (started := accelerators.started()):
+            messages.send(gpu=describe_gpu(next(iter(started.values()))))
+            self._described = True
+        if self._said:
+            reply["messages"] = self._said.copy()
+            self._said.clear()
+        sys.stdout.flush()
+        channel.send(self.connection, reply)
 
 
-def _answer(worker: Worker, request: dict[str, Any]) -> Reply:
+def _answer(worker: Worker, do: Callable[[], Reply]) -> Reply:
     try:
-        reply: Reply = getattr(worker, request.pop("do"))(**request)
+        return do()
     except NotImplementedError as reason:
         # asv's goes by name, as the suite's asv_runner may be another than the adapter's.
         if not {"Skipped", "SkipNotImplemented"} & {one.__name__ for one in type(reason).__mro__}:
@@ -294,4 +338,3 @@ def _answer(worker: Worker, request: dict[str, Any]) -> Reply:
     except (ImportError, AttributeError, TypeError) as error:
         messages.print_now(lacking=missing.modules_lacking_a_name(error, Path(worker.adapter.path)))
         raise
-    return reply

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..protocol.contributors import Part, part
 from ..protocol.frames import short_path, users_line
+from ..protocol.outcomes import Skipped
 from . import accelerators, layout, memory, missing, timing
 from .sources import ColdCase
 
@@ -77,36 +78,35 @@ def time_import(name: str, load: Callable[[], object], traced: bool) -> dict[str
 
 
 def start_up(cold: ColdCase, traced: bool) -> dict[str, Any]:
-    """A value that is a text says why there is no number. If `traced`, times are too long."""
-    values: dict[str, float | str] = {"new_shape": NO_NEW_SHAPE}
-    parts: dict[str, list[Part]] = {}
-
-    def step(name: str, call: Callable[[], None]) -> float:
-        profile = cProfile.Profile()
-        values[name] = seconds = timing.time_once(
-            lambda: profile.runcall(call) if traced else call()
-        )
-        parts[name] = _functions(profile)
-        return seconds
-
+    """If `traced`, times are too long."""
     gc.freeze()  # or some processes would go through all of torch's objects, and others not
     watch, start = ImportWatch(), time.perf_counter()
     with watch.watching():
-        seconds = step("build", cold.build)
+        seconds, building = _timed(cold.build, traced)
     share = watch.seconds / (time.perf_counter() - start)
-    values |= {"import": seconds * share, "build": seconds * (1 - share)}
-    parts["import"] = watch.parts() if traced else []
+    values = {"import": seconds * share, "build": seconds * (1 - share)}
+    parts = {"import": watch.parts() if traced else [], "build": building}
     if sys.platform == "linux":
         gc.collect()
         layout.release_free_memory()
         values["resident_built"] = memory.resident_bytes()
     values["gpu_built"] = accelerators.allocated_bytes()
-    step("first_call", cold.first_call)
+    values["first_call"], parts["first_call"] = _timed(cold.first_call, traced)
+    return {"values": values, "parts": parts}
+
+
+def new_shape(cold: ColdCase, traced: bool) -> dict[str, Any]:
     for _ in cold.new_shapes():
         with suppress(Exception):
-            step("new_shape", cold.call)
-            break
-    return {"values": values, "parts": parts}
+            seconds, parts = _timed(cold.call, traced)
+            return {"seconds": seconds, "parts": parts}
+    raise Skipped(NO_NEW_SHAPE)
+
+
+def _timed(call: Callable[[], None], traced: bool) -> tuple[float, list[Part]]:
+    profile = cProfile.Profile()
+    seconds = timing.time_once(lambda: profile.runcall(call) if traced else call())
+    return seconds, _functions(profile)
 
 
 def _functions(profile: cProfile.Profile) -> list[Part]:

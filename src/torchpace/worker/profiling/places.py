@@ -41,6 +41,10 @@ def marked() -> Iterator[list[Place]]:
     def on_call(frame: FrameType, event: str, _: Any) -> Any:
         return in_frame if frame.f_code.co_name == "forward" or _is_users(frame) else None
 
+    frame: FrameType | None = sys._getframe()
+    while frame:  # a script's loop is already running
+        frame.f_trace = in_frame if _is_users(frame) else frame.f_trace
+        frame = frame.f_back
     sys.settrace(on_call)
     try:
         yield places

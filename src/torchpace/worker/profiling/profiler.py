@@ -1,7 +1,8 @@
 """What a worker reports for `explain`, about any timed benchmark that uses torch."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -19,18 +20,35 @@ class Profiler:
         self._places: list[tuple[str, places.Place]] = []
 
     def locate(self) -> None:
+        with self.locating():
+            self._marked_calls(1)
+
+    def profile(self, calls: int) -> dict[str, Any]:
+        with self.profiling(calls) as found:
+            self._marked_calls(calls)
+        return found
+
+    def marked(self) -> AbstractContextManager[object]:
+        """Around each call."""
+        return torch.autograd.profiler.record_function(attribution.CALL)
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
         """Learn, from one traced call, where each operator of a call comes from."""
         if compat.dynamo_has_compiled():
-            return  # it would compile the tracer too
+            yield  # it would compile the tracer too
+            return
         with compat.profiled() as events, places.marked() as known:
-            self._marked_calls(1)
+            yield
         found = attribution.places_of(events)
         self._places = [(name, ("", "") if at is None else known[at]) for name, at in found]
 
-    def profile(self, calls: int) -> dict[str, Any]:
-        """Seconds and counts are those of one call."""
+    @contextmanager
+    def profiling(self, calls: int) -> Iterator[dict[str, Any]]:
+        """Filled when the block ends. Seconds and counts are those of one call."""
+        found: dict[str, Any] = {}
         with compat.profiled(shapes=True) as everything:
-            self._marked_calls(calls)
+            yield found
         events, nanoseconds = attribution.within_calls(everything)
         nodes = attribution.operators(events)
         outermost = [node for node in nodes if node.outermost is None]
@@ -54,7 +72,7 @@ class Profiler:
         for kernel in attribution.kernels(events):
             add(("kernel", kernel.name, "", "", "", ""), kernel.end_ns - kernel.start_ns, 1)
         rows = [[*key, *numbers] for key, numbers in totals.items()]
-        return {"seconds": nanoseconds / 1e9 / calls, "rows": rows}
+        found |= {"seconds": nanoseconds / 1e9 / calls, "rows": rows}
 
     def recipes(self, name: str, inputs: str) -> list[dict[str, Any]]:
         """How to call this operator by itself, and then how to call the one that called it."""
@@ -80,7 +98,7 @@ class Profiler:
     def _marked_calls(self, calls: int) -> None:
         for _ in range(calls):
             self.prepare()
-            with torch.autograd.profiler.record_function(attribution.CALL):
+            with self.marked():
                 self.call()
 
 

@@ -1,7 +1,7 @@
 """One module for each source of cases. Its class `Adapter` finds the cases and opens one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from time import perf_counter
@@ -58,6 +58,9 @@ class ColdCase(Protocol):
 
 
 class BaseAdapter(ABC):
+    holds_the_call = False
+    """Whether a case can be open only within `around`."""
+
     def __init__(self, path: str) -> None:
         self.path = path
 
@@ -74,12 +77,17 @@ class BaseAdapter(ABC):
     def open(self, name: str, params: list[str]) -> OpenCase:
         """Set a case up. Raises Skipped if it can't run here."""
 
+    def around(self, name: str, body: Callable[[], None]) -> None:
+        """Run the code that leads up to a case, `body`, and what follows."""
+        body()
+
     def open_cold(self, name: str, params: list[str]) -> ColdCase:
         raise Skipped("only a ModelBenchmark's models can be built by themselves")
 
-    def import_all(self) -> None:
-        """As `preload`, but an error is raised."""
+    def import_all(self, without: Collection[str]) -> list[str]:
+        """As `preload`, without some modules. Returns those that can't be imported."""
         self.preload()
+        return []
 
     def survey(self, name: str, cases: list[list[str]]) -> list[str | None]:
         """For each case, why it can't run here, if that is known without setting it up."""

@@ -3,9 +3,10 @@
 import json
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any
 
 from ...protocol.cases import HIGHER_IS_BETTER, Benchmark
@@ -31,9 +32,15 @@ class Adapter(BaseAdapter):
         for _ in discovery.disc_modules(Path(self.path).name, ignore_import_errors=True):
             pass
 
-    def import_all(self) -> None:
-        for _ in discovery.disc_modules(Path(self.path).name):
-            pass
+    def import_all(self, without: Collection[str]) -> list[str]:
+        names, failed = [Path(self.path).name], []
+        for name in (name for name in names if name not in without):
+            try:
+                folders = getattr(import_module(name), "__path__", [])
+                names += [module.name for module in iter_modules(folders, f"{name}.")]
+            except Exception:  # the cases of that module say more
+                failed.append(name)
+        return failed
 
     def discover(self) -> list[Benchmark]:
         described = list(map(_described, discovery.disc_benchmarks(self.path)))

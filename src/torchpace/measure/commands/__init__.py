@@ -1,0 +1,1 @@
+"""Measuring whole commands, and the steps of those that use torch."""

@@ -1,0 +1,78 @@
+"""The variables under which the user's own program runs in a view."""
+
+import json
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ..target import Target
+from .views import View
+
+OFFLINE = {
+    "WANDB_MODE": "offline",
+    "COMET_MODE": "offline",
+    "COMET_START_ONLINE": "0",
+    "NEPTUNE_MODE": "offline",
+    "CLEARML_OFFLINE_MODE": "1",
+    "SWANLAB_MODE": "offline",
+    "DVC_STUDIO_OFFLINE": "true",
+}
+"""For experiment trackers. MLflow is local unless it is given an address."""
+OF_THE_ENVIRONMENT = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
+
+
+def in_view(target: Target, view: View) -> Target:
+    """It borrows the leases of `target`."""
+    # uv would point the real environment's editable install at a copy.
+    defaults = OFFLINE if view.is_overlay else OFFLINE | {"UV_NO_SYNC": "1"}
+    variables = defaults | {
+        name: value if name in OF_THE_ENVIRONMENT else view.from_project(value)
+        for name, value in os.environ.items()
+    }
+    variables |= {name: view.from_checkout(value) for name, value in target.variables.items()}
+    variables["TORCHPACE_CHECKOUT"] = str(view.root)
+    variables["PWD"] = str(view.root / view.files.folder)
+    variables["PYTHONPYCACHEPREFIX"] = _own_bytecode(target, view)
+    variables["PYTHONDONTWRITEBYTECODE"] = ""
+    variables.pop("TORCHPACE_IMPORTS", None)
+    if order := _import_order(target.variables, view):
+        variables["TORCHPACE_IMPORTS"] = json.dumps(order)
+    programs = [*_python_as_the_target(target, view), *target.programs]
+    return replace(target, variables=variables, programs=programs, leases=())
+
+
+def _import_order(variables: Mapping[str, str], view: View) -> dict[str, object]:
+    given = json.loads(variables.get("TORCHPACE_IMPORTS", "{}"))
+    if "checkout" not in given and view.is_overlay:
+        return {}
+    order: dict[str, object] = {"repo": str(view.files.project), "checkout": str(view.root)}
+    order |= {key: [*map(view.from_checkout, given.get(key, []))] for key in ("first", "packages")}
+    # With a suite, a path that the program adds is kept from leading to the user's own files.
+    return order if view.is_overlay else order | {"suite": str(view.root)}
+
+
+def _own_bytecode(target: Target, view: View) -> str:
+    """Two revisions' files have one path, so only the environment's bytecode can be shared."""
+    own = view.scratch / "bytecode"
+    shared = Path(target.variables.get("PYTHONPYCACHEPREFIX") or target.programs[-1].parent / "pyc")
+    programs = [target.python.resolve().parent, target.python.parent, *target.programs]
+    for library in sorted({(folder.parent / "lib").relative_to("/") for folder in programs}):
+        if not (own / library).resolve().is_relative_to(own):
+            continue
+        (shared / library).mkdir(parents=True, exist_ok=True)
+        (own / library).parent.mkdir(parents=True, exist_ok=True)
+        (own / library).symlink_to(shared / library)
+    return str(own)
+
+
+def _python_as_the_target(target: Target, view: View) -> list[Path]:
+    """Beside a python3.12, `python` may be missing or another. A link would lose a venv."""
+    folder = view.scratch / "bin"
+    folder.mkdir(exist_ok=True)
+    for name in ("python", "python3"):
+        if target.python.with_name(name).resolve() != target.python.resolve():
+            (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(str(target.python))} "$@"\n')
+            (folder / name).chmod(0o755)
+    return [folder]

@@ -1,0 +1,57 @@
+"""The cases of a command, and what its processes and torchpace tell each other."""
+
+import hashlib
+import shlex
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+COMMAND, TESTS = "torchpace_command", "torchpace_tests"
+"""Keys of a benchmark: the name of its command, and that it is a test of a pytest suite."""
+
+WHOLE_RUN = {"wall_time": "seconds", "cpu_time": "seconds", "peak_memory": "bytes"}
+OF_STEPS = {
+    "step_time": "seconds",
+    "first_step": "seconds",
+    "evaluation": "seconds",
+    "step_growth": "bytes/step",
+}
+"""Each case of a command, with its unit."""
+NOT_APPLICABLE = "the command has no such steps"
+ENDED_EARLY = "the runs were ended early"
+
+RUN_FOLDER = "TORCHPACE_RUN"
+"""The variable that names the folder of these three files."""
+EVENTS, BELL, HOLD = "events", "bell", "hold"
+"""Lines of JSON, a pipe that wakes torchpace, and a HOLD_FORMAT."""
+HOLD_FORMAT = struct.Struct("qqq")
+"""A count of steps at which to wait, `number_of` their kind, and what to do up to the next wait."""
+NEVER = 2**62
+RUN, LOCATE, PROFILE = range(3)
+OPTIMIZER = "optimizer steps"
+"""A kind of step. The others are the calls of a module or of a compiled function."""
+
+
+@dataclass(frozen=True)
+class Command:
+    words: Sequence[str]
+    shell: bool = False
+    """Then it has one word, for bash."""
+
+    @property
+    def text(self) -> str:
+        return self.words[0] if self.shell else shlex.join(self.words)
+
+
+def benchmarks_of(name: str, command: Command) -> Iterator[dict[str, Any]]:
+    """Another text makes another series, as other code does in asv."""
+    version = hashlib.sha256(ascii(command.text).encode()).hexdigest()
+    for figure, unit in (WHOLE_RUN | OF_STEPS).items():
+        described = {"name": f"{name}.{figure}", "type": "track", "unit": unit, COMMAND: name}
+        yield described | {"params": [], "param_names": [], "version": version}
+
+
+def number_of(kind: str) -> int:
+    return zlib.crc32(ascii(kind).encode())

@@ -1,0 +1,46 @@
+"""What a command's Python does before its own code. That is little, as it counts as its time."""
+
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+
+
+def prepare() -> None:
+    if "TORCHPACE_IMPORTS" in os.environ:
+        from . import imports
+
+        imports.arrange()
+    if "TORCHPACE_SAMPLED" in os.environ:
+        from .._util.lifetime import allow_profilers
+
+        allow_profilers()
+        os.register_at_fork(after_in_child=allow_profilers)
+    sys.meta_path.insert(0, _AfterTorch())
+
+
+class _AfterTorch:
+    """Starts to record steps once the program has imported torch."""
+
+    _is_asking = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "torch" or self._is_asking:
+            return None
+        self._is_asking = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self._is_asking = False
+        if spec and spec.loader and spec.has_location:
+            usual = spec.loader.exec_module
+
+            def load(module: ModuleType) -> None:
+                usual(module)
+                from . import steps
+
+                steps.record(module)
+
+            spec.loader.exec_module = load  # type: ignore[method-assign]
+        return spec

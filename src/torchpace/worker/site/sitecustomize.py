@@ -1,0 +1,20 @@
+"""Every Python that a command starts imports this, as its folder comes first on PYTHONPATH."""
+
+import sys
+
+
+def _main() -> None:
+    from importlib.util import find_spec
+
+    sys.path[:] = [entry for entry in sys.path if entry != __file__.rpartition("/")[0]]
+    own = sys.modules.pop(__name__)
+    if find_spec(__name__):  # the environment's own, which this one hides
+        __import__(__name__)
+    sys.modules.setdefault(__name__, own)
+    if sys.version_info >= (3, 10):  # noqa: UP036
+        from torchpace.worker import program
+
+        program.prepare()
+
+
+_main()

@@ -1,0 +1,241 @@
+"""Recording the steps of an unmodified program, through torch's global hooks.
+
+An event is a line of JSON: the process, the time by `time.monotonic`, a word, and its details.
+"""
+
+import functools
+import json
+import mmap
+import os
+import sys
+import threading
+import time
+import traceback
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from ..protocol import commands
+from ..protocol.commands import HOLD_FORMAT, OPTIMIZER
+from . import accelerators, memory
+
+LOOK_SECONDS = 0.05
+"""Reading the memory takes up to a millisecond, so not every step does."""
+WRAPPED = 0.9
+"""A module with this share of its parent's weights counts too: evaluation often calls it."""
+
+
+def record(torch: Any) -> None:
+    folder = os.environ.get(commands.RUN_FOLDER)
+    optimizers: Any = sys.modules.get("torch.optim.optimizer")
+    if not (folder and hasattr(optimizers, "register_optimizer_step_pre_hook")):  # since 2.0
+        return
+    recorder = Recorder(torch, Path(folder))
+    os.register_at_fork(after_in_child=recorder.counts.clear)
+    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None)
+    is_compiling = is_compiling or getattr(torch._utils, "is_compiling", bool)
+
+    def eager(function: Callable[[Any], None]) -> Callable[..., None]:
+        def hook(first: Any, *_: Any) -> None:
+            if not is_compiling():  # so the compiler finds nothing to trace
+                function(first)
+
+        return hook
+
+    optimizers.register_optimizer_step_pre_hook(eager(recorder.before_step))
+    optimizers.register_optimizer_step_post_hook(eager(recorder.after_step))
+    torch.nn.modules.module.register_module_forward_pre_hook(eager(recorder.before_call))
+    warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global")
+    _watch_compiled_functions(torch, eager(recorder.before_compiled))
+    loading = torch.utils.data.dataloader
+    for owner, name in (
+        (loading.DataLoader, "__iter__"),
+        (loading._BaseDataLoaderIter, "__next__"),
+    ):
+        setattr(owner, name, _timed(getattr(owner, name), recorder, is_compiling))
+    recorder.write("python", sys.executable)
+
+
+def _watch_compiled_functions(torch: Any, before: Callable[[Any], None]) -> None:
+    """No hook runs in them. A compiled module needs none of this, as its wrapper has hooks."""
+    usual = torch.compile
+
+    @functools.wraps(usual)
+    def compile(model: Any = None, *args: Any, **options: Any) -> Any:
+        compiled = usual(model, *args, **options)
+        if model is None or isinstance(compiled, torch.nn.Module | type) or compiled is model:
+            return compiled
+
+        @functools.wraps(compiled)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            before(model)
+            return compiled(*args, **kwargs)
+
+        return call
+
+    torch.compile = compile
+
+
+def _timed(
+    usual: Callable[[Any], Any], recorder: "Recorder", is_compiling: Callable[[], bool]
+) -> Callable[[Any], Any]:
+    @functools.wraps(usual)
+    def load(self: Any) -> Any:
+        if is_compiling() or not recorder.is_main_thread():
+            return usual(self)
+        start = time.monotonic()
+        try:
+            return usual(self)
+        finally:
+            recorder.write("data", start)
+
+    return load
+
+
+class Recorder:
+    def __init__(self, torch: Any, folder: Path) -> None:
+        self.torch = torch
+        self.counts: Counter[str] = Counter()
+        """Of each kind of step."""
+        self._events = os.open(folder / commands.EVENTS, os.O_WRONLY | os.O_APPEND)
+        self._bell = os.open(folder / commands.BELL, os.O_RDWR | os.O_NONBLOCK)
+        with (folder / commands.HOLD).open("rb") as file:
+            self._hold = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        self._kinds: dict[int, str | None] = {}
+        """By the id of a module. None for one within another."""
+        self._sizes: dict[str, int] = {}
+        self._stepped: set[int] = set()
+        self._stepping: set[int] = set()
+        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._began_anew = False
+        """Whether this step began with an optimizer's first, which other new ones then share."""
+        self._looked: dict[str, float] = {}
+        self._profiling = ExitStack()
+        self._profiler: Any = None
+
+    def write(self, word: str, *details: Any) -> None:
+        line = json.dumps([os.getpid(), time.monotonic(), word, *details])
+        os.write(self._events, f"{line}\n".encode())
+
+    def is_main_thread(self) -> bool:
+        return threading.current_thread() is threading.main_thread() and not self._is_loader()
+
+    def before_step(self, optimizer: Any) -> None:
+        """A new step begins when an optimizer comes round again, so several may share one."""
+        if id(optimizer) in self._stepping:  # a subclass that calls its base's
+            return
+        self._stepping.add(id(optimizer))
+        is_new = optimizer not in self._optimizers
+        self._optimizers.add(optimizer)
+        if not self._began_anew if is_new else id(optimizer) in self._stepped:
+            self._began_anew = is_new
+            self._stepped.clear()
+            self._step(OPTIMIZER, False)
+        self._stepped.add(id(optimizer))
+
+    def after_step(self, optimizer: Any) -> None:
+        self._stepping.discard(id(optimizer))
+
+    def before_call(self, module: Any) -> None:
+        if id(module) not in self._kinds:
+            self._learn(module)
+        if (kind := self._kinds[id(module)]) and not self._is_loader():
+            trains = getattr(module, "training", False)  # a frozen one has no such thing
+            self._step(kind, not (trains and self.torch.is_grad_enabled()))
+
+    def before_compiled(self, function: Any) -> None:
+        owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+        if isinstance(owner, self.torch.optim.Optimizer):
+            self.before_step(owner)
+            self.after_step(owner)
+        elif isinstance(owner, self.torch.nn.Module) and name == "_call_impl":
+            self.before_call(owner)
+        elif not (self._is_loader() or _is_within_a_module()):
+            self._step(self._kind(name or "a compiled function", 0), False)
+
+    def _is_loader(self) -> bool:
+        return self.torch.utils.data.get_worker_info() is not None
+
+    def _learn(self, outermost: Any) -> None:
+        """A module is called before those within it, so one that is new is an outermost one."""
+        whole = _size_of(outermost)
+        for module in outermost.modules():
+            if id(module) not in self._kinds:
+                weakref.finalize(module, self._kinds.pop, id(module), None).atexit = False
+            size, known = _size_of(module), self._kinds.get(id(module))
+            alone = module is outermost and not any(self._sizes.values())
+            name = type(getattr(module, "_orig_mod", module)).__name__
+            counts = size >= WRAPPED * whole if whole else alone
+            self._kinds[id(module)] = known or self._kind(name, size) if counts else None
+
+    def _kind(self, name: str, size: int) -> str:
+        """Each module with weights has its own. Those without may be made anew for every call."""
+        kind, number = f"calls of {name}", 1
+        while size and kind in self._sizes:
+            kind, number = f"calls of {name} {number + 1}", number + 1
+        if kind not in self._sizes:
+            self._sizes[kind] = size
+            self.write("kind", kind, size)
+        return kind
+
+    def _step(self, kind: str, evaluates: bool) -> None:
+        self.counts[kind] += 1
+        count, number, _ = HOLD_FORMAT.unpack(self._hold)
+        holds = self.counts[kind] >= count and number == commands.number_of(kind)
+        if holds:
+            accelerators.synchronize()
+            self._profiling.close()
+        if kind == OPTIMIZER or OPTIMIZER not in self.counts:
+            self._look(kind)
+        self.write("step", kind, evaluates, holds)
+        if holds:
+            self._wait(kind)
+
+    def _look(self, kind: str) -> None:
+        if (now := time.monotonic()) - self._looked.get(kind, 0.0) >= LOOK_SECONDS:
+            self._looked[kind] = now
+            trains = kind == OPTIMIZER or _has_an_instance(self.torch.optim.Optimizer)
+            self.write("state", kind, memory.in_use(), trains, bool(accelerators.started()))
+
+    def _wait(self, kind: str) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._bell, b".")
+        while self.counts[kind] >= (hold := HOLD_FORMAT.unpack(self._hold))[0]:
+            time.sleep(0.0002)
+        if hold[2] != commands.RUN:
+            self._profile(hold[2])
+
+    def _profile(self, task: int) -> None:
+        from .profiling.profiler import Profiler
+
+        self._profiler = profiler = self._profiler or Profiler(bool, bool)
+        if task == commands.LOCATE:
+            self._profiling.enter_context(profiler.locating())
+        else:
+            self._profiling.callback(lambda: self.write("profile", found))
+            found = self._profiling.enter_context(profiler.profiling(1))
+        self._profiling.enter_context(profiler.marked())
+
+
+def _is_within_a_module() -> bool:
+    return any(
+        frame.f_code.co_name == "_call_impl" for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+
+
+def _size_of(module: Any) -> int:
+    """A lazy module's weights have no size yet."""
+    with suppress(ValueError, RuntimeError):
+        return sum(weight.numel() for weight in module.parameters())
+    return 1
+
+
+def _has_an_instance(optimizer: Any) -> bool:
+    """Making one puts hooks around the `step` of its class."""
+    return hasattr(optimizer.step, "hooked") or any(
+        map(_has_an_instance, optimizer.__subclasses__())
+    )

@@ -1,0 +1,92 @@
+"""The figures of a program's steps, from scripted events."""
+
+import numpy as np
+import pytest
+
+from torchpace.analysis.steps import StepLog, figures_of
+from torchpace.measure.commands import trials
+from torchpace.measure.commands.sides import Trial
+from torchpace.protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER
+
+
+def training(steps=100, teacher=False, evaluates=(), kept=lambda step: 0):
+    """It starts for 5 s. A step takes 1 s, a quarter of it for data. The second takes 31 s."""
+    log, now = StepLog(), 5.0
+    log.add(now, "kind", "calls of Net", 1000)
+    for step in range(steps):
+        log.add(now + 0.25, "data", now)
+        log.add(now + 0.3, "step", "calls of Net", False, False)
+        if teacher:
+            log.add(now + 0.4, "step", "calls of Teacher", True, False)
+        now += 1 + 30 * (step == 1)
+        log.add(now, "state", OPTIMIZER, 1e8 + kept(step), True, False)
+        log.add(now, "step", OPTIMIZER, False, False)
+        for _ in range(4 * (step in evaluates)):
+            log.add(now + 0.1, "step", "calls of Net", True, False)
+            now += 0.5
+    return log
+
+
+def figures(log, own=np.asarray):
+    return figures_of(log, log.main_kind(), own, NEVER)
+
+
+def test_a_step_is_timed_without_warm_up_and_evaluation_and_with_a_teacher():
+    found = figures(training(teacher=True, evaluates=(30, 60)))
+    expected = {"first_step": 6, "step_time": 1, "evaluation": 4 / 89, "data_share": 0.25}
+    assert found == pytest.approx({**expected, "step_growth": 0})
+    assert figures(training(teacher=True))["evaluation"] == 0
+
+
+def test_times_are_those_of_the_sides_own_clock():
+    found = figures(training(), lambda times: np.asarray(times) / 2)
+    assert (found["first_step"], found["step_time"], found["data_share"]) == (3, 0.5, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("kept", "growth"),
+    [
+        (lambda step: 50_000 * step, 50_000),
+        (lambda step: 50_000 * step + 1e7 * (step % 3), pytest.approx(50_000)),
+        (lambda step: 1e6 * min(step, 50), 0),
+        (lambda step: 1e9 * (step > 70), 0),
+    ],
+)
+def test_only_growth_that_lasts_counts(kept, growth):
+    assert figures(training(kept=kept))["step_growth"] == growth
+
+
+def test_without_an_optimizer_the_largest_module_that_is_called_often_makes_the_steps():
+    log = StepLog()
+    for kind, size, calls in (("encoder", 900, 1), ("scale", 1, 60), ("denoiser", 500, 30)):
+        log.add(0, "kind", kind, size)
+        for call in range(calls):
+            log.add(call, "step", kind, True, False)
+    assert log.main_kind() == "denoiser"
+    assert set(figures(StepLog()).values()) == {NOT_APPLICABLE}
+
+
+def trial(steps, finished=False, **more):
+    return Trial(OPTIMIZER, steps, step_seconds=0.1, finished=finished, **more)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "limit"),
+    [
+        (trial(50, True), trial(80, True), NEVER),
+        (trial(200), trial(190), 100),
+        (trial(200, evaluates=True), trial(190), 190),
+        (trial(100, True), trial(400), 400),
+    ],
+)
+def test_runs_end_at_one_step_unless_all_finish(before, after, limit):
+    assert trials.plan_of([], [before, after], window=20).limit == limit
+
+
+@pytest.mark.parametrize(
+    ("trait", "why"),
+    [({"peak": 2**50}, "fit in memory"), ({"ports": {80}}, "port 80"), ({"on_gpu": True}, "GPU")],
+)
+def test_sides_that_cannot_share_the_machine_take_no_turns(trait, why):
+    assert why in trials.plan_of([], [trial(9, **trait)] * 2, 20).why_apart
+    assert trials.plan_of([], [trial(9, ports={1}), trial(9, ports={2})], 20).why_apart is None

@@ -1,0 +1,118 @@
+"""Unmodified scripts on real torch."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+from projects import ROOT
+
+from torchpace.protocol import commands
+
+VARIANTS = """
+import json, os, torch
+from torchpace.worker import steps
+from torch import nn
+from torch._dynamo.utils import counters
+
+def train(name, wrap=lambda f: f, optimizers=1, accumulate=1):
+    print(json.dumps([0, 0, "begin", name]), file=events, flush=True)
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 1)))
+    every = [torch.optim.SGD(net.parameters(), 0.1) for _ in range(optimizers)]
+    model = torch.compile(net, backend="eager", fullgraph=True) if name == "module" else net
+    if name in ("in place", "inference"):
+        net.compile(backend="eager", fullgraph=True)
+
+    def step():
+        for _ in range(accumulate):
+            model(torch.randn(2, 4)).sum().backward()
+        for optimizer in every:
+            optimizer.step()
+
+    torch._dynamo.reset()
+    counters.clear()
+    step = wrap(step)
+    for _ in range(5):
+        step()
+    print(name, net[0][0].bias.tolist(), counters["graph_break"].total(), counters["stats"])
+
+frozen = nn.Identity()
+del frozen.training  # as TorchScript's freezing does
+events = open(os.environ["TORCHPACE_RUN"] + "/events", "a")
+for hooked in (False, True):
+    if hooked:
+        steps.record(torch)
+        frozen(torch.ones(1))
+    train("inference", optimizers=0)
+    train("plain")
+    train("accumulated", accumulate=3)
+    train("two optimizers", optimizers=2)
+    train("module")
+    train("in place")
+    train("whole step", lambda step: torch.compile(step, backend="eager"))
+"""
+TRAIN = """
+import sys, threading, time, torch
+
+class Data(torch.utils.data.Dataset):
+    def __len__(self):
+        return 10**6
+
+    def __getitem__(self, index):
+        time.sleep({loading})
+        return torch.ones(64)
+
+def save(step):
+    with open(f"{{sys.argv[1]}}/{{time.time()}}.pt", "w") as file:
+        print("begun", file=file, flush=True)
+        time.sleep(0.1)
+        print("whole", file=file)
+
+net = torch.nn.Linear(64, 64)
+for step, x in enumerate(torch.utils.data.DataLoader(Data(), num_workers=1)):
+    net(x)
+    if step % 5 == 0:
+        threading.Thread(target=save, args=[step]).start()
+"""
+
+
+@pytest.mark.slow
+def test_hooks_find_each_step_and_change_no_result_and_no_graph(tmp_path):
+    (tmp_path / "train.py").write_text(VARIANTS)
+    (tmp_path / commands.HOLD).write_bytes(commands.HOLD_FORMAT.pack(commands.NEVER, 0, 0))
+    (tmp_path / commands.EVENTS).touch()
+    os.mkfifo(tmp_path / commands.BELL)
+    hooked = {"PYTHONPATH": str(ROOT / "src"), commands.RUN_FOLDER: str(tmp_path)}
+    words = [sys.executable, tmp_path / "train.py"]
+    done = subprocess.run(words, env=os.environ | hooked, capture_output=True, text=True)
+    lines = done.stdout.splitlines()
+    assert len(lines) == 14 and lines[:7] == lines[7:], done.stderr
+    assert "global hooks" not in done.stderr
+    counts = {}
+    for _, _, word, *details in map(json.loads, (tmp_path / commands.EVENTS).open()):
+        if word == "begin":
+            counts[details[0]] = current = Counter()
+        elif word == "step":
+            current[details[0]] += 1
+    steps = {name: own[commands.OPTIMIZER] or max(own.values()) for name, own in counts.items()}
+    assert steps == dict.fromkeys(counts, 5) and counts["accumulated"][commands.OPTIMIZER] == 5
+
+
+@pytest.mark.xdist_group("own bytecode")
+def test_an_endless_run_is_ended_between_checkpoints_and_its_loader_is_blamed(bare, tmp_path):
+    bare.write("train.py", TRAIN.format(loading=0.004))
+    bare.commit()
+    bare.write("train.py", TRAIN.format(loading=0.03))
+    (saved := tmp_path / "saved").mkdir()
+    args = ["-b", "wall|step_time", "--threshold=30%", "--budget=3s"]
+    cases = bare.cases("explain", *args, "--", "python", "train.py", saved)
+    step, wall = cases["command.step_time"], cases["command.wall_time"]
+    assert step["verdict"] == "slower" and step["after"] > 0.02 and step["data_share"][1] > 0.5
+    assert step["step"] == "calls of Linear" and step["steps"][0] == step["steps"][1]
+    assert wall["verdict"] == "skipped" and "what they do later is not compared" in bare.last.out
+    assert step["cause"].startswith("waiting for data")
+    assert step["cause"].endswith("Data.__getitem__ at train.py:9, in the loader's workers")
+    assert {file.read_text() for file in saved.iterdir()} == {"begun\nwhole\n"}
