@@ -1,11 +1,13 @@
 """What the measuring scripts share: a scratch project, a noisy neighbour, and a table."""
 
 import json
+import math
 import multiprocessing
 import os
 import platform
 import random
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from asv.util import get_cpu_info
+from scipy.special import stdtrit
 
 ROOT = Path(__file__).resolve().parents[2]
 TORCH = "2.16.0"
@@ -99,9 +102,8 @@ class Lab:
     def report(
         self, *args: str, codes: Sequence[int] = (0, 1), variables: Variables = None
     ) -> tuple[dict[str, Any], Run]:
-        done = self.run(
-            "torchpace", *args, "--json", "report.json", codes=codes, variables=variables
-        )
+        words = [args[0], "--json", "report.json", *args[1:]]
+        done = self.run("torchpace", *words, codes=codes, variables=variables)
         return json.loads((self.path / "report.json").read_text()), done
 
 
@@ -109,6 +111,16 @@ class Lab:
 def lab() -> Iterator[Lab]:
     with tempfile.TemporaryDirectory(prefix="torchpace-lab-") as folder:
         yield Lab(Path(folder))
+
+
+@contextmanager
+def without_config(url: str | None = None) -> Iterator[Lab]:
+    """A clone, or an empty repository."""
+    with lab() as place:
+        for path in list(place.path.iterdir()):
+            path.unlink()
+        place.git(*(["clone", "--quiet", url, "."] if url else ["init", "--quiet"]))
+        yield place
 
 
 @contextmanager
@@ -134,6 +146,13 @@ def _bursts() -> None:
         while time.monotonic() < end:
             target[:] = source
         time.sleep(rng.uniform(0.05, 1.0))
+
+
+def geometric_interval(log_ratios: Sequence[float]) -> tuple[float, float, float]:
+    """The ratio, and Student's interval at 95%."""
+    count, mean = len(log_ratios), statistics.fmean(log_ratios)
+    half = stdtrit(count - 1, 0.975) * statistics.stdev(log_ratios) / count**0.5
+    return math.exp(mean), math.exp(mean - half), math.exp(mean + half)
 
 
 def table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -7,9 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from scipy.special import stdtrit
-
-from ..lab import Lab, neighbour, table
+from ..lab import Lab, geometric_interval, neighbour, table
 from . import projects
 from .tools import Torchpace
 
@@ -38,8 +36,7 @@ def lone(folder: Path) -> dict[str, bool]:
             times += [_alone(place, work) for _ in range(PROCESSES)]
         for name, case in zip(work, cases, strict=True):
             logs = [math.log(one[name][1] / one[name][0]) for one in times]
-            half = stdtrit(len(logs) - 1, 0.975) * statistics.stdev(logs) / len(logs) ** 0.5
-            ratio, low, high = (math.exp(statistics.fmean(logs) + x) for x in (0, -half, half))
+            ratio, low, high = geometric_interval(logs)
             if name in CHANGES:
                 agree.append(case["low"] <= high and low <= case["high"])
             else:

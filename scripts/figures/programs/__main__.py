@@ -1,0 +1,53 @@
+"""Whether people's own scripts and pytest suites get right verdicts. Run nothing else meanwhile."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from ..lab import TORCH, conclude
+from .frameworks import frameworks
+from .hyperfine import beside_hyperfine
+from .public import kornia, nanogpt
+
+PACKAGES = [f"torch=={TORCH}", "numpy", "lightning", "transformers", "accelerate"]
+PACKAGES += ["kornia_rs", "pytest", "pytest-benchmark"]
+
+
+def activate(environment: Path) -> None:
+    """As a user's own would be, with no torchpace in it."""
+    if not environment.exists():
+        subprocess.run([find_uv_bin(), "venv", "--python", sys.executable, environment], check=True)
+        install = ["pip", "install", "--quiet", "--compile-bytecode", "--python", str(environment)]
+        subprocess.run([find_uv_bin(), *install, *PACKAGES], check=True)
+    os.environ["VIRTUAL_ENV"] = str(environment)
+    os.environ["PATH"] = f"{environment / 'bin'}{os.pathsep}{os.environ['PATH']}"
+
+
+def main() -> None:
+    parts = ["nanogpt", "frameworks", "kornia", "hyperfine"]
+    parser = argparse.ArgumentParser("scripts/programs", description=__doc__)
+    parser.add_argument("--part", action="append", choices=parts, help="by default all")
+    parser.add_argument("--environment", type=Path, help="made there if it is missing, and kept")
+    parser.add_argument("--nanogpt", default="https://github.com/karpathy/nanoGPT", metavar="URL")
+    parser.add_argument("--kornia", default="https://github.com/kornia/kornia", metavar="URL")
+    options = parser.parse_args()
+    measure = {
+        "nanogpt": lambda: nanogpt(options.nanogpt),
+        "frameworks": frameworks,
+        "kornia": lambda: kornia(options.kornia),
+        "hyperfine": beside_hyperfine,
+    }
+    targets: dict[str, bool] = {}
+    with tempfile.TemporaryDirectory(prefix="torchpace-lab-") as folder:
+        activate((options.environment or Path(folder, "environment")).absolute())
+        for part in options.part or parts:
+            targets |= measure[part]()
+    conclude(targets)
+
+
+main()

@@ -1,0 +1,84 @@
+"""Two public projects, as they are."""
+
+import math
+import pickle
+import re
+import statistics
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from ..lab import Lab, geometric_interval, table, without_config
+
+BEFORE, FLASH = "0e90ee9d", "ae06d0b1"
+RANGE = ("23a0bfac", "d995c221")
+TRAIN = [
+    *("python", "train.py", "--device=cpu", "--compile=False", "--dataset=toy", "--n_layer=2"),
+    *("--n_head=4", "--n_embd=64", "--block_size=256", "--batch_size=4", "--max_iters=30"),
+    *("--gradient_accumulation_steps=1", "--eval_iters=2"),
+]
+LONE_PAIRS, WARM_UP = 12, 4
+ATTENTION = re.compile("aten::(bmm|_softmax|masked_fill|_scaled_dot_product)")
+KORNIA = ("f6339e01e", "d27a9b7ed")
+TESTS = ["pytest", "benchmarks/color", "--optimizer="]
+
+
+def nanogpt(url: str) -> dict[str, bool]:
+    with without_config(url) as place, without_config(url) as other:
+        for one, revision in ((place, BEFORE), (other, FLASH)):
+            one.git("checkout", "--quiet", revision)
+            _add_data(one.path / "data" / "toy")
+        only_steps = ["-b", "step_time", "--", *TRAIN]
+        changes = [_lone_change(place, other) for _ in range(LONE_PAIRS // 2)]
+        report, explained = place.report("explain", BEFORE, FLASH, *only_steps)
+        changes += [-_lone_change(other, place) for _ in range(LONE_PAIRS // 2)]
+        found, bisected = place.report("bisect", *RANGE, *only_steps)
+        commits = place.git("rev-list", "--count", "--first-parent", "..".join(RANGE))
+    print(explained.output, bisected.output)
+    (case,), (ratio, low, high) = report["cases"], geometric_interval(changes)
+    culprits = [culprit["commit"][:8] for culprit in found["culprits"]]
+    operators = [operator["name"] for operator in case["operators"][:3]]
+    rows = [
+        [f"{LONE_PAIRS} lone runs a side", f"{ratio:.2f} ({low:.2f} to {high:.2f})", ""],
+        ["`explain`", "{ratio:.2f} ({low:.2f} to {high:.2f})".format(**case), explained.seconds],
+        ["its first operators", ", ".join(operators), ""],
+        [f"`bisect` over {commits} commits", ", ".join(culprits), bisected.seconds],
+    ]
+    table(["nanoGPT", "finds", "seconds"], [[*row[:2], row[2] and round(row[2])] for row in rows])
+    return {
+        "the step's interval meets that of lone runs": case["low"] <= high and low <= case["high"],
+        "attention is named": bool(operators) and all(map(ATTENTION.match, operators)),
+        "the commit is found, and no other": culprits == [FLASH],
+    }
+
+
+def _add_data(folder: Path) -> None:
+    folder.mkdir()
+    for name in ("train", "val"):
+        np.random.default_rng(0).integers(65, size=10**5, dtype="u2").tofile(folder / f"{name}.bin")
+    (folder / "meta.pkl").write_bytes(pickle.dumps({"vocab_size": 65}))
+
+
+def _lone_change(first: Lab, second: Lab) -> float:
+    """By the times that nanoGPT prints itself."""
+    outputs = (subprocess.check_output(TRAIN, cwd=one.path, text=True) for one in (first, second))
+    times = (re.findall(r"time ([\d.]+)ms", output)[WARM_UP:] for output in outputs)
+    before, after = (statistics.fmean(map(float, own)) for own in times)
+    return math.log(after / before)
+
+
+def kornia(url: str) -> dict[str, bool]:
+    with without_config(url) as place:
+        place.git("checkout", "--quiet", KORNIA[0])
+        listed = subprocess.check_output(
+            ["python", "-m", *TESTS, "--collect-only", "-qq"], cwd=place.path, text=True
+        )
+        report, done = place.report("compare", *KORNIA, "--threshold=20%", "--", *TESTS)
+    print(done.output)
+    expected = set(re.findall(r"^benchmarks/\S+::\S+", listed, re.MULTILINE))
+    measured = {case["name"] for case in report["cases"] if case["ratio"]}
+    verdicts = Counter(case["verdict"] for case in report["cases"])
+    table(["kornia", *verdicts, "seconds"], [["cases", *verdicts.values(), round(done.seconds)]])
+    return {"each test that both revisions have gets a ratio": measured == expected != set()}
