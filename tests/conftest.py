@@ -38,6 +38,8 @@ def home(tmp_path_factory):
     """Keeps the tests out of the user's machine file and environments. Downloads are shared."""
     from uv import find_uv_bin
 
+    from torchpace._util.indexes import default_index
+
     folder = tmp_path_factory.mktemp("home")
     downloads = Path(subprocess.check_output([find_uv_bin(), "cache", "dir"], text=True).strip())
     downloads.mkdir(parents=True, exist_ok=True)
@@ -46,6 +48,11 @@ def home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CONFIG_HOME", os.path.expanduser("~/.config"))  # noqa: PTH111
         patch.setenv("HOME", str(folder))
+        if index := default_index():
+            patch.setenv("UV_DEFAULT_INDEX", index)
+        patch.setenv("PIP_CONFIG_FILE", os.devnull)  # or this machine's wheels would be found too
+        for name in ("PIP_FIND_LINKS", "PIP_EXTRA_INDEX_URL"):
+            patch.delenv(name, raising=False)
         patch.setenv("TORCHPACE_CACHE", str(folder / "cache"))
         patch.setenv("TORCHPACE_MACHINE", "box")
         patch.setenv("COLUMNS", "200")
@@ -88,6 +95,15 @@ def releases(home, tmp_path):
     from projects import Project
 
     return Project.with_releases(tmp_path / "workspace", home / "index")
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The URL of `tmp_path`."""
+    from projects import serving
+
+    with serving(tmp_path) as url:
+        yield url
 
 
 @pytest.fixture(scope="module")

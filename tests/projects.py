@@ -1,13 +1,18 @@
 """Small real projects, package indexes and command lines for the end-to-end tests."""
 
+import hashlib
 import json
 import os
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 import zipfile
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from launcher import PROGRAMS, launch
@@ -196,6 +201,50 @@ _CONFIG = {
 }
 
 
+BACKEND = """
+import pathlib, tomllib, zipfile
+
+def build_wheel(folder, *_):
+    project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]
+    name, info = project["name"], project["name"] + "-1.dist-info"
+    needs = "".join(f"Requires-Dist: {line}\\n" for line in project["dependencies"])
+    for extra, lines in project.get("optional-dependencies", {}).items():
+        needs += f"Provides-Extra: {extra}\\n"
+        needs += "".join(f"Requires-Dist: {line}; extra == '{extra}'\\n" for line in lines)
+    with zipfile.ZipFile(f"{folder}/{name}-1-py3-none-any.whl", "w") as wheel:
+        wheel.write(f"{name}.py")
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\\nName: {name}\\nVersion: 1\\n{needs}")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any")
+        wheel.writestr(f"{info}/RECORD", "")
+    return f"{name}-1-py3-none-any.whl"
+"""  # noqa: E501
+
+
+def package(place, folder, name, needs=(), more="", code=""):
+    """With a backend of its own, which builds at once and needs no download."""
+    place.write(f"{folder}/backend.py", BACKEND)
+    place.write(f"{folder}/{name}.py", code)
+    place.write(
+        f"{folder}/pyproject.toml",
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+        f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {list(needs)}\n{more}',
+    )
+
+
+@contextmanager
+def serving(folder):
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 def snapshot(folder, ignored=None):
     paths = (path for path in folder.rglob("*") if ignored not in path.parts)
     return {p: p.is_file() and (p.read_bytes(), p.stat().st_mtime_ns) for p in paths}
@@ -231,5 +280,13 @@ def add_wheel(index, name, version, files, tag="py3-none-any", requires=()):
     with zipfile.ZipFile(folder / f"{name}-{version}-{tag}.whl", "w") as wheel:
         for path, text in files.items():
             wheel.writestr(zipfile.ZipInfo(path, (2024, 2, 3, 0, 0, 0)), text)
-    links = (f'<a href="{path.name}">{path.name}</a>' for path in sorted(folder.glob("*.whl")))
+    links = (
+        f'<a href="{path.name}#sha256={digest(path)}">{path.name}</a>'
+        for path in sorted(folder.glob("*.whl"))
+    )
     (folder / "index.html").write_text("\n".join(links))
+    return folder / f"{name}-{version}-{tag}.whl"
+
+
+def digest(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -295,7 +295,7 @@ def test_what_is_no_usable_python_gets_one_message(tmp_path, script, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--python", "same", "--torch", "1", "2"], "--torch installs packages"),
+        (["--pythons", "same", "same", "--torch", "1", "2"], "both say what differs"),
         (["--python", "same", "--pythons", "same", "same"], "both choose the environment"),
         (["-E", "existing", "--scheduler", "tcp://127.0.0.1:1"], "--scheduler installs"),
         (["1.0.0", "2.0.0", "--python", "same"], "A release has to be installed"),

@@ -12,6 +12,7 @@ from torchpace.api import doctor
 from torchpace.config.load import load_config
 from torchpace.envs.environments import Environments
 from torchpace.envs.installer import Installer
+from torchpace.envs.needs import Needs
 from torchpace.measure import gpus
 
 BUILDS = {
@@ -45,13 +46,15 @@ def obtain(tmp_path, monkeypatch):
             installs.append((backend, stdin.split()))
         elif backend not in BUILDS:
             raise BuildError("uv says: there is no version of torch==2.16.0")
-        return "\n".join(BUILDS[backend])
+        else:
+            Path(args[args.index("--output-file") + 1]).write_text("\n".join(BUILDS[backend]))
 
     def run(**changes):
         config = replace(load_config(Path("asv.conf.json"), required=False), **changes)
-        Environments(config, "python").obtain(["torch"], "main").close()
+        Environments(config, "python").obtain(Needs(requirements=["torch"]), "main").close()
 
     monkeypatch.setattr(Installer, "_uv", uv)
+    monkeypatch.setattr("torchpace.envs.indexes.pip_settings", dict)
     run.installs = installs
     return run
 

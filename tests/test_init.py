@@ -64,7 +64,7 @@ def test_init_releases_writes_the_bundled_suite_and_overwrites_nothing(home, tmp
 def test_the_workflows_pass_actionlint(repo):
     Project(repo.path / "a: folder").torchpace("init", "--github")
     workflows = sorted((repo.path / ".github" / "workflows").iterdir())
-    assert len(workflows) == 2
-    assert all('working-directory: "a: folder"' in path.read_text() for path in workflows)
+    assert len(workflows) == 3
+    assert all('working-directory: "a: folder"' in path.read_text() for path in workflows[1:])
     linted = subprocess.run(["actionlint", *workflows], cwd=repo.path, capture_output=True)
     assert linted.returncode == 0, linted.stdout.decode()

@@ -110,6 +110,8 @@ def generator():
         ((int, int), {"bench": "x"}, "`bench` applies to a suite"),
         ((int, int), {"threshold": 5}, "write 5%"),
         ((), {"pythons": "ab"}, "takes two values"),
+        ((), {"package": ("1", "2")}, "takes three values"),
+        ((), {"package": ("dep", "1", "2"), "with_": "dep<2"}, "already gives its versions"),
     ],
 )
 def test_wrong_usage_raises_one_clear_error(arguments, keywords, message):

@@ -1,34 +1,9 @@
 """`[tool.uv.sources]`. The index has a namesake of each dependency, which must never be used."""
 
 import pytest
-from projects import Project, add_wheel
+from projects import Project, add_wheel, package
 
 SUITE = "def track_size():\n    import inner\n    return inner.SIZE\n"
-BACKEND = """
-import pathlib, tomllib, zipfile
-
-def build_wheel(folder, *_):
-    project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]
-    name, info = project["name"], project["name"] + "-1.dist-info"
-    needs = "".join(f"Requires-Dist: {line}\\n" for line in project["dependencies"])
-    with zipfile.ZipFile(f"{folder}/{name}-1-py3-none-any.whl", "w") as wheel:
-        wheel.write(f"{name}.py")
-        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\\nName: {name}\\nVersion: 1\\n{needs}")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any")
-        wheel.writestr(f"{info}/RECORD", "")
-    return f"{name}-1-py3-none-any.whl"
-"""  # noqa: E501
-
-
-def package(place, folder, name, needs=(), more="", code=""):
-    """With a backend of its own, which builds at once and needs no download."""
-    place.write(f"{folder}/backend.py", BACKEND)
-    place.write(f"{folder}/{name}.py", code)
-    place.write(
-        f"{folder}/pyproject.toml",
-        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-        f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {list(needs)}\n{more}',
-    )
 
 
 @pytest.fixture
@@ -87,10 +62,20 @@ def test_a_dependency_from_git_is_taken_at_its_revision(place, tmp_path):
     assert sizes(place, write) == (1, 2)
 
 
+def test_a_dependency_comes_from_the_index_that_it_names(place, tmp_path):
+    def write(code):
+        add_wheel(own := tmp_path / code[-1], "inner", "1", {"inner.py": code})
+        index = f'[[tool.uv.index]]\nname = "own"\nurl = "{own.as_uri()}"\nexplicit = true'
+        source = f'[tool.uv.sources]\ninner = {{index = "own"}}\n{index}'
+        package(place, ".", "toy", ["inner", "public"], source)
+
+    assert sizes(place, write) == (1, 2)
+
+
 @pytest.mark.parametrize(
     ("needs", "source", "message"),
     [
-        (["inner"], '{index = "own"}', "takes inner from file:///own"),
+        (["inner"], '{index = "own"}', "inner was not found"),
         (["inner"], '{path = "../outside"}', "outside"),
         ([], '{path = "libs/inner"}', "not among the [project] dependencies"),
     ],

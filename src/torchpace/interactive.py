@@ -38,6 +38,8 @@ def compare(
     pythons: Sequence[StrPath] | None = None,
     python: StrPath | None = None,
     torch: Sequence[str] | None = None,
+    package: Sequence[StrPath] | None = None,
+    with_: str | Sequence[str] | None = None,
     modes: Sequence[str] | None = None,
     command: str | Sequence[StrPath] | None = None,
     commands: Sequence[str] | None = None,
@@ -61,6 +63,8 @@ def compare(
             "pythons": pythons,
             "python": python,
             "torch": torch,
+            "package": package,
+            "with_": with_,
             "modes": modes,
         }
         given |= {"command": command, "commands": commands, "read_only": read_only}
@@ -96,11 +100,13 @@ def compare(
         command=None if command is None else _words(command),
         read_only=_words(read_only or ()),
         build=bool(build),
+        added=_words(with_ or ()),
     )
     args = CompareArgs(
         a=a or None,
         b=b or None,
         torch=_pair("torch", torch),
+        package=_package(package),
         modes=_pair("modes", modes),
         pythons=_pair("pythons", pythons),
         commands=_pair("commands", commands),
@@ -110,6 +116,14 @@ def compare(
 
 def _words(given: StrPath | Sequence[StrPath]) -> list[str]:
     return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+
+def _package(values: Sequence[StrPath] | None) -> tuple[str, str, str] | None:
+    if values is None:
+        return None
+    if not isinstance(values, list | tuple) or len(values) != 3:
+        raise TorchpaceError(f"`package` is {values!r}. It takes three values: (name, old, new).")
+    return str(values[0]), str(values[1]), str(values[2])
 
 
 def _pair(name: str, values: Sequence[StrPath] | None) -> tuple[str, str] | None:

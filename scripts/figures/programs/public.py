@@ -7,6 +7,7 @@ import statistics
 import subprocess
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def nanogpt(url: str) -> dict[str, bool]:
     (case,), (ratio, low, high) = report["cases"], geometric_interval(changes)
     culprits = [culprit["commit"][:8] for culprit in found["culprits"]]
     operators = [operator["name"] for operator in case["operators"][:3]]
-    rows = [
+    rows: list[list[Any]] = [
         [f"{LONE_PAIRS} lone runs a side", f"{ratio:.2f} ({low:.2f} to {high:.2f})", ""],
         ["`explain`", "{ratio:.2f} ({low:.2f} to {high:.2f})".format(**case), explained.seconds],
         ["its first operators", ", ".join(operators), ""],

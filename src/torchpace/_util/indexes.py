@@ -1,13 +1,36 @@
-"""The addresses of package indexes."""
+"""The package indexes that this machine is set to use."""
 
+import ast
 import os
 import re
+import subprocess
+import sys
+from functools import cache
+
+PYPI = "https://pypi.org/simple"
+
+
+@cache
+def pip_settings() -> dict[str, str]:
+    """What `pip install` would take from its files and variables. uv reads none of them."""
+    command = [sys.executable, "-m", "pip", "config", "list"]
+    lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+    return {
+        match[1]: ast.literal_eval(match[2])
+        for section in ("global", "install", ":env:")
+        for line in lines
+        if (match := re.fullmatch(rf"{section}\.([\w-]+)=(.{{3,}})", line))
+    }
 
 
 def default_index() -> str | None:
     """The mirror that this machine is set to use in place of PyPI, if any."""
-    names = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
-    return next((os.environ[name] for name in names if os.environ.get(name)), None)
+    own = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
+    return own or pip_settings().get("index-url")
+
+
+def is_same_index(one: str, other: str) -> bool:
+    return without_credentials(one).rstrip("/") == without_credentials(other).rstrip("/")
 
 
 def without_credentials(text: str) -> str:

@@ -33,13 +33,25 @@ class Culprit(Judgement):
     """Its ratio is against `good`: its parent, unless there are several suspects."""
 
     case: str
-    commit: str
+    commit: str | None
+    """None for a package, or for one of its releases."""
     tag: str | None
     subject: str
     good: Revision
     suspects: list[str]
     """The commits after `good` up to this one. More than one could not be told apart."""
     upstream: str | None = None
+    package: str | None = None
+    versions: tuple[str | None, str | None] | None = None
+    """The package's, before and after. None where it isn't installed."""
+    moved_with: list[str] = []
+    """The packages that have to match it, and were not told apart from it."""
+    only_with: list[str] = []
+    """The other culprits without which it changes nothing."""
+    packages: list["Culprit"] = []
+    """For a commit that changes dependencies, those among them that are to blame."""
+    not_a_package: str | None = None
+    """What else differs, if the change of packages alone has no effect."""
 
 
 class BisectReport(BaseModel):
@@ -51,12 +63,15 @@ class BisectReport(BaseModel):
     notes: list[str] = []
     culprits: list[Culprit]
     broken: dict[str, str]
-    """The commits that were stepped around, and why."""
+    """The commits, releases or sets of packages that were stepped around, and why."""
+    comparisons: int = 0
+    """How many it took, each of two or three sides. Those of the ends are among them."""
 
 
 class Bisection:
-    def __init__(self, probe: Probe, rule: DecisionRule) -> None:
-        self.probe, self.rule = probe, rule
+    def __init__(self, probe: Probe, rule: DecisionRule, weights: Sequence[float] = ()) -> None:
+        """`weights` says how likely the step to each position after the first is the culprit."""
+        self.probe, self.rule, self.weights = probe, rule, weights
         self.broken: set[int] = set()
 
     def steps(self, good: int, bad: int, judgement: Judgement) -> list[BisectStep]:
@@ -71,7 +86,7 @@ class Bisection:
         between = [position for position in range(good + 1, bad) if position not in self.broken]
         if not between:
             return self._confirmed(good, bad, grew)
-        middle = self._middle(between)
+        middle = self._middle(between, good, bad)
         halves = self.probe([good, middle, bad], False)
         if halves is None:
             self.broken.add(middle)
@@ -87,9 +102,13 @@ class Bisection:
             return [BisectStep(good, bad, judgement)]
         return found
 
-    def _middle(self, between: list[int]) -> int:
+    def _middle(self, between: list[int], good: int, bad: int) -> int:
         """Broken commits come in runs, so the more are known near the middle, the further off."""
         centre = len(between) // 2
+        if self.weights:
+            half = sum(self.weights[good:bad]) / 2
+            distances = [abs(sum(self.weights[good:position]) - half) for position in between]
+            centre = distances.index(min(distances))
         misses = sum(between[0] < position < between[-1] for position in self.broken)
         offset = (2**misses - 1) * (-1) ** misses
         return between[centre + offset] if 0 <= centre + offset < len(between) else between[centre]

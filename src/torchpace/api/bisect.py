@@ -1,179 +1,201 @@
-"""Finding the revisions at which cases changed."""
+"""Finding the revisions, releases or packages with which cases changed."""
 
 import logging
-import math
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
-from itertools import pairwise
+from functools import partial
 
-from .._util.errors import BuildError
-from ..analysis.bisect import Bisection, BisectReport, BisectStep, Culprit, EndFailed
-from ..analysis.comparison import CHANGED, Comparison, Judgement, Report, Revision, compare, judge
-from ..analysis.measurements import Measurement
-from ..measure.rechecks import measure_two
-from ..measure.sampling import measure
-from ..measure.servers import RestartPolicy
-from ..measure.sides import RecentSides, Side
-from ..measure.stopping import StoppingRule
+from packaging.version import Version
+
+from .._util.errors import TorchpaceError
+from .._util.text import plural
+from ..analysis.bisect import BisectReport, BisectStep, Culprit
+from ..analysis.comparison import CHANGED, Judgement, Report, Revision
+from ..envs.overrides import LATEST, Package
+from ..measure.sides import Side
+from ..measure.target import TargetSpec
 from ..project.environments import unmeasured_change
-from ..project.options import CommonOptions
+from ..project.options import CommonOptions, CompareArgs
+from ..project.packages import label_of, option_of
 from ..project.project import Project
 from ..protocol.cases import Case
-from ..store.journal import Journal, source_digest
+from ..vcs.git import NamedCommit
 from ..vcs.ranges import line_between
 from ..vcs.upstream import upstream_link
-from .checks import in_phases, takes_time
+from .bisect_packages import PackageBisection, release_culprit, releases_between
 from .commands import follows_another, sharing_note, tidy
+from .searching import Candidate, Search
+from .sides import revisions_of, start_up_checks
 
 logger = logging.getLogger(__name__)
 
-MAX_OPEN = 4
-ATTEMPTS = 3
 
-
-def bisect(options: CommonOptions, good: str, bad: str) -> BisectReport:
-    """After an interruption the same call goes on where it was."""
-    project = Project(options)
-    with closing(_Search(project, line_between(project.repo, good, bad))) as search:
-        report = search.all()
-        search.journal.discard()
+def bisect(options: CommonOptions, args: CompareArgs) -> BisectReport:
+    """After an interruption the same call goes on where it was, if it names two revisions."""
+    of_packages = bool(args.pythons or args.package or args.torch)
+    if of_packages and args.b:
+        option = "--pythons" if args.pythons else option_of(args)
+        raise TorchpaceError(f"Two revisions and {option} both say what differs. Give one.")
+    if not (of_packages or args.b):
+        raise TorchpaceError(
+            "Name what to search between: GOOD BAD, --package NAME OLD NEW, or --pythons OLD NEW."
+        )
+    project = Project(options, args)
+    if args.a and args.b:
+        commits = line_between(project.repo, args.a, args.b)
+        with closing(Search(project, commits)) as search:
+            report = _over_commits(search, commits)
+    else:
+        with closing(Search(project, uuid.uuid4())) as search:
+            revision = revisions_of(project, project.entries[0], args)[0]
+            how = _over_environments if args.pythons else _over_releases
+            report = how(search, args, revision)
+    search.journal.discard()
     return report
 
 
-class _Search:
-    def __init__(self, project: Project, commits: list[str]) -> None:
-        self.project, self.repo, self.commits = project, project.repo, commits
-        self.entry, config = project.entry(), project.config
-        self.restarts = RestartPolicy()
-        self.broken: dict[str, str] = {}
-        self._open = RecentSides(MAX_OPEN)
-        suite = project.has_suite and source_digest(project.source.path)
-        inputs = commits, self.entry, config, suite, project.programs
-        self.journal = Journal(config.cache_dir, Measurement, inputs)
+def _over_commits(search: Search, commits: Sequence[str]) -> BisectReport:
+    project, repo = search.project, search.project.repo
+    entry = project.entry()
 
-    def close(self) -> None:
-        self._open.close()
+    def spec(commit: str) -> TargetSpec:
+        return project.spec(entry, project.revision(commit))
 
-    def all(self) -> BisectReport:
-        last = len(self.commits) - 1
-        ends = self._sides([0, last])
-        self.restarts.restart([pool for side in ends for pool in side.first_pools()])
-        planner = self.project.planner
-        cases = planner.limit_cases(planner.select(ends[1].discover()), ends)
-        torch_differs = len({side.target.packages.get("torch") for side in ends} - {None}) > 1
-        cases = planner.with_checks(cases, torch_differs=torch_differs)
-        rules = dict(zip(cases, planner.stopping_rules(cases, ends), strict=True))
-        revisions = (self.project.revision(self.commits[at]) for at in (0, last))
-        unmeasured = unmeasured_change(self.entry, *revisions)
-        labels = self._revision(0).label, self._revision(last).label
-        compared: dict[Case, Comparison] = {}
-        for phase in in_phases(cases, lambda case: bool(compared[case].pairs)):
-            for case in phase:
-                if takes_time(case) and not case.check:
-                    logger.info(f"Comparing the ends in {case.name}")
-                measured = self._measure(case, rules[case], [0, last], "ends")
-                compared[case] = compare(case.name, measured, labels, rules[case].rule, case.check)
-                if unmeasured and not (case.check or self.project.programs):
-                    compared[case].notes.append(unmeasured)
-        culprits = []
-        for case in compared:
-            if compared[case].verdict not in CHANGED or follows_another(case, compared):
-                continue
-            logger.info(f"Bisecting {case.name} over {last} commits")
-            steps = self._steps(case, rules[case], compared[case])
-            culprits += [self._culprit(case, step) for step in steps]
-        before, after = self._revision(0), self._revision(last)
-        notes = [sharing_note(unmeasured)] if unmeasured and self.project.programs else []
-        tidy(shown := Report(before=before, after=after, cases=[*compared.values()], notes=notes))
-        return BisectReport(
-            before=before,
-            after=after,
-            cases=shown.cases,
-            notes=shown.notes,
-            culprits=culprits,
-            broken=self.broken,
-        )
+    def candidate(commit: str) -> Candidate:
+        def open_side() -> Side:
+            return project.side(entry, project.revision(commit))
 
-    def _steps(self, case: Case, stopping: StoppingRule, ends: Comparison) -> list[BisectStep]:
-        # The two halves of every step on the way down share the error rate.
-        halves = 2 * math.ceil(math.log2(len(self.commits)))
-        rule = replace(stopping.rule, comparisons=stopping.rule.comparisons * halves)
-        steady = not (ends.method and ends.method.needs_page_faults)
-        stopping = replace(stopping, rule=rule, steady=steady, watches_memory=False)
+        return Candidate(commit, partial(repo.label, commit), open_side)
 
-        def probe(positions: Sequence[int], confirming: bool) -> list[Judgement] | None:
-            labels = [self._revision(position).label for position in positions]
-            measured = self._measure_again_if_an_end_fails(case, stopping, positions, confirming)
-            if measured is None:
-                return None
-            judged = [
-                judge(*pair, stopping.rule, timed=measured.timed, last=True)
-                for pair in pairwise(measured.sides)
-            ]
-            for (old, new), one in zip(pairwise(labels), judged, strict=True):
-                ratio = f" {one.ratio:#.3g}" if one.ratio else ""
-                logger.info(f"  {old} to {new}: {one.verdict}{ratio}")
-            return judged
-
-        search = Bisection(probe, stopping.rule)
-        last = len(self.commits) - 1
-        return search.steps(0, last, ends) or [BisectStep(0, last, ends)]
-
-    def _measure_again_if_an_end_fails(
-        self, case: Case, stopping: StoppingRule, positions: Sequence[int], confirming: bool
-    ) -> Measurement | None:
-        """None if the middle commit gives no number. The ends have each given one before."""
-        for _ in range(ATTEMPTS):
-            try:
-                measured = self._measure(case, stopping, positions, f"confirming: {confirming}")
-                sides = zip(positions, measured.sides, strict=True)
-                reasons = {at: str(side.reason) for at, side in sides if side.status != "ok"}
-            except BuildError as error:
-                reasons = {positions[1]: str(error)}
-            if not reasons:
-                return measured
-            if in_the_middle := len(positions) > 2 and positions[1] in reasons:
-                break
-        at = positions[1] if in_the_middle else next(iter(reasons))
-        self.broken[self.commits[at]] = reasons[at]
-        logger.info(f"  {self._revision(at).label} gives no number")
-        if not in_the_middle:
-            raise EndFailed
-        return None
-
-    def _measure(
-        self, case: Case, stopping: StoppingRule, positions: Sequence[int], why: str
-    ) -> Measurement:
-        key = repr((case.name, stopping, positions, why))
-        if (measured := self.journal.get(key)) is None:
-            how = measure_two if why == "ends" else measure
-            sides = [side.part_for(case) for side in self._sides(positions)]
-            measured = how(case, sides, stopping, self.restarts)
-            if all(side.status == "ok" for side in measured.sides):
-                self.journal.put(key, measured)
-        return measured
-
-    def _sides(self, positions: Sequence[int]) -> list[Side]:
-        return self._open.get(
-            positions,
-            lambda at: self.project.side(self.entry, self.project.revision(self.commits[at])),
-        )
-
-    def _revision(self, position: int) -> Revision:
-        commit = self.commits[position]
-        return Revision(label=self.repo.label(commit), commit=commit)
-
-    def _culprit(self, case: Case, step: BisectStep) -> Culprit:
-        good, bad = self.commits[step.good], self.commits[step.bad]
-        label = self.repo.label(bad)
-        return Culprit(
+    def culprit(case: Case, step: BisectStep) -> Culprit:
+        good, bad = commits[step.good], commits[step.bad]
+        label = repo.label(bad)
+        found = Culprit(
             **step.judgement.model_dump(include=set(Judgement.model_fields)),
             case=case.name,
             commit=bad,
             tag=None if bad.startswith(label) else label,
-            subject=self.repo.subject(bad),
-            good=self._revision(step.good),
-            suspects=self.commits[step.good + 1 : step.bad + 1],
-            upstream=upstream_link(self.project.config, self.repo, good, bad),
+            subject=repo.subject(bad),
+            good=Revision(label=repo.label(good), commit=good),
+            suspects=list(commits[step.good + 1 : step.bad + 1]),
+            upstream=upstream_link(project.config, repo, good, bad),
         )
+        if step.bad - step.good > 1 or project.config.release_list or entry.interpreter:
+            return found
+        with closing(
+            PackageBisection(search, spec(good), spec(bad), project.revision(good))
+        ) as own:
+            if own.differs_in_dependencies:
+                blamed = own.culprits(case, step.judgement)
+                found.packages = [one for one in blamed if one.package or one.suspects]
+                found.package = next((one.package for one in found.packages), None)
+                found.not_a_package = None if found.packages else "the project's own code"
+        return found
+
+    line = list(map(candidate, commits))
+    search.compare_ends(line[0], line[-1])
+    ends = [project.revision(commits[at]) for at in (0, -1)]
+    unmeasured = unmeasured_change(entry, *ends)
+    for case, compared in search.ends.items():
+        if unmeasured and not (case.check or project.programs):
+            compared.notes.append(unmeasured)
+    culprits = []
+    for case in _changed(search):
+        logger.info(f"Bisecting {case.name} over {len(commits) - 1} commits")
+        culprits += [culprit(case, step) for step in search.steps(case, line, search.ends[case])]
+    before, after = (Revision(label=repo.label(end.commit), commit=end.commit) for end in ends)
+    notes = [sharing_note(unmeasured)] if unmeasured and project.programs else []
+    return _report(search, before, after, culprits, notes)
+
+
+def _over_releases(search: Search, args: CompareArgs, revision: NamedCommit | None) -> BisectReport:
+    project = search.project
+    entry, name = project.entry(), project.packages[0].name
+    if not all(one.is_release or one.version == LATEST for one in project.packages):
+        raise TorchpaceError(f"{option_of(args)}: bisect searches releases. Name two, or `latest`.")
+
+    def candidate(package: Package) -> Candidate:
+        label = label_of(package)
+        return Candidate(
+            label, lambda: label, partial(project.side, entry, revision, label, package)
+        )
+
+    first, last = map(candidate, project.packages)
+    targets = [side.target for side in search.sides([first, last])]
+    old, new = (target.packages[project.packages[0].key] for target in targets)
+    if Version(old) >= Version(new):
+        raise TorchpaceError(f"{name} {old} is not older than {new}. Name the older one first.")
+    between = releases_between(project.config, targets[0], name, old, new)
+    line = [first, *(candidate(Package(name, version)) for version in between), last]
+
+    def culprits(case: Case) -> list[Culprit]:
+        logger.info(f"Bisecting {case.name} over {plural(len(line) - 1, 'release')}")
+        steps = search.steps(case, line, search.ends[case])
+        return [release_culprit(case, name, [old, *between, new], step) for step in steps]
+
+    return _for_each_change(search, args, first, last, culprits)
+
+
+def _over_environments(
+    search: Search, args: CompareArgs, revision: NamedCommit | None
+) -> BisectReport:
+    project = search.project
+    assert args.pythons is not None
+    pairs = list(zip(project.entries, args.pythons, strict=True))
+    specs = [project.spec(entry, revision, label) for entry, label in pairs]
+    first, last = (
+        Candidate(f"end {at}", partial(str, label), partial(project.open, specs[at], revision))
+        for at, label in enumerate(args.pythons)
+    )
+    with closing(PackageBisection(search, specs[0], specs[1], revision)) as own:
+        return _for_each_change(
+            search, args, first, last, lambda case: own.culprits(case, search.ends[case], last)
+        )
+
+
+def _for_each_change(
+    search: Search,
+    args: CompareArgs,
+    first: Candidate,
+    last: Candidate,
+    culprits: Callable[[Case], list[Culprit]],
+) -> BisectReport:
+    """Of the many figures that differ between two environments, those that matter most."""
+    search.compare_ends(first, last)
+    packages = [side.target.packages.items() for side in search.sides([first, last])]
+    before, after = (
+        Revision(label=end.describe(), packages=dict(sorted(own - other)))
+        for end, own, other in zip((first, last), packages, packages[::-1], strict=True)
+    )
+    lesser = () if search.project.config.settings.gate_startup else start_up_checks(args)
+
+    def rank(case: Case) -> tuple[bool, bool]:
+        kind = case.check.name if case.check else case.command and case.figure
+        return search.ends[case].verdict != "slower", kind in lesser
+
+    changed = _changed(search)
+    chosen = [case for case in changed if rank(case) == min(map(rank, changed))]
+    others = [case.name for case in changed if case not in chosen]
+    notes = [f"No culprit was sought for {', '.join(others)}. -b asks for one."] if others else []
+    return _report(search, before, after, [one for c in chosen for one in culprits(c)], notes)
+
+
+def _changed(search: Search) -> list[Case]:
+    changed = (case for case, compared in search.ends.items() if compared.verdict in CHANGED)
+    return [case for case in changed if not follows_another(case, search.ends)]
+
+
+def _report(
+    search: Search, before: Revision, after: Revision, culprits: list[Culprit], notes: list[str]
+) -> BisectReport:
+    tidy(shown := Report(before=before, after=after, cases=[*search.ends.values()], notes=notes))
+    return BisectReport(
+        before=before,
+        after=after,
+        cases=shown.cases,
+        notes=shown.notes,
+        culprits=culprits,
+        broken=search.broken,
+        comparisons=search.count,
+    )

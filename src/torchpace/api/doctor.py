@@ -14,14 +14,17 @@ from pathlib import Path
 import psutil
 from asv.util import get_cpu_info
 
+from .._util.containers import usable_cores
 from .._util.text import plural, shown
 from ..config import Config
 from ..config.load import load_config
 from ..config.settings import Settings
 from ..envs.cache import Cache, disk_usage
 from ..envs.cuda_builds import CUDA_BUILDS, this_gpu
-from ..envs.environments import pins_of, versions_of
+from ..envs.environments import pins_of
+from ..envs.needs import versions_of
 from ..measure import gpus
+from ..measure.memory import system_memory
 from ..store.asv_format import Damaged, read_results, result_paths
 from ..store.machine import machine_name
 
@@ -50,14 +53,14 @@ def doctor(path: Path) -> list[Finding]:
 
 def hardware(settings: Settings) -> Iterator[Finding]:
     yield Finding("machine", f"{machine_name()}, {platform.system()} {platform.release()}")
-    cores = psutil.cpu_count() or 1
+    cores = usable_cores()
     crowded = f"The `threads` setting is {settings.threads}. Lower it to {cores} or less."
     yield Finding(
         "cpu",
         f"{get_cpu_info()}, {plural(cores, 'core')}",
         crowded if settings.threads > cores else None,
     )
-    memory = psutil.virtual_memory()
+    memory = system_memory()
     yield Finding(
         "memory",
         f"{memory.available / 1e9:.1f} of {memory.total / 1e9:.1f} GB available",

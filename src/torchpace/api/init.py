@@ -36,7 +36,11 @@ class InitResult:
     """Whether each was written. Otherwise it was there already."""
 
 
-def init(config: Path, releases: bool = False, github: bool = False) -> InitResult:
+def init(
+    config: Path, releases: bool = False, github: bool = False, source: str | None = None
+) -> InitResult:
+    if source and not github:
+        raise TorchpaceError("--source is for the workflows. Add --github.")
     config = config.absolute()
     nearby = [] if releases or config.name != "asv.conf.json" else ASV_CONFIGS
     places = [config, *(config.parent / name for name in nearby)]
@@ -51,7 +55,8 @@ def init(config: Path, releases: bool = False, github: bool = False) -> InitResu
     if not releases and b'"pytest"' not in result.config.read_bytes():
         result.tests = _benchmark_tests(result.config.parent)
     if root:
-        result.files |= _write_new(workflows(load_config(result.config), result.config.name, root))
+        files = workflows(load_config(result.config), result.config.name, root, source)
+        result.files |= _write_new(files)
     return result
 
 

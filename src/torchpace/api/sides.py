@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
-from packaging.version import InvalidVersion, Version
-
 from .._util.errors import TorchpaceError
 from ..analysis.comparison import Comparison, Report, Revision
 from ..envs.matrix import MatrixEntry
+from ..envs.overrides import Package
 from ..measure.sides import Side
 from ..project.environments import unmeasured_change
 from ..project.options import CompareArgs
+from ..project.packages import label_of
 from ..project.project import Project
 from ..project.selection import with_value
 from ..protocol.cases import Case
@@ -65,21 +65,21 @@ def open_sides(
 ) -> Iterator[ComparisonSetup]:
     """`detailed` is for a command that takes only a few cases."""
     entries = project.entries if args.pythons else [project.entry()] * 2
-    revisions = _revisions(project, entries[0], args)
-    versions = [_version(text) for text in args.torch] if args.torch else [None, None]
+    revisions = revisions_of(project, entries[0], args)
+    packages = list[Package | None](project.packages) or [None, None]
     with ExitStack() as stack:
         sides = []
-        for at, (entry, revision, version) in enumerate(
-            zip(entries, revisions, versions, strict=True)
+        for at, (entry, revision, package) in enumerate(
+            zip(entries, revisions, packages, strict=True)
         ):
             words = [revision.label if revision and revisions[0] != revisions[1] else ""]
             words += [
                 args.pythons[at] if args.pythons else "",
-                f"torch {version}" if version else "",
+                label_of(package) if package else "",
             ]
             words += [args.modes[at].lower() if args.modes else ""]
             words += [args.commands[at] if args.commands else ""]
-            side = project.side(entry, revision, ", ".join(filter(None, words)), version, at)
+            side = project.side(entry, revision, ", ".join(filter(None, words)), package, at)
             sides.append(stack.enter_context(closing(side)))
         project.executor.start(sides)
         cases = project.planner.select(sides[1].discover())
@@ -91,14 +91,13 @@ def open_sides(
         cases = project.planner.limit_cases(cases, sides) if detailed else cases
         not_covered = project.planner.not_covered(cases)
         old, new = revisions
-        torch_differs = len({side.target.packages.get("torch") for side in sides} - {None}) > 1
-        differs = bool(old != new or args.torch or args.pythons)
-        cases = project.planner.with_checks(cases, differs, torch_differs)
+        differs = bool(old != new or project.packages or args.pythons)
+        cases = project.planner.with_checks(cases, differs, torch_differs(sides))
         if args.modes:
             _swap_in_mode(sides[0], cases, args.modes[0])
         as_committed = old and new and not (old.repo.state or new.repo.state)
-        overridden = args.torch or args.modes or args.pythons
-        is_stored = as_committed and not (overridden or project.programs.is_typed)
+        overridden = project.packages or args.modes or args.pythons
+        is_stored = as_committed and not (overridden or project.added or project.programs.is_typed)
         unmeasured = (
             unmeasured_change(entries[0], old, new) if old and new and not args.pythons else None
         )
@@ -106,15 +105,19 @@ def open_sides(
         notes = [unmeasured] if unmeasured else []
         first_notes = [sharing_note(note) for note in notes if project.programs]
         exempt = overridden and not project.config.settings.gate_startup
-        ungated = _start_up_checks(args) if exempt else ()
+        ungated = start_up_checks(args) if exempt else ()
         yield ComparisonSetup(sides, cases, stored_as, notes, not_covered, ungated, first_notes)
+
+
+def torch_differs(sides: Sequence[Side]) -> bool:
+    return len({side.target.packages.get("torch") for side in sides} - {None}) > 1
 
 
 def _swap_in_mode(side: Side, cases: Sequence[Case], mode: str) -> None:
     side.case_overrides = {c: with_value([c], "mode", mode)[0] for c in cases if c.params}
 
 
-def _start_up_checks(args: CompareArgs) -> list[str]:
+def start_up_checks(args: CompareArgs) -> list[str]:
     """A process's peak includes the memory of a compiler."""
     names = [name for name, check in CHECKS.items() if check.group in ("startup", "first_call")]
     return [*names, "first_step", *["resident_peak"] * bool(args.modes)]
@@ -131,7 +134,7 @@ def store_explanations(project: Project, setup: ComparisonSetup, report: Report)
             )
 
 
-def _revisions(
+def revisions_of(
     project: Project, entry: MatrixEntry, args: CompareArgs
 ) -> Sequence[NamedCommit | None]:
     a, b = args.a, args.b
@@ -144,20 +147,11 @@ def _revisions(
         return left, right
     if a and b:
         return project.revision(a), project.revision(b)
-    if args.pythons or (args.commands and entry.interpreter):
+    if args.pythons or ((args.commands or project.packages) and entry.interpreter):
         return [project.revision(a) if a else None] * 2
-    if args.torch or args.modes or args.commands:
+    if project.packages or args.modes or args.commands:
         return [project.revision(a) if a else project.newest(entry)] * 2
     if a is None and not project.has_working_tree and project.config.has_file:
         raise TorchpaceError("Name the revisions to compare, such as `compare main~1 main`.")
     before = project.revision(a or project.branches()[0])
     return before, project.newest(entry) or project.revision(project.heads()[0])
-
-
-def _version(text: str) -> str:
-    try:
-        return str(Version(text.removeprefix("torch").lstrip("=")))
-    except InvalidVersion:
-        raise TorchpaceError(
-            f"--torch: {text!r} is no version. Write one such as 2.14.1."
-        ) from None

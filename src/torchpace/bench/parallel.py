@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .._util.containers import usable_cores
 from ..protocol import messages
 from ..protocol.devices import BACKENDS
 from ..protocol.metrics import SCALING, Metric
@@ -63,8 +64,8 @@ def _why_too_many(job: Job) -> str | None:
         gpus = module.device_count() if module.is_available() else job.ranks  # which then fail
         return f"{job.ranks} ranks need a GPU each, of {gpus}" if job.ranks > gpus else None
     needed = job.ranks * int(os.environ.get("TORCHPACE_THREADS", "1"))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{job.ranks} ranks need {needed} cores, of {cores}" if needed > (cores or 1) else None
+    cores = usable_cores()
+    return f"{job.ranks} ranks need {needed} cores, of {cores}" if needed > cores else None
 
 
 def _why_no_scaling(owner: ModelTable, *params: Any) -> str | None:

@@ -22,6 +22,7 @@ from .options import (
     Json,
     Markdown,
     Modes,
+    Package,
     Precision,
     Preset,
     Python,
@@ -30,6 +31,7 @@ from .options import (
     Scheduler,
     Threshold,
     Torch,
+    With,
 )
 from .programs import typed_command
 
@@ -47,6 +49,8 @@ def command(
     checks: Checks = None,
     device: Device = None,
     torch: Torch = None,
+    package: Package = None,
+    added: With = None,
     modes: Modes = None,
     pythons: Pythons = None,
     commands: Commands = None,
@@ -99,6 +103,7 @@ def command(
         environment=environment,
         command=typed_command(context),
         build=build,
+        added=added or (),
         read_only=read_only or (),
         threshold=threshold,
         budget=budget,
@@ -106,7 +111,9 @@ def command(
         total=total,
         scheduler=scheduler,
     )
-    args = CompareArgs(a=a, b=b, torch=torch, modes=modes, pythons=pythons, commands=commands)
+    args = CompareArgs(
+        a=a, b=b, torch=torch, package=package, modes=modes, pythons=pythons, commands=commands
+    )
     try:
         with interruptible(resumes=bool(a or not pythons) and not (options.command or commands)):
             report = compare(options, args, explain, progress_bar)

@@ -22,6 +22,7 @@ from .options import (
     Environment,
     Json,
     Modes,
+    Package,
     Precision,
     Preset,
     Python,
@@ -29,6 +30,7 @@ from .options import (
     ReadOnly,
     Threshold,
     Torch,
+    With,
 )
 from .programs import typed_command
 
@@ -47,6 +49,8 @@ def command(
     checks: Checks = None,
     device: Device = None,
     torch: Torch = None,
+    package: Package = None,
+    added: With = None,
     modes: Modes = None,
     pythons: Pythons = None,
     commands: Commands = None,
@@ -90,12 +94,15 @@ def command(
         environment=environment,
         command=typed_command(context),
         build=build,
+        added=added or (),
         read_only=read_only or (),
         threshold=threshold,
         budget=budget,
         precision=precision,
     )
-    args = CompareArgs(a=a, b=b, torch=torch, modes=modes, pythons=pythons, commands=commands)
+    args = CompareArgs(
+        a=a, b=b, torch=torch, package=package, modes=modes, pythons=pythons, commands=commands
+    )
     with interruptible(resumes=False):
         result = explain(options, args, traces, reproduce is not None, flame_graph is not None)
     written = [*result.traces, *(_write_scripts(result, reproduce) if reproduce else [])]

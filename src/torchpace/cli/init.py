@@ -20,13 +20,16 @@ def command(
     github: Annotated[
         bool, typer.Option("--github", help="Also write GitHub Actions workflows.")
     ] = False,
+    source: Annotated[
+        str | None, typer.Option(metavar="URL", help="Where the workflows get torchpace, for pip.")
+    ] = None,
     config: Config = CONFIG,
 ) -> None:
     """Start tracking the Python project in this folder. Nothing is overwritten."""
     from ..api.init import init
     from ..report.console import out
 
-    result = init(config, releases, github)
+    result = init(config, releases, github, source)
     if result.existed:
         out.print(f"{os.path.relpath(result.config)} is already there, and works as it is.")
         advice = "`torchpace list` shows its cases, and `torchpace compare A B` compares them."

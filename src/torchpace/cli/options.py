@@ -94,3 +94,14 @@ ReadOnly = Annotated[
 Build = Annotated[
     bool, typer.Option("--build", help="Build an environment for each revision's dependencies.")
 ]
+Package = Annotated[
+    tuple[str, str, str] | None,
+    typer.Option(
+        metavar="NAME OLD NEW",
+        help="Compare two versions of a package: releases, `latest`, wheels or git URLs.",
+    ),
+]
+With = Annotated[
+    list[str] | None,
+    typer.Option("--with", metavar="REQUIREMENT", help="Add to both sides. May be repeated."),
+]

@@ -91,7 +91,7 @@ def serve(
     job: str, archives: list[SourceArchive], gpu: str | None, request: Callable[[RemoteExecutor], T]
 ) -> T:
     """`gpu` is the one that the request needs to itself. Without one it needs the whole node."""
-    with _busy, _locked(gpu):
+    with _busy, _locked(gpu), _without_the_nannys_variables():
         executor = _executors[job] = _executors.get(job) or RemoteExecutor()
         if executor.idle:
             executor.idle.cancel()
@@ -112,11 +112,26 @@ def close_job(job: str) -> None:
 
 
 @contextmanager
+def _without_the_nannys_variables() -> Iterator[None]:
+    """It fixes the hash seed, the threads and the allocator, which no local run would have."""
+    from dask import config
+
+    preset = config.get("distributed.nanny.pre-spawn-environ")
+    own = {name: str(v) for name, v in preset.items() if os.environ.get(name) == str(v)}
+    for name in (own := own if "PYTHONHASHSEED" in own else {}):
+        del os.environ[name]
+    try:
+        yield
+    finally:
+        os.environ.update(own)
+
+
+@contextmanager
 def _locked(gpu: str | None) -> Iterator[None]:
     """Against the workers of other commands. The kernel lets go if this process dies."""
     locks = {"node": fcntl.LOCK_SH, f"gpu-{gpu}": fcntl.LOCK_EX} if gpu else {"node": fcntl.LOCK_EX}
     with ExitStack() as stack:
         for name, kind in locks.items():
             path = Path(tempfile.gettempdir(), f"torchpace-{os.getuid()}-{name.replace('/', '_')}")
-            fcntl.flock(stack.enter_context(path.with_suffix(".lock").open("a")), kind)
+            fcntl.flock(stack.enter_context(path.with_suffix(".lock").open("a+")), kind)
         yield

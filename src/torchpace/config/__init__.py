@@ -13,6 +13,7 @@ from ..measure.target import LaunchMethod
 from .settings import Settings
 
 ENVIRONMENT_TYPE = "torchpace"
+CONDA_TYPES = ("conda", "mamba", "rattler")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,8 @@ class Config:
     include: tuple[Mapping[str, Any], ...] = ()
     exclude: tuple[Mapping[str, Any], ...] = ()
     environment_type: str | None = None
+    conda_channels: tuple[str, ...] = ()
+    conda_environment_file: str | None = None
     launch_method: LaunchMethod = "forkserver"
     build_command: tuple[str, ...] | None = None
     install_command: tuple[str, ...] | None = None

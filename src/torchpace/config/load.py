@@ -33,7 +33,8 @@ _TYPES: dict[str, tuple[type | tuple[type, ...], str]] = {
     **dict.fromkeys(["branches", "pythons", "plugins", "include", "exclude"], (list, "a list")),
     **dict.fromkeys(["build_command", "install_command"], ((str, list), "a string or a list")),
     **dict.fromkeys(["install_timeout", "default_benchmark_timeout"], ((int, float), "a number")),
-    "launch_method": (str, "a string"),
+    **dict.fromkeys(["launch_method", "conda_environment_file"], (str, "a string")),
+    "conda_channels": (list, "a list"),
     "matrix": (dict, "an object"),
 }
 

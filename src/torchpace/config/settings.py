@@ -52,6 +52,9 @@ class Settings(BaseModel):
     index: str | None = None
     requirements: list[RequirementText] = []
     requirements_when: dict[RequirementText, list[RequirementText]] = {}
+    extras: list[str] = []
+    groups: list[str] = []
+    lock_file: StrictBool | str = True
     presets: dict[str, list[Rule]] = {}
     threshold: Share = 0.05
     thresholds: dict[str, Share] = {}

@@ -3,6 +3,7 @@
 import fcntl
 import logging
 import os
+import platform
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -21,7 +22,7 @@ class Lease:
 
     def __init__(self, path: Path, *, exclusive: bool = False) -> None:
         self.path = path
-        self._file = path.with_name(f"{path.name}.lease").open("a")
+        self._file = path.with_name(f"{path.name}.lease").open("a+")  # NFS shares only what is read
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
         except OSError:
@@ -37,7 +38,6 @@ class Cache:
         self.root = root
         self.max_bytes = max_bytes
         self.entries = root / "environments"
-        self._lock = FileLock(root / "build.lock")  # re-entrant: one build may need another
 
     def obtain(
         self, key: str, build: Callable[[Path], None], evicted: Callable[[Path], None]
@@ -51,10 +51,11 @@ class Cache:
         marker = lease.path / COMPLETE
         try:
             if not marker.exists():
-                with self._alone():
+                with _alone(lease.path):
                     if not marker.exists():
                         self._build(lease.path, build)
-                        self._trim(lease.path, evicted)
+                        with FileLock(self.root / "size.lock"):
+                            self._trim(lease.path, evicted)
             marker.touch()
         except BaseException:
             lease.close()
@@ -65,18 +66,6 @@ class Cache:
         """Least recently used first."""
         markers = sorted(self.entries.glob(f"*/{COMPLETE}"), key=lambda m: m.stat().st_mtime)
         return [marker.parent for marker in markers]
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            logger.info("Waiting for another process that is filling the environment cache")
-            self._lock.acquire()
-        try:
-            yield
-        finally:
-            self._lock.release()
 
     def _build(self, path: Path, build: Callable[[Path], None]) -> None:
         # An entry with no marker and no lease was left by a process that was killed.
@@ -113,6 +102,24 @@ class Cache:
                 f"The environments in use take {size / 1e9:.1f} GB, more than the `cache_size` "
                 f"setting of {self.max_bytes / 1e9:.1f} GB"
             )
+
+
+@contextmanager
+def _alone(entry: Path) -> Iterator[None]:
+    """Other entries may be built meanwhile."""
+    lock, holder = FileLock(f"{entry}.lock"), Path(f"{entry}.builder")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        who = holder.read_text() if holder.exists() else "another process"
+        logger.info(f"Waiting for {who}, which is building the same environment")
+        lock.acquire()
+    try:
+        holder.write_text(f"process {os.getpid()} on {platform.node()}")
+        yield
+    finally:
+        holder.unlink(missing_ok=True)
+        lock.release()
 
 
 def disk_usage(root: Path) -> int:

@@ -4,19 +4,26 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from urllib.parse import unquote, urlsplit
 
 from .._util.errors import BuildError
 from .._util.files import write_atomically
+from .._util.text import plural
 from ..config import Config
 from .cache import Cache, Lease
 from .cuda_builds import mismatch, other_build, this_gpu
+from .distributions import Distribution, distributions, link_sites
+from .indexes import RUNNER, Indexes, torch_backend
 from .installer import Installer
-from .overrides import requirement_name, with_torch
+from .interpreters import Interpreter
+from .needs import Needs, requirement_name, versions_of
+from .overrides import TIED_TO_TORCH, Overrides
+from .requirement_files import kept_copies
+from .resolution import Resolution
 from .wheels import wheel_name, wheel_requirements
 
 logger = logging.getLogger(__name__)
@@ -25,49 +32,84 @@ PINS = "torchpace-pins.txt"
 
 
 class Environments:
-    def __init__(self, config: Config, python: str, torch: str | None = None) -> None:
-        self.torch = torch
+    def __init__(
+        self,
+        config: Config,
+        python: str,
+        overrides: Overrides | None = None,
+        below: Interpreter | None = None,
+    ) -> None:
+        """What `below` has is used as it is, where it will do."""
         self.settings = settings = config.settings
-        self.python = python
+        self.python, self.below = python, below
         self.needs_cuda = config.needs_cuda
         self.cache = Cache(config.cache_dir, settings.cache_size)
         downloads = config.cache_dir / "downloads"
-        self.installer = Installer(downloads, settings.index, config.install_timeout)
+        self.installer = Installer(downloads, Indexes(settings.index), config.install_timeout)
+        self.overrides = self._exact(overrides or Overrides())
 
-    def obtain(self, requirements: Sequence[str], label: str, local: Sequence[Path] = ()) -> Lease:
-        """Lease an environment that meets `requirements` and those of the settings.
+    def obtain(self, needs: Needs, label: str, local: Sequence[Path] = ()) -> Lease:
+        """Lease an environment for a revision, with what the settings and asv need.
 
         It gets what the `local` wheels need, but neither them nor other packages of their names.
         """
+        runner = [f"{RUNNER[0]}=={version(RUNNER[0])}", *RUNNER[1:]]
+        needs |= Needs(requirements=[*self.settings.requirements, *runner])
+        return self._obtain(needs, label, local, compiled=True)
 
-        def build(path: Path) -> None:
-            logger.info(
-                f"Installing {len(pins)} packages for {label}; they are kept for later runs"
-            )
-            self.installer.create_virtualenv(self.python, path)
-            (path / PINS).write_text("\n".join(pins))
-            self.installer.install(path / "bin" / "python", pins, backend)
-
-        pins, backend = self._fitting_pins(requirements, local)
-        return self.entry(self.key(pins), build)
+    def obtain_overrides(self, label: str) -> Lease:
+        """Lease one with nothing else. Its bytecode is kept with that of the one below."""
+        tied = [name for name in TIED_TO_TORCH if name in self._installed]
+        return self._obtain(Needs(requirements=tied), label, (), compiled=False)
 
     def entry(self, key: str, build: Callable[[Path], None]) -> Lease:
         return self.cache.obtain(key, build, self._forget_downloads)
 
     def key(self, *parts: object) -> str:
-        text = json.dumps([self.python, self.settings.index, *parts])
+        below = [self.below.packages, list(map(str, self.below.sites))] if self.below else []
+        text = json.dumps([self.python, self.settings.index, *below, *parts])
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
-    def _fitting_pins(
-        self, requirements: Sequence[str], local: Sequence[Path]
-    ) -> tuple[list[str], str | None]:
+    @cached_property
+    def _installed(self) -> dict[str, Distribution]:
+        return distributions(self.below.sites) if self.below else {}
+
+    def _exact(self, overrides: Overrides) -> Overrides:
+        """What a wheel's path, a branch or `latest` stands for may differ from the last time."""
+        if (package := overrides.package) is None or package.is_release:
+            return overrides
+        if package.version.startswith("file:"):
+            wheel = Path(unquote(urlsplit(package.version).path))
+            exact = (kept_copies([wheel], self.cache.root) / wheel.name).as_uri()
+        else:
+            pin = self.installer.newest(self.python, package.requirement)
+            exact = pin.partition(" @ ")[2] or pin.partition("==")[2]
+        return replace(overrides, package=replace(package, version=exact))
+
+    def _obtain(self, needs: Needs, label: str, local: Sequence[Path], compiled: bool) -> Lease:
+        def build(path: Path) -> None:
+            count = plural(len(pins), "package")
+            logger.info(f"Installing {count} for {label}; they are kept for later runs")
+            installer.create_virtualenv(self.python, path)
+            (path / PINS).write_text("\n".join(pins))
+            installer.install(path / "bin" / "python", pins, backend, compiled)
+            if self.below:
+                link_sites(path, self.below.sites)
+
+        installer = self.installer.for_needs(needs)
+        pins, backend = self._fitting_pins(needs, local)
+        hashes = [needs.hashes[pin] for pin in pins if pin in needs.hashes]
+        origins = [hashes, needs.sources, needs.indexes, needs.default_index, needs.options]
+        return self.entry(self.key(pins, *filter(None, origins), *[False] * (not compiled)), build)
+
+    def _fitting_pins(self, needs: Needs, local: Sequence[Path]) -> tuple[list[str], str | None]:
         """The default index's torch, unless the GPU can't run it. Resolving downloads no wheel."""
-        pins, gpu = self._pins(requirements, local), this_gpu(self.settings.gpu)
+        pins, gpu = self._pins(needs, local), this_gpu(self.settings.gpu)
         if not (gpu and (problem := mismatch(pins, gpu))):
             return pins, None
 
         def resolve(torch: str, backend: str) -> list[str]:
-            return self._pins([*requirements, torch], local, backend)
+            return self._pins(needs | Needs(requirements=[torch]), local, backend)
 
         if not self.settings.index and (other := other_build(pins, gpu, resolve)):
             logger.info(f"{problem}. Taking its build {other[1]} from PyTorch's index")
@@ -80,37 +122,26 @@ class Environments:
         )
         return pins, None
 
-    def _pins(
-        self, requirements: Sequence[str], local: Sequence[Path], backend: str | None = None
-    ) -> list[str]:
+    def _pins(self, needs: Needs, local: Sequence[Path], backend: str | None = None) -> list[str]:
         """Resolved once and remembered: a rerun gets the same packages, and needs no network."""
-        runner = f"asv-runner=={version('asv-runner')}"
-        wanted = [*requirements, *self.settings.requirements, runner, "pympler"]  # for mem_*
-        wanted = with_torch(wanted, self.torch)
+        conditions, package = self.settings.requirements_when, self.overrides.package
         described = [(wheel.name, wheel_requirements(wheel)) for wheel in local]
-        key = self.key(
-            wanted, self.settings.requirements_when, *described, *filter(None, [backend])
-        )
+        asked = [needs.model_dump(exclude={"local", "hashes"}), self.overrides.requirements]
+        key = self.key(asked, conditions, described, backend or torch_backend())
         if not (memo := self.cache.root / "pins" / key).exists():
-            wanted += [f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in local]
-            # Exact pins are known up front, and a condition may be what makes them resolvable.
-            extra = self._conditional(wanted)
-            pins = self.installer.resolve(self.python, [*wanted, *extra], backend)
-            if (found := self._conditional(pins)) != extra:
-                pins = self.installer.resolve(self.python, [*wanted, *found], backend)
             names = set(map(wheel_name, local))
+            own = Needs(locked=[f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in local])
+            # torch finds its libraries only beside itself, so a new one brings them all.
+            installed = [
+                d for n, d in self._installed.items() if not (package and package.moves(n))
+            ]
+            installer = self.installer.for_needs(needs)
+            resolution = Resolution(
+                installer, self.python, self.overrides, conditions, installed, backend
+            )
+            pins = resolution.pins(needs | own)
             write_atomically(memo, "\n".join(p for p in pins if requirement_name(p) not in names))
         return memo.read_text().splitlines()
-
-    def _conditional(self, pins: Sequence[str]) -> list[str]:
-        versions = versions_of(pins)
-        extra = []
-        for condition, requirements in self.settings.requirements_when.items():
-            when = Requirement(condition)
-            installed = versions.get(canonicalize_name(when.name))
-            if installed and when.specifier.contains(installed, prereleases=True):
-                extra += requirements
-        return extra
 
     def _forget_downloads(self, evicted: Path) -> None:
         kept = {pin for entry in self.cache.complete_entries() for pin in pins_of(entry)}
@@ -120,17 +151,3 @@ class Environments:
 def pins_of(environment: Path) -> list[str]:
     path = environment / PINS
     return path.read_text().splitlines() if path.exists() else []
-
-
-def versions_of(lines: Sequence[str]) -> dict[str, str]:
-    """From package name to version, for the lines that pin exactly."""
-    versions: dict[str, str] = {}
-    for line in lines:
-        try:
-            requirement = Requirement(line)
-        except InvalidRequirement:
-            continue
-        for specifier in requirement.specifier:
-            if specifier.operator == "==" and "*" not in specifier.version:
-                versions[canonicalize_name(requirement.name)] = specifier.version
-    return versions

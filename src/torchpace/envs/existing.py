@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,10 +17,13 @@ from ..config import Config
 from ..measure.target import Target
 from ..vcs.git import GitError, NamedCommit, git
 from .cache import Lease
+from .distributions import distributions, site_of
 from .environments import Environments
 from .harness import PRIVATE_RUNNER, fallback_path, harness_path
+from .imports import require_imported
 from .interpreters import Interpreter
 from .matrix import MatrixEntry
+from .overrides import Overrides
 from .variables import benchmark_variables, is_opted_in
 
 NOT_ITS_OWN = re.compile(
@@ -37,6 +40,9 @@ class ExistingSpec:
     revision: NamedCommit | None = None
     """Its code comes first. Without one, the project's folder serves only what isn't installed."""
 
+    overrides: Overrides = field(default_factory=Overrides)
+    """They go into a virtualenv on top of it."""
+
     def build(self) -> Target:
         config, interpreter, revision = self.config, self.interpreter, self.revision
         environments = Environments(config, str(interpreter.python))
@@ -45,19 +51,22 @@ class ExistingSpec:
             leases = [unless_done.enter_context(closing(environments.entry(key, Path.mkdir)))]
             if revision:
                 leases.append(unless_done.enter_context(closing(check_out(environments, revision))))
-            variables = self._variables(leases[0].path, leases[-1].path / "project")
+            target = Target(
+                self.label,
+                interpreter.python,
+                self._variables(leases[0].path, leases[-1].path / "project"),
+                [interpreter.python.parent],
+                interpreter.packages,
+                revision.commit if revision else None,
+                revision.commit + revision.repo.state if revision else None,
+                leases,
+                is_opted_in(config),
+                interpreter.sites,
+            )
+            if self.overrides:
+                target = with_overrides(config, target, interpreter, self.overrides)
             unless_done.pop_all()
-        return Target(
-            self.label,
-            interpreter.python,
-            variables,
-            [interpreter.python.parent],
-            interpreter.packages,
-            revision.commit if revision else None,
-            revision.commit + revision.repo.state if revision else None,
-            leases,
-            is_opted_in(config),
-        )
+        return target
 
     def _variables(self, scratch: Path, checkout: Path) -> dict[str, str]:
         config, interpreter = self.config, self.interpreter
@@ -89,6 +98,38 @@ class ExistingSpec:
             "PYTHONPATH": os.pathsep.join(path),
             "TORCHPACE_IMPORTS": json.dumps(order),
         }
+
+
+def with_overrides(
+    config: Config, target: Target, below: Interpreter, overrides: Overrides
+) -> Target:
+    """They go into a virtualenv that has the target's sites on its path, after its own."""
+    try:
+        with ExitStack() as unless_done:
+            environments = Environments(config, str(below.python), overrides, below)
+            lease = unless_done.enter_context(closing(environments.obtain_overrides(target.label)))
+            site, programs = site_of(lease.path), lease.path / "bin"
+            own = {name: one.version for name, one in distributions([site]).items()}
+            target = replace(
+                target,
+                python=programs / "python",
+                variables={
+                    **target.variables,
+                    "TORCHINDUCTOR_CACHE_DIR": str(lease.path / "inductor"),
+                },
+                programs=[programs, *target.programs],
+                packages={**target.packages, **own},
+                leases=[*target.leases, lease],
+                sites=[site, *target.sites],
+            )
+            if package := environments.overrides.package:
+                require_imported(
+                    target, package, lease.path, lease.path if target.commit else Path()
+                )
+            unless_done.pop_all()
+    except BuildError as error:
+        raise BuildError(f"Can't install {target.label}: {error}") from None
+    return target
 
 
 def this_process(label: str) -> Target:

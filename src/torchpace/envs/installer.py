@@ -1,23 +1,48 @@
 """Resolving and installing requirements with uv, and saying plainly why that failed."""
 
+import json
 import os
 import re
 import subprocess
 import sys
-import tomllib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from uv import find_uv_bin
 
 from .._util.errors import BuildError, TorchpaceError
-from .._util.indexes import default_index, without_credentials
+from .._util.indexes import PYPI, pip_settings, without_credentials
+from .distributions import Distribution, write_metadata
+from .indexes import Indexes
+from .interpreters import MIN_VERSION
+from .needs import Needs, requirement_name
+
+_PLAIN = ("--no-header", "--no-annotate")
+_PRIVATE = "It is taken from no other index, where its name may be a stranger's."
+_PIP_VARIABLES = {
+    "cert": "SSL_CERT_FILE",
+    "client-cert": "SSL_CLIENT_CERT",
+    "proxy": "ALL_PROXY",
+}
+"""pip's settings, and the variables that say the same to uv."""
+
+
+class UvFailed(BuildError):
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.hidden = set(re.findall(r"`([\w.-]+)`\s+was\s+found\s+on", output))
+        """The packages that it sought on one index only, in vain."""
 
 
 def find_python(version: str) -> str:
     """The interpreter of a version such as `3.11`, outside any virtualenv."""
+    if (numbers := re.match(r"(\d+)\.(\d+)", version)) and (
+        tuple(map(int, numbers.groups())) < MIN_VERSION
+    ):
+        raise TorchpaceError(f'Python {version} is too old. Name 3.10 or later under "pythons".')
     if version == "{}.{}".format(*sys.version_info):
         return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
     command = [find_uv_bin(), "python", "find", "--system", "--no-project", version]
@@ -33,8 +58,7 @@ def find_python(version: str) -> str:
 class Installer:
     downloads: Path
     """uv's cache. It sits beside the environments, so that they can be hard links into it."""
-    index: str | None = None
-    """Takes precedence over the default index for every package that it has."""
+    indexes: Indexes = field(default_factory=Indexes)
     timeout: float = 600
 
     @property
@@ -42,62 +66,156 @@ class Installer:
         """Where uv runs: away from any project whose uv settings would apply."""
         return self.downloads.parent
 
-    def resolve(
-        self, python: str, requirements: Sequence[str], backend: str | None = None
-    ) -> list[str]:
-        """Pin `requirements` and all that they need. `backend` is a build of torch: `cu126`."""
-        args = ["pip", "compile", "-", "--no-header", "--no-annotate", "--python", python]
-        pins = self._uv(*args, *self._indexes(backend), stdin="\n".join(requirements)).splitlines()
-        # Options such as --extra-index-url are needed again to install the pins.
-        return [*(line for line in requirements if re.match("--|-[if] ", line)), *pins]
+    def for_needs(self, needs: Needs) -> "Installer":
+        return replace(self, indexes=replace(self.indexes, needs=needs))
 
-    def resolve_project(self, python: str, project: Path) -> list[dict[str, Any]]:
-        """All that its pyproject.toml needs, as the `packages` of a pylock.toml in `folder`."""
-        args = ["pip", "compile", str(project / "pyproject.toml"), "--format=pylock.toml"]
-        lock = tomllib.loads(self._uv(*args, "--python", python, *self._indexes()))
-        return list(lock.get("packages", []))
+    def resolve(
+        self,
+        python: str,
+        needs: Needs,
+        backend: str | None = None,
+        preferred: Sequence[str] = (),
+        installed: Collection[Distribution] = (),
+    ) -> list[str]:
+        """Pin the requirements and all that they need, but for what is `installed` and will do.
+
+        `backend` is a build of torch, such as `cu126`.
+        """
+        named = set(map(requirement_name, needs.requirements))
+        sources = self.indexes.sources(named)
+        while True:
+            try:
+                pins = self._compile(python, needs, sources, backend, preferred, installed)
+                failure, names = None, set(map(requirement_name, pins))
+            except UvFailed as error:
+                failure, names = error, error.hidden
+            if more := self.indexes.sources(names - sources.keys()):
+                sources |= more
+            elif failure:
+                raise failure
+            else:
+                return pins
+
+    def newest(self, python: str, requirement: str) -> str:
+        """With today's version, or with the commit that a git URL leads to today."""
+        source = self.indexes.sources([requirement_name(requirement)])
+        args = ["pip", "compile", "-", *_PLAIN, "--no-deps", "--python", python]
+        indexes = self.indexes.arguments(next(iter(source.values()), None))
+        return self._uv(*args, *indexes, stdin=requirement).strip()
+
+    def resolve_project(self, python: str, project: Path, selection: Sequence[str]) -> str:
+        """All that its pyproject.toml needs, as a pylock.toml in its folder."""
+        args = ["pip", "compile", "pyproject.toml", "--format=pylock.toml", *selection]
+        return self._uv(*args, "--python", python, *self.indexes.arguments(), folder=project)
+
+    def export(self, python: str, project: Path, selection: Sequence[str]) -> str:
+        """Its uv.lock, as a pylock.toml beside that."""
+        args = ["export", "--frozen", "--format=pylock.toml", "--no-emit-project", *selection]
+        return self._uv(*args, "--no-default-groups", "--python", python, folder=project)
+
+    def run_tool(self, args: Sequence[str], folder: Path, variables: Mapping[str, str]) -> str:
+        """A program from the default index."""
+        own = ["tool", "run", "--no-config", "--python", sys.executable]
+        indexes = Indexes().arguments(Indexes().default or PYPI)
+        return self._uv(*own, *indexes, *args, variables=variables, folder=folder)
 
     def create_virtualenv(self, python: str, path: Path) -> None:
         self._uv("venv", "--no-project", "--python", python, str(path))
 
-    def install(self, python: Path, pins: Sequence[str], backend: str | None = None) -> None:
-        # Without bytecode, whichever case first imports a module would be timed compiling it.
-        args = ["pip", "install", "-r", "-", "--no-deps", "--compile-bytecode", "--python"]
-        self._uv(*args, str(python), *self._indexes(backend), stdin="\n".join(pins))
+    def install(
+        self, python: Path, pins: Sequence[str], backend: str | None = None, compiled: bool = True
+    ) -> None:
+        """Without bytecode, whichever case first imports a module would be timed compiling it."""
+        sources = self.indexes.sources(requirement_name(pin) for pin in pins if "==" in pin)
+        by_source: dict[str | None, list[str]] = defaultdict(list)
+        for pin in pins:
+            hashes = (f"--hash={one}" for one in self.indexes.needs.hashes.get(pin, []))
+            by_source[sources.get(requirement_name(pin))].append(" ".join([pin, *hashes]))
+        for number, (source, lines) in enumerate(by_source.items(), 1):
+            args = ["pip", "install", "-r", "-", "--no-deps", "--python", str(python)]
+            args += ["--compile-bytecode"] * (compiled and number == len(by_source))
+            args += [*self.indexes.arguments(source), *_backend(backend)]
+            self._uv(*args, stdin="\n".join(lines))
+
+    def uninstall(self, python: Path, names: Sequence[str]) -> None:
+        self._uv("pip", "uninstall", "--python", str(python), *names)
 
     def build_wheel(
         self, python: str, source: Path, folder: Path, variables: Mapping[str, str]
     ) -> None:
+        """A tool that only another index has is taken from there."""
         args = ["build", "--wheel", "--python", python, "--out-dir", str(folder), str(source)]
-        self._uv(*args, *self._indexes(), variables=variables)
+        try:
+            self._uv(*args, *self.indexes.arguments(), variables=variables)
+        except UvFailed as error:
+            if not (hidden := self.indexes.sources(error.hidden)):
+                raise
+            pages = (f"--find-links={url.rstrip('/')}/{name}/" for name, url in hidden.items())
+            self._uv(*args, *self.indexes.arguments(), *pages, variables=variables)
 
     def forget(self, packages: Sequence[str]) -> None:
         """Drop downloads. Environments that link to them keep their files."""
         if packages:
             self._uv("cache", "clean", *packages)
 
-    def _indexes(self, backend: str | None = None) -> list[str]:
-        mirror = default_index()
-        return [
-            *(["--torch-backend", backend] if backend else []),
-            *(["--index", self.index] if self.index else []),
-            *(["--default-index", mirror] if mirror else []),
-        ]
+    def _compile(
+        self,
+        python: str,
+        needs: Needs,
+        sources: Mapping[str, str],
+        backend: str | None,
+        preferred: Sequence[str],
+        installed: Collection[Distribution],
+    ) -> list[str]:
+        with tempfile.TemporaryDirectory(prefix="torchpace-") as scratch:
 
-    def _uv(self, *args: str, stdin: str = "", variables: Mapping[str, str] | None = None) -> str:
+            def written(name: str, lines: Sequence[str]) -> str:
+                Path(scratch, name).write_text("\n".join(lines))
+                return f"{scratch}/{name}"
+
+            project = written("pyproject.toml", _with_sources(needs.requirements, sources))
+            args = ["--constraints", written("constraints.txt", needs.constraints)]
+            args += ["--overrides", written("overrides.txt", needs.overrides)]
+            args += [*self.indexes.arguments(), *_backend(backend)]
+            # An override makes uv forget the package's source.
+            for name in sources.keys() & set(map(requirement_name, needs.overrides)):
+                if name in self.indexes.needs.sources:
+                    raise BuildError(f"{name} has an index and an override. Use --python.")
+                args.append(f"--find-links={sources[name].rstrip('/')}/{name}/")
+            stdin = "\n".join(needs.requirements)
+            if not installed:
+                args += ["--python", python, "--output-file", written("pins.txt", preferred)]
+                self._uv("pip", "compile", "-", project, *_PLAIN, *args, stdin=stdin)
+                return Path(scratch, "pins.txt").read_text().splitlines()
+            # uv would leave a lock file in the real environment, even in a dry run.
+            self.create_virtualenv(python, stand_in := Path(scratch, "environment"))
+            write_metadata(installed, stand_in)
+            args += ["--dry-run", "--python", str(stand_in), "-r", "-", "-r", project]
+            printed = self._uv("pip", "install", *args, stdin=stdin)
+            return re.findall(r"^ \+ (.+?)(?: \(from .*\))?$", printed, re.MULTILINE)
+
+    def _uv(
+        self,
+        *args: str,
+        stdin: str = "",
+        variables: Mapping[str, str] | None = None,
+        folder: Path | None = None,
+    ) -> str:
         self.downloads.mkdir(parents=True, exist_ok=True)
         command = [find_uv_bin(), "--color=never", f"--cache-dir={self.downloads}"]
-        if args[0] != "build":  # only a build's own output says why it failed
+        is_dry_run = "--dry-run" in args
+        if args[0] != "build" and not is_dry_run:  # only a build's own output says why it failed
             command.append("--quiet")
+        of_pip = {own: pip_settings().get(name) for name, own in _PIP_VARIABLES.items()}
         try:
             done = subprocess.run(
                 [*command, *args],
                 input=stdin,
                 capture_output=True,
                 text=True,
-                env={**os.environ, **(variables or {})},
+                env={**{k: v for k, v in of_pip.items() if v}, **os.environ, **(variables or {})},
                 timeout=self.timeout,
-                cwd=self.folder,
+                cwd=folder or self.folder,
             )
         except subprocess.TimeoutExpired:
             raise BuildError(
@@ -105,8 +223,8 @@ class Installer:
                 "asv.conf.json; what was downloaded is kept."
             ) from None
         if done.returncode:
-            raise BuildError(self._explain(done.stderr))
-        return done.stdout
+            raise UvFailed(self._explain(done.stderr), done.stderr)
+        return done.stderr if is_dry_run else done.stdout
 
     def _explain(self, output: str) -> str:
         text = without_credentials(" ".join(re.sub("[×╰─▶├│]", " ", output).split()))
@@ -123,10 +241,12 @@ class Installer:
             )
         if match := re.search(r"(\S+) has no (usable )?wheels|(\S+) depends on Python[<>=]", text):
             tags = re.search(r"hint: .*", text)
+            remedy = 'Name a Python that it supports under "pythons" in asv.conf.json.'
+            if "matching platform tag" in text:
+                remedy = "Choose a release that has one, or build it yourself and use --python."
             return (
                 f"{match[1] or match[3]} has no wheel for this Python or platform"
-                f"{f' ({tags[0][6:]})' if tags else ''}. "
-                'Name a Python that it supports under "pythons" in asv.conf.json.'
+                f"{f' ({tags[0][6:]})' if tags else ''}. {remedy}"
             )
         if match := re.search(r"there is no version of (\S+\.dev\d+)", text):
             return (
@@ -138,4 +258,27 @@ class Installer:
                 0
             ]
             return "its build failed:\n" + "\n".join(printed.strip().splitlines()[-20:] or [text])
+        text = re.sub(
+            r"A compatible version may be available on a subsequent .*?defined\.", _PRIVATE, text
+        )
         return f"uv says: {text[:1500]}"
+
+
+def _backend(name: str | None) -> list[str]:
+    return ["--torch-backend", name] if name else []
+
+
+def _with_sources(requirements: Sequence[str], sources: Mapping[str, str]) -> list[str]:
+    """The lines of a pyproject.toml, which is the only way to give uv an index for a package."""
+    direct = {requirement_name(line) for line in requirements if " @ " in line}
+    names = [name for name in sources if name not in direct]
+    own = {name: [r for r in requirements if requirement_name(r) == name] for name in names}
+    dependencies = [line for name in names for line in own[name] or [name]]
+    urls = list(dict.fromkeys(sources.values()))
+    lines = ['project.name = "the-revision"', 'project.version = "0"']
+    lines.append(f"project.dependencies = {json.dumps(dependencies)}")
+    lines += [f'tool.uv.sources."{n}".index = "i{urls.index(sources[n])}"' for n in names]
+    indexes = (
+        f'{{name="i{at}", url={json.dumps(url)}, explicit=true}}' for at, url in enumerate(urls)
+    )
+    return [*lines, f"tool.uv.index = [{', '.join(indexes)}]"]

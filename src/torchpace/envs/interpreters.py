@@ -27,7 +27,8 @@ import json, platform
 from importlib.metadata import distributions
 packages = [(one.metadata["Name"], one.version) for one in distributions() if one.metadata]
 print()
-print(json.dumps([sys.executable, sys.prefix, platform.python_version(), packages]))
+sites = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
+print(json.dumps([sys.executable, sys.prefix, platform.python_version(), packages, sites]))
 """
 _ACTIVATE = 'for script; do . "$script"; done >/dev/null 2>&1; env -0'
 
@@ -41,6 +42,10 @@ class Interpreter:
     """Those that activating its environment would set."""
     search_path: Sequence[str]
     """What it takes from PYTHONPATH."""
+    sites: Sequence[Path] = ()
+
+    def emptied(self) -> "Interpreter":
+        return Interpreter(self.python, {"python": self.packages["python"]}, {}, [])
 
 
 def find_interpreter(typed: str) -> Interpreter:
@@ -55,7 +60,7 @@ def find_interpreter(typed: str) -> Interpreter:
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(search_path)}
     printed = _run(typed, [python, "-B", "-W", "ignore", "-c", _PROBE], env).strip()
     try:
-        executable, prefix, own_version, found = json.loads(printed.rpartition("\n")[2])
+        executable, prefix, own_version, found, sites = json.loads(printed.rpartition("\n")[2])
     except (ValueError, TypeError):
         detail = one_line(printed[-300:]) or "it printed nothing"
         raise TorchpaceError(f"{typed} doesn't work as a Python ({detail}). {REMEDY}") from None
@@ -63,7 +68,8 @@ def find_interpreter(typed: str) -> Interpreter:
     packages = {str(canonicalize_name(name)): str(own) for name, own in reversed(found) if name}
     packages = {**_conda_packages(Path(prefix)), **packages, "python": own_version}
     # A shim, such as pyenv's, may choose another Python in another folder.
-    return Interpreter(Path(executable), packages, _activation(Path(prefix)), search_path)
+    variables = _activation(Path(prefix))
+    return Interpreter(Path(executable), packages, variables, search_path, [*map(Path, sites)])
 
 
 def _locate(typed: str) -> Path:

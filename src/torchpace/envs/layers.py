@@ -1,6 +1,5 @@
 """A commit's own code, in a thin virtualenv on top of the shared one that has its dependencies."""
 
-import json
 import logging
 import os
 import shutil
@@ -15,22 +14,28 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from .._util.errors import BuildError
-from .._util.files import write_atomically
 from ..config import Config
-from ..vcs.git import GitRepo
+from ..vcs.git import NamedCommit
+from . import locks
 from .cache import Lease
+from .distributions import distributions, link_sites, site_of
 from .environments import Environments
-from .manifest import Manifest
-from .uv_sources import read_sources
-from .wheels import wheel_name, wheel_requirements
+from .indexes import torch_backend
+from .manifest import Manifest, read_manifest
+from .needs import Needs, applies, requirement_name
+from .requirement_files import RequirementsReader
+from .sources import refuse_namesakes
+from .wheels import wheel_extras, wheel_name, wheel_requirements
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 2
+FORMAT = 3
 """Part of a layer's key. Raise it when the same commit would now be built otherwise."""
 NEEDS = "torchpace-needs.json"
 LOCAL = "torchpace-local"
 """Holds the wheels of the dependencies that are part of the commit."""
+OWN = "torchpace-own"
+"""Holds the name of the commit's own package."""
 BUILD_TOOLS = ["pip", "build", "setuptools", "wheel"]
 """What asv's own environments offer to a build_command."""
 
@@ -43,92 +48,173 @@ class ProjectLayerBuilder:
     """Those of asv's matrix."""
     variables: Mapping[str, str]
     """The matrix's build variables, and asv's own."""
+    for_pip: Sequence[str] = ()
+    """The lines that a conda environment file has for pip."""
+    pip_folder: str = ""
+    """Where their paths start, in the checkout."""
 
-    def obtain(self, repo: GitRepo, commit: str, manifest: Manifest, label: str) -> list[Lease]:
+    def obtain(self, revision: NamedCommit, label: str) -> list[Lease]:
         """Lease the commit's layer and the environment under it, in that order."""
-        config = self.config
+        config, environments = self.config, self.environments
 
         def build(layer: Path) -> None:
             logger.info(f"Building {label}")
-            self._build(layer, repo, commit, manifest, label)
+            self._build(layer, revision, label)
 
         commands = [config.repo_subdir, config.build_command, config.install_command]
         # Compiled code fits only the torch that it was built against.
-        settings = self.environments.settings
-        packages = [self.requirements, settings.requirements, self.environments.torch]
-        key = self.environments.key(FORMAT, commit, repo.state, commands, packages, self.variables)
+        chosen = config.settings.model_dump(
+            include={"requirements", "extras", "groups", "lock_file"}
+        )
+        packages = [self.requirements, self.for_pip, chosen, environments.overrides.requirements]
+        code = [revision.commit, revision.repo.state]
+        key = environments.key(FORMAT, code, commands, packages, torch_backend(), self.variables)
         with ExitStack() as unless_done:
-            layer = unless_done.enter_context(closing(self.environments.entry(key, build)))
-            base = self._base(layer.path, json.loads((layer.path / NEEDS).read_text()), label)
-            unless_done.callback(base.close)
-            _link(layer.path, base.path)
+            layer = unless_done.enter_context(closing(environments.entry(key, build)))
+            needs = Needs.model_validate_json((layer.path / NEEDS).read_bytes())
+            base = self._base(layer.path, needs, label)
             unless_done.pop_all()
         return [layer, base]
 
-    def _base(self, layer: Path, needs: Sequence[str], label: str) -> Lease:
-        local = sorted((layer / LOCAL).glob("*.whl"))
-        return self.environments.obtain([*self.requirements, *needs], label, local)
+    def _base(self, layer: Path, needs: Needs, label: str) -> Lease:
+        base = self.environments.obtain(needs, label, sorted((layer / LOCAL).glob("*.whl")))
+        link_sites(layer, [site_of(base.path)])
+        return base
 
-    def _build(
-        self,
-        layer: Path,
-        repo: GitRepo,
-        commit: str,
-        manifest: Manifest,
-        label: str,
-    ) -> None:
-        config, installer = self.config, self.environments.installer
-        installer.create_virtualenv(self.environments.python, layer)
-        repo.check_out(commit, layer / "project")
-        source, wheels = layer / "project" / config.repo_subdir, layer / "wheels"
+    def _build(self, layer: Path, revision: NamedCommit, label: str) -> None:
+        config, python = self.config, self.environments.python
+        self.environments.installer.create_virtualenv(python, layer)
+        revision.repo.check_out(revision.commit, root := layer / "project")
+        source, wheels = Path(os.path.normpath(root / config.repo_subdir)), layer / "wheels"
         wheels.mkdir()
-        tools = [*BUILD_TOOLS, *manifest.build_requirements]
-        tools = tools if config.build_command or config.install_command else []
-        tools += self._install_sources(layer, source, tools)
-        needs = [*manifest.requirements, *tools]
-        names = {"commit": commit, "env_dir": layer, "build_dir": source, "build_cache_dir": wheels}
+        (layer / LOCAL).mkdir()
+        reader = RequirementsReader(source, python, config.cache_dir)
+        for_pip = RequirementsReader(root / self.pip_folder, python, config.cache_dir)
+        more = for_pip.lines(self.for_pip, "conda environment file")
+        settings = config.settings
+        if self.environments.below and settings.lock_file is True:  # it would hide conda's packages
+            settings = settings.model_copy(update={"lock_file": False})
+            if lock := next((name for name in locks.NAMES if (source / name).exists()), None):
+                logger.info(
+                    f'{lock} is not used beside conda. `"lock_file": "{lock}"` would use it'
+                )
+        manifest = read_manifest(root, reader, self.environments.installer, settings, more)
+        has_commands = bool(config.build_command or config.install_command)
+        tools = [*BUILD_TOOLS, *manifest.build_requirements] * has_commands
+        declared = Needs(requirements=[*self.requirements, *tools]) | manifest.needs
+        declared = self._with_local(layer, declared)
+        installer = self.environments.installer.for_needs(declared)
 
-        def run(commands: Sequence[str], cwd: Path) -> None:
-            with closing(self._base(layer, needs, label)) as base:
-                _link(layer, base.path)
-                for command in commands:
-                    self._run(command, names, cwd, [layer / "bin", base.path / "bin"])
+        def with_dependencies(lines: Sequence[str]) -> Needs:
+            needs = self._with_local(layer, declared | reader.lines(lines, "pyproject.toml"))
+            asked = needs | Needs(requirements=list(config.settings.requirements))
+            refuse_namesakes(manifest.folders, asked, [*map(wheel_name, (layer / LOCAL).iterdir())])
+            return needs
 
+        names = {"commit": revision.commit, "env_dir": layer, "build_dir": source}
+        names["build_cache_dir"] = wheels
+        needs = with_dependencies(manifest.dependencies)
         if config.build_command:
-            run(config.build_command, source)
+            self._run_all(config.build_command, names, layer, needs, label)
         elif config.build_command is None and manifest.is_package:
-            installer.build_wheel(self.environments.python, source, wheels, self.variables)
+            installer.build_wheel(python, source, wheels, self._environ([]))
         if wheel := self._own_wheel(wheels):
             names["wheel_file"] = wheel
-            needs = list(dict.fromkeys([*(_dependencies(wheel) or manifest.requirements), *tools]))
+            (layer / OWN).write_text(wheel_name(wheel))
+            needs = with_dependencies(self._needed_by(wheel, manifest))
         if config.install_command:
-            run(config.install_command, source)
+            self._run_all(config.install_command, names, layer, needs, label)
         elif wheel:
             installer.install(layer / "bin" / "python", [wheel.as_uri()])
         else:  # no package: the checkout is the code
-            folders = [folder for folder in (source, source / "src") if folder.is_dir()]
-            (_site(layer) / "torchpace-project.pth").write_text("".join(f"{f}\n" for f in folders))
-        if wheel and not (config.build_command or config.install_command):
-            shutil.rmtree(layer / "project")
+            folders = "".join(
+                f"{folder}\n" for folder in (source, source / "src") if folder.is_dir()
+            )
+            (site_of(layer) / "torchpace-project.pth").write_text(folders)
+        if wheel and not has_commands:
+            shutil.rmtree(root)
         shutil.rmtree(wheels)
-        (layer / NEEDS).write_text(json.dumps(needs))
+        (layer / NEEDS).write_text(needs.model_dump_json())
 
-    def _install_sources(self, layer: Path, source: Path, tools: Sequence[str]) -> list[str]:
-        """Put local dependencies in the layer. Returns those that come from git or a URL."""
-        environments, installer = self.environments, self.environments.installer
-        added = [*tools, *self.requirements, *environments.settings.requirements]
-        sources = read_sources(source, layer / "project", environments.python, installer, added)
-        for warning in sources.warnings:
-            logger.warning(warning)
-        (local := layer / LOCAL).mkdir()
-        for path in sources.local.values():
-            if path.suffix == ".whl":
-                shutil.copy(path, local)
-            else:
-                installer.build_wheel(environments.python, path, local, self.variables)
-        if wheels := [wheel.as_uri() for wheel in local.glob("*.whl")]:
-            installer.install(layer / "bin" / "python", wheels)
-        return sources.remote
+    def _with_local(self, layer: Path, needs: Needs) -> Needs:
+        """Put the local dependencies in the layer. The needs then have their names."""
+        installer, names = self.environments.installer.for_needs(needs), []
+        for path, extras in needs.local.items():
+            built = layer / "built" / os.path.relpath(path, "/")
+            if not path.exists():
+                name = os.path.relpath(path, layer / "project")
+                raise BuildError(
+                    f"it depends on {name}, which is not in the revision. Use --python."
+                )
+            if not built.exists():
+                built.mkdir(parents=True)
+                if path.suffix == ".whl":
+                    shutil.copy(path, built)
+                else:
+                    installer.build_wheel(self.environments.python, path, built, self._environ([]))
+                wheel = Path(shutil.copy(next(built.glob("*.whl")), layer / LOCAL))
+                installer.install(layer / "bin" / "python", [wheel.as_uri()])
+            name = wheel_name(next(built.glob("*.whl")))
+            names.append(f"{name}[{','.join(extras)}]" if extras else name)
+        return needs.model_copy(update={"local": {}}) | Needs(requirements=names)
+
+    def _needed_by(self, wheel: Path, manifest: Manifest) -> list[str]:
+        """With the chosen extras. One of them may name the package's own other extras."""
+        extras = {str(canonicalize_name(extra)) for extra in manifest.extras}
+        if missing := sorted(extras - wheel_extras(wheel)):
+            logger.warning(f"A revision of {wheel_name(wheel)} has no extra {missing[0]}.")
+        while True:
+            chosen = [
+                requirement
+                for requirement in map(Requirement, wheel_requirements(wheel))
+                if any(
+                    applies(requirement.marker, self.environments.python, extra=extra)
+                    for extra in ("", *extras)
+                )
+            ]
+            own = [one for one in chosen if canonicalize_name(one.name) == wheel_name(wheel)]
+            if not (more := {canonicalize_name(e) for one in own for e in one.extras} - extras):
+                break
+            extras |= more
+        for requirement in chosen:
+            requirement.marker = None
+        return [str(requirement) for requirement in chosen if requirement not in own]
+
+    def _run_all(
+        self,
+        commands: Sequence[str],
+        names: Mapping[str, object],
+        layer: Path,
+        needs: Needs,
+        label: str,
+    ) -> None:
+        with closing(self._base(layer, needs, label)) as base:
+            for command in commands:
+                self._run(command, names, [layer / "bin", base.path / "bin"])
+            self._take_back(layer, base.path, needs)
+
+    def _take_back(self, layer: Path, base: Path, needs: Needs) -> None:
+        """What a command has put over a locked package, or over one from the command line."""
+        overrides, shared = self.environments.overrides, distributions([site_of(base)])
+        kept = set(map(requirement_name, [*needs.locked, *overrides.requirements]))
+        package, own = overrides.package, distributions([site_of(layer)])
+        if package and package.key in shared:
+            kept |= set(map(requirement_name, shared[package.key].requires))
+            kept |= set(filter(package.moves, own))
+        built = {wheel_name(wheel) for wheel in layer.glob("*/*.whl")}
+        if names := sorted(own.keys() & shared.keys() & kept - built):
+            self.environments.installer.uninstall(layer / "bin" / "python", names)
+        for name in (name for name in names if own[name].version != shared[name].version):
+            logger.info(
+                f"Keeping {name} {shared[name].version}, in place of the {own[name].version} "
+                "that a command of asv.conf.json installs"
+            )
+
+    def _environ(self, path: Sequence[Path]) -> dict[str, str]:
+        below = self.environments.below
+        env = {**os.environ, **(below.variables if below else {}), **self.variables}
+        programs = [*path, *([below.python.parent] if below else [])]
+        return env | {"PATH": os.pathsep.join([*map(str, programs), env.get("PATH", os.defpath)])}
 
     def _own_wheel(self, folder: Path) -> Path | None:
         """`pip wheel` also leaves the wheels of the dependencies there."""
@@ -136,7 +222,8 @@ class ProjectLayerBuilder:
         needed = {
             canonicalize_name(Requirement(line).name)
             for wheel in wheels.values()
-            for line in _dependencies(wheel)
+            for line in wheel_requirements(wheel)
+            if "extra ==" not in line
         }
         roots = [path for name, path in wheels.items() if name not in needed]
         own = wheels.get(canonicalize_name(self.config.project))
@@ -144,7 +231,7 @@ class ProjectLayerBuilder:
             raise BuildError('build_command made several wheels. Name yours as "project".')
         return own or next(iter(roots), None)
 
-    def _run(self, command: str, names: Mapping[str, object], cwd: Path, path: list[Path]) -> None:
+    def _run(self, command: str, names: Mapping[str, object], path: list[Path]) -> None:
         asv = {f"ASV_{name.upper()}": str(value) for name, value in names.items()}
         variables = {**self.variables, **asv, "ASV_CONF_DIR": str(self.config.folder)}
         known = {name[4:].lower(): v for name, v in variables.items() if name.startswith("ASV_")}
@@ -152,15 +239,14 @@ class ProjectLayerBuilder:
             args, extra, codes, folder = interpolate_command(command, known)
         except UserError as error:
             raise BuildError(str(error)) from None
-        env = {**os.environ, **variables, **extra, "PIP_USER": "false"}
-        env["PATH"] = os.pathsep.join([*map(str, path), env.get("PATH", os.defpath)])
+        env = {**self._environ(path), **variables, **extra, "PIP_USER": "false"}
         env.pop("PYTHONPATH", None)
         if args[0] == "pip":  # the script belongs to the shared environment, and would change it
             args = ["python", "-m", *args]
         try:
             done = subprocess.run(
                 args,
-                cwd=folder or cwd,
+                cwd=folder or str(names["build_dir"]),
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -172,19 +258,3 @@ class ProjectLayerBuilder:
         if codes is not None and done.returncode not in codes:
             tail = "\n".join(done.stdout.decode(errors="replace").splitlines()[-15:])
             raise BuildError(f"`{command}` exited with status {done.returncode}:\n{tail}")
-
-
-def _dependencies(wheel: Path) -> list[str]:
-    return [line for line in wheel_requirements(wheel) if "extra ==" not in line]
-
-
-def _site(environment: Path) -> Path:
-    return next(environment.glob("lib/*/site-packages"))
-
-
-def _link(layer: Path, base: Path) -> None:
-    # Named to be read last, so that the commit's own code comes first on the path.
-    path = _site(layer) / "zz-torchpace-base.pth"
-    text = f"import site; site.addsitedir({str(_site(base))!a})\n"
-    if not path.exists() or path.read_text() != text:
-        write_atomically(path, text)

@@ -1,12 +1,25 @@
-"""What a commit asks to have installed, read from git without checking it out."""
+"""What a checkout declares: whether it is a package, and what it needs."""
 
-import posixpath
-import re
-import tomllib
+import logging
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.dependency_groups import resolve_dependency_groups
+from packaging.utils import canonicalize_name
 
 from .._util.errors import BuildError
-from ..vcs.git import GitRepo
+from ..config.settings import Settings
+from . import locks
+from .installer import Installer
+from .locks import as_locked, read_lock, read_toml
+from .needs import Needs, requirement_name, versions_of
+from .requirement_files import RequirementsReader
+from .sources import declared_indexes, resolve_sources
+
+logger = logging.getLogger(__name__)
 
 REQUIREMENTS = "requirements.txt"
 
@@ -14,44 +27,104 @@ REQUIREMENTS = "requirements.txt"
 @dataclass(frozen=True)
 class Manifest:
     is_package: bool
-    has_code: bool
-    """False for a commit that only pins other packages, as those of a release history do."""
-    requirements: list[str]
-    """As far as they are known before the package is built."""
+    needs: Needs
+    dependencies: list[str]
+    """Those of the package, as far as they are known before it is built."""
+    extras: list[str]
     build_requirements: list[str]
+    folders: list[Path]
+    """The project's, and those above it in the checkout."""
 
 
-def read_manifest(repo: GitRepo, commit: str, folder: str) -> Manifest:
-    folder = "" if folder == "." else folder
-    names = repo.files(commit, folder)
-    if not names:
-        raise BuildError(f'it has no files in {folder or "its root"}. Check "repo_subdir".')
-    try:
-        toml = tomllib.loads(repo.read(commit, posixpath.join(folder, "pyproject.toml")) or "")
-    except tomllib.TOMLDecodeError as error:
-        raise BuildError(f"its pyproject.toml is not valid TOML: {error}.") from None
-    requirements = toml.get("project", {}).get("dependencies", [])
-    if not requirements and REQUIREMENTS in names:
-        requirements = _requirement_lines(repo, commit, posixpath.join(folder, REQUIREMENTS))
-    builds = "setup.py" in names or "project" in toml or "build-system" in toml
-    return Manifest(
-        is_package=builds and toml.get("tool", {}).get("uv", {}).get("package", True),
-        has_code=names != [REQUIREMENTS],
-        requirements=requirements,
-        build_requirements=toml.get("build-system", {}).get("requires", []),
+def read_manifest(
+    root: Path, reader: RequirementsReader, installer: Installer, settings: Settings, more: Needs
+) -> Manifest:
+    """`more` is what a conda environment file asks of pip."""
+    project = reader.project
+    folders = [folder for folder in (project, *project.parents) if folder.is_relative_to(root)]
+    toml = read_toml(project / "pyproject.toml")
+    lock = _lock_file(folders, settings)
+    is_package = _is_package(project, toml, lock)
+    dependencies = toml.get("project", {}).get("dependencies", [])
+    needs = more
+    if lock:
+        needs |= read_lock(lock, reader, installer, settings)
+    elif (project / REQUIREMENTS).is_file():
+        needs |= _beside(reader.file(project / REQUIREMENTS), dependencies, settings)
+    if not (lock and lock.name == "uv.lock"):
+        needs |= resolve_sources(folders, reader, installer, settings)
+    if not lock or lock.suffix != ".lock":
+        needs |= reader.lines(_of_groups(toml, settings.groups), "pyproject.toml")
+    extras = [*settings.extras, *needs.local.pop(project, [])]
+    optional = toml.get("project", {}).get("optional-dependencies", {})
+    chosen = set(map(canonicalize_name, extras))
+    dependencies += [
+        r for e, own in optional.items() if canonicalize_name(e) in chosen for r in own
+    ]
+    for folder in (project, *needs.local):
+        own = folders if folder == project else [folder, *folders]
+        needs |= declared_indexes(own, reader.python, settings)
+    build_requirements = toml.get("build-system", {}).get("requires", [])
+    return Manifest(is_package, needs, dependencies, extras, build_requirements, folders)
+
+
+def _lock_file(folders: Sequence[Path], settings: Settings) -> Path | None:
+    project = folders[0]
+    if settings.lock_file is False or str(settings.lock_file).endswith("pixi.lock"):
+        return None
+    if isinstance(settings.lock_file, str):
+        if (named := project / settings.lock_file).is_file():
+            return named
+        logger.warning(f"A revision has no {settings.lock_file}, which `lock_file` names.")
+    found = [project / name for name in locks.NAMES if (project / name).is_file()]
+    found += [above / "uv.lock" for above in folders[1:] if _has_member(above, project)]
+    others = [*found[1:], *project.glob(REQUIREMENTS)]
+    if found and others and settings.lock_file is True:
+        logger.info(f"Using {found[0].name}, not {others[0].name}. `lock_file` chooses another")
+    return next(iter(found), None)
+
+
+def _has_member(workspace: Path, project: Path) -> bool:
+    sources = [one.get("source", {}) for one in read_toml(workspace / "uv.lock").get("package", [])]
+    uv = read_toml(workspace / "pyproject.toml").get("tool", {}).get("uv", {})
+    path = os.path.relpath(project, workspace)
+    return "workspace" in uv and any(path in (s.get("editable"), s.get("virtual")) for s in sources)
+
+
+def _is_package(project: Path, toml: dict[str, Any], lock: Path | None) -> bool:
+    tools = toml.get("tool", {})
+    switches = {"uv": "package", "poetry": "package-mode", "pdm": "distribution"}
+    said = [tools[tool][key] for tool, key in switches.items() if key in tools.get(tool, {})]
+    builds = (project / "setup.py").exists() or "build-system" in toml
+    is_uvs_application = lock is not None and lock.name == "uv.lock"
+    return bool(
+        all(said) and (builds or any(said) or ("project" in toml and not is_uvs_application))
     )
 
 
-def _requirement_lines(repo: GitRepo, commit: str, path: str, depth: int = 0) -> list[str]:
-    text = repo.read(commit, posixpath.normpath(path))
-    if text is None or depth > 10:
-        raise BuildError(f"its requirements include {path}, which is missing or includes itself.")
-    lines = []
-    for raw in re.sub(r"\\\r?\n", " ", text.removeprefix("\ufeff")).splitlines():
-        line = re.sub(r"(^|\s)#.*|\s--hash=\S+", "", raw).strip()
-        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line):
-            other = posixpath.join(posixpath.dirname(path), included[1])
-            lines += _requirement_lines(repo, commit, other, depth + 1)
-        elif line and not re.fullmatch(r"(-e +)?\.(\[.*\])?", line):  # not the project itself
-            lines.append(line)
-    return lines
+def _beside(file: Needs, dependencies: Sequence[str], settings: Settings) -> Needs:
+    """A requirements.txt beside declared dependencies locks them, or else constrains them."""
+    pinned = versions_of(file.requirements)
+    is_lock = all(requirement_name(line) in pinned or "://" in line for line in file.requirements)
+    if dependencies and settings.lock_file is False:
+        return Needs()
+    if is_lock and pinned:
+        return as_locked(file)
+    if not dependencies:
+        return file
+    declared = set(map(requirement_name, dependencies))
+    if left := [name for name in map(requirement_name, file.requirements) if name not in declared]:
+        logger.info(
+            f"{REQUIREMENTS} only limits the versions of pyproject.toml's dependencies. "
+            f'`"lock_file": "{REQUIREMENTS}"` also installs {left[0] or "its URLs"}'
+        )
+    named = list(filter(requirement_name, file.requirements))
+    return file.model_copy(update={"requirements": [], "constraints": [*file.constraints, *named]})
+
+
+def _of_groups(toml: dict[str, Any], groups: Sequence[str]) -> list[str]:
+    try:
+        return list(resolve_dependency_groups(toml.get("dependency-groups", {}), *groups))
+    except ExceptionGroup as errors:
+        reason = errors.exceptions[0]
+        raise BuildError(f"{reason} in its pyproject.toml. Check the `groups` setting.") from None

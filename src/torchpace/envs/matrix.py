@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from asv import environment
 
 from .._util.errors import TorchpaceError
-from ..config import ENVIRONMENT_TYPE, Config
+from ..config import CONDA_TYPES, ENVIRONMENT_TYPE, Config
 from .interpreters import Interpreter
 from .variables import identity_variables
 
@@ -32,7 +32,7 @@ def matrix_entries(config: Config) -> list[MatrixEntry]:
     """The environments of any config, for torchpace's own commands, which build them all alike."""
     # Only where the packages come from the same place may results join asv's own series.
     tool = config.environment_type
-    named = tool if tool in ("virtualenv", "uv") else ENVIRONMENT_TYPE
+    named = tool if tool in ("virtualenv", "uv", *CONDA_TYPES) else ENVIRONMENT_TYPE
     entries = []
     for values in environment.iter_matrix(tool or "virtualenv", config.pythons, deepcopy(config)):
         python, requirements, tagged = environment._parse_matrix_entries(values)

@@ -2,18 +2,26 @@
 
 import json
 import posixpath
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 
-from .._util.errors import BuildError, describe_os_error
-from ..config import Config
+from .._util.errors import BuildError, TorchpaceError, describe_os_error
+from ..config import CONDA_TYPES, Config
 from ..measure.target import Target
 from ..vcs.git import GitError, NamedCommit
+from . import conda
 from .cache import Lease
-from .environments import Environments, pins_of, versions_of
+from .conda_files import CondaPlan, conda_plan
+from .distributions import distributions, site_of
+from .environments import Environments
+from .imports import require_imported
 from .installer import find_python
-from .layers import ProjectLayerBuilder
-from .manifest import read_manifest
+from .interpreters import find_interpreter
+from .layers import OWN, ProjectLayerBuilder
+from .manifest import REQUIREMENTS
 from .matrix import MatrixEntry
+from .needs import Needs, parsed
+from .overrides import Overrides
 from .variables import asv_variables, benchmark_variables, is_opted_in
 
 
@@ -22,49 +30,90 @@ class RevisionSpec:
     config: Config
     entry: MatrixEntry
     revision: NamedCommit
-    torch: str | None = None
-    """A version to install whatever the revision asks for."""
+    overrides: Overrides = field(default_factory=Overrides)
 
     def build(self) -> Target:
-        repo, commit = self.revision.repo, self.revision.commit
-        name = repo.label(commit) + (f" with torch {self.torch}" if self.torch else "")
+        name, package = self.revision.repo.label(self.revision.commit), self.overrides.package
+        name += f" with {package.name} {package.version}" if package else ""
         try:
-            leases = self._leases(name)
-            own, shared = leases[0].path, leases[-1].path
-            variables = benchmark_variables(
-                self.config, self.entry.name, self.entry.variables, shared
-            )
+            with ExitStack() as unless_done:
+                target = self._target(name, unless_done)
+                unless_done.pop_all()
         except (BuildError, GitError) as error:
             raise BuildError(f"Can't install {name}: {error}") from None
         except OSError as error:
             raise BuildError(f"Can't install {name}. {describe_os_error(error)}") from None
-        places = {"repo": repo.path, "suite": self.config.benchmark_dir}
+        return target
+
+    def _target(self, name: str, stack: ExitStack) -> Target:
+        config, repo, commit = self.config, self.revision.repo, self.revision.commit
+        folder = posixpath.normpath(f"./{config.repo_subdir}")
+        folder = "" if folder == "." else folder
+        if not (names := repo.files(commit, folder)):
+            raise BuildError(f'it has no files in {folder or "its root"}. Check "repo_subdir".')
+        plan = conda_plan(config, self.entry, self.revision, folder, names)
+        under = (
+            [stack.enter_context(closing(conda.obtain(config, plan.needs, name)))] if plan else []
+        )
+        try:
+            below = find_interpreter(str(under[0].path)) if under else None
+        except TorchpaceError as error:
+            raise BuildError(f"its conda environment has no Python that will do. {error}") from None
+        python = str(below.python) if below else find_python(self.entry.python)
+        environments = Environments(config, python, self.overrides, below)
+        leases = self._leases(environments, plan, name, folder, names)
+        for lease in leases:
+            stack.enter_context(closing(lease))
+        own, shared = leases[0].path, leases[-1].path
+        variables = benchmark_variables(config, self.entry.name, self.entry.variables, shared)
+        places = {"repo": repo.path, "suite": config.benchmark_dir}
         variables["TORCHPACE_IMPORTS"] = json.dumps(
             {k: str(v.resolve()) for k, v in places.items()}
         )
-        return Target(
+        variables |= {"ASV_ENV_DIR": str(own), "ASV_COMMIT": commit}
+        sites = [site_of(lease.path) for lease in leases]
+        packages = {name: one.version for name, one in distributions(sites).items()}
+        if (own / OWN).exists():
+            packages.pop((own / OWN).read_text(), None)
+        target = Target(
             self.revision.label,
             own / "bin" / "python",
-            variables | {"ASV_ENV_DIR": str(own), "ASV_COMMIT": commit},
-            [lease.path / "bin" for lease in leases],
-            versions_of(pins_of(shared)),
+            {**below.variables, **variables} if below else variables,
+            [lease.path / "bin" for lease in [*leases, *under]],
+            {**below.packages, **packages} if below else packages,
             commit,
             commit + repo.state,
-            leases,
-            is_opted_in(self.config),
+            [*leases, *under],
+            is_opted_in(config),
+            [*sites, *(below.sites if below else [])],
         )
+        if package := environments.overrides.package:
+            require_imported(target, package, shared, shared)
+        return target
 
-    def _leases(self, name: str) -> list[Lease]:
+    def _leases(
+        self,
+        environments: Environments,
+        plan: CondaPlan | None,
+        name: str,
+        folder: str,
+        names: list[str],
+    ) -> list[Lease]:
         """The virtualenv to run in comes first, and the one with the dependencies last."""
         config, repo, commit = self.config, self.revision.repo, self.revision.commit
-        environments = Environments(config, find_python(self.entry.python), self.torch)
-        matrix = [_requirement(*item) for item in self.entry.requirements.items()]
-        manifest = read_manifest(repo, commit, posixpath.normpath(f"./{config.repo_subdir}"))
-        if not manifest.has_code:
-            return [environments.obtain([*matrix, *manifest.requirements], name)]
+        matrix = [
+            _requirement(package, version)
+            for package, version in self.entry.requirements.items()
+            if package.startswith("pip+") or config.environment_type not in CONDA_TYPES
+        ]
+        if names == [REQUIREMENTS] and not plan:  # as in a history of releases
+            lines = (repo.read(commit, posixpath.join(folder, REQUIREMENTS)) or "").splitlines()
+            if all(map(parsed, lines)):
+                return [environments.obtain(Needs(requirements=[*matrix, *lines]), name)]
         variables = {**self.entry.build_variables, **asv_variables(config, self.entry.name)}
-        builder = ProjectLayerBuilder(config, environments, matrix, variables)
-        return builder.obtain(repo, commit, manifest, name)
+        for_pip = (plan.for_pip, plan.folder) if plan else ((), "")
+        builder = ProjectLayerBuilder(config, environments, matrix, variables, *for_pip)
+        return builder.obtain(self.revision, name)
 
 
 def _requirement(name: str, version: str) -> str:

@@ -65,7 +65,8 @@ def benchmark_variables(
     """All that a suite runs under. `own` are the matrix's, and `scratch` outlasts the command."""
     threads = own.get("TORCHPACE_THREADS", "1")
     asked = config.environment_type == "existing" and "threads" in config.settings.model_fields_set
-    harness = str(harness_path(config.cache_dir))
+    theirs = own.get("ASV_PYTHONPATH") or os.environ.get("ASV_PYTHONPATH")
+    path = os.pathsep.join(filter(None, [str(harness_path(config.cache_dir)), theirs]))
     return {
         **(_thread_variables(threads) if is_opted_in(config) else {}),
         **(_thread_variables(str(config.settings.threads)) if asked else {}),
@@ -77,8 +78,8 @@ def benchmark_variables(
         "TORCHPACE_MESSAGES": "1",
         "KINETO_LOG_LEVEL": "6",  # the profiler logs each start and stop otherwise
         "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
-        "PYTHONPATH": harness,
-        "ASV_PYTHONPATH": harness,  # or asv's runner takes PYTHONPATH off sys.path
+        "PYTHONPATH": path,
+        "ASV_PYTHONPATH": path,  # or asv's runner takes PYTHONPATH off sys.path
     }
 
 

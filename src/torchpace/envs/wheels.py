@@ -13,5 +13,13 @@ def wheel_name(wheel: Path) -> str:
 
 def wheel_requirements(wheel: Path) -> list[str]:
     """With those of its extras."""
+    return _metadata(wheel).requires or []
+
+
+def wheel_extras(wheel: Path) -> set[str]:
+    return set(map(canonicalize_name, _metadata(wheel).metadata.get_all("Provides-Extra") or []))
+
+
+def _metadata(wheel: Path) -> PathDistribution:
     info = next(path for path in ZipPath(wheel).iterdir() if path.name.endswith(".dist-info"))
-    return PathDistribution(info).requires or []  # type: ignore[arg-type, unused-ignore]
+    return PathDistribution(info)  # type: ignore[arg-type, unused-ignore]

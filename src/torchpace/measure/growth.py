@@ -2,10 +2,9 @@
 
 from collections.abc import Collection
 
-import psutil
-
 from ..protocol.cases import Case
 from ..protocol.checks import CHECKS
+from .memory import system_memory
 from .outcomes import CaseError, CaseSkipped
 from .readings import Reading, Reply, leaks
 from .sides import Side
@@ -25,7 +24,7 @@ def read_memory(
     pair: Pair, case: Case, seconds: float | None, steady: bool, at_once: bool
 ) -> Replies:
     """Only a side's first process has `seconds` to tell a leak from a cache that fills."""
-    room = min(MAX_ROOM, psutil.virtual_memory().available // (4 * len(pair.workers)))
+    room = min(MAX_ROOM, system_memory().available // (4 * len(pair.workers)))
     firsts = {side: _first_reply(side, case) for side in pair.workers}
     requests = {}
     for side, first in firsts.items():

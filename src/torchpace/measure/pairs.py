@@ -10,10 +10,12 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+from .._util.containers import is_killed_whole
 from ..analysis.verdicts import SAME_PAIRS
 from ..protocol.cases import Case
 from . import turns
 from .growth import follow_up_seconds, keep, read_memory
+from .memory import system_memory
 from .monitor import GpuMonitor
 from .outcomes import CaseError, WorkerMessages
 from .readings import Reading, Reply
@@ -95,6 +97,7 @@ class PairRunner:
         self._traits = Traits(case)
         self._clock_was_watched = False
         self._may_overlap = not long_turns and case.cache_key is None
+        self._must_try_alone = is_killed_whole()
         self._always_busy = False
         self._setup_seconds = 0.0
         self._stalls: dict[Side, Stalls] = defaultdict(Stalls)
@@ -158,6 +161,9 @@ class PairRunner:
         if not self._next:
             self._order = next_order(sides, self._order, self.count, self.rng)
         order = self._order
+        if self._must_try_alone and len(sides) > 1:
+            self._must_try_alone = False
+            self.one_at_a_time = not (self.case.timed and self._would_fit(sides))
         if not self.one_at_a_time and (self.case.timed or self.case.metric.exact):
             try:
                 return self._together(order, overlap)
@@ -169,6 +175,19 @@ class PairRunner:
                     raise Unsuitable from None
                 self.one_at_a_time = True
         return {side: self._together([side], False)[side] for side in order}
+
+    def _would_fit(self, sides: Sequence[Side]) -> bool:
+        """By the peak of each alone, for where too much would end this process too."""
+        needed = 0
+        for side in sides:
+            with closing(self._fork([side], self.count)) as pair:
+                self._set_up(pair)
+                self._warm_up(pair)
+                needed += pair.peak_bytes()
+                pair.ask_all("teardown", at_once=True)
+        available = system_memory().available
+        self._may_overlap &= 2 * needed < available
+        return needed < available
 
     def _together(self, sides: Sequence[Side], overlap: bool) -> dict[Side, Sample]:
         ready, self._next = self._next, None

@@ -8,8 +8,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import psutil
-
+from .memory import system_memory
 from .outcomes import CaseError
 from .processes import ForkServer
 from .target import Source, Target
@@ -41,7 +40,7 @@ class ForkServerPool:
     def add(self, hash_seed: int) -> None:
         if hash_seed in self.servers:
             return
-        memory = psutil.virtual_memory()
+        memory = system_memory()
         limit = MAX_SERVERS if memory.available > SPARE_MEMORY * memory.total else 1
         self.keep_only(list(self.servers)[max(0, len(self.servers) + 1 - limit) :])
         self._start(hash_seed)

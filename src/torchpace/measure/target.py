@@ -33,10 +33,17 @@ class Target:
     """What keeps its files from being removed while it is in use."""
     always_steadied: bool = False
     """Whether all its stored results have the steadied allocator, also those of memory."""
+    sites: Sequence[Path] = ()
+    """The folders that hold its packages, in the order in which it searches them."""
 
     @property
     def has_own_allocator(self) -> bool:
         return allocator.is_chosen(self.environ())
+
+    @property
+    def bytecode(self) -> Path:
+        """A folder for it, where it can't be kept beside the source."""
+        return Path(self.variables.get("PYTHONPYCACHEPREFIX") or self.programs[-1].parent / "pyc")
 
     def environ(self, base: Mapping[str, str] = os.environ, steady: bool = False) -> dict[str, str]:
         variables = {**base, **self.variables}

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
-import psutil
-
+from .._util.containers import usable_cores
 from ..protocol.cases import Case
+from .memory import system_memory
 from .outcomes import CaseError
 from .processes import IMPORT_TIMEOUT, WorkerHandle
 from .sides import Side
@@ -115,15 +116,20 @@ class Pair:
             return set()
         for worker in workers:
             worker.keep_to({core})
-        return os.sched_getaffinity(0) - {core}
+        return os.sched_getaffinity(0) - {core} if usable_cores() > 1 else set()
 
     def use_all_cores(self) -> None:
         for worker in self.workers.values() if hasattr(os, "sched_getaffinity") else ():
             worker.keep_to(os.sched_getaffinity(0))
 
+    def peak_bytes(self) -> int:
+        """The most that one of its processes has held."""
+        texts = (Path(f"/proc/{w.pid}/status").read_text() for w in self.workers.values())
+        return 1024 * max(int(text.partition("VmHWM:")[2].split()[0]) for text in texts)
+
     def fits_twice(self) -> bool:
         resident = sum(worker.resident_bytes() for worker in self.workers.values())
-        return bool(psutil.virtual_memory().available > MEMORY_MARGIN * resident)
+        return bool(system_memory().available > MEMORY_MARGIN * resident)
 
     def ask(
         self, side: Side, do: str, timeout: float | None = None, **arguments: Any

@@ -27,6 +27,8 @@ class CommonOptions:
     """What follows `--`."""
     read_only: Sequence[str | Path] = ()
     build: bool = False
+    added: Sequence[str] = ()
+    """The requirements of `--with`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,7 @@ class CompareArgs:
     a: str | None = None
     b: str | None = None
     torch: tuple[str, str] | None = None
+    package: tuple[str, str, str] | None = None
     modes: tuple[str, str] | None = None
     pythons: tuple[str, str] | None = None
     commands: tuple[str, str] | None = None

@@ -92,6 +92,8 @@ class Planner:
         cases = select(benchmarks, self.patterns, self.settings.presets, has_gpu)
         if self.device:
             of_suite = [case for case in cases if case.check and case.check.of_suite]
+            if self.device == "cpu":  # where a plain benchmark runs
+                of_suite += [c for c in cases if "device" not in c.values and c not in of_suite]
             others = [case for case in cases if case not in of_suite]
             cases = (with_value(others, "device", self.device) if others else []) + of_suite
         if whole_suite and not self._is_typed:

@@ -12,6 +12,7 @@ from ..config import Config
 from ..config.load import load_config
 from ..envs.existing import ExistingSpec
 from ..envs.matrix import MatrixEntry
+from ..envs.overrides import Overrides, Package
 from ..envs.revisions import RevisionSpec
 from ..measure.executor import Executor, LocalExecutor
 from ..measure.sides import Side
@@ -20,9 +21,10 @@ from ..protocol.devices import BACKENDS
 from ..store.machine import this_machine
 from ..vcs import worktree
 from ..vcs.git import GitRepo, NamedCommit
-from ..vcs.repository import open_repository
+from ..vcs.repository import open_repository, with_own_clone
 from .environments import chosen_entries, names_an_interpreter, with_default_environment
 from .options import CommonOptions, CompareArgs
+from .packages import typed_additions, typed_packages
 from .planning import Planner
 from .programs import Programs, ProgramSides, named_programs, project_folder, typed_programs
 
@@ -33,9 +35,13 @@ class Project:
     def __init__(self, options: CommonOptions, args: CompareArgs | None = None) -> None:
         args = args or CompareArgs()
         typed = typed_programs(options, args)
-        needs_config = not (typed or names_an_interpreter(options, args))
+        self.packages = typed_packages(args)
+        self.added = typed_additions(options.added, self.packages)
+        needs_config = not (typed or self.packages or names_an_interpreter(options, args))
         config = _on_device(load_config(options.config, required=needs_config), options.device)
-        if typed and not config.has_file:
+        if args != CompareArgs() and not (args.torch or args.package or args.modes or args.pythons):
+            config = with_own_clone(config, [args.a or "main", *filter(None, [args.b])])
+        if (typed or self.packages) and not config.has_file:
             config = replace(config, repo_subdir=project_folder(config))
         self.programs = programs = typed or named_programs(config)
         self.options = chosen = with_default_environment(options, args, config, typed)
@@ -55,7 +61,7 @@ class Project:
             logger.warning("Commands and tests run on this machine only, and are left out.")
             self.programs = programs = Programs()
         # A Python that was only taken for granted leaves the command free to start another.
-        owns_python = chosen is options or bool(typed.python)
+        owns_python = chosen is options or bool(typed.python or self.packages or self.added)
         self._program_sides = (
             ProgramSides(programs, config, options.read_only, owns_python) if programs else None
         )
@@ -121,22 +127,32 @@ class Project:
         entry: MatrixEntry,
         revision: NamedCommit | None,
         label: str | None = None,
-        torch: str | None = None,
+        package: Package | None = None,
         at: int = 0,
     ) -> Side:
         """`at` is 1 for side B."""
-        spec: TargetSpec
+        return self.open(self.spec(entry, revision, label, package), revision, at)
+
+    def spec(
+        self,
+        entry: MatrixEntry,
+        revision: NamedCommit | None,
+        label: str | None = None,
+        package: Package | None = None,
+    ) -> TargetSpec:
         label = label or (revision.label if revision else entry.python)
+        overrides = Overrides(package, self.added)
         if entry.interpreter is None:
             assert revision is not None
-            spec = RevisionSpec(self.config, entry, replace(revision, label=label), torch)
-        elif revision and self.config.release_list:
+            return RevisionSpec(self.config, entry, replace(revision, label=label), overrides)
+        if revision and self.config.release_list:
             raise TorchpaceError(
                 "A release has to be installed, and an existing environment is left as it is. "
                 "Name releases or environments, not both."
             )
-        else:
-            spec = ExistingSpec(self.config, entry, entry.interpreter, label, revision)
+        return ExistingSpec(self.config, entry, entry.interpreter, label, revision, overrides)
+
+    def open(self, spec: TargetSpec, revision: NamedCommit | None, at: int = 0) -> Side:
         if self._program_sides:
             suite = self.source if self.has_suite else None
             return self._program_sides.open(spec.build(), revision, suite, at)

@@ -1,65 +1,116 @@
-"""Culprits in the terminal."""
+"""Culprits, in the terminal and in Markdown."""
 
 import math
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
 
 from rich.text import Text
 
-from .._util.text import plural
+from .._util.text import one_line, plural
 from ..analysis.bisect import BisectReport, Culprit
 from ..analysis.comparison import Comparison
 from .console import out
 from .digits import percent, ratio_of
+from .markdown import escape
 
 MAX_SUSPECTS = 8
 
 
 def print_culprits(report: BisectReport) -> None:
+    for heading, *lines in _paragraphs(report):
+        out.print(Text(f"\n{heading}", style="bold" if lines else ""))
+        for line in lines:
+            out.print(f"  {line}")
+    for line in _stepped_around(report):
+        out.print(line, style="dim")
+
+
+def culprits_as_markdown(report: BisectReport) -> str:
+    text = ""
+    for heading, *lines in [*_paragraphs(report), *([line] for line in _stepped_around(report))]:
+        items = (f"{line[: -len(line.lstrip())]}- {escape(line.lstrip())}\n" for line in lines)
+        text += f"\n{escape(one_line(heading))}\n\n{''.join(items)}"
+    return text
+
+
+def _paragraphs(report: BisectReport) -> Iterator[list[str]]:
     ends = f"{report.before.label} and {report.after.label}"
     for case in report.cases:
         culprits = [culprit for culprit in report.culprits if culprit.case == case.name]
         if culprits:
-            out.print(Text(f"\n{case.name} changed at:", style="bold"))
-            for culprit in culprits:
-                _print_culprit(culprit, report.broken)
-            _print_remainder(case, culprits)
+            lines = [line for culprit in culprits for line in _lines(culprit, report.broken)]
+            word = "at" if culprits[0].commit else "with"
+            yield [f"{case.name} changed {word}:", *lines, *_remainder(case, culprits)]
         elif (case.check and not all(other.check for other in report.cases)) or (
             case.commands and (report.culprits or not case.metric.in_mean)
         ):
             continue
         elif case.verdict == "same":
             within = f"within {percent(case.threshold)} between {ends}"
-            out.print(f"\n{case.name} stays {within}, so there is no culprit.")
+            yield [f"{case.name} stays {within}, so there is no culprit."]
         elif case.verdict == "unsure":
-            out.print(f"\n{case.name} may not differ between {ends}, so no culprit was sought.")
-    for commit, reason in report.broken.items():
-        out.print(f"Stepped around {commit[:8]}: {reason}", style="dim")
+            yield [f"{case.name} may not differ between {ends}, so no culprit was sought."]
 
 
-def _print_remainder(case: Comparison, culprits: list[Culprit]) -> None:
-    together = math.prod(culprit.ratio or 0 for culprit in culprits)
+def _stepped_around(report: BisectReport) -> Iterator[str]:
+    for name, reason in report.broken.items():
+        short = name[:8] if re.fullmatch("[0-9a-f]{40,}", name) else name[:100]
+        yield f"Stepped around {short}: {reason}"
+
+
+def _remainder(case: Comparison, culprits: list[Culprit]) -> Iterator[str]:
+    # Those that need each other all have the ratio of their set.
+    counted = [c for c in culprits if not c.only_with or str(c.package) < min(c.only_with)]
+    together = math.prod(culprit.ratio or 0 for culprit in counted)
     if together and case.low and case.high:
         slack = 1 + case.threshold
-        low, high = (math.prod(getattr(c, end) for c in culprits) for end in ("low", "high"))
+        low, high = (math.prod(getattr(c, end) for c in counted) for end in ("low", "high"))
         if high * slack < case.low or low > case.high * slack:
-            out.print(
-                f"  Together {together:.3g}, of {case.ratio:.3g} between the ends. "
+            yield (
+                f"Together {together:.3g}, of {case.ratio:.3g} between the ends. "
                 "The rest came in steps too small to follow."
             )
 
 
-def _print_culprit(culprit: Culprit, broken: Collection[str]) -> None:
-    short = culprit.commit[:8]
+def _lines(culprit: Culprit, broken: Collection[str]) -> Iterator[str]:
+    if culprit.commit:
+        yield from _commit(culprit, culprit.commit, broken)
+    else:
+        yield from _package(culprit)
+    if culprit.suspects:
+        size = {"slower": "slower", "faster": "faster"}.get(culprit.verdict, "a small step")
+        yield f"  {size}: {ratio_of(culprit) or 'from or to zero,'} against {culprit.good.label}"
+    if culprit.upstream:
+        yield f"  {culprit.upstream}"
+    for package in culprit.packages:
+        yield from (f"  {line}" for line in _lines(package, broken))
+    if culprit.not_a_package:
+        yield f"  The packages alone don't bring it. What else differs: {culprit.not_a_package}."
+
+
+def _commit(culprit: Culprit, commit: str, broken: Collection[str]) -> Iterator[str]:
+    short = commit[:8]
     if len(culprit.suspects) > 1:
         count = plural(len(culprit.suspects), "commit")
         blocked = all(commit in broken for commit in culprit.suspects[:-1])
         why = "only the last of which gives a number" if blocked else "none of which stands out"
-        out.print(f"  {culprit.good.label}..{culprit.tag or short}: {count}, {why}")
+        yield f"{culprit.good.label}..{culprit.tag or short}: {count}, {why}"
         if len(culprit.suspects) <= MAX_SUSPECTS:
-            out.print(f"    {' '.join(commit[:8] for commit in culprit.suspects)}")
+            yield f"  {' '.join(commit[:8] for commit in culprit.suspects)}"
     else:
-        out.print(f"  {short}{f' ({culprit.tag})' if culprit.tag else ''} {culprit.subject}")
-    size = {"slower": "slower", "faster": "faster"}.get(culprit.verdict, "a small step")
-    out.print(f"    {size}: {ratio_of(culprit) or 'from or to zero,'} against {culprit.good.label}")
-    if culprit.upstream:
-        out.print(f"    {culprit.upstream}")
+        yield f"{short}{f' ({culprit.tag})' if culprit.tag else ''} {culprit.subject}"
+
+
+def _package(culprit: Culprit) -> Iterator[str]:
+    yield culprit.subject + (
+        f", only together with {_some(culprit.only_with)}" if culprit.only_with else ""
+    )
+    if culprit.moved_with:
+        yield f"  moved with {_some(culprit.moved_with)}, which must match it"
+    if len(culprit.suspects) > 1:
+        yield f"  not told apart: {_some(culprit.suspects)}"
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - MAX_SUSPECTS
+    return ", ".join(names[:MAX_SUSPECTS]) + f" and {more} more" * (more > 0)

@@ -33,9 +33,16 @@ jobs:
           submodules: recursive
       - uses: actions/setup-python@v5
         with:
-          python-version: "@PYTHON@"
+          python-version: @PYTHONS@
       - name: Install torchpace
         run: pip install "${TORCHPACE_SOURCE:?set the repository variable TORCHPACE_SOURCE}"
+      - name: Take torch's CPU build, unless there is a GPU
+        run: nvidia-smi -L || echo UV_TORCH_BACKEND=cpu >> "$GITHUB_ENV"
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/torchpace/downloads
+          key: torchpace-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('**/*.lock', '**/requirements*.txt', '**/pyproject.toml', '**/releases.json') }}
+          restore-keys: torchpace-${{ runner.os }}-${{ runner.arch }}-
       - name: Fetch the stored results
         run: |
           store="$RUNNER_TEMP/stored"
@@ -45,17 +52,20 @@ jobs:
             git worktree add --detach --no-checkout "$store"
             git -C "$store" switch --orphan torchpace-results
           fi
-          mkdir -p "$RESULTS" "$store/results"
+          # With the pins, older commits keep the packages that they were first measured with.
+          mkdir -p "$RESULTS" "$store/results" "$store/pins" ~/.cache/torchpace/pins
           cp -R "$store/results/." "$RESULTS"
+          cp -R "$store/pins/." ~/.cache/torchpace/pins
       - name: Measure
         id: measure
         continue-on-error: true # one failed case must not cost the others their results
-        run: torchpace run --config "$ASV_CONFIG"
+        run: @UPDATE@torchpace run --config "$ASV_CONFIG"
       - name: Store the results
         run: |
           cp -R "$RESULTS/." "$RUNNER_TEMP/stored/results"
+          cp -R ~/.cache/torchpace/pins/. "$RUNNER_TEMP/stored/pins"
           cd "$RUNNER_TEMP/stored"
-          git add --force results
+          git add --force .
           git diff --cached --quiet && exit 0
           git -c user.name=torchpace -c user.email=torchpace@localhost commit -m "Add results"
           git push origin HEAD:refs/heads/torchpace-results

@@ -59,7 +59,7 @@ def read_releases(path: Path) -> ReleaseList:
         raise TorchpaceError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except ValidationError as invalid:
         problem = invalid.errors()[0]
-        if problem["loc"] == ("format",) and problem["type"] == "literal_error":
+        if problem["loc"] == ("format",) and type(problem["input"]) is int and problem["input"] > 1:
             raise TorchpaceError(f"{path} is in a newer format. Upgrade torchpace.") from None
         where = ".".join(map(str, problem["loc"]))
         raise TorchpaceError(

@@ -1,13 +1,18 @@
 """The git repository that a config's "repo" names."""
 
+import hashlib
 import logging
+import os
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
 from ..config import Config
 from .generated import generated_repo
-from .git import GitRepo, git
+from .git import GitError, GitRepo, git
 
 logger = logging.getLogger(__name__)
 
@@ -22,22 +27,63 @@ def open_repository(config: Config) -> GitRepo:
         return GitRepo(generated_repo(config.release_list, config.cache_dir))
     if is_repository(config.repo_path) and config.dvcs in (None, "git"):
         return GitRepo(config.repo_path)
-    is_url = re.fullmatch(r"(https?://|git@).*\.git", config.repo)
-    if not (config.dvcs == "git" or (is_url and config.dvcs is None)):
+    if not _is_url(config):
         raise TorchpaceError(
             f'"repo" is {config.repo!r}, which is no git repository or release list. '
-            "Name the folder that holds .git, or a URL that ends in .git."
+            "Name the folder that holds .git, or a URL."
         )
     mirror = config.folder / config.project
+    if mirror.exists() and not is_repository(mirror):  # such as the project's own package
+        mirror = (
+            config.cache_dir / "mirrors" / hashlib.sha256(config.repo.encode()).hexdigest()[:16]
+        )
     if is_repository(mirror):
         logger.info(f"Fetching {config.project}")
         git(mirror, "fetch", "--quiet", "origin")
-    elif mirror.exists():
-        raise TorchpaceError(
-            f'{mirror} is in use, and is no mirror of "repo". Remove it, or if the suite is in '
-            'the repository itself, write "repo": ".".'
-        )
     else:
         logger.info(f"Cloning {config.project}")
         git(config.folder, "clone", "--quiet", "--mirror", "--", config.repo, str(mirror))
     return GitRepo(mirror)
+
+
+def with_own_clone(config: Config, revisions: Sequence[str]) -> Config:
+    """HEAD and the working tree mean the checkout that holds the config, if that is a clone of it.
+
+    A mirror of the URL has no pull request, and its HEAD is the default branch.
+    """
+    ends = [end for word in revisions for end in re.split(r"\.\.\.?", word)]
+    is_local = len(ends) == 1 or any(re.match(r"(HEAD|@)($|[~^@{])|$", end) for end in ends)
+    if not (is_local and _is_url(config)):
+        return config
+    if clone := own_clone(config):
+        return replace(config, repo=str(clone))
+    if os.environ.get("GITHUB_EVENT_NAME") == "pull_request" and len(ends) > 1:
+        raise TorchpaceError(
+            '"repo" names another repository than this one, so its HEAD is not the pull request. '
+            'Write "repo": ".", or name that repository\'s revisions.'
+        )
+    return config
+
+
+def own_clone(config: Config) -> Path | None:
+    """The checkout that holds the config, unless "repo" is the URL of something else."""
+    with suppress(GitError):
+        root = Path(git(config.folder, "rev-parse", "--show-toplevel").rstrip("\n"))
+        remotes = {_address(line.split()[1]) for line in git(root, "remote", "-v").splitlines()}
+        if not _is_url(config) or _address(config.repo) in remotes:
+            return root
+        tips = git(root, "ls-remote", "--heads", "--tags", "--", config.repo).split()[::2]
+        return root if GitRepo(root).existing(tips) else None
+    return None
+
+
+def _is_url(config: Config) -> bool:
+    if config.release_list or is_repository(config.repo_path):
+        return False
+    looks_it = re.match(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:", config.repo)
+    return config.dvcs == "git" or bool(looks_it and config.dvcs is None)
+
+
+def _address(url: str) -> str:
+    """The same over HTTPS and SSH."""
+    return re.sub(r"^(\w+://)?([^/@]*@)?|(\.git)?/*$", "", url).replace(":", "/").lower()

@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._util.containers import usable_cores
 from .._util.lifetime import allow_profilers
 from ..protocol import channel, messages
 from ..protocol.devices import describe_gpu
@@ -257,7 +258,7 @@ def _enter(folder: str, again: bool, one_gpu: bool, threaded: bool) -> None:
         accelerators.use_only_the_chosen_gpu()
     if threaded:
         # Its own cores may be fewer for now, while another pair is timed.
-        if (cores := len(scheduler.cores(os.getppid())) or os.cpu_count() or 1) == 1:
+        if (cores := usable_cores(len(scheduler.cores(os.getppid())) or None)) == 1:
             raise Skipped("this machine has one core")
         os.environ["TORCHPACE_THREADS"] = str(min(cores, MAX_THREADS))
     os.chdir(folder)

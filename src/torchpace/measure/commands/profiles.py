@@ -68,6 +68,19 @@ class CommandProfiling:
             self._samples[side].add(samples)
         return list(self._samples.values())
 
+    def one_run(self) -> Samples:
+        """Of its only side, as far as that got in its first run."""
+        (side,) = self.sides
+        trial = trial_of(side)
+        with self.runner.runs([side], sampled=True) as (run,):
+            run.hold_at(NEVER if trial.finished else trial.steps, trial.kind)
+            run.resume()
+            with self._sampled(run, run.pid) as samples:
+                _finish_turn(run)
+            if run.is_going:
+                run.end()
+        return samples
+
     def _profile(
         self, sides: list[CommandSide], first: int, rounds: int, last: int
     ) -> dict[CommandSide, list[Profile]]:

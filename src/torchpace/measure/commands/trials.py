@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-import psutil
-
 from ...analysis.steps import figures_of
 from ...protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER
+from ..memory import system_memory
 from .runs import Run
 from .sides import CommandSide, Trial
 
@@ -102,7 +101,7 @@ def _why_apart(sides: Sequence[CommandSide], trials: Sequence[Trial]) -> str | N
     ports = [port for trial in trials for port in trial.ports]
     if shared := [port for port in ports if ports.count(port) > 1]:
         return f"both listen on port {shared[0]}"
-    if sum(trial.peak for trial in trials) > MEMORY_SHARE * psutil.virtual_memory().available:
+    if sum(trial.peak for trial in trials) > MEMORY_SHARE * system_memory().available:
         return "don't fit in memory together"
     if any(trial.on_gpu for trial in trials):
         return "use a GPU, which works on while a process is stopped"

@@ -56,7 +56,7 @@ def _import_order(variables: Mapping[str, str], view: View) -> dict[str, object]
 def _own_bytecode(target: Target, view: View) -> str:
     """Two revisions' files have one path, so only the environment's bytecode can be shared."""
     own = view.scratch / "bytecode"
-    shared = Path(target.variables.get("PYTHONPYCACHEPREFIX") or target.programs[-1].parent / "pyc")
+    shared = target.bytecode
     programs = [target.python.resolve().parent, target.python.parent, *target.programs]
     for library in sorted({(folder.parent / "lib").relative_to("/") for folder in programs}):
         if not (own / library).resolve().is_relative_to(own):

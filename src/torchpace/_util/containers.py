@@ -1,0 +1,60 @@
+"""The limits that a container sets, which are below those of its host."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def usable_cores(allowed: int | None = None) -> int:
+    """How many it can keep busy without being throttled. `allowed` is how many it may run on."""
+    if allowed is None:
+        has_affinity = hasattr(os, "sched_getaffinity")
+        allowed = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    quotas = [_words(folder, "cpu.max") for folder in _groups("")]
+    quotas += [
+        _words(f, "cpu.cfs_quota_us") + _words(f, "cpu.cfs_period_us") for f in _groups("cpu")
+    ]
+    shares = [int(one[0]) // int(one[1]) for one in quotas if one[1:] and one[0].isdecimal()]
+    return max(1, min([allowed, *shares]))
+
+
+def memory_limits() -> Iterator[tuple[int, int]]:
+    """For each limit, the bytes that are left and those that it allows. Caches count as free."""
+    files = {
+        "": ("memory.max", "memory.current", ""),
+        "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    }
+    for controller, (most, current, prefix) in files.items():
+        for folder in _groups(controller):
+            limit, used = _words(folder, most), _words(folder, current)
+            if limit and used and limit[0].isdecimal():
+                words = _words(folder, "memory.stat")
+                stat = dict(zip(words[::2], words[1::2], strict=False))
+                cached = sum(
+                    int(stat.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive")
+                )
+                yield int(limit[0]) - int(used[0]) + cached, int(limit[0])
+
+
+def is_killed_whole() -> bool:
+    """Whether running out of memory ends all its processes, as in Kubernetes since 1.28."""
+    return any(_words(folder, "memory.oom.group") == ["1"] for folder in _groups(""))
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """Its own and those above it. Version 2 of cgroups has one tree, with no controller's name."""
+    for line in _words(MEMBERSHIP.parent, MEMBERSHIP.name):
+        _, controllers, path = [*line.split(":", 2), "", ""][:3]
+        if path and controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            yield from (ROOT / controller / folder for folder in (own, *own.parents))
+
+
+def _words(folder: Path, name: str) -> list[str]:
+    try:
+        return (folder / name).read_text().split()
+    except OSError:
+        return []

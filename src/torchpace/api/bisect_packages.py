@@ -1,0 +1,251 @@
+"""Which of the packages that differ between two environments changed a case, and which release."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
+
+from packaging.version import InvalidVersion, Version
+
+from .._util.text import plural
+from ..analysis.bisect import BisectStep, Culprit
+from ..analysis.comparison import Judgement, Revision
+from ..analysis.functions import Samples
+from ..analysis.packages import Finding, Moved, PackageSearch
+from ..config import Config
+from ..envs.existing import with_overrides
+from ..envs.indexes import Indexes
+from ..envs.interpreters import Interpreter
+from ..envs.mixed import Difference, MixedSpec
+from ..envs.needs import python_version
+from ..envs.overrides import Overrides, Package
+from ..measure.commands.profiles import CommandProfiling
+from ..measure.commands.sides import CommandSide
+from ..measure.profiles import Profiling
+from ..measure.target import Target, TargetSpec
+from ..measure.workers import SideFailed
+from ..protocol.cases import Case
+from ..vcs.git import NamedCommit
+from .searching import Candidate, Search
+
+logger = logging.getLogger(__name__)
+
+UNUSED, IMPORTED, ALL_THE_TIME = 1, 10, 300
+"""The weights of packages as suspects."""
+FEW = 4
+"""Among so many packages, a profile would save no comparison."""
+_OURS = re.compile(r"ASV|TORCHPACE|\w*CACHE|VIRTUAL_ENV|CONDA_PREFIX")
+"""Variables that differ between any two environments."""
+
+
+class PackageBisection:
+    def __init__(
+        self, search: Search, old: TargetSpec, new: TargetSpec, revision: NamedCommit | None
+    ) -> None:
+        """`revision` has the code of the old side, which every environment in between gets."""
+        self.search, self.revision, self.config = search, revision, search.project.config
+        with ExitStack() as stack:
+            self.old, self.new = (stack.enter_context(closing(one.build())) for one in (old, new))
+            self._stack = stack.pop_all()
+        self.difference = Difference(self.old, self.new)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    @property
+    def differs_in_dependencies(self) -> bool:
+        return self.old.packages != self.new.packages
+
+    def culprits(self, case: Case, ends: Judgement, last: Candidate | None = None) -> list[Culprit]:
+        """`last` is the new side as it is, if that has been compared."""
+        difference, culprits = self.difference, []
+        # The project's own package is no dependency.
+        names = difference.names & (self.old.packages.keys() | self.new.packages.keys())
+        logger.info(f"Bisecting {case.name} over {plural(len(names), 'package')}")
+        weights = self._weights(case, last if len(names) > FEW else None)
+        on_new_python, rest = difference.has_other_python, ends
+        if on_new_python:
+            first, second = (self._mixed(frozenset(), new) for new in (False, True))
+            python = self.search.compare(case, first, second)
+            if python is None:
+                return [self._not_a_package(case, ends, "Python, which can't be moved alone")]
+            if python.verdict == ends.verdict:
+                culprits.append(self._python(case, python))
+                others = self.search.compare(case, second, self._mixed(frozenset(names), True))
+                if not (others and others.verdict == ends.verdict):
+                    return culprits
+                rest = others
+        mixed = partial(self._mixed, with_new_python=on_new_python)
+        findings = (
+            PackageSearch(
+                {name: own & names for name, own in difference.needs().items() if name in names},
+                weights,
+                lambda old, new: self.search.compare(case, mixed(old), mixed(new)),
+                lambda line, whole, own: self.search.steps(case, [*map(mixed, line)], whole, own),
+            ).findings(rest)
+            if names
+            else []
+        )
+        culprits += [self._culprit(case, finding, on_new_python) for finding in findings]
+        return culprits or [self._not_a_package(case, ends, self._what_else())]
+
+    def _spec(self, moved: Moved, with_new_python: bool) -> MixedSpec:
+        names = ", ".join(sorted(moved)) if len(moved) <= 2 else plural(len(moved), "package")
+        label = f"{self.old.label} with {names}" if moved else self.old.label
+        if with_new_python and not moved:
+            label += f" on Python {python_version(str(self.new.python))}"
+        return MixedSpec(self.config, self.difference, moved, label, with_new_python)
+
+    def _mixed(self, moved: Moved, with_new_python: bool) -> Candidate:
+        spec = self._spec(moved, with_new_python)
+        key = f"{self.old.label} with {', '.join(['python'] * with_new_python + sorted(moved))}"
+        key += "" if self.revision is None else f" of {self.new.label}"
+        return Candidate(
+            key, lambda: spec.label, partial(self.search.project.open, spec, self.revision)
+        )
+
+    def _weights(self, case: Case, profiled: Candidate | None) -> dict[str, float]:
+        difference, spent = self.difference, Counter[str]()
+        samples = self._samples(case, profiled) if profiled else Samples()
+        for stack, count in samples.counts.items():
+            owners = (difference.owners.get(frame.file, set()) for frame in reversed(stack))
+            for name in next(filter(None, owners), set()):
+                spent[name] += count
+        imported, total = difference.imported(), sum(samples.counts.values()) or 1
+        return {
+            name: (IMPORTED if name in imported else UNUSED) + ALL_THE_TIME * spent[name] / total
+            for name in difference.names
+        }
+
+    def _samples(self, case: Case, candidate: Candidate) -> Samples:
+        (side,) = (one.part_for(case) for one in self.search.sides([candidate]))
+        stopping = self.search.rules[case]
+        with suppress(SideFailed):
+            if case.command:
+                return CommandProfiling([cast(CommandSide, side)], stopping).one_run()
+            if case.timed and not (case.check or case.one_shot):
+                return Profiling(case, [side], stopping.timeout).samples()[0]
+        return Samples()
+
+    def _culprit(self, case: Case, finding: Finding, on_new_python: bool) -> Culprit:
+        name, *others = finding.packages
+        common = _fields(finding.judgement)
+        common.update(case=case.name, commit=None, tag=None, good=Revision(label=self.old.label))
+        if not finding.is_certain:
+            subject = f"one of {plural(len(finding.packages), 'package')}, none of which stands out"
+            return Culprit(**common, subject=subject, suspects=list(finding.packages))
+        old, new = (target.packages.get(name) for target in (self.old, self.new))
+        subject = f"{name} {old or 'none'} to {new or 'none'}"
+        subject = f"{name} {new}, in another build" if old == new else subject
+        culprit = Culprit(
+            **common, subject=subject, suspects=[name], package=name, versions=(old, new)
+        )
+        culprit = self._release(case, culprit, self._spec(finding.beside, on_new_python))
+        return culprit.model_copy(
+            update={"moved_with": others, "only_with": list(finding.only_with)}
+        )
+
+    def _release(self, case: Case, culprit: Culprit, below: MixedSpec) -> Culprit:
+        """The same culprit, unless an index has the releases in between and one stands out."""
+        name, (old, new) = str(culprit.package), culprit.versions or (None, None)
+        between = releases_between(self.config, self.new, name, old, new) if old and new else []
+        if not (old and new and between):
+            return culprit
+        logger.info(f"Bisecting {case.name} over {plural(len(between) + 1, 'release')} of {name}")
+        versions, line = [old, *between, new], []
+        for version in versions:
+            spec = _WithRelease(below, Package(name, version))
+            opener = partial(self.search.project.open, spec, self.revision)
+            line.append(Candidate(f"{name} {version}", partial(str, f"{name} {version}"), opener))
+        steps = [s for s in self.search.steps(case, line, culprit) if s.judgement is not culprit]
+        if not (steps := [step for step in steps if step.judgement.verdict == culprit.verdict]):
+            return culprit
+        largest = max(steps, key=lambda step: max(r := step.judgement.ratio or 1, 1 / r))
+        return release_culprit(case, name, versions, largest)
+
+    def _python(self, case: Case, judgement: Judgement) -> Culprit:
+        old, new = (python_version(str(target.python)) for target in (self.old, self.new))
+        return Culprit(
+            **_fields(judgement),
+            case=case.name,
+            commit=None,
+            tag=None,
+            subject=f"Python {old} to {new}" if old != new else f"Python {new}, in another build",
+            good=Revision(label=self.old.label),
+            suspects=["python"],
+            package="python",
+            versions=(old, new),
+        )
+
+    def _not_a_package(self, case: Case, ends: Judgement, what: str) -> Culprit:
+        return Culprit(
+            **_fields(ends),
+            case=case.name,
+            commit=None,
+            tag=None,
+            subject="no package",
+            good=Revision(label=self.old.label),
+            suspects=[],
+            not_a_package=what,
+        )
+
+    def _what_else(self) -> str:
+        old, new, difference = self.old, self.new, self.difference
+        seen = {*difference.before, *difference.after, "python"}
+        libraries = {name for name, _ in old.packages.items() ^ new.packages.items()} - seen
+        variables = {name for name, _ in old.variables.items() ^ new.variables.items()}
+        found = [
+            *sorted(libraries),
+            *(f"${name}" for name in sorted(variables) if not _OURS.match(name)),
+            *difference.stray_files(),
+        ]
+        return ", ".join(found[:10]) or "something outside the environments' packages"
+
+
+@dataclass(frozen=True)
+class _WithRelease:
+    below: MixedSpec
+    package: Package
+
+    def build(self) -> Target:
+        with ExitStack() as unless_done:
+            target = unless_done.enter_context(closing(self.below.build()))
+            target = replace(target, label=f"{self.package.name} {self.package.version}")
+            interpreter = Interpreter(target.python, target.packages, {}, [], target.sites)
+            target = with_overrides(self.below.config, target, interpreter, Overrides(self.package))
+            unless_done.pop_all()
+        return target
+
+
+def releases_between(config: Config, target: Target, name: str, old: str, new: str) -> list[str]:
+    """From `old` towards `new`, which may be the lower one."""
+    try:
+        low, high = sorted(ends := [Version(Version(version).public) for version in (old, new)])
+    except InvalidVersion:
+        return []
+    releases = Indexes(config.settings.index).releases(name, python_version(str(target.python)))
+    between = [str(release) for release in releases if low < release < high]
+    return between if ends[0] == low else between[::-1]
+
+
+def release_culprit(case: Case, name: str, versions: Sequence[str], step: BisectStep) -> Culprit:
+    good, bad = versions[step.good], versions[step.bad]
+    return Culprit(
+        **_fields(step.judgement),
+        case=case.name,
+        commit=None,
+        tag=bad,
+        subject=f"{name} {good} to {bad}",
+        good=Revision(label=f"{name} {good}"),
+        suspects=list(versions[step.good + 1 : step.bad + 1]),
+        package=name,
+        versions=(good, bad),
+    )
+
+
+def _fields(judgement: Judgement) -> dict[str, Any]:
+    return judgement.model_dump(include=set(Judgement.model_fields))

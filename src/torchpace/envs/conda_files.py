@@ -1,0 +1,158 @@
+"""Whether a revision takes packages from conda, and which: by asv's config, a file or pixi."""
+
+import hashlib
+import json
+import logging
+import os
+import posixpath
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .._util.errors import BuildError
+from .._util.files import write_atomically
+from ..config import CONDA_TYPES, Config
+from ..vcs.git import NamedCommit
+from . import conda, locks
+from .conda import FORGE, CondaNeeds
+from .manifest import REQUIREMENTS
+from .matrix import MatrixEntry
+
+logger = logging.getLogger(__name__)
+
+FILES = ("environment.yml", "environment.yaml")
+PIXI = ("pixi.lock", "pixi.toml", "pyproject.toml")
+_PYTHON = re.compile(r"(\S+::)?python($|[ =<>!~])")
+
+
+@dataclass(frozen=True)
+class CondaPlan:
+    needs: CondaNeeds
+    for_pip: list[str] = field(default_factory=list)
+    folder: str = ""
+    """Of its file, in the revision."""
+
+
+def conda_plan(
+    config: Config, entry: MatrixEntry, revision: NamedCommit, folder: str, names: Sequence[str]
+) -> CondaPlan | None:
+    """`names` are the files in the project's `folder` of the revision."""
+    is_conda = config.environment_type in CONDA_TYPES
+    if not is_conda and _is_locked_by_pixi(config, names):
+        return _from_pixi(config, revision, folder)
+    found = _environment_file(config, revision, folder, names)
+    if not (is_conda or found):
+        return None
+    name, text = found or ("", "{}")
+    file = _parsed(text, posixpath.basename(name))
+    dependencies = file.get("dependencies") or []
+    specs = [str(one) for one in dependencies if not isinstance(one, dict)]
+    tables = [one for one in dependencies if isinstance(one, dict)]
+    if odd := [key for table in tables for key in table if key != "pip"]:
+        raise BuildError(f"{name} has the section {odd[0]}. Only `pip` is known. Use --python.")
+    own = [spec for spec in specs if _PYTHON.match(spec) and spec != "python"]
+    if config.keys.get("pythons") or not own:
+        specs = [f"python={entry.python}", *(s for s in specs if not _PYTHON.match(s))]
+    if is_conda:
+        matrix = {n: v for n, v in entry.requirements.items() if not n.startswith("pip+")}
+        specs = [spec for spec in specs if not matrix.get(re.split("[ =<>!~]", spec)[0])]
+        specs += [_spec(name, str(version or "")) for name, version in matrix.items()]
+    channels = [*map(str, [*(file.get("channels") or []), *config.conda_channels]), FORGE]
+    channels = [channel for channel in dict.fromkeys(channels) if channel != "nodefaults"]
+    variables = {str(key): str(value) for key, value in (file.get("variables") or {}).items()}
+    for_pip = [str(line) for table in tables for line in table["pip"] or []]
+    return CondaPlan(CondaNeeds(specs, channels, variables), for_pip, posixpath.dirname(name))
+
+
+def _spec(name: str, version: str) -> str:
+    """As in asv, 1.26 means any 1.26."""
+    return f"{name}={version}" if version[:1].isdigit() else f"{name}{version}"
+
+
+def _environment_file(
+    config: Config, revision: NamedCommit, folder: str, names: Sequence[str]
+) -> tuple[str, str] | None:
+    """Its path in the revision, and its text. A revision that lacks it gets the config's."""
+    named, kind = config.conda_environment_file, config.environment_type
+    if named == "IGNORE":
+        return None
+    candidates = [posixpath.join(folder, name) for name in FILES if name in names]
+    declared = {REQUIREMENTS, "setup.py", *locks.NAMES} & set(names) or "dependencies" in (
+        revision.repo.read(revision.commit, posixpath.join(folder, "pyproject.toml")) or ""
+    )
+    if kind in ("virtualenv", "uv") or (declared and not (named or kind in CONDA_TYPES)):
+        if unused := named or next(iter(candidates), None):
+            logger.info(f'{unused} is not used. "environment_type": "conda" would use it')
+        return None
+    path = config.folder / (named or FILES[0])
+    inside = os.path.relpath(path, config.repo_path) if config.repo_path.is_dir() else None
+    if inside and (text := revision.repo.read(revision.commit, inside)) is not None:
+        return inside, text
+    if path.is_file() and (named or kind in CONDA_TYPES):
+        return posixpath.join(folder, path.name), path.read_text(errors="replace")
+    if named:
+        raise BuildError(f'there is no {named}. Correct "conda_environment_file".')
+    if candidates and kind not in CONDA_TYPES:
+        return candidates[0], revision.repo.read(revision.commit, candidates[0]) or ""
+    return None
+
+
+def _parsed(text: str, name: str) -> dict[str, Any]:
+    try:
+        file = yaml.load(text, yaml.BaseLoader)  # 3.10 stays text
+    except yaml.YAMLError as error:
+        raise BuildError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
+    kinds = {"dependencies": list, "channels": list, "variables": dict}
+    if not isinstance(file, dict) or any(
+        not isinstance(file.get(key) or kind(), kind) for key, kind in kinds.items()
+    ):
+        raise BuildError(f"{name} is no environment file, with a list of `dependencies`.")
+    return file
+
+
+def _is_locked_by_pixi(config: Config, names: Sequence[str]) -> bool:
+    chosen = config.settings.lock_file
+    is_only = chosen is True and not set(locks.NAMES) & set(names)
+    is_only &= config.environment_type not in ("virtualenv", "uv")
+    if PIXI[0] in names and chosen is True and not is_only:
+        logger.info('pixi.lock is not used. `"lock_file": "pixi.lock"` would use it')
+    return PIXI[0] in names and (is_only or chosen == PIXI[0])
+
+
+def _from_pixi(config: Config, revision: NamedCommit, folder: str) -> CondaPlan:
+    texts = {n: revision.repo.read(revision.commit, posixpath.join(folder, n)) for n in PIXI}
+    chosen = next(iter(config.settings.groups), "default")
+    key = hashlib.sha256(json.dumps([texts, chosen]).encode()).hexdigest()[:16]
+    if not (memo := config.cache_dir / "pins" / key).exists():
+        with ExitStack() as stack:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-"))
+            for name, text in texts.items():
+                if text is not None:
+                    Path(scratch, name).write_text(text, errors="surrogateescape")
+            if not (pixi := shutil.which("pixi")):
+                lease = conda.obtain(config, CondaNeeds(["pixi"]), "pixi itself")
+                pixi = str(stack.enter_context(closing(lease)).path / "bin" / "pixi")
+            options = ["--frozen", "--no-install", "--json", f"--environment={chosen}"]
+            listed = conda.run([pixi, "list", *options, f"--manifest-path={scratch}"], config)
+            write_atomically(memo, listed.replace(scratch, "."))
+    packages = json.loads(memo.read_text())
+    urls = [package["url"] for package in packages if package["kind"] == "conda"]
+    lines = [line for one in packages if one["kind"] != "conda" for line in _for_pip(one)]
+    return CondaPlan(CondaNeeds(urls), lines, folder)
+
+
+def _for_pip(package: dict[str, Any]) -> list[str]:
+    url = package.get("url") or package.get("source") or ""
+    if "://" not in url:
+        return [url if url.startswith((".", "/")) else f"./{url}"]
+    if url.startswith("git+"):
+        address, _, commit = url.partition("#")
+        url = f"{address.partition('?')[0]}@{commit}"
+    return [f"{package['name']} @ {url.removeprefix('direct+')}"]

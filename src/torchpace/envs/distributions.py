@@ -1,0 +1,91 @@
+"""The packages that are installed in a folder, read from their metadata."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from email.parser import HeaderParser
+from functools import cached_property
+from importlib.metadata import PathDistribution
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from .._util.files import write_atomically
+
+LINKS = "zz-torchpace-base.pth"
+"""Named to be read last."""
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    version: str
+    info: Path
+    """Its .dist-info or .egg-info."""
+
+    @property
+    def site(self) -> Path:
+        return self.info.parent
+
+    @cached_property
+    def requires(self) -> list[str]:
+        return PathDistribution(self.info).requires or []
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """In its site, with their hashes. Where none are listed, its top-level names."""
+        own = PathDistribution(self.info)
+        listed = {str(file): file.hash.value if file.hash else "" for file in own.files or []}
+        if self.info.suffix != ".dist-info" or not listed:
+            names = (own.read_text("top_level.txt") or self.name.replace("-", "_")).split()
+            listed = dict.fromkeys([*names, *(f"{name}.py" for name in names)], "")
+        inside = {f: h for f, h in listed.items() if not f.startswith(("..", "/", self.info.name))}
+        return {file: digest for file, digest in inside.items() if not file.endswith(".pyc")}
+
+    @cached_property
+    def build(self) -> str:
+        """Differs if its files do."""
+        return hashlib.sha256(ascii(sorted(self.files.items())).encode()).hexdigest()
+
+    @property
+    def is_compiled(self) -> bool:
+        """For one version of Python."""
+        return any(".cpython-" in file for file in self.files)
+
+
+def site_of(virtualenv: Path) -> Path:
+    return next(virtualenv.glob("lib/*/site-packages"))
+
+
+def distributions(sites: Iterable[Path]) -> dict[str, Distribution]:
+    """Of two copies of a package, the first is the one that is imported."""
+    found: dict[str, Distribution] = {}
+    for info in (path for site in sites for path in sorted(site.glob("*.*-info"))):
+        name, _, version = info.stem.partition("-")
+        if info.suffix != ".dist-info" or not version:
+            described = PathDistribution(info)
+            text = described.read_text("PKG-INFO") or described.read_text("") or ""
+            metadata = HeaderParser().parsestr(text)
+            name, version = metadata.get("Name", ""), metadata.get("Version", "")
+        if name and version:
+            own = Distribution(canonicalize_name(name), version, info)
+            found.setdefault(own.name, own)
+    return found
+
+
+def write_metadata(installed: Iterable[Distribution], virtualenv: Path) -> None:
+    """To an installer, they then seem to be there. What they need is taken to be there too."""
+    for one in installed:
+        info = site_of(virtualenv) / f"{one.name.replace('-', '_')}-{one.version}.dist-info"
+        info.mkdir()
+        extras = (f"Requires-Dist: {line}\n" for line in one.requires if "extra" in line)
+        head = f"Metadata-Version: 2.1\nName: {one.name}\nVersion: {one.version}\n"
+        (info / "METADATA").write_text(head + "".join(extras))
+
+
+def link_sites(virtualenv: Path, sites: Iterable[Path]) -> None:
+    """Put them on its path, after its own site."""
+    path = site_of(virtualenv) / LINKS
+    text = "".join(f"import site; site.addsitedir({str(site)!a})\n" for site in sites)
+    if not path.exists() or path.read_text() != text:
+        write_atomically(path, text)

@@ -1,0 +1,171 @@
+"""Lock files. Each is exported by the tool that wrote it."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import tomllib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from .._util.errors import BuildError
+from .._util.files import write_atomically
+from .._util.indexes import PYPI, default_index, is_same_index
+from ..config.settings import Settings
+from .installer import Installer
+from .needs import Needs, applies, python_version
+from .requirement_files import RequirementsReader, find_links
+
+NAMES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
+"""The first that a project has counts."""
+REMEDY = 'Set `"lock_file": false` to resolve without it, or use --python.'
+_ROOT = "${PROJECT_ROOT}"
+_TOOLS = {
+    "poetry": ["--from=poetry", "--with=poetry-plugin-export"],
+    "pdm": ["--from=pdm"],
+}
+
+
+def read_lock(
+    lock: Path, reader: RequirementsReader, installer: Installer, settings: Settings
+) -> Needs:
+    try:
+        if lock.name == "uv.lock":
+            needs = _uv(lock, reader, installer, settings)
+        elif lock.suffix == ".lock":
+            needs = as_locked(_exported(lock, reader, installer, settings))
+        elif lock.suffix == ".toml":
+            needs = from_pylock(read_toml(lock), lock.parent, reader, settings)
+        else:
+            return as_locked(reader.file(lock))
+        return needs | Needs(constraints=_other_versions(lock))
+    except BuildError as error:
+        raise BuildError(f"its {lock.name} can't be used: {error} {REMEDY}") from None
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise BuildError(f"its {lock.name} is no lock file ({error!r}). {REMEDY}") from None
+
+
+def as_locked(needs: Needs) -> Needs:
+    return needs.model_copy(update={"locked": needs.requirements, "requirements": []})
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig")) if path.is_file() else {}
+    except ValueError as error:
+        raise BuildError(f"its {path.name} is not valid TOML: {error}.") from None
+
+
+def selection(settings: Settings) -> list[str]:
+    """As uv's options."""
+    return [*(f"--extra={e}" for e in settings.extras), *(f"--group={g}" for g in settings.groups)]
+
+
+def from_pylock(
+    lock: dict[str, Any], base: Path, reader: RequirementsReader, settings: Settings
+) -> Needs:
+    """Its paths start from `base`."""
+    version = python_version(reader.python)
+    if version not in SpecifierSet(wanted := lock.get("requires-python", "")):
+        raise BuildError(f'it is for Python {wanted}, not {version}. Change "pythons".')
+    groups = frozenset([*settings.groups, *lock.get("default-groups", [])])
+    chosen = {"extras": frozenset(settings.extras), "dependency_groups": groups}
+    needs = Needs()
+    for package in lock.get("packages", []):
+        if not applies(package.get("marker"), reader.python, **chosen):
+            continue
+        name = canonicalize_name(package["name"])
+        place = package.get("vcs") or package.get("directory") or package.get("archive")
+        if place is None:
+            needs |= _from_an_index(name, package, base, reader.cache)
+        elif "path" in place:
+            path = base / place["path"] / place.get("subdirectory", "")
+            needs.local[Path(os.path.normpath(path))] = []
+        else:
+            url = f"git+{place['url']}@{place['commit-id']}" if "vcs" in package else place["url"]
+            inside = f"#subdirectory={place['subdirectory']}" if "subdirectory" in place else ""
+            needs.locked.append(f"{name} @ {url}{inside}")
+    return needs
+
+
+def _from_an_index(name: str, package: dict[str, Any], base: Path, cache: Path) -> Needs:
+    pin, index = f"{name}=={package['version']}", package.get("index")
+    files = [*package.get("wheels", []), *filter(None, [package.get("sdist")])]
+    digests = [file.get("hashes", {}).get("sha256") for file in files]
+    needs = Needs(locked=[pin])
+    if files and all(digests):
+        needs.hashes[pin] = [f"sha256:{digest}" for digest in digests]
+    if index and not any(is_same_index(index, own) for own in (PYPI, default_index() or PYPI)):
+        needs.sources[name] = index
+    paths = [path for file in files if "path" in file and (path := base / file["path"]).is_file()]
+    return needs | find_links(paths, cache) if paths else needs
+
+
+def _uv(lock: Path, reader: RequirementsReader, installer: Installer, settings: Settings) -> Needs:
+    text = installer.export(reader.python, reader.project, selection(settings))
+    return from_pylock(tomllib.loads(text), lock.parent, reader, settings)
+
+
+def _exported(
+    lock: Path, reader: RequirementsReader, installer: Installer, settings: Settings
+) -> Needs:
+    """The tool takes seconds to start, so what it says of the same files is remembered."""
+    if (tool := lock.stem) not in _TOOLS:
+        raise BuildError(f"torchpace knows {', '.join(NAMES)}, pixi.lock and requirements files.")
+    if tool == "poetry":
+        args = [
+            *(f"--extras={e}" for e in settings.extras),
+            *(f"--with={g}" for g in settings.groups),
+        ]
+    else:
+        args = [f"--group={name}" for name in [*settings.extras, *settings.groups]]
+        args += ["--prod"] * (not settings.groups)
+    files = (
+        path.read_bytes().hex()
+        for path in (lock, lock.with_name("pyproject.toml"))
+        if path.exists()
+    )
+    key = hashlib.sha256(json.dumps([*files, args]).encode()).hexdigest()[:16]
+    if not (memo := reader.cache / "pins" / key).exists():
+        text = _run_tool(tool, ["export", *args], lock.parent, installer)
+        root = lock.parent.resolve()
+        write_atomically(memo, text.replace(root.as_uri(), f"file:///{_ROOT}"))
+    return reader.lines(memo.read_text().splitlines(), lock.name)
+
+
+def _run_tool(tool: str, args: Sequence[str], folder: Path, installer: Installer) -> str:
+    """The user's own copy if it can, and otherwise one from the index."""
+    variables = {"POETRY_VIRTUALENVS_CREATE": "false", "PDM_CHECK_UPDATE": "0", "PDM_USE_VENV": "0"}
+    if own := shutil.which(tool):
+        done = subprocess.run(
+            [own, *args],
+            cwd=folder,
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        if not done.returncode:
+            return done.stdout
+    return installer.run_tool([*_TOOLS[tool], tool, *args], folder, variables)
+
+
+def _other_versions(lock: Path) -> list[str]:
+    """They hold too if a setting or asv's matrix asks for a package that is in no chosen extra."""
+    content = read_toml(lock)
+    packages = [
+        package
+        for package in content.get("package", content.get("packages", []))
+        if "+" not in package.get("version", "+")
+        if package.get("source", {"registry": ""}).keys() == {"registry"}
+        if not package.keys() & {"git", "path", "url", "vcs", "directory", "archive"}
+    ]
+    counts = Counter(package["name"] for package in packages)
+    return [f"{p['name']}=={p['version']}" for p in packages if counts[p["name"]] == 1]

@@ -1,0 +1,134 @@
+"""Requirements files, read with pip's own parser."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from packaging.utils import canonicalize_name
+from pip_requirements_parser import RequirementsFile
+
+from .._util.errors import BuildError
+from .._util.indexes import without_credentials
+from .needs import Needs, applies, versions_of
+
+_FOR_UV = {
+    "pre": "--prerelease=allow",
+    "no_index": "--no-index",
+    "no_binary": "--no-binary={}",
+    "only_binary": "--only-binary={}",
+    "trusted_hosts": "--allow-insecure-host={}",
+}
+_AS_UV_DOES = ("prefer_binary", "require_hashes")
+MAX_DEPTH = 10
+
+
+@dataclass(frozen=True)
+class RequirementsReader:
+    project: Path
+    """Where the paths of packages start."""
+    python: str
+    cache: Path
+
+    def file(self, path: Path, as_constraints: bool = False, depth: int = 0) -> Needs:
+        if not path.is_file() or depth > MAX_DEPTH:
+            name = os.path.relpath(path, self.project)
+            raise BuildError(
+                f"its requirements include {name}, which is missing or includes itself."
+            )
+        return self._read(path, path.parent, path.name, as_constraints, depth)
+
+    def lines(self, lines: Sequence[str], origin: str) -> Needs:
+        """As if they were a file in the project's folder."""
+        with tempfile.TemporaryDirectory(prefix="torchpace-") as folder:
+            (path := Path(folder, "lines.txt")).write_text("\n".join(lines))
+            return self._read(path, self.project, origin, False, 0)
+
+    def _read(self, path: Path, folder: Path, name: str, as_constraints: bool, depth: int) -> Needs:
+        try:
+            file = RequirementsFile.from_file(str(path))
+        except UnicodeDecodeError:
+            raise BuildError(f"its {name} is not UTF-8 text. Save it as UTF-8.") from None
+        for invalid in file.invalid_lines:
+            line = without_credentials(invalid.line)[:200]
+            raise BuildError(f"its {name} has a line that is no requirement: {line!r}. Correct it.")
+        needs = Needs()
+        for requirement in file.requirements:
+            self._add(needs, requirement, as_constraints)
+        for option, given in (item for line in file.options for item in line.options.items()):
+            for value in given if isinstance(given, list) else [given]:
+                if option in ("requirements", "constraints"):
+                    is_constraint = as_constraints or option == "constraints"
+                    needs |= self._included(value, folder, is_constraint, depth + 1)
+                elif option not in _AS_UV_DOES:
+                    needs |= self._option(option, value, folder, name)
+        return needs
+
+    def _included(self, name: str, folder: Path, as_constraints: bool, depth: int) -> Needs:
+        if "://" in name:
+            return Needs(requirements=[f"{'-c' if as_constraints else '-r'} {name}"])
+        return self.file(folder / name, as_constraints, depth)
+
+    def _add(self, needs: Needs, given: Any, as_constraint: bool) -> None:
+        if not applies(given.marker, self.python):
+            return
+        url = given.link.url.replace("${PROJECT_ROOT}", str(self.project)) if given.link else ""
+        if url.startswith("file:") or (url and "://" not in url):
+            path = unquote(urlsplit(url).path) if url.startswith("file:") else url.partition("#")[0]
+            needs.local[Path(os.path.normpath(self.project / path.replace("//", "/")))] = sorted(
+                given.extras
+            )
+            return
+        extras = f"[{','.join(sorted(given.extras))}]" if given.extras else ""
+        version = f" @ {url}" if url else given.specifier or ""
+        line = f"{given.name}{extras}{version}" if given.name else url
+        (needs.constraints if as_constraint else needs.requirements).append(line)
+        for name, version in versions_of([line]).items() if given.hash_options else ():
+            needs.hashes[f"{name}=={version}"] = given.hash_options
+
+    def _option(self, option: str, value: str, folder: Path, file: str) -> Needs:
+        if option == "index_url":
+            return Needs(default_index=value)
+        if option == "extra_index_urls":
+            return Needs(indexes=[value])
+        if option == "find_links":
+            if "://" in value:
+                return Needs(options=[f"--find-links={value}"])
+            places = [place for base in (folder, self.project) if (place := base / value).is_dir()]
+            if not places:
+                raise BuildError(f"its {file} looks for wheels in {value}, which is no folder.")
+            return find_links(sorted(p for p in places[0].iterdir() if p.is_file()), self.cache)
+        if option not in _FOR_UV:
+            flag = option.replace("_", "-")
+            raise BuildError(f"its {file} has --{flag}, which uv lacks. Drop it, or use --python.")
+        return Needs(options=[_FOR_UV[option].format(value)])
+
+
+def find_links(files: Sequence[Path], cache: Path) -> Needs:
+    """A namesake on an index gets no chance by having a later version."""
+    wheels = [file.name.split("-") for file in files if file.suffix == ".whl"]
+    versions: dict[str, list[str]] = {}
+    for name, version, *_ in (parts for parts in wheels if len(parts) > 4):
+        versions.setdefault(canonicalize_name(name), []).append(version)
+    only = [f"{name}=={own[0]}" for name, own in versions.items() if len(set(own)) == 1]
+    return Needs(options=[f"--find-links={kept_copies(files, cache)}"], constraints=only)
+
+
+def kept_copies(files: Sequence[Path], cache: Path) -> Path:
+    """A folder that outlasts the checkout, and has another name if a file differs."""
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
+    folder = cache / "files" / digest.hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in files:
+        if not (folder / path.name).exists():
+            shutil.copy(path, partial := folder / f".{os.getpid()}")
+            partial.rename(folder / path.name)
+    return folder

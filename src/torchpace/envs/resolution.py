@@ -1,0 +1,121 @@
+"""Turning what a revision, the settings and the command line ask for into exact versions."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from .._util.errors import BuildError
+from .distributions import Distribution
+from .indexes import torch_backend
+from .installer import Installer
+from .needs import Needs, applies, parsed, requirement_name, unpinned, versions_of
+from .overrides import BROUGHT_BY_TORCH, Overrides, is_torchs
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """The command line comes first, then what is required by name, and last a lock file."""
+
+    installer: Installer
+    python: str
+    overrides: Overrides
+    conditions: Mapping[str, Sequence[str]]
+    """The `requirements_when` setting."""
+    installed: Collection[Distribution]
+    backend: str | None
+
+    def pins(self, needs: Needs) -> list[str]:
+        needs, has_moved = self._with_the_lock(self._with_overrides(needs))
+        try:
+            return self._pins(needs)
+        except BuildError:
+            if not (has_moved or self.overrides):
+                raise
+        # Other pins may be in the way. Each is kept unless it has to move.
+        asked = self.overrides.requirements
+        asked += [line for line in needs.requirements if has_moved and line not in needs.locked]
+        pins = {r for r in [*needs.constraints, *needs.requirements] if versions_of([r])} - {*asked}
+        loose = {
+            "requirements": [unpinned(r) if r in pins else r for r in needs.requirements],
+            "constraints": [line for line in needs.constraints if line not in pins],
+        }
+        return self._pins(needs.model_copy(update=loose), sorted(pins))
+
+    def _with_overrides(self, needs: Needs) -> Needs:
+        added = {requirement_name(r) for r in self.overrides.added if r != unpinned(r)}
+        lists = {}
+        for field in ("requirements", "locked", "constraints", "overrides"):
+            lines = getattr(needs, field)
+            lines = self.overrides.package.freed(lines) if self.overrides.package else lines
+            lists[field] = _without(lines, added, keep_names=True)
+            if field in ("constraints", "overrides"):
+                lists[field] = [line for line in lists[field] if line != unpinned(line)]
+        lists["requirements"] += self.overrides.requirements
+        return needs.model_copy(update=lists)
+
+    def _with_the_lock(self, needs: Needs) -> tuple[Needs, bool]:
+        """And whether a pin of it had to give way."""
+        locked = needs.locked
+        if self.backend or torch_backend() or self.installer.indexes.setting:
+            locked = [r.partition("+")[0] if _is_build_of_torch(r) else r for r in locked]
+        overridden = set(map(requirement_name, needs.overrides))
+        versions = versions_of([*needs.constraints, *locked] if locked else [])
+        moved = set()
+        for asked in filter(None, map(parsed, needs.requirements)):
+            name = canonicalize_name(asked.name)
+            if name not in versions or name in overridden or not applies(asked.marker, self.python):
+                continue
+            if asked.url or not asked.specifier.contains(versions[name], prereleases=True):
+                logger.warning(f"{asked} is asked for, so its locked {versions[name]} gives way.")
+                moved.add(name)
+        from_urls = {requirement_name(line) for line in locked if " @ " in line}
+        locked = _without(locked, moved)
+        # Another build of torch needs other libraries, or none.
+        required = [r for r in locked if not BROUGHT_BY_TORCH.fullmatch(requirement_name(r))]
+        lists = {
+            "requirements": [*_without(needs.requirements, from_urls, True), *required],
+            "constraints": [*_without(needs.constraints, moved), *(r for r in locked if "==" in r)],
+            "locked": locked,
+        }
+        if self.backend:
+            lists["constraints"] = [
+                r for r in lists["constraints"] if not is_torchs(requirement_name(r))
+            ]
+        return needs.model_copy(update=lists), bool(moved)
+
+    def _pins(self, needs: Needs, preferred: Sequence[str] = ()) -> list[str]:
+        def resolve(extra: list[str]) -> list[str]:
+            more = needs | Needs(requirements=extra)
+            return self.installer.resolve(
+                self.python, more, self.backend, preferred, self.installed
+            )
+
+        # Exact pins are known up front, and a condition may be what makes them resolvable.
+        pins = resolve(extra := self._conditional(needs.requirements))
+        return pins if (found := self._conditional(pins)) == extra else resolve(found)
+
+    def _conditional(self, pins: Sequence[str]) -> list[str]:
+        versions = versions_of(pins)
+        extra: list[str] = []
+        for condition, requirements in self.conditions.items():
+            when = Requirement(condition)
+            installed = versions.get(canonicalize_name(when.name))
+            if installed and when.specifier.contains(installed, prereleases=True):
+                extra += requirements
+        return extra
+
+
+def _is_build_of_torch(line: str) -> bool:
+    return is_torchs(requirement_name(line)) and "==" in line
+
+
+def _without(lines: Sequence[str], names: Collection[str], keep_names: bool = False) -> list[str]:
+    """With `keep_names`, such a line only loses its versions."""
+    if keep_names:
+        return [unpinned(line) if requirement_name(line) in names else line for line in lines]
+    return [line for line in lines if requirement_name(line) not in names]
