@@ -12,6 +12,9 @@ PROGRAMS = {"torchpace": "torchpace.cli", "asv": "asv.main"}
 # Not the plugin: importing that changes asv, also for a config that doesn't name it.
 PRELOADED = [*PROGRAMS.values(), "torchpace.api.explain", "torchpace.dashboard.page", "launcher"]
 
+if os.environ.get("PIP_CONFIG_FILE") == os.devnull:  # in the fork server, once for all commands
+    import_module("torchpace._util.indexes").pip_settings()
+
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["__main__", *PRELOADED, "rich.progress", "torchpace.report.run"])
 

@@ -92,7 +92,7 @@ def test_links_are_followed_as_in_the_project_and_nothing_behind_one_changes(bar
 
 
 def test_sides_that_wait_for_one_lock_run_one_after_the_other(bare, tmp_path):
-    bare.write("work.py", "import time\nwhile time.process_time() < 0.1: pass")
+    bare.write("work.py", "import time\nwhile time.process_time() < 0.4: pass")
     bare.commit()
     command = ["flock", tmp_path / "lock", "python", "work.py"]
     (case,) = bare.report("compare", *PEAK, "--", *command)["cases"]
@@ -119,8 +119,7 @@ def test_sides_that_want_one_port_run_one_after_the_other(bare):
         f"""
         import socket, time
         with socket.create_server(("127.0.0.1", {port})):
-            while time.process_time() < 0.2:
-                pass
+            time.sleep(0.6)
         """,
     )
     bare.commit()
@@ -164,7 +163,7 @@ def test_no_process_and_no_file_is_left_after_an_interruption(bare, tmp_path, nu
     env = {"TMPDIR": str(scratch)}
     process = bare.start("torchpace", "compare", "--", "sh", "run.sh", env=env, process_group=0)
     family = psutil.Process(process.pid)
-    wait_for(lambda: [one.name() for one in _children(family)].count("yes") == 2)
+    wait_for(lambda: [one.info["name"] for one in _children(family)].count("yes") == 2)
     everyone = _children(family)
     os.killpg(process.pid, number)
     process.communicate(timeout=60)
@@ -174,7 +173,8 @@ def test_no_process_and_no_file_is_left_after_an_interruption(bare, tmp_path, nu
 
 
 def _children(process):
-    return [child for child in process.children(recursive=True) if _is_alive(child)]
+    family = {child.pid for child in process.children(recursive=True)}
+    return [one for one in psutil.process_iter(["name"]) if one.pid in family and _is_alive(one)]
 
 
 def _is_alive(process):

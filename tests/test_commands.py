@@ -46,12 +46,13 @@ def test_time_and_memory_are_those_of_the_whole_tree(bare):
     assert f"{new} against {old}" in bare.last.out
 
 
-def test_a_program_that_goes_by_the_clock_runs_alone(bare):
+def test_a_program_that_goes_by_the_clock_gets_the_time_that_it_takes_alone(bare):
     bare.write("spin.py", "import time\nend = time.time() + 0.3\nwhile time.time() < end: pass")
     bare.commit("old")
     command = ["-b", "wall", *WIDE, "--", "python", "spin.py"]
     (case,) = bare.report("compare", "old", *command)["cases"]
-    assert case["before"] >= 0.3 and "go by the time of day" in case["notes"][0]
+    assert case["before"] >= 0.75 * 0.3  # in short turns it would read half of that
+    assert case["method"]["turns"] != "apart" or "go by the time of day" in case["notes"][0]
 
 
 def test_a_failure_is_one_case_with_the_end_of_the_output(bare):

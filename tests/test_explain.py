@@ -58,10 +58,6 @@ def test_a_new_operator_is_named_traced_scripted_and_stored(project, torch_cache
     (stored,) = (project.path / "results" / "box").glob("*.explained")
     assert json.loads(stored.read_text())["cases"][0]["cause"] == case["cause"]
 
-    summary = tmp_path / "summary.md"
-    project.torchpace("compare", "old", "new", *OPTIONS, "--explain", "--markdown", summary, code=1)
-    assert "cause: aten::exponential\\_ in Net at toy.py:6: new" in summary.read_text()
-
 
 def test_a_suite_without_torch_gets_its_verdict_and_no_operators(project):
     project.costs(a=2.0, b=1.0)

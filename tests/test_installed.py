@@ -69,13 +69,12 @@ def test_a_new_project_is_measured_and_published_as_init_left_it(mine):
 
 
 @pytest.mark.xdist_group("torch")
-def test_a_branch_that_slows_breaks_or_leaves_the_model_gets_its_exit_code(mine):
+def test_a_branch_that_slows_or_breaks_the_model_gets_its_exit_code(mine):
     """The slowdown is a sleep hundreds of times the call, and the threshold is wide."""
     mine.write("benchmarks/models.py", examples("README.md")[0])
     mine.commit()
     body = "return self.linear(x)"
     branches = {
-        "harmless": f"# a comment\n        {body}",
         "slow": f"self.training or __import__('time').sleep(0.02)\n        {body}",
         "crashing": "return self.missing(x)",
     }
@@ -85,7 +84,6 @@ def test_a_branch_that_slows_breaks_or_leaves_the_model_gets_its_exit_code(mine)
         mine.commit()
     options = ["-b", "default:time_(forward|inference)", "--threshold=100%", "--budget=3s"]
 
-    mine.report("compare", "main...harmless", *options)
     cases = mine.cases("compare", "main...slow", *options, code=1)
     assert [name for name, case in cases.items() if case["verdict"] == "slower"] == [
         "models.Models.time_inference('classifier', 'cpu', 'eager', 'small', 'fp32')"

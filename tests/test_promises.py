@@ -33,7 +33,8 @@ def stored(releases):
 def test_commands_keep_their_arguments_and_options_and_need_no_new_one():
     now = released.commands(app)
     for name, parameters in SURFACE["commands"].items():
-        assert parameters.items() <= now[name].items(), name
+        for one, (*form, is_required) in parameters.items():
+            assert now[name][one] in ([*form, is_required], [*form, False]), (name, one)
         added = now[name].keys() - parameters.keys()
         assert not [one for one in added if now[name][one][2] or one.startswith("argument")]
 

@@ -83,7 +83,9 @@ def test_a_function_that_raises_fails_and_its_text_stays_text():
     assert "&lt;script&gt;" in report._repr_html_() and "<script>" not in report._repr_html_()
 
 
-def test_work_that_is_queued_on_a_device_is_waited_for():
+def test_work_that_is_queued_on_a_device_is_waited_for(monkeypatch):
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+
     def queue(seconds):
         if "torch" not in sys.modules:
             cuda = types.SimpleNamespace(__name__="cuda", is_initialized=lambda: True, pending=0)

@@ -99,7 +99,8 @@ class Environments:
         installer = self.installer.for_needs(needs)
         pins, backend = self._fitting_pins(needs, local)
         hashes = [needs.hashes[pin] for pin in pins if pin in needs.hashes]
-        origins = [hashes, needs.sources, needs.indexes, needs.default_index, needs.options]
+        others = installer.indexes.others
+        origins = [hashes, needs.sources, others, needs.default_index, needs.options]
         return self.entry(self.key(pins, *filter(None, origins), *[False] * (not compiled)), build)
 
     def _fitting_pins(self, needs: Needs, local: Sequence[Path]) -> tuple[list[str], str | None]:
@@ -127,7 +128,8 @@ class Environments:
         conditions, package = self.settings.requirements_when, self.overrides.package
         described = [(wheel.name, wheel_requirements(wheel)) for wheel in local]
         asked = [needs.model_dump(exclude={"local", "hashes"}), self.overrides.requirements]
-        key = self.key(asked, conditions, described, backend or torch_backend())
+        origins = self.installer.indexes.others, backend or torch_backend()
+        key = self.key(asked, conditions, described, origins)
         if not (memo := self.cache.root / "pins" / key).exists():
             names = set(map(wheel_name, local))
             own = Needs(locked=[f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in local])

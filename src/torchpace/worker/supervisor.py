@@ -24,7 +24,7 @@ NOT_FOUND = 127
 
 
 def main() -> None:
-    control, host = Connection(int(sys.argv[1])), os.getppid()
+    control = Connection(int(sys.argv[1]))
     order = channel.receive(control)
     try:
         with suppress(EOFError, ConnectionError):
@@ -35,8 +35,7 @@ def main() -> None:
             _supervise(control, order["words"], order["variables"])
     finally:
         _end_all()
-        if os.getppid() != host:  # which would have removed it
-            shutil.rmtree(order["view"]["scratch"], ignore_errors=True)
+        shutil.rmtree(order["view"]["scratch"], ignore_errors=True)  # the host may have been killed
     os._exit(0)
 
 
