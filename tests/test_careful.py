@@ -91,6 +91,44 @@ def test_links_are_followed_as_in_the_project_and_nothing_behind_one_changes(bar
     assert snapshot(tmp_path) == before
 
 
+def test_nothing_changes_through_another_name_of_the_project_or_a_link_to_nothing(
+    bare, env, tmp_path
+):
+    bare.write("pyvenv.cfg", "")
+    bare.commit()
+    bare.write("out/last", "mine")
+    (tmp_path / "store").mkdir()
+    (bare.path / "next.pt").symlink_to("../store/next.pt")
+    (tmp_path / "alias").symlink_to(bare.path)
+    before = snapshot(tmp_path)
+    bare.torchpace("compare", *PEAK, "--", f"echo | tee next.pt {tmp_path}/alias/out/last", env=env)
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("env", ["overlay"], indirect=True)
+def test_a_worktree_keeps_its_branch(bare, env, tmp_path):
+    commit = bare.commit()
+    bare.git("worktree", "add", "--quiet", tmp_path / "other")
+    bare.path = tmp_path / "other"
+    bare.torchpace("compare", *PEAK, "--commands", *["git commit --allow-empty -m results"] * 2)
+    assert bare.git("rev-parse", "HEAD") == commit
+
+
+def test_a_revision_runs_its_own_code_beside_the_users_build_and_new_package(bare, env):
+    bare.write(".gitignore", "built")
+    bare.write("source", "old")
+    bare.write("model.py", "WHO = 'old'")
+    bare.commit()
+    (bare.path / "model.py").unlink()
+    bare.write("model/__init__.py", "WHO = 'new'")
+    line = "test built -nt source || cp source built; cat built"
+    line += "; python -c 'import model; exit(model.WHO)'"
+    for _ in range(2):  # the second time, the checkout is older than the build
+        bare.write("built", "new")
+        report = bare.report("compare", "HEAD", "HEAD", "--", line, env=env, code=3)
+        assert report["cases"][0]["printed"] == "oldold"
+
+
 def test_sides_that_wait_for_one_lock_run_one_after_the_other(bare, tmp_path):
     bare.write("work.py", "import time\nwhile time.process_time() < 0.4: pass")
     bare.commit()

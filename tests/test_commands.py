@@ -69,6 +69,10 @@ def test_a_failure_is_one_case_with_the_end_of_the_output(bare):
 def test_a_failure_within_a_pipeline_counts_and_a_closed_pipe_does_not(bare):
     (case,) = bare.report("compare", "--commands", "yes | head -1", "false | cat", code=3)["cases"]
     assert case["reason"] == "false | cat: exited with status 1"
+    (case,) = bare.report("compare", "--commands", "true", "yes | head -1 && exit 7", code=3)[
+        "cases"
+    ]
+    assert case["reason"].endswith("exited with status 7")
 
 
 def test_a_command_that_reads_its_input_or_prints_a_flood_is_measured(bare):

@@ -8,7 +8,7 @@ import pytest
 from torchpace._util.errors import BuildError
 from torchpace.config.load import load_config
 from torchpace.envs import conda
-from torchpace.envs.conda_files import conda_plan
+from torchpace.envs.conda_files import _for_pip, conda_plan
 from torchpace.envs.matrix import matrix_entries
 from torchpace.vcs.git import GitRepo, NamedCommit
 
@@ -92,3 +92,8 @@ def test_without_a_conda_program_it_says_how_to_get_one(project, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda _: None)
     with pytest.raises(BuildError, match="micromamba is one file"):
         conda.obtain(config, conda.CondaNeeds(["python=3.9"]), "main")
+
+
+def test_pixis_git_dependency_keeps_its_commit_and_its_folder():
+    package = {"name": "dep", "url": "git+https://example.invalid/dep?subdirectory=sub&tag=v1#abc"}
+    assert _for_pip(package) == ["dep @ git+https://example.invalid/dep@abc#subdirectory=sub"]

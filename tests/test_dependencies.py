@@ -45,6 +45,13 @@ def lock_with_uv(place, size):
     uv(place, "lock", f"--default-index={place.index.as_uri()}", f"--upgrade-package=dep=={size}")
 
 
+def lock_with_poetry(place, *args):
+    cache = f"--cache-dir={os.environ['TORCHPACE_CACHE']}/downloads"
+    poetry = ["--python", sys.executable, "--with=poetry-plugin-export", "poetry"]
+    variables = {**os.environ, "POETRY_VIRTUALENVS_CREATE": "false"}
+    uv(place, "tool", "run", cache, *poetry, "lock", *args, env=variables)
+
+
 def test_a_change_of_uvs_lock_file_alone_is_measured_and_its_package_is_named(place):
     package(place, ".", "toy", ["dep"])
     assert sizes(place, lambda size: lock_with_uv(place, size)) == (1, 2)
@@ -52,14 +59,24 @@ def test_a_change_of_uvs_lock_file_alone_is_measured_and_its_package_is_named(pl
     assert (culprit["package"], culprit["packages"][0]["versions"]) == ("dep", ["1", "2"])
 
 
-def test_a_commit_that_changes_code_and_a_lock_file_is_not_pinned_on_the_package(place):
-    place.suite("def track_size():\n    import dep, toy\n    return toy.SIZE\n")
-    for size in (1, 2):
-        package(place, ".", "toy", ["dep"], code=f"SIZE = {size}")
-        lock_with_uv(place, size)
+@pytest.mark.parametrize(
+    ("size", "packages", "other"),
+    [
+        ("{}", [], "the project's own code"),
+        ("dep.SIZE * 10 ** {}", ["dep 1 to 2"], "the project's own code"),
+        ("{{{0}: {0}}}[dep.SIZE]", ["perhaps dep"], None),
+    ],
+    ids=["only the code", "mostly the code", "the old code fails"],
+)
+def test_a_commit_that_changes_code_and_a_lock_file(place, size, packages, other):
+    place.suite("def track_size():\n    import toy\n    return toy.SIZE\n")
+    for version in (1, 2):
+        package(place, ".", "toy", ["dep"], code=f"import dep\nSIZE = {size.format(version)}")
+        lock_with_uv(place, version)
         place.commit()
     (culprit,) = place.report("bisect", "HEAD~", "HEAD")["culprits"]
-    assert (culprit["package"], culprit["not_a_package"]) == (None, "the project's own code")
+    assert [one["subject"].partition(":")[0] for one in culprit["packages"]] == packages
+    assert culprit["not_a_package"] == other
 
 
 @pytest.mark.parametrize("is_locked", [True, False])
@@ -88,13 +105,19 @@ def test_poetrys_lock_file_is_followed_with_its_own_index(place, served, tmp_pat
     source = f'[[tool.poetry.source]]\nname = "own"\nurl = "{served}/own"'
     package(place, ".", "toy", ["dep"], f'requires-python = ">=3.11"\n{source}')
     add_wheel(tmp_path / "own", "dep", "1", {"dep.py": "SIZE = 1"})
-    cache = f"--cache-dir={os.environ['TORCHPACE_CACHE']}/downloads"
-    poetry = ["--python", sys.executable, "--with=poetry-plugin-export", "poetry"]
-    variables = {**os.environ, "POETRY_VIRTUALENVS_CREATE": "false"}
-    uv(place, "tool", "run", cache, *poetry, "lock", env=variables)
+    lock_with_poetry(place)
     add_wheel(tmp_path / "own", "dep", "2", {"dep.py": "SIZE = 2"})
     place.configure(torchpace=None)
     assert size_of(place) == 1
+
+
+def test_poetrys_path_dependency_beside_the_project_is_that_of_each_revision(place):
+    place.configure(repo_subdir="app")
+    table = '[tool.poetry.dependencies]\npython = ">=3.11"\ndep = {path = "../lib", develop = true}'
+    place.write("app/pyproject.toml", f"[tool.poetry]\npackage-mode = false\n{table}")
+    package(place, "lib", "dep")
+    lock_with_poetry(place, "--project=app")
+    assert sizes(place, lambda size: place.write("lib/dep.py", f"SIZE = {size}")) == (1, 2)
 
 
 def test_pdms_lock_file_is_followed(place):
@@ -207,6 +230,32 @@ def test_commits_with_the_same_dependencies_share_one_environment(place):
     lock_with_uv(place, 1)
     assert sizes(place, lambda size: place.write("README", str(size)), code=0) == (1, 1)
     assert place.last.err.count("Installing") == 1
+
+
+@pytest.mark.parametrize("file", ["uv.toml", "pyproject.toml"])
+def test_uvs_own_settings_name_a_private_index(place, tmp_path, file):
+    add_wheel(tmp_path / "private", "six", "0.1", {"dep.py": "SIZE = 42"})
+    table = "[tool.uv]\n" * (file != "uv.toml")
+    place.write(file, f'{table}extra-index-url = ["{tmp_path.as_uri()}/private"]')
+    place.write("requirements.txt", "six")
+    assert size_of(place) == 42
+
+
+def test_another_lock_file_is_named_and_can_be_chosen(place):
+    place.write("requirements.txt", "dep")
+    place.write("requirements.lock", "dep==1")
+    assert size_of(place) == 3 and "requirements.lock is not read" in place.last.text
+    place.settings(lock_file="requirements.lock")
+    assert size_of(place) == 1
+
+
+def test_a_locked_url_has_its_hash_checked_and_does_not_beat_a_declared_version(place, served):
+    archive = f'url = "{served}/index/dep/{place.wheels[1].name}", hashes.sha256 = "{"0" * 64}"'
+    place.write("pylock.toml", f'[[packages]]\nname = "dep"\narchive = {{{archive}}}')
+    for needs, message in ((["dep"], "Hash mismatch"), (["dep==2"], "dep==2")):
+        package(place, ".", "toy", needs)
+        place.commit()
+        assert message in place.torchpace("list", code=3).text
 
 
 def test_a_private_name_comes_from_pips_extra_index_and_not_the_public_one(place, tmp_path):

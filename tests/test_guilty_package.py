@@ -102,11 +102,12 @@ def environments(project, tmp_path):
     return make
 
 
-def test_the_package_and_its_release_are_named_and_no_environment_changes(project, environments):
-    paths = environments({"c": lambda version: version >= 4})
+def test_the_package_and_its_releases_are_named_and_no_environment_changes(project, environments):
+    paths = environments({"c": lambda version: (version >= 2) + 2 * (version >= 4)})
     before = [snapshot(path) for path in paths]
-    (culprit,) = project.report("bisect", "--pythons", *paths)["culprits"]
-    assert (culprit["package"], culprit["versions"], culprit["ratio"]) == ("c", ["3", "4"], 2)
+    culprits = project.report("bisect", "--pythons", *paths)["culprits"]
+    found = [(one["package"], *one["versions"], one["ratio"]) for one in culprits]
+    assert found == [("c", "1", "2", 2), ("c", "3", "4", 2)]
     assert "c 3 to 4" in project.last.out
     assert [snapshot(path) for path in paths] == before
 

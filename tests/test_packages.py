@@ -1,5 +1,6 @@
 """`--package`, `--torch` and `--with`."""
 
+import os
 import re
 import subprocess
 import sys
@@ -61,16 +62,27 @@ def test_a_side_that_would_import_something_else_is_an_error(place):
     assert "in place of dep" in done.text
 
 
+def test_a_package_that_is_part_of_the_revision_cannot_be_replaced(place):
+    package(place, "lib", "dep")
+    place.write("requirements.txt", "-e ./lib")
+    place.commit()
+    assert "part of the revision" in place.torchpace("compare", "--with=dep==2", code=3).text
+
+
 def test_a_script_needs_no_project_and_the_active_environment_stays_as_it_is(home, tmp_path):
     place = Project(tmp_path / "folder")
     for version, seconds in (("1", 0), ("2", 0.3)):
         add_wheel(tmp_path / "index", "dep", version, {"dep.py": f"SECONDS = {seconds}"})
-    place.write("run.py", "import dep, time\ntime.sleep(dep.SECONDS)")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    script = tmp_path / "env" / "bin" / "train"
+    script.write_text(f"#!{script.parent}/python\nimport dep, time\ntime.sleep(dep.SECONDS)")
+    script.chmod(0o755)
+    place.write("run.sh", "train")
     before = snapshot(tmp_path / "env")
     variables = {"VIRTUAL_ENV": str(tmp_path / "env"), "UV_DEFAULT_INDEX": f"{tmp_path}/index"}
+    variables["PATH"] = f"{script.parent}{os.pathsep}{os.environ['PATH']}"
     options = ["--package", "dep", "1", "2", "-b", "wall", "--threshold=50%", "--budget=1s"]
-    report = place.report("compare", *options, "--", "python", "run.py", env=variables, code=1)
+    report = place.report("compare", *options, "--", "sh", "run.sh", env=variables, code=1)
     assert (report["before"]["packages"], report["after"]["packages"]) == (
         {"dep": "1"},
         {"dep": "2"},

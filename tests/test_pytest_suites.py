@@ -1,5 +1,6 @@
 """A pytest-benchmark suite as the source of cases."""
 
+import psutil
 import pytest
 
 CONFTEST = """
@@ -125,3 +126,25 @@ def test_init_offers_the_suite_and_a_named_one_has_a_history(suite):
     assert exported.count("test_call[(1, 2)]") >= 2 and exported.count("test_call[b.c]") >= 2
     suite.torchpace("publish")
     assert "test_call[b.c]" in (suite.path / "html" / "torchpace" / "data.js").read_text()
+
+
+def test_the_session_is_finished_no_process_is_left_and_an_async_test_is_refused(bare, tmp_path):
+    bare.write(
+        "conftest.py",
+        f"""
+        import subprocess
+
+        def pytest_sessionstart():
+            server = subprocess.Popen(["sleep", "100"], start_new_session=True)
+            print(server.pid, file=open("{tmp_path}/started", "a"), flush=True)
+
+        def pytest_sessionfinish():
+            print("once", file=open("{tmp_path}/finished", "a"), flush=True)
+        """,
+    )
+    bare.write("test_it.py", "import pytest\n@pytest.mark.benchmark\nasync def test_it(): pass")
+    bare.commit()
+    (case,) = bare.report("compare", "--", "pytest", code=3)["cases"]
+    assert "async function doesn't run it" in case["reason"]
+    started, finished = ((tmp_path / name).read_text().split() for name in ("started", "finished"))
+    assert finished and not [pid for pid in started if psutil.pid_exists(int(pid))]

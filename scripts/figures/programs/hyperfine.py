@@ -24,11 +24,12 @@ def slow_down(last=[0.0]):
 
 torch.set_num_threads(1)
 net = torch.nn.TransformerEncoderLayer(128, 4, 256, batch_first=True)
-optimizer, x = torch.optim.AdamW(net.parameters()), torch.randn(4, 64, 128)
+x = torch.randn(4, 64, 128)
 for _ in range(60):
     net(x).square().mean().backward()
-    optimizer.step()
-    optimizer.zero_grad()
+    for weight in net.parameters():  # torch.optim would take seconds to import
+        weight.data -= 0.01 * weight.grad
+        weight.grad = None
     slow_down()
 os._exit(0)  # as Python's clean-up would have no share planted
 """

@@ -1,7 +1,12 @@
 """What Linux lets a process arrange with its relatives."""
 
 import ctypes
+import os
+import signal
 import sys
+import time
+from contextlib import suppress
+from pathlib import Path
 
 
 def die_with_parent(signal_number: int) -> None:
@@ -22,3 +27,20 @@ def allow_profilers() -> None:
     if sys.platform == "linux":
         pr_set_ptracer, anyone = 0x59616D61, ctypes.c_ulong(-1)
         ctypes.CDLL(None).prctl(pr_set_ptracer, anyone)
+
+
+def end_descendants() -> None:
+    """After `adopt_orphans`, they come to this process generation by generation."""
+    with suppress(ChildProcessError):
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                kill_children()
+                time.sleep(0.001)
+
+
+def kill_children() -> None:
+    for process in Path("/proc").iterdir():
+        with suppress(OSError, ValueError, IndexError):
+            pid, stat = int(process.name), (process / "stat").read_bytes()
+            if int(stat.rpartition(b")")[2].split()[1]) == os.getpid():
+                os.kill(pid, signal.SIGKILL)

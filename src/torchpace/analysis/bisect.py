@@ -1,5 +1,6 @@
 """Finding the revisions at which a case changed, given a way to compare revisions."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -52,6 +53,20 @@ class Culprit(Judgement):
     """For a commit that changes dependencies, those among them that are to blame."""
     not_a_package: str | None = None
     """What else differs, if the change of packages alone has no effect."""
+
+
+def counted_once(culprits: Sequence[Culprit]) -> list[Culprit]:
+    """Packages that are slow only together each have the ratio of their set."""
+    named = {culprit.package for culprit in culprits}
+    return [c for c in culprits if all(str(c.package) < n for n in c.only_with if n in named)]
+
+
+def accounts_for(culprits: Sequence[Culprit], whole: Judgement) -> bool:
+    """For at least half of it."""
+    ratios = [culprit.ratio for culprit in counted_once(culprits)]
+    if not (ratios and all(ratios) and whole.ratio):
+        return bool(ratios)
+    return abs(math.log(math.prod(filter(None, ratios)))) >= abs(math.log(whole.ratio)) / 2
 
 
 class BisectReport(BaseModel):

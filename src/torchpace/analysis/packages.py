@@ -24,6 +24,8 @@ class Finding:
     """What else had been moved, on both sides of its judgement."""
     only_with: Sequence[str] = ()
     is_certain: bool = True
+    is_measured: bool = True
+    """False if the old side gives no number with these packages."""
 
 
 @dataclass
@@ -44,9 +46,12 @@ class PackageSearch:
         line, steps = self._bisect(frozenset(), groups, ends)
         for step in steps:
             if step.judgement is ends:  # no measurement of these environments has shown it
-                if not self._is_like(again := self.compare(line[0], line[-1]), ends):
+                if (again := self.compare(line[0], line[-1])) is None:
+                    names = self._likeliest_first(line[-1])
+                    return [Finding(names, ends, line[0], is_certain=False, is_measured=False)]
+                if not self._is_like(again, ends):
                     return []
-                step = BisectStep(step.good, step.bad, again or ends)
+                step = BisectStep(step.good, step.bad, again)
             if step.bad - step.good > 1:
                 names = self._likeliest_first(line[step.bad] - line[step.good])
                 self._found.append(Finding(names, step.judgement, line[step.good], (), False))

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from .._util.errors import TorchpaceError
 from .._util.text import plural
-from ..analysis.bisect import BisectReport, BisectStep, Culprit
+from ..analysis.bisect import BisectReport, BisectStep, Culprit, accounts_for
 from ..analysis.comparison import CHANGED, Judgement, Report, Revision
 from ..envs.overrides import LATEST, Package
 from ..measure.sides import Side
@@ -90,7 +90,8 @@ def _over_commits(search: Search, commits: Sequence[str]) -> BisectReport:
                 blamed = own.culprits(case, step.judgement)
                 found.packages = [one for one in blamed if one.package or one.suspects]
                 found.package = next((one.package for one in found.packages), None)
-                found.not_a_package = None if found.packages else "the project's own code"
+                if not accounts_for(found.packages, found):
+                    found.not_a_package = "the project's own code"
         return found
 
     line = list(map(candidate, commits))

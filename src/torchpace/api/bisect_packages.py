@@ -58,13 +58,16 @@ class PackageBisection:
 
     @property
     def differs_in_dependencies(self) -> bool:
-        return self.old.packages != self.new.packages
+        return bool(self._names) or self.old.packages != self.new.packages
+
+    @property
+    def _names(self) -> set[str]:
+        """The project's own package is no dependency."""
+        return self.difference.names & (self.old.packages.keys() | self.new.packages.keys())
 
     def culprits(self, case: Case, ends: Judgement, last: Candidate | None = None) -> list[Culprit]:
         """`last` is the new side as it is, if that has been compared."""
-        difference, culprits = self.difference, []
-        # The project's own package is no dependency.
-        names = difference.names & (self.old.packages.keys() | self.new.packages.keys())
+        difference, names, culprits = self.difference, self._names, []
         logger.info(f"Bisecting {case.name} over {plural(len(names), 'package')}")
         weights = self._weights(case, last if len(names) > FEW else None)
         on_new_python, rest = difference.has_other_python, ends
@@ -90,7 +93,9 @@ class PackageBisection:
             if names
             else []
         )
-        culprits += [self._culprit(case, finding, on_new_python) for finding in findings]
+        culprits += [
+            one for found in findings for one in self._culprits(case, found, on_new_python)
+        ]
         return culprits or [self._not_a_package(case, ends, self._what_else())]
 
     def _spec(self, moved: Moved, with_new_python: bool) -> MixedSpec:
@@ -131,41 +136,55 @@ class PackageBisection:
                 return Profiling(case, [side], stopping.timeout).samples()[0]
         return Samples()
 
-    def _culprit(self, case: Case, finding: Finding, on_new_python: bool) -> Culprit:
+    def _culprits(self, case: Case, finding: Finding, on_new_python: bool) -> list[Culprit]:
         name, *others = finding.packages
         common = _fields(finding.judgement)
         common.update(case=case.name, commit=None, tag=None, good=Revision(label=self.old.label))
         if not finding.is_certain:
             subject = f"one of {plural(len(finding.packages), 'package')}, none of which stands out"
-            return Culprit(**common, subject=subject, suspects=list(finding.packages))
+            if not finding.is_measured:
+                perhaps = f"perhaps {name}{' or another package' * bool(others)}"
+                subject = f"{perhaps}: {self.old.label} gives no number with the new packages"
+            return [Culprit(**common, subject=subject, suspects=list(finding.packages))]
         old, new = (target.packages.get(name) for target in (self.old, self.new))
         subject = f"{name} {old or 'none'} to {new or 'none'}"
         subject = f"{name} {new}, in another build" if old == new else subject
         culprit = Culprit(
             **common, subject=subject, suspects=[name], package=name, versions=(old, new)
         )
-        culprit = self._release(case, culprit, self._spec(finding.beside, on_new_python))
-        return culprit.model_copy(
-            update={"moved_with": others, "only_with": list(finding.only_with)}
-        )
+        only_with = [*finding.only_with, *["python"] * self._needs_the_new_python(case, finding)]
+        releases = self._releases(case, culprit, self._spec(finding.beside, on_new_python))
+        more = {"moved_with": others, "only_with": only_with}
+        return [one.model_copy(update=more) for one in releases or [culprit]]
 
-    def _release(self, case: Case, culprit: Culprit, below: MixedSpec) -> Culprit:
-        """The same culprit, unless an index has the releases in between and one stands out."""
+    def _needs_the_new_python(self, case: Case, finding: Finding) -> bool:
+        """That can't be tried for packages that were compiled for it."""
+        moved, after = finding.beside | {*finding.packages}, self.difference.after
+        versions = {python_version(str(target.python)) for target in (self.old, self.new)}
+        if len(versions) == 1 or any(after[name].is_compiled for name in moved & after.keys()):
+            return False
+        on_old = self.search.compare(
+            case, *(self._mixed(m, False) for m in (finding.beside, moved))
+        )
+        return on_old is not None and on_old.verdict == "same" != finding.judgement.verdict
+
+    def _releases(self, case: Case, culprit: Culprit, below: MixedSpec) -> list[Culprit]:
+        """Those that stand out, if an index has the releases in between."""
         name, (old, new) = str(culprit.package), culprit.versions or (None, None)
         between = releases_between(self.config, self.new, name, old, new) if old and new else []
         if not (old and new and between):
-            return culprit
+            return []
         logger.info(f"Bisecting {case.name} over {plural(len(between) + 1, 'release')} of {name}")
         versions, line = [old, *between, new], []
         for version in versions:
             spec = _WithRelease(below, Package(name, version))
             opener = partial(self.search.project.open, spec, self.revision)
             line.append(Candidate(f"{name} {version}", partial(str, f"{name} {version}"), opener))
-        steps = [s for s in self.search.steps(case, line, culprit) if s.judgement is not culprit]
-        if not (steps := [step for step in steps if step.judgement.verdict == culprit.verdict]):
-            return culprit
-        largest = max(steps, key=lambda step: max(r := step.judgement.ratio or 1, 1 / r))
-        return release_culprit(case, name, versions, largest)
+        return [
+            release_culprit(case, name, versions, step)
+            for step in self.search.steps(case, line, culprit)
+            if step.judgement is not culprit and step.judgement.verdict == culprit.verdict
+        ]
 
     def _python(self, case: Case, judgement: Judgement) -> Culprit:
         old, new = (python_version(str(target.python)) for target in (self.old, self.new))

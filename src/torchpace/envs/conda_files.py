@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qs
 
 import yaml
 
@@ -154,5 +155,7 @@ def _for_pip(package: dict[str, Any]) -> list[str]:
         return [url if url.startswith((".", "/")) else f"./{url}"]
     if url.startswith("git+"):
         address, _, commit = url.partition("#")
-        url = f"{address.partition('?')[0]}@{commit}"
+        address, _, query = address.partition("?")
+        inside = "".join(f"#subdirectory={one}" for one in parse_qs(query).get("subdirectory", []))
+        url = f"{address}@{commit}{inside}"
     return [f"{package['name']} @ {url.removeprefix('direct+')}"]

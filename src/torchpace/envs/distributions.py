@@ -1,6 +1,9 @@
 """The packages that are installed in a folder, read from their metadata."""
 
 import hashlib
+import os
+import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from email.parser import HeaderParser
@@ -14,6 +17,8 @@ from .._util.files import write_atomically
 
 LINKS = "zz-torchpace-base.pth"
 """Named to be read last."""
+_SHEBANG = re.compile(rb"#!.*python.*\n|#!/bin/sh\n'''exec' .*\n' '''\n")
+"""Installers write the second for a path that is long or has spaces."""
 
 
 @dataclass(frozen=True)
@@ -89,3 +94,18 @@ def link_sites(virtualenv: Path, sites: Iterable[Path]) -> None:
     text = "".join(f"import site; site.addsitedir({str(site)!a})\n" for site in sites)
     if not path.exists() or path.read_text() != text:
         write_atomically(path, text)
+
+
+def copy_scripts(virtualenv: Path, folders: Iterable[Path]) -> None:
+    """Such as `torchrun`, which would otherwise start the Python that it was installed with."""
+    python = shlex.quote(str(virtualenv / "bin" / "python"))
+    for script in (path for folder in folders for path in folder.iterdir()):
+        copy = virtualenv / "bin" / script.name
+        if os.path.lexists(copy) or not (script.is_file() and os.access(script, os.R_OK | os.X_OK)):
+            continue
+        with script.open("rb") as file:
+            head = _SHEBANG.match(file.read(4096))
+        if head:
+            code = script.read_bytes()[head.end() :].decode(errors="replace")
+            write_atomically(copy, f"#!/bin/sh\n'''exec' {python} \"$0\" \"$@\"\n' '''\n{code}")
+            copy.chmod(0o755)

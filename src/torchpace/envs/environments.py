@@ -16,11 +16,11 @@ from .._util.text import plural
 from ..config import Config
 from .cache import Cache, Lease
 from .cuda_builds import mismatch, other_build, this_gpu
-from .distributions import Distribution, distributions, link_sites
+from .distributions import Distribution, copy_scripts, distributions, link_sites
 from .indexes import RUNNER, Indexes, torch_backend
 from .installer import Installer
 from .interpreters import Interpreter
-from .needs import Needs, requirement_name, versions_of
+from .needs import Needs, requirement_name, unpinned, versions_of
 from .overrides import TIED_TO_TORCH, Overrides
 from .requirement_files import kept_copies
 from .resolution import Resolution
@@ -95,6 +95,7 @@ class Environments:
             installer.install(path / "bin" / "python", pins, backend, compiled)
             if self.below:
                 link_sites(path, self.below.sites)
+                copy_scripts(path, [self.below.python.parent])
 
         installer = self.installer.for_needs(needs)
         pins, backend = self._fitting_pins(needs, local)
@@ -126,6 +127,12 @@ class Environments:
     def _pins(self, needs: Needs, local: Sequence[Path], backend: str | None = None) -> list[str]:
         """Resolved once and remembered: a rerun gets the same packages, and needs no network."""
         conditions, package = self.settings.requirements_when, self.overrides.package
+        chosen = {requirement_name(r) for r in self.overrides.requirements if r != unpinned(r)}
+        if own_code := sorted(chosen.intersection(map(wheel_name, local))):
+            raise BuildError(
+                f"{own_code[0]} is part of the revision, so no other version can take its place. "
+                "To compare its versions, name two revisions."
+            )
         described = [(wheel.name, wheel_requirements(wheel)) for wheel in local]
         asked = [needs.model_dump(exclude={"local", "hashes"}), self.overrides.requirements]
         origins = self.installer.indexes.others, backend or torch_backend()

@@ -18,13 +18,13 @@ from ..config import Config
 from ..vcs.git import NamedCommit
 from . import locks
 from .cache import Lease
-from .distributions import distributions, link_sites, site_of
+from .distributions import copy_scripts, distributions, link_sites, site_of
 from .environments import Environments
 from .indexes import torch_backend
 from .manifest import Manifest, read_manifest
-from .needs import Needs, applies, requirement_name
+from .needs import Needs, applies, requirement_name, unpinned
 from .requirement_files import RequirementsReader
-from .sources import refuse_namesakes
+from .sources import direct_names, refuse_namesakes
 from .wheels import wheel_extras, wheel_name, wheel_requirements
 
 logger = logging.getLogger(__name__)
@@ -79,6 +79,7 @@ class ProjectLayerBuilder:
     def _base(self, layer: Path, needs: Needs, label: str) -> Lease:
         base = self.environments.obtain(needs, label, sorted((layer / LOCAL).glob("*.whl")))
         link_sites(layer, [site_of(base.path)])
+        copy_scripts(layer, [base.path / "bin"])
         return base
 
     def _build(self, layer: Path, revision: NamedCommit, label: str) -> None:
@@ -106,6 +107,8 @@ class ProjectLayerBuilder:
         installer = self.environments.installer.for_needs(declared)
 
         def with_dependencies(lines: Sequence[str]) -> Needs:
+            own = direct_names(manifest.folders)  # as in uv, a source takes the place of a version
+            lines = [unpinned(line) if requirement_name(line) in own else line for line in lines]
             needs = self._with_local(layer, declared | reader.lines(lines, "pyproject.toml"))
             asked = needs | Needs(requirements=list(config.settings.requirements))
             refuse_namesakes(manifest.folders, asked, [*map(wheel_name, (layer / LOCAL).iterdir())])
@@ -148,6 +151,8 @@ class ProjectLayerBuilder:
                 )
             if not built.exists():
                 built.mkdir(parents=True)
+                if path.is_dir() and not path.is_relative_to(layer):
+                    logger.warning(f"{path} is not in the revision. It is kept as it is now.")
                 if path.suffix == ".whl":
                     shutil.copy(path, built)
                 else:

@@ -3,13 +3,16 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import tomllib
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -22,8 +25,10 @@ from .installer import Installer
 from .needs import Needs, applies, python_version
 from .requirement_files import RequirementsReader, find_links
 
-NAMES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
+OF_TOOLS = ("uv.lock", "poetry.lock", "pdm.lock")
+NAMES = (*OF_TOOLS, "pylock.toml")
 """The first that a project has counts."""
+OTHERS = ("requirements*.lock", "pylock.*.toml", "Pipfile.lock", "conda-lock.yml")
 REMEDY = 'Set `"lock_file": false` to resolve without it, or use --python.'
 _ROOT = "${PROJECT_ROOT}"
 _TOOLS = {
@@ -38,7 +43,7 @@ def read_lock(
     try:
         if lock.name == "uv.lock":
             needs = _uv(lock, reader, installer, settings)
-        elif lock.suffix == ".lock":
+        elif lock.name in OF_TOOLS:
             needs = as_locked(_exported(lock, reader, installer, settings))
         elif lock.suffix == ".toml":
             needs = from_pylock(read_toml(lock), lock.parent, reader, settings)
@@ -91,7 +96,9 @@ def from_pylock(
         else:
             url = f"git+{place['url']}@{place['commit-id']}" if "vcs" in package else place["url"]
             inside = f"#subdirectory={place['subdirectory']}" if "subdirectory" in place else ""
-            needs.locked.append(f"{name} @ {url}{inside}")
+            needs.locked.append(line := f"{name} @ {url}{inside}")
+            if digest := place.get("hashes", {}).get("sha256"):
+                needs.hashes[line] = [f"sha256:{digest}"]
     return needs
 
 
@@ -117,9 +124,7 @@ def _exported(
     lock: Path, reader: RequirementsReader, installer: Installer, settings: Settings
 ) -> Needs:
     """The tool takes seconds to start, so what it says of the same files is remembered."""
-    if (tool := lock.stem) not in _TOOLS:
-        raise BuildError(f"torchpace knows {', '.join(NAMES)}, pixi.lock and requirements files.")
-    if tool == "poetry":
+    if (tool := lock.stem) == "poetry":
         args = [
             *(f"--extras={e}" for e in settings.extras),
             *(f"--with={g}" for g in settings.groups),
@@ -135,9 +140,16 @@ def _exported(
     key = hashlib.sha256(json.dumps([*files, args]).encode()).hexdigest()[:16]
     if not (memo := reader.cache / "pins" / key).exists():
         text = _run_tool(tool, ["export", *args], lock.parent, installer)
-        root = lock.parent.resolve()
-        write_atomically(memo, text.replace(root.as_uri(), f"file:///{_ROOT}"))
+        checkouts = re.escape(reader.cache.resolve().as_uri())
+        text = re.sub(rf"{checkouts}/[^\s;#]+", partial(_from_the_root, reader.project), text)
+        write_atomically(memo, text)
     return reader.lines(memo.read_text().splitlines(), lock.name)
+
+
+def _from_the_root(project: Path, url: re.Match[str]) -> str:
+    """So that it leads into the checkout of any commit."""
+    path = os.path.relpath(unquote(urlsplit(url[0]).path), project.resolve())
+    return f"file:///{_ROOT}/{quote(path)}"
 
 
 def _run_tool(tool: str, args: Sequence[str], folder: Path, installer: Installer) -> str:

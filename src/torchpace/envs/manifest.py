@@ -53,7 +53,7 @@ def read_manifest(
         needs |= _beside(reader.file(project / REQUIREMENTS), dependencies, settings)
     if not (lock and lock.name == "uv.lock"):
         needs |= resolve_sources(folders, reader, installer, settings)
-    if not lock or lock.suffix != ".lock":
+    if not lock or lock.name not in locks.OF_TOOLS:
         needs |= reader.lines(_of_groups(toml, settings.groups), "pyproject.toml")
     extras = [*settings.extras, *needs.local.pop(project, [])]
     optional = toml.get("project", {}).get("optional-dependencies", {})
@@ -81,6 +81,12 @@ def _lock_file(folders: Sequence[Path], settings: Settings) -> Path | None:
     others = [*found[1:], *project.glob(REQUIREMENTS)]
     if found and others and settings.lock_file is True:
         logger.info(f"Using {found[0].name}, not {others[0].name}. `lock_file` chooses another")
+    unread = (path.name for pattern in locks.OTHERS for path in sorted(project.glob(pattern)))
+    if not found and (name := next(unread, None)):
+        logger.warning(
+            f"{name} is not read, so a change to it is not measured. `lock_file` can name a "
+            "requirements file or a pylock file."
+        )
     return next(iter(found), None)
 
 

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from .._util.errors import BuildError
 from ..config import Config
 from ..measure.target import Target
-from .distributions import LINKS, Distribution, distributions, site_of
+from .distributions import LINKS, Distribution, copy_scripts, distributions, site_of
 from .environments import Environments
 from .needs import applies, parsed, python_version
 
@@ -137,6 +137,7 @@ class MixedSpec:
         installer.create_virtualenv(environments.python, path)
         unfit = self._unfit(environments.python)
         self._link(site_of(path), "", self.moved | unfit, unfit)
+        copy_scripts(path, [side.python.parent for side in (difference.old, difference.new)])
         if pins := [f"{name}=={difference.before[name].version}" for name in sorted(unfit)]:
             try:
                 installer.install(path / "bin" / "python", pins, compiled=False)

@@ -73,12 +73,12 @@ class Resolution:
             if asked.url or not asked.specifier.contains(versions[name], prereleases=True):
                 logger.warning(f"{asked} is asked for, so its locked {versions[name]} gives way.")
                 moved.add(name)
-        from_urls = {requirement_name(line) for line in locked if " @ " in line}
+        local = {requirement_name(line) for line in locked if " @ file:" in line}
         locked = _without(locked, moved)
         # Another build of torch needs other libraries, or none.
         required = [r for r in locked if not BROUGHT_BY_TORCH.fullmatch(requirement_name(r))]
         lists = {
-            "requirements": [*_without(needs.requirements, from_urls, True), *required],
+            "requirements": [*_without(needs.requirements, local, True), *required],
             "constraints": [*_without(needs.constraints, moved), *(r for r in locked if "==" in r)],
             "locked": locked,
         }

@@ -3,6 +3,7 @@
 A wheel's metadata has only their names, and on an index such a name may be a stranger's package.
 """
 
+import logging
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,11 +19,23 @@ from .locks import from_pylock, read_toml, selection
 from .needs import Needs, applies, requirement_name
 from .requirement_files import RequirementsReader
 
+logger = logging.getLogger(__name__)
+
+_ONLY_FOR_LOCKING = ("resolution", "prerelease", "exclude-newer", "index-strategy")
+
 
 def declared_indexes(folders: Sequence[Path], python: str, settings: Settings) -> Needs:
     """`folders` are a project's and those above it, as a workspace's members inherit its root's."""
     tools = [read_toml(folder / "pyproject.toml").get("tool", {}) for folder in folders]
-    own = [index for tool in tools for index in tool.get("uv", {}).get("index", [])]
+    tables = [
+        table
+        for folder, tool in zip(folders, tools, strict=True)
+        for table in (read_toml(folder / "uv.toml"), tool.get("uv", {}))
+    ]
+    own = [index for table in tables for index in _indexes_of(table)]
+    unused = [key for table in tables for key in _ONLY_FOR_LOCKING if key in table]
+    if unused and not any((folder / "uv.lock").exists() for folder in folders):
+        logger.warning(f"uv's setting `{unused[0]}` takes effect only through a uv.lock.")
     others = [
         one
         for tool in tools
@@ -52,10 +65,19 @@ def declared_indexes(folders: Sequence[Path], python: str, settings: Settings) -
                 )
             if not is_same_index(url, PYPI):
                 needs.sources.setdefault(name, url)
-    for uv in (tool.get("uv", {}) for tool in tools):
+    for uv in tables:
         needs.constraints += uv.get("constraint-dependencies", [])
         needs.overrides += uv.get("override-dependencies", [])
     return needs
+
+
+def _indexes_of(table: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    yield from table.get("index", [])
+    for own in (table, table.get("pip", {})):
+        yield from ({"url": url} for url in own.get("extra-index-url", []))
+        yield from ({"url": url, "format": "flat"} for url in own.get("find-links", []))
+        if "index-url" in own:
+            yield {"url": own["index-url"], "default": True}
 
 
 def resolve_sources(

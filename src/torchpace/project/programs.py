@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -54,6 +54,8 @@ class Programs:
 def typed_programs(options: CommonOptions, args: CompareArgs) -> Programs:
     if options.command is not None and args.commands:
         raise TorchpaceError("--commands and a command after -- both say what to run. Give one.")
+    if re.search(r"[\ud800-\udfff]", "".join(options.command or args.commands or ())):
+        raise TorchpaceError("The command has bytes that are no text. Put it in a script.")
     if args.commands:
         if not all(text.strip() for text in args.commands):
             raise TorchpaceError("--commands: one is empty. Give two, each in quotes.")
@@ -159,4 +161,20 @@ class ProgramSides:
             checkout = os.path.realpath(lease.path / "project")
         folder = self.start.relative_to(root) if within else Path(config.repo_subdir)
         project, tracked = (root, tracked_files(root)) if is_local else (Path(checkout), [])
+        _make_newer_than_any_build(Path(checkout), tracked)
+        tracked += _hiding_a_module(project, Path(checkout))
         return files(project, folder, Path(checkout), tracked)
+
+
+def _make_newer_than_any_build(checkout: Path, names: Sequence[str]) -> None:
+    """Or `make` would keep what the user has built. Python's files keep their bytecode."""
+    for name in (name for name in names if not name.endswith(".py")):
+        with suppress(OSError):
+            os.utime(checkout / name, follow_symlinks=False)
+
+
+def _hiding_a_module(project: Path, checkout: Path) -> list[str]:
+    """A new package would be imported in place of the revision's module that it has replaced."""
+    modules = (path.relative_to(checkout) for path in checkout.rglob("*.py"))
+    gone = (module for module in modules if not (project / module).exists())
+    return [str(module.with_suffix("") / "__init__.py") for module in gone]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from rich.text import Text
 
 from .._util.text import one_line, plural
-from ..analysis.bisect import BisectReport, Culprit
+from ..analysis.bisect import BisectReport, Culprit, counted_once
 from ..analysis.comparison import Comparison
 from .console import out
 from .digits import percent, ratio_of
@@ -59,8 +59,7 @@ def _stepped_around(report: BisectReport) -> Iterator[str]:
 
 
 def _remainder(case: Comparison, culprits: list[Culprit]) -> Iterator[str]:
-    # Those that need each other all have the ratio of their set.
-    counted = [c for c in culprits if not c.only_with or str(c.package) < min(c.only_with)]
+    counted = counted_once(culprits)
     together = math.prod(culprit.ratio or 0 for culprit in counted)
     if together and case.low and case.high:
         slack = 1 + case.threshold
@@ -85,7 +84,8 @@ def _lines(culprit: Culprit, broken: Collection[str]) -> Iterator[str]:
     for package in culprit.packages:
         yield from (f"  {line}" for line in _lines(package, broken))
     if culprit.not_a_package:
-        yield f"  The packages alone don't bring it. What else differs: {culprit.not_a_package}."
+        how = "bring less than half of it" if culprit.packages else "don't bring it"
+        yield f"  The packages alone {how}. What else differs: {culprit.not_a_package}."
 
 
 def _commit(culprit: Culprit, commit: str, broken: Collection[str]) -> Iterator[str]:

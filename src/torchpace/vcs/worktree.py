@@ -82,10 +82,13 @@ def snapshot(root: Path, outputs: Sequence[Path], untracked: bool = True) -> Wor
     root = root.resolve()
     skipped = [path.resolve() for path in outputs]
     edits: dict[str, File | None] = {}
-    size = 0
+    size, shared = 0, []
     for path, tracked in _changed(root):
         name = path.relative_to(root).as_posix()
-        if any(map(path.is_relative_to, skipped)) or not (tracked or untracked):
+        if any(map(path.is_relative_to, skipped)):
+            continue
+        if not (tracked or untracked):
+            shared += [name] * name.endswith(".py")
             continue
         if path.is_symlink():
             edits[name] = File(os.fsencode(path.readlink()), "link")
@@ -103,6 +106,9 @@ def snapshot(root: Path, outputs: Sequence[Path], untracked: bool = True) -> Wor
                 f"The uncommitted files come to over {MAX_BYTES // 10**6} MB or {MAX_FILES:,} "
                 f"files, among them {name}. Add what is no code to .gitignore."
             )
+    if shared:
+        more = f" and {len(shared) - 1} more" if shared[1:] else ""
+        logger.warning(f"Both sides get the untracked {shared[0]}{more}. `git add` changes that.")
     return WorkingTree(root, edits)
 
 

@@ -12,7 +12,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
@@ -43,9 +43,10 @@ def serve(control: Connection, start: Start) -> None:
             _reap(pid)
 
 
-def forking(source: str, path: str) -> Start:
+def forking(source: str, path: str, at_exit: ExitStack) -> Start:
     imports.arrange()
     adapter = adapter_for(source, path)
+    at_exit.callback(adapter.close)
     adapter.preload()
 
     def start(socket: int, seed: int) -> None:
@@ -106,11 +107,12 @@ def main(socket: str, scratch: str, source: str, path: str, launch_method: str) 
     control = Connection(int(socket))
     os.environ["TORCHPACE_SCRATCH"] = scratch
     serving.keep_sockets_in_scratch()
-    status = 1
+    status, at_exit = 1, ExitStack()
     try:
         die_with_parent(signal.SIGKILL)  # in an import that hangs, nothing notices a closed socket
-        start = (spawning if launch_method == "spawn" else forking)(source, path)
-        obstacle = None if launch_method == "spawn" else forksafety.obstacle()
+        spawns = launch_method == "spawn"
+        start = spawning(source, path) if spawns else forking(source, path, at_exit)
+        obstacle = None if spawns else forksafety.obstacle()
         gc.collect()  # or the imports' objects would bring on a full collection in every worker
         layout.fill_holes()
         layout.reserve_holes()
@@ -122,6 +124,8 @@ def main(socket: str, scratch: str, source: str, path: str, launch_method: str) 
     except BaseException:
         traceback.print_exc()
         sys.stderr.flush()
+    with suppress(BaseException):
+        at_exit.close()
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(status)  # unloading torch takes most of a second
 

@@ -46,7 +46,7 @@ def enter(view: dict[str, Any]) -> None:
 
 def _own_namespace() -> str:
     """Returns the options that an overlay needs there. The user and the group stay the same."""
-    user, group, options = os.getuid(), os.getgid(), ""
+    user, group, options = os.getuid(), os.getgid(), ",redirect_dir=on"
     if _libc.unshare(NEW_MOUNTS):
         _check(_libc.unshare(NEW_USERS | NEW_MOUNTS))
         Path("/proc/self/setgroups").write_text("deny")

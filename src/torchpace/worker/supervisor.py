@@ -14,9 +14,8 @@ import threading
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 
-from .._util.lifetime import adopt_orphans
+from .._util.lifetime import adopt_orphans, end_descendants, kill_children
 from ..protocol import channel
 from . import mounts
 
@@ -34,14 +33,14 @@ def main() -> None:
             channel.receive(control)
             _supervise(control, order["words"], order["variables"])
     finally:
-        _end_all()
+        end_descendants()
         shutil.rmtree(order["view"]["scratch"], ignore_errors=True)  # the host may have been killed
     os._exit(0)
 
 
 def _supervise(control: Connection, words: list[str], variables: dict[str, str]) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: _kill_children())
+        signal.signal(number, lambda *_: kill_children())
     start = time.monotonic()
     try:
         program = subprocess.Popen(words, env=variables, process_group=0)
@@ -58,7 +57,7 @@ def _supervise(control: Connection, words: list[str], variables: dict[str, str])
             pass
         code = os.waitstatus_to_exitcode(reaped[1])
     end = time.monotonic()
-    _end_all()
+    end_descendants()
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu_seconds, peak = used.ru_utime + used.ru_stime, 1024 * used.ru_maxrss
     channel.send(control, {"code": code, "end": end, "cpu_seconds": cpu_seconds, "peak": peak})
@@ -68,23 +67,6 @@ def _supervise(control: Connection, words: list[str], variables: dict[str, str])
 def _end_on_any_word(control: Connection) -> None:
     with suppress(EOFError, OSError):
         channel.receive(control)
-    _kill_children()
+    kill_children()
     with suppress(EOFError, OSError):
         channel.receive(control)
-
-
-def _end_all() -> None:
-    """The children of those that die come to this process, generation by generation."""
-    with suppress(ChildProcessError):
-        while True:
-            if not os.waitpid(-1, os.WNOHANG)[0]:
-                _kill_children()
-                time.sleep(0.001)
-
-
-def _kill_children() -> None:
-    for process in Path("/proc").iterdir():
-        with suppress(OSError, ValueError, IndexError):
-            pid, stat = int(process.name), (process / "stat").read_bytes()
-            if int(stat.rpartition(b")")[2].split()[1]) == os.getpid():
-                os.kill(pid, signal.SIGKILL)

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -38,7 +39,8 @@ class Copy:
             elif kind == "folder":
                 path.mkdir(exist_ok=True)
             else:
-                shutil.copy2(source, path)
+                with suppress(FileNotFoundError):  # such as an editor's, which has gone since
+                    shutil.copy2(source, path)
 
     def _add_all(self, parent: Path, folder: Path, through: tuple[Path, ...]) -> None:
         """`through` are the targets of the links that have led here."""
@@ -65,6 +67,8 @@ class Copy:
         target = files.target_of(source) if is_link else source
         if is_link and files.is_inside(target):
             self._entries[name] = "link", self.root / target.relative_to(files.project)
+        elif not os.path.lexists(target):  # writing through the link would make a real file
+            return
         elif target in through or files.is_left_alone(target) or not _is_data(target):
             self._entries[name] = "link", target
         elif target.is_dir():
@@ -80,8 +84,8 @@ class Copy:
         if self._sizes.total() > MAX_BYTES:
             path = shown(self.files.project / self._sizes.most_common(1)[0][0])
             raise TorchpaceError(
-                f"{path} is too large to copy for each run, and this system gives no "
-                "copy-on-write view, so the command could change it. If the command only reads "
+                f"{path} is too large to copy for each run, and no copy-on-write view "
+                "can be had here, so the command could change it. If the command only reads "
                 f"it, say so with --read-only {path}. Otherwise move it out of the project."
             )
 

@@ -35,6 +35,15 @@ class Files:
         """Tracked ones that the user has replaced with a link, as to their data. The link wins."""
         return sorted(name for name in self.tracked_folders if (self.project / name).is_symlink())
 
+    @cached_property
+    def git_folders(self) -> list[Path]:
+        """That of a worktree or a submodule lies elsewhere."""
+        if self.checkout or not (pointer := self.project / ".git").is_file():
+            return []
+        own = self.project / os.fsdecode(pointer.read_bytes()).removeprefix("gitdir:").strip()
+        common = own.parents[1] if (own / "commondir").exists() else own
+        return [common.resolve()] if common.is_dir() else []
+
     def is_inside(self, path: Path) -> bool:
         return path.is_relative_to(self.project)
 
@@ -53,9 +62,11 @@ class Files:
             return True
         if any(map(path.is_relative_to, self.read_only)) and not self.is_checked_out(path):
             return True
-        return any(os.path.lexists(path / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+        marks = () if path in self.layers else ("pyvenv.cfg", "conda-meta")
+        return any(os.path.lexists(path / mark) for mark in marks)
 
     def needs_protection(self, target: Path) -> bool:
         """For where a link leads."""
         is_data = os.path.isdir(target) or os.path.isfile(target)  # noqa: PTH112, PTH113
+        is_data |= not os.path.lexists(target) and os.path.isdir(target.parent)  # noqa: PTH112
         return is_data and not (self.is_inside(target) or self.is_left_alone(target))

@@ -15,7 +15,7 @@ MAX_OVERLAYS = 64
 
 def overlays_for(files: Files) -> dict[str, Any] | None:
     """None if the project's links lead to too many places. Each overlay is at its own path."""
-    places, waiting = {files.project}, list(files.layers)
+    places, waiting = {files.project, *files.git_folders}, list(files.layers)
     while waiting:
         for target in map(files.target_of, _links_below(waiting.pop(), files)):
             if not any(map(target.is_relative_to, places)) and files.needs_protection(target):

@@ -118,6 +118,8 @@ class CommandRunner:
 
     def _must_be_redone(self, runs: list[Run], plan: Plan, steady: bool) -> bool:
         sides, why = [run.side for run in runs], None
+        if any(run.was_cut_short for run in runs):
+            return True
         if failures := [run.failure for run in runs if run.failure]:
             said = " ".join(f"{one.reason} {one.output[-4000:]}" for one in failures)
             if (

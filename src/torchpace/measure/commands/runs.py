@@ -48,6 +48,7 @@ class Run:
         self.kind: str | None = None
         self.is_held = False
         self.was_blocked = False
+        self.was_cut_short = False
         self.was_ended = False
         """By us, and not by itself."""
         self.failure: CaseFailed | None = None
@@ -239,8 +240,9 @@ class Run:
         if self._control.fileno() in ready:
             self.outcome = outcome = self._receive()
             self.peak = max(self.peak, outcome["peak"])
-            is_closed_pipe = self.side.command.shell and outcome["code"] == 128 + signal.SIGPIPE
-            if outcome["code"] and not (self.was_ended or is_closed_pipe):
+            if self.side.has_pipefail and outcome["code"] == 128 + signal.SIGPIPE:
+                self.side.has_pipefail, self.was_cut_short = False, True
+            elif outcome["code"] and not self.was_ended:
                 while self._drain():
                     pass
                 self.failure = CaseFailed(failure_reason("", outcome["code"]), self._output())
@@ -260,7 +262,8 @@ class Run:
         for pid, when, word, *details in map(json.loads, lines):
             self.logs[pid].add(when, word, *details)
             if word == "step":
-                self._progressed = self.seconds
+                if details[0] == commands.OPTIMIZER or not self.logs[pid].count(commands.OPTIMIZER):
+                    self._progressed = self.seconds
                 if details[2] and self.logs[pid].count(self.kind) >= self._hold_count:
                     self.is_held, self._held_at = True, when
             elif word == "profile":

@@ -55,6 +55,8 @@ class CommandSide(Side):
         self.why_apart: str | None = None
         """Set once it has turned out that it can't take turns."""
         self.was_blocked = False
+        self.has_pipefail = command.shell
+        """Until a closed pipe has cut its line short, as in `ls | head -1 && work`."""
         self.is_settled_in = False
         """Whether its first turns have been looked at."""
 
@@ -74,7 +76,7 @@ class CommandSide(Side):
         """A console script names its own Python, which need not be the side's."""
         words = list(map(self.view.from_project, self.command.words))
         if self.command.shell:
-            return ["bash", "-o", "pipefail", "-c", *words]
+            return ["bash", *["-o", "pipefail"] * self.has_pipefail, "-c", *words]
         if self.owns_python and "/" not in words[0] and (program := self._which(words[0])):
             with Path(program).open("rb") as file:
                 if re.match(rb"#!(.*|/bin/sh\n'''exec' .*)/python[\d.]*\b", file.read(1000)):

@@ -55,6 +55,8 @@ def try_out(side: CommandSide, window: float, timeout: float) -> Trial:
             run.end()
         if run.failure:
             raise run.failure
+    if run.was_cut_short:
+        return try_out(side, window, timeout)
     log = run.log
     trial.kind = kind = log.main_kind()
     figures = figures_of(log, kind, run.own, NEVER)

@@ -4,6 +4,7 @@ It is an overlay at the project's own path where the system allows one, and else
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from typing import Any
 from .copies import Copy
 from .files import Files
 from .overlays import overlays_for
+
+_PATH = re.compile(r"(?<![\w/.-])(~|\$HOME|\$\{HOME\})?(/[\w/.@+-]*)")
 
 
 def helper(module: str) -> list[str]:
@@ -54,7 +57,17 @@ class View:
     def from_project(self, text: str) -> str:
         """The same for the paths of the user's own folder."""
         project = re.escape(str(self.files.project))
-        return re.sub(rf"(?<![\w/.-]){project}(?![\w.-])", lambda _: str(self.root), text)
+        text = re.sub(rf"(?<![\w/.-]){project}(?![\w.-])", lambda _: str(self.root), text)
+        return _PATH.sub(self._by_another_name, text) if self._copy else text
+
+    def _by_another_name(self, match: re.Match[str]) -> str:
+        """The project may be named through a link, or from the home folder."""
+        parts = match[2].split("/")
+        for count in range(1, len(parts) + 1):
+            start = (str(Path.home()) if match[1] else "") + "/".join(parts[:count])
+            if start and Path(os.path.realpath(start)) == self.files.project:
+                return "/".join([str(self.root), *parts[count:]])
+        return match[0]
 
     def renew(self) -> None:
         """Throw away what was written. An overlay starts afresh by itself."""

@@ -67,6 +67,9 @@ class BaseAdapter(ABC):
     def preload(self) -> None:  # noqa: B027
         """Import what all cases need. Workers are forked after this, so it should start nothing."""
 
+    def close(self) -> None:  # noqa: B027
+        """End what `preload` has started."""
+
     @abstractmethod
     def discover(self) -> list[Benchmark]: ...
 

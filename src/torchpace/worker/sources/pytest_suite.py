@@ -15,6 +15,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ..._util.lifetime import adopt_orphans, end_descendants
 from ...protocol.cases import Benchmark
 from ...protocol.commands import TESTS
 from ...protocol.outcomes import Failed, Skipped
@@ -42,12 +43,14 @@ class Adapter(BaseAdapter):
         self._errors: dict[str, str] = {}
         """Of collection, by node id."""
         self._missing = ""
+        self._session: Any = None
         self._problem: BaseException | None = None
         self._with_case: Callable[[OpenCase], None] = lambda case: None
 
     def preload(self) -> None:
         if self._items is not None:
             return
+        adopt_orphans()
         os.chdir(self.path)
         if os.environ.get("TORCHPACE_PYTEST_AS_MODULE"):
             sys.path.insert(0, self.path)
@@ -59,7 +62,7 @@ class Adapter(BaseAdapter):
             raise Failed(f"pytest: {str(error).rpartition('error: ')[2]}") from None
         config.pluginmanager.register(self)  # last, so that its fixtures win
         config.addinivalue_line("markers", "benchmark: a benchmark")
-        session = pytest.Session.from_config(config)
+        self._session = session = pytest.Session.from_config(config)
         config._do_configure()
         config.hook.pytest_sessionstart(session=session)
         try:
@@ -70,6 +73,14 @@ class Adapter(BaseAdapter):
         for name in ("benchmark", "codspeed"):  # they would mind another fixture than theirs
             if config.pluginmanager.has_plugin(name):
                 config.pluginmanager.unregister(name=name)
+
+    def close(self) -> None:
+        try:
+            if session := self._session:
+                session.config.hook.pytest_sessionfinish(session=session, exitstatus=0)
+                session.config._ensure_unconfigure()
+        finally:
+            end_descendants()
 
     def load(self, name: str) -> None:
         self.preload()
@@ -133,6 +144,7 @@ class Adapter(BaseAdapter):
 
         self._with_case, self._problem = once, None
         if not FIXTURES & set(item.fixturenames):
+            _refuse_async(item.function)
             item.obj = _timed_whole(item.obj, once)
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         if self._problem:
@@ -179,6 +191,7 @@ class Fixture:
         self._with_case = with_case
 
     def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        _refuse_async(function)
         call = functools.partial(function, **kwargs) if kwargs else function
         self._with_case(OpenCase(call, args))
         return call(*args)
@@ -194,6 +207,7 @@ class Fixture:
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
+        _refuse_async(target)
         given: list[Any] = [args, kwargs or {}]
         result = [None]
 
@@ -223,6 +237,11 @@ def _is_benchmark(item: Any) -> bool:
     uses_fixture = FIXTURES & set(getattr(item, "fixturenames", ()))
     is_marked = hasattr(item, "function") and any(map(item.get_closest_marker, FIXTURES))
     return bool(uses_fixture or is_marked)
+
+
+def _refuse_async(function: Callable[..., Any]) -> None:
+    if inspect.iscoroutinefunction(function):
+        raise Failed("calling an async function doesn't run it. Time one that calls asyncio.run")
 
 
 def _timed_whole(test: Callable[..., Any], with_case: Callable[[OpenCase], None]) -> Any:
