@@ -20,6 +20,7 @@ from typing import Any
 
 from asv.util import get_cpu_info
 from scipy.special import stdtrit
+from uv import find_uv_bin
 
 ROOT = Path(__file__).resolve().parents[2]
 TORCH = "2.16.0"
@@ -121,6 +122,15 @@ def without_config(url: str | None = None) -> Iterator[Lab]:
             path.unlink()
         place.git(*(["clone", "--quiet", url, "."] if url else ["init", "--quiet"]))
         yield place
+
+
+def virtualenv(path: Path, requirements: Sequence[str], *options: str) -> dict[str, str]:
+    """As a user's own would be, with no torchpace in it. Returns the variables that activate it."""
+    if not path.exists():
+        subprocess.run([find_uv_bin(), "venv", "-q", "--python", sys.executable, path], check=True)
+        install = [find_uv_bin(), "pip", "install", "-q", "--python", os.fspath(path), *options]
+        subprocess.run([*install, *requirements], check=True)
+    return {"VIRTUAL_ENV": str(path), "PATH": f"{path / 'bin'}{os.pathsep}{os.environ['PATH']}"}
 
 
 @contextmanager

@@ -1,13 +1,8 @@
 """Real releases, on scripts that have no project around them."""
 
 import os
-import subprocess
-import sys
-from pathlib import Path
 
-from uv import find_uv_bin
-
-from ..lab import TORCH, lab, table
+from ..lab import TORCH, lab, table, virtualenv
 
 GENERATE = """
 import torch, transformers
@@ -31,6 +26,7 @@ sampler, logits = Sampler(), torch.randn(8, 50257)
 for _ in range(100):
     sampler(logits)
 """
+NO_ENVIRONMENT = {"VIRTUAL_ENV": "", "CONDA_PREFIX": "", "PATH": os.defpath}
 OLD = ["torch==2.6.0", "numpy==2.1.3", "jinja2==3.1.4", "requests==2.31.0", "rich==13.9.4"]
 OLD += ["tqdm==4.66.5", "pyyaml==6.0.1", "urllib3==2.2.3", "idna==3.7", "pygments==2.18.0"]
 NEW = ["torch==2.7.0", "numpy", "jinja2", "requests", "rich", "tqdm", "pyyaml"]
@@ -42,11 +38,15 @@ def transformers() -> dict[str, bool]:
         (place.path / "asv.conf.json").unlink()
         place.write("generate.py", GENERATE)
         options = ["--package", "transformers", *versions, f"--with=torch=={TORCH}", "-b", "step"]
-        report, done = place.report("compare", *options, "--", "python", "generate.py")
+        command = ["--", "python", "generate.py"]
+        report, done = place.report("compare", *options, *command, variables=NO_ENVIRONMENT)
     print(done.output, flush=True)
     (case,) = (case for case in report["cases"] if case["name"].endswith("step_time"))
     verdict = "`{verdict}`, {ratio:.2f} ({low:.2f} to {high:.2f})".format(**case)
-    table(["transformers", "a step", "seconds"], [[" to ".join(versions), verdict, done.seconds]])
+    table(
+        ["transformers", "a step", "seconds"],
+        [[" to ".join(versions), verdict, round(done.seconds)]],
+    )
     found = [report[side]["packages"]["transformers"] for side in ("before", "after")]
     return {"each side has its release of transformers": found == versions}
 
@@ -69,9 +69,3 @@ def torch() -> dict[str, bool]:
         "torch is blamed, and no other": [one["package"] for one in report["culprits"]]
         == ["torch"],
     }
-
-
-def virtualenv(path: Path, requirements: list[str]) -> None:
-    subprocess.run([find_uv_bin(), "venv", "--quiet", "--python", sys.executable, path], check=True)
-    install = [find_uv_bin(), "pip", "install", "--quiet", "--python", os.fspath(path)]
-    subprocess.run([*install, *requirements], check=True)

@@ -2,30 +2,15 @@
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from uv import find_uv_bin
-
-from ..lab import TORCH, conclude
+from ..lab import TORCH, conclude, virtualenv
 from .frameworks import frameworks
 from .hyperfine import beside_hyperfine
 from .public import kornia, nanogpt
 
 PACKAGES = [f"torch=={TORCH}", "numpy", "lightning", "transformers", "accelerate"]
-PACKAGES += ["kornia_rs", "pytest", "pytest-benchmark"]
-
-
-def activate(environment: Path) -> None:
-    """As a user's own would be, with no torchpace in it."""
-    if not environment.exists():
-        subprocess.run([find_uv_bin(), "venv", "--python", sys.executable, environment], check=True)
-        install = ["pip", "install", "--quiet", "--compile-bytecode", "--python", str(environment)]
-        subprocess.run([find_uv_bin(), *install, *PACKAGES], check=True)
-    os.environ["VIRTUAL_ENV"] = str(environment)
-    os.environ["PATH"] = f"{environment / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
 def main() -> None:
@@ -44,7 +29,8 @@ def main() -> None:
     }
     targets: dict[str, bool] = {}
     with tempfile.TemporaryDirectory(prefix="torchpace-lab-") as folder:
-        activate((options.environment or Path(folder, "environment")).absolute())
+        path = (options.environment or Path(folder, "environment")).absolute()
+        os.environ.update(virtualenv(path, PACKAGES, "--compile-bytecode"))
         for part in options.part or parts:
             targets |= measure[part]()
     conclude(targets)

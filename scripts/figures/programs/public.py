@@ -1,6 +1,7 @@
 """Two public projects, as they are."""
 
 import math
+import os
 import pickle
 import re
 import statistics
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..lab import Lab, geometric_interval, table, without_config
+from ..lab import Lab, geometric_interval, lab, table, virtualenv, without_config
 
 BEFORE, FLASH = "0e90ee9d", "ae06d0b1"
 RANGE = ("23a0bfac", "d995c221")
@@ -23,6 +24,8 @@ TRAIN = [
 LONE_PAIRS, WARM_UP = 12, 4
 ATTENTION = re.compile("aten::(bmm|_softmax|masked_fill|_scaled_dot_product)")
 KORNIA = ("f6339e01e", "d27a9b7ed")
+# These revisions call torch.jit.script, which torch 2.16 lacks.
+KORNIA_NEEDS = ["torch==2.7.0", "numpy", "kornia_rs", "packaging", "pytest", "pytest-benchmark"]
 TESTS = ["pytest", "benchmarks/color", "--optimizer="]
 
 
@@ -71,12 +74,15 @@ def _lone_change(first: Lab, second: Lab) -> float:
 
 
 def kornia(url: str) -> dict[str, bool]:
-    with without_config(url) as place:
+    with without_config(url) as place, lab() as other:
+        active = virtualenv(other.path / "environment", KORNIA_NEEDS, "--compile-bytecode")
         place.git("checkout", "--quiet", KORNIA[0])
+        listing = ["python", "-m", *TESTS, "--collect-only", "-qq"]
         listed = subprocess.check_output(
-            ["python", "-m", *TESTS, "--collect-only", "-qq"], cwd=place.path, text=True
+            listing, cwd=place.path, env=os.environ | active, text=True
         )
-        report, done = place.report("compare", *KORNIA, "--threshold=20%", "--", *TESTS)
+        options = [*KORNIA, "--threshold=20%", "--", *TESTS]
+        report, done = place.report("compare", *options, variables=active)
     print(done.output)
     expected = set(re.findall(r"^benchmarks/\S+::\S+", listed, re.MULTILINE))
     measured = {case["name"] for case in report["cases"] if case["ratio"]}

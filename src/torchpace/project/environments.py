@@ -45,7 +45,7 @@ def with_default_environment(
     if is_chosen or config.has_file or options.scheduler or not (typed or packages):
         return options
     python = active_python(options)
-    is_active = bool({"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys())
+    is_active = bool(os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"))
     if not packages or is_active or packages[0].key in find_interpreter(python).packages:
         return replace(options, python=python)
     project = config.repo_path / config.repo_subdir
