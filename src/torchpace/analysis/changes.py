@@ -9,6 +9,7 @@ from typing import Literal
 
 from .comparison import Judgement, judge
 from .history import CaseHistory, CurvePoint, log_change
+from .links import judge_shared
 from .measurements import SideSamples
 from .verdicts import DecisionRule, Interval
 
@@ -94,17 +95,8 @@ class ChangeFinder:
     def _paired(self, step: Step) -> Judgement | None:
         rules = self.rules[step[1]]
         raw_values = [self.history.raw_values[commit] for commit in step]
-        if rotation := self.history.shared(*step):
-            varies = any(raw.spread is not None for raw in raw_values)
-            count = len(rotation[step[0]]) if varies else rules.min_pairs
-            values = [raw.value for raw in raw_values]
-            if not varies and raw_values[0].scale != raw_values[1].scale:
-                values = [math.exp(rotation[commit][0]) for commit in step]
-            before, after = (
-                SideSamples.stored(value, rotation[commit], count)
-                for commit, value in zip(step, values, strict=True)
-            )
-            return judge(before, after, rules, timed=varies, last=True)
+        if found := judge_shared(self.history, step, rules):
+            return found
         one, other = (self.curve[commit] for commit in step)
         is_check = rules.metric.least_threshold is not None
         if is_check and abs(other.value - one.value) < rules.metric.floor:

@@ -227,7 +227,8 @@ def compare(
     for status in ("failed", "skipped"):
         reasons = [side.reason if side.status == status else None for side in measured.sides]
         if any(reasons):
-            case.printed = (after.printed or before.printed) if status == "failed" else ""
+            failed = (side.printed for side in (after, before) if side.status == "failed")
+            case.printed = next(filter(None, failed), "")
             return case.model_copy(update={"verdict": status, "reason": _either(reasons, labels)})
 
     case = case.model_copy(update=dict(judge(before, after, rule, timed=measured.timed, last=True)))

@@ -61,7 +61,7 @@ class SideSamples(BaseModel):
     status: Status = "ok"
     reason: str | None = None
     printed: str = ""
-    """The end of a failed process's output."""
+    """The end of its last process's output."""
     lacking: list[str] = []
     """The modules in which it has missed a name."""
     values: list[float] = []

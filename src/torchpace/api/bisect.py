@@ -55,18 +55,21 @@ def bisect(options: CommonOptions, args: CompareArgs) -> BisectReport:
     return report
 
 
+def line_of_commits(project: Project, commits: Sequence[str]) -> list[Candidate]:
+    entry = project.entries[0]
+
+    def open_side(commit: str) -> Side:
+        return project.side(entry, project.revision(commit))
+
+    return [Candidate(c, partial(project.repo.label, c), partial(open_side, c)) for c in commits]
+
+
 def _over_commits(search: Search, commits: Sequence[str]) -> BisectReport:
     project, repo = search.project, search.project.repo
     entry = project.entry()
 
     def spec(commit: str) -> TargetSpec:
         return project.spec(entry, project.revision(commit))
-
-    def candidate(commit: str) -> Candidate:
-        def open_side() -> Side:
-            return project.side(entry, project.revision(commit))
-
-        return Candidate(commit, partial(repo.label, commit), open_side)
 
     def culprit(case: Case, step: BisectStep) -> Culprit:
         good, bad = commits[step.good], commits[step.bad]
@@ -94,7 +97,7 @@ def _over_commits(search: Search, commits: Sequence[str]) -> BisectReport:
                     found.not_a_package = "the project's own code"
         return found
 
-    line = list(map(candidate, commits))
+    line = line_of_commits(project, commits)
     search.compare_ends(line[0], line[-1])
     ends = [project.revision(commits[at]) for at in (0, -1)]
     unmeasured = unmeasured_change(entry, *ends)

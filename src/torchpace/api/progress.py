@@ -1,9 +1,10 @@
 """How a caller learns which case is being measured. Everything else goes to the log."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 from ..analysis.comparison import Comparison
+from ..analysis.measurements import SideSamples
 from ..protocol.cases import Case
 
 
@@ -13,6 +14,9 @@ class Listener:
 
     def judged(self, case: Case, compared: Comparison) -> None:
         pass
+
+    def stored(self, case: Case, sides: Mapping[str, SideSamples], seconds: float) -> None:
+        """`sides` go by their labels."""
 
 
 Progress = Callable[[Collection[Case]], AbstractContextManager[Listener]]

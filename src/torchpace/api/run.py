@@ -11,8 +11,9 @@ from .._util.errors import BuildError
 from .._util.text import plural
 from ..analysis.anchors import anchors_for, in_groups
 from ..analysis.comparison import Report, Revision
+from ..analysis.measurements import Measurement
 from ..envs.matrix import MatrixEntry
-from ..measure.executor import Machine, Task
+from ..measure.executor import Task, Work
 from ..measure.sampling import measure
 from ..measure.sides import Side
 from ..measure.stopping import StoppingRule
@@ -22,7 +23,6 @@ from ..project.project import Project
 from ..protocol.cases import Case
 from ..protocol.commands import NOT_APPLICABLE
 from ..store.asv_format import stored_prefixes
-from ..store.result_store import ResultStore
 from ..store.suite import save_suite
 from ..vcs.ranges import commits_in, oldest_first, steps_to
 from .cases import skip_missing_api
@@ -30,6 +30,7 @@ from .checks import applies, takes_time
 from .commands import tidy
 from .progress import Listener, Progress, no_progress
 from .stored import compare_stored
+from .storing import open_store
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +59,18 @@ class RunResult:
         return 3 if self.failed or self.broken or (self.revisions and not self.numbers) else 0
 
 
+@dataclass(frozen=True)
+class RunOptions:
+    keep_done: bool = True
+    """Whether a case that has a stored number, or a stored skip, is left as it is."""
+    keep_failed: bool = False
+    append: bool = False
+    timeout: float | None = None
+    """In place of each benchmark's own."""
+    remedy: str = ""
+    """Ends the line that says what was kept."""
+
+
 def run(
     options: CommonOptions,
     ranges: Sequence[str] = (),
@@ -65,24 +78,24 @@ def run(
     progress: Progress = no_progress,
 ) -> list[RunResult]:
     with closing(Project(options)) as project:
-        return [_Run(project, entry, force, progress).all(ranges) for entry in project.entries]
+        how = RunOptions(keep_done=not force, remedy="; --force measures them again")
+        return [Run(project, entry, how, progress).all(ranges) for entry in project.entries]
 
 
-class _Run:
+class Run:
     """In one environment of the matrix."""
 
     def __init__(
-        self, project: Project, entry: MatrixEntry, force: bool, progress: Progress
+        self, project: Project, entry: MatrixEntry, how: RunOptions, progress: Progress
     ) -> None:
-        self.project, self.entry, self.force, self.progress = project, entry, force, progress
+        self.project, self.entry, self.how, self.progress = project, entry, how, progress
         self.repo, self.executor, self.planner = project.repo, project.executor, project.planner
         self.results_dir = project.config.results_dir
-        self.store = ResultStore(self.results_dir, self.executor.machines(), self._header)
+        self.store = open_store(project, entry)
         self.broken: set[str] = set()
         """Commits that can't be installed."""
         self.done: dict[Case, set[str]] = defaultdict(set)
         """The commits for which this run has stored each case."""
-        self._dates: dict[str, int] = {}
 
     def all(self, ranges: Sequence[str]) -> RunResult:
         prefixes = [
@@ -103,8 +116,9 @@ class _Run:
         cases = self._discover(wanted)
         pending = {commit: self._pending(commit, cases) for commit in wanted}
         unfinished = [commit for commit in wanted if pending[commit]]
-        if already := sum(len(self.selected - todo) for todo in pending.values()):
-            logger.info(f"Keeping {plural(already, 'stored result')}; --force measures them again")
+        already = sum(len(self.selected - todo) for todo in pending.values())
+        if already and (self.how.keep_done or self.how.keep_failed):
+            logger.info(f"Keeping {plural(already, 'stored result')}{self.how.remedy}")
         for group in in_groups(unfinished):
             self._measure_group({commit: pending[commit] for commit in group}, cases)
         return self._conclude(wanted, cases)
@@ -121,20 +135,6 @@ class _Run:
                 "compared with those; --force measures them again."
             )
 
-    def _header(self, machine: Machine, commit: str) -> dict[str, object]:
-        entry = self.entry
-        if commit not in self._dates:
-            self._dates[commit] = self.repo.date(commit)
-        return {
-            "commit_hash": commit,
-            "env_name": entry.name,
-            "date": self._dates[commit],
-            "params": {**machine, "python": entry.python, **entry.requirements},
-            "python": entry.python,
-            "requirements": dict(entry.requirements),
-            "env_vars": dict(entry.variables),
-        }
-
     def _discover(self, wanted: list[str]) -> list[Case]:
         """With the newest revision that can import the suite."""
         problem = BuildError("No revision could be installed, so nothing was measured.")
@@ -148,13 +148,15 @@ class _Run:
                         continue
                     cases = self.planner.select(benchmarks)
                     save_suite(self.results_dir, {b["name"]: b for b in benchmarks})
+                    if self.how.timeout:
+                        cases = [case.with_timeout(self.how.timeout) for case in cases]
                     self.selected = {case for case in cases if not case.check}
                     of_torch = self.project.config.release_list and "torch" in side.target.packages
                     return self.planner.with_checks(cases, torch_differs=bool(of_torch))
         raise problem
 
     def _pending(self, commit: str, cases: list[Case]) -> set[Case]:
-        todo = {case for case in cases if self.force or not self.store.get(commit, case).done}
+        todo = {case for case in cases if not self._keeps(commit, case)}
 
         def is_open(check: Case) -> bool:
             """Whether it applies depends on a case that has yet to be measured."""
@@ -162,6 +164,10 @@ class _Run:
             return not todo.isdisjoint([*sources, *check.preferred])
 
         return {case for case in todo if self._applies(commit, case) or is_open(case)}
+
+    def _keeps(self, commit: str, case: Case) -> bool:
+        stored = self.store.get(commit, case)
+        return (stored.done and self.how.keep_done) or (stored.failed and self.how.keep_failed)
 
     def _applies(self, commit: str, case: Case) -> bool:
         return not case.check or applies(
@@ -230,14 +236,24 @@ class _Run:
                 tasks.append(
                     Task(case, [sides[commit] for commit in commits[case]], stopping, home)
                 )
-            for task, done in self.executor.perform(measure, tasks, listener.started):
+            for task, done in self.executor.perform(self._work(), tasks, listener.started):
                 case, measured = task.case, done.value
                 skip_missing_api(measured, task.sides)
                 environments = {c: done.environments[commits[case].index(c)] for c in new[case]}
                 self.store.for_writing(done.machine).put(
-                    case, measured, commits[case], environments
+                    case, measured, commits[case], environments, self.how.append
                 )
                 self.done[case].update(new[case])
+                shown = zip(commits[case], task.sides, measured.sides, strict=True)
+                own = {side.label: one for c, side, one in shown if self._counts(c, new[case])}
+                listener.stored(case, own, measured.seconds)
+
+    def _work(self) -> Work[Measurement]:
+        return measure
+
+    def _counts(self, commit: str, new: list[str]) -> bool:
+        """Whether its outcome is one of this run's. An anchor's is not."""
+        return commit in new
 
     def _conclude(self, wanted: list[str], cases: list[Case]) -> RunResult:
         usable = [commit for commit in wanted if commit not in self.broken]

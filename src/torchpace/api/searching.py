@@ -15,6 +15,7 @@ from ..measure.sampling import measure
 from ..measure.servers import RestartPolicy
 from ..measure.sides import RecentSides, Side
 from ..measure.stopping import StoppingRule
+from ..project.planning import MAX_DETAILED
 from ..project.project import Project
 from ..protocol.cases import Case
 from ..store.journal import Journal, source_digest
@@ -35,6 +36,9 @@ class Candidate:
     open: Callable[[], Side] = field(compare=False)
 
 
+Measured = Callable[[Case, Sequence[Candidate], Sequence[Side], Measurement], None]
+
+
 class Search:
     def __init__(self, project: Project, *inputs: object) -> None:
         """After an interruption, one with the same `inputs` goes on where this was."""
@@ -45,6 +49,10 @@ class Search:
         self.count = 0
         """Of its measurements, each of two or three sides."""
         self.ends: dict[Case, Comparison] = {}
+        self.without_number: dict[Case, list[str | None]] = {}
+        """For each end, why it gave none."""
+        self.most: float = MAX_DETAILED
+        self.on_measured: Measured = lambda *_: None
         self._open = RecentSides(MAX_OPEN)
         self._numbers: dict[Candidate, int] = {}
         suite = project.has_suite and source_digest(project.source.path)
@@ -58,11 +66,13 @@ class Search:
         by_number = {self._numbers.setdefault(one, len(self._numbers)): one for one in candidates}
         return self._open.get(list(by_number), lambda number: by_number[number].open())
 
-    def compare_ends(self, first: Candidate, last: Candidate) -> None:
+    def compare_ends(
+        self, first: Candidate, last: Candidate, narrow: Callable[[list[Case]], list[Case]] = list
+    ) -> None:
         ends = self.sides([first, last])
         self.restarts.restart([pool for side in ends for pool in side.first_pools()])
         planner = self.project.planner
-        cases = planner.limit_cases(planner.select(ends[1].discover()), ends)
+        cases = planner.limit_cases(narrow(planner.select(ends[1].discover())), ends, self.most)
         cases = planner.with_checks(cases, torch_differs=torch_differs(ends))
         self.rules = dict(zip(cases, planner.stopping_rules(cases, ends), strict=True))
         labels = first.describe(), last.describe()
@@ -73,6 +83,7 @@ class Search:
                 stopping = self.rules[case]
                 measured = self._measure(case, stopping, [first, last], "ends")
                 self.ends[case] = compare(case.name, measured, labels, stopping.rule, case.check)
+                self.without_number[case] = [side.reason for side in measured.sides]
 
     def steps(
         self, case: Case, line: Sequence[Candidate], ends: Judgement, weights: Sequence[float] = ()
@@ -148,6 +159,7 @@ class Search:
             how = measure_two if why == "ends" else measure
             sides = [side.part_for(case) for side in self.sides(line)]
             measured = how(case, sides, stopping, self.restarts)
+            self.on_measured(case, line, sides, measured)
             if all(side.status == "ok" for side in measured.sides):
                 self.journal.put(key, measured)
         self.count += 1

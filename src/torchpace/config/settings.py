@@ -61,6 +61,7 @@ class Settings(BaseModel):
     higher_is_better: dict[str, StrictBool] = {}
     checks: dict[str, StrictBool] = {}
     gate_startup: StrictBool = False
+    paired_asv: StrictBool = True
     commands: dict[str, str | list[str]] = {}
     pytest: list[str] | None = None
     read_only: list[Path] = []

@@ -33,16 +33,20 @@ def matrix_entries(config: Config) -> list[MatrixEntry]:
     # Only where the packages come from the same place may results join asv's own series.
     tool = config.environment_type
     named = tool if tool in ("virtualenv", "uv", *CONDA_TYPES) else ENVIRONMENT_TYPE
-    entries = []
-    for values in environment.iter_matrix(tool or "virtualenv", config.pythons, deepcopy(config)):
-        python, requirements, tagged = environment._parse_matrix_entries(values)
-        tagged = with_identity(config, tagged)
-        name = environment.get_env_name(named, python, requirements, tagged)
-        variables = (environment._untag_env_vars(tagged, build) for build in (False, True))
-        entries.append(MatrixEntry(name, str(python), requirements, *variables))
+    matrix = environment.iter_matrix(tool or "virtualenv", config.pythons, deepcopy(config))
+    entries = [matrix_entry(config, named, *environment._parse_matrix_entries(v)) for v in matrix]
     if not entries:
         raise TorchpaceError('asv.conf.json leaves no environment. Check "pythons" and "exclude".')
     return entries
+
+
+def matrix_entry(
+    config: Config, tool: str, python: str, requirements: Mapping[str, str], tagged: Tagged
+) -> MatrixEntry:
+    tagged = with_identity(config, tagged)
+    name = environment.get_env_name(tool, python, requirements, tagged)
+    variables = (environment._untag_env_vars(tagged, build) for build in (False, True))
+    return MatrixEntry(name, str(python), requirements, *variables)
 
 
 def existing_entry(config: Config, interpreter: Interpreter) -> MatrixEntry:

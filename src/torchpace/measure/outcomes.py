@@ -17,6 +17,7 @@ MESSAGE = re.compile(rf"^{PREFIX}(.*)\n?", re.MULTILINE)
 SKIP = re.compile(r"^asv: skipped: \w+\((.*)\) *$", re.MULTILINE)
 KEPT_LINES = 30
 UNMEASURED = "not measured: the time of --total ran out"
+TIMED_OUT = "stopped after"
 NO_REASON = "the benchmark skipped itself and gave no reason"
 
 
@@ -50,6 +51,10 @@ class WorkerMessages:
     lacking: list[str] = field(default_factory=list)
     """The modules in which a failed case has missed a name."""
 
+    @property
+    def tail(self) -> str:
+        return "\n".join(self.text.splitlines()[-KEPT_LINES:])
+
     def add(self, message: dict[str, Any]) -> None:
         self.notes += message.get("notes", [])
         self.flags.update(message.get("flags", {}))
@@ -69,9 +74,8 @@ def parse_output(output: str) -> WorkerMessages:
 
 def without_number(problem: CaseError) -> SideSamples:
     said = parse_output(problem.output)
-    printed = "\n".join(said.text.splitlines()[-KEPT_LINES:])
     return SideSamples(
-        status=problem.status, reason=problem.reason, printed=printed, lacking=said.lacking
+        status=problem.status, reason=problem.reason, printed=said.tail, lacking=said.lacking
     )
 
 
@@ -95,7 +99,7 @@ def failure_reason(text: str, exit_code: int) -> str:
 
 def timeout_reason(seconds: float) -> str:
     return (
-        f"stopped after {seconds:g} s. If it is slow, not stuck, raise the benchmark's `timeout` "
+        f"{TIMED_OUT} {seconds:g} s. If it is slow, not stuck, raise the benchmark's `timeout` "
         'or "default_benchmark_timeout" in asv.conf.json'
     )
 

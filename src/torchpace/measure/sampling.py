@@ -178,6 +178,7 @@ def _add(samples: Samples, fresh: dict[Side, Sample], timed: bool) -> None:
             own.pages.append(sample.pages)
         own.notes = list(dict.fromkeys([*own.notes, *sample.messages.notes]))
         own.facts.update(sample.messages.facts)
+        own.printed = sample.messages.tail
         own.flags, own.batch = sample.messages.flags, sample.messages.batch
     if timed:
         typical = log_typical([sample.typical for sample in fresh.values()])

@@ -1,8 +1,9 @@
 """The asv plugin, `"plugins": [".torchpace.plugin"]`: everything that subclasses or adapts asv.
 
-asv has hooks for environments and repositories. It has none for presets, skip reasons or safe
-saving, so `setup` puts subclasses and wrappers in the places where asv's commands look them up.
-That is why asv's version is pinned. tests/test_stock_asv.py runs each of them through `asv`.
+asv has hooks for environments and repositories, and none for its commands. So `setup` wraps each
+command, and `run`, `compare`, `continuous` and `find` go to the engine whole. Where one has to run
+asv's own way, subclasses and wrappers go where asv looks them up. That is why asv's version is
+pinned, and tests/test_asv_contract.py lists what is relied on.
 """
 
 import functools
@@ -13,7 +14,7 @@ from asv.util import git_default_branch
 
 from ..config import Config
 from ..vcs.repository import open_repository
-from . import commands, comparing, environment, machine, publishing, results, running, selection
+from . import commands, environment, publishing, results, selection
 from .configs import asv_config
 from .repo import use_history
 
@@ -23,7 +24,7 @@ __all__ = ["environment", "publish_site", "setup"]
 @functools.cache
 def setup() -> None:
     """asv calls this once it has imported the plugin."""
-    for part in (commands, comparing, machine, publishing, results, running, selection):
+    for part in (commands, publishing, results, selection):
         part.install()
 
 

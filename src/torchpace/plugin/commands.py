@@ -1,23 +1,52 @@
-"""What happens around each of asv's commands: the history is prepared, and errors stay short."""
+"""Around each of asv's commands: the history is prepared, pairs are tried, errors stay short."""
 
 from argparse import Namespace
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from asv import util
 from asv.commands import Command
+from asv.console import log
 
 from .._util.errors import TorchpaceError, describe_os_error
 from ..config import ENVIRONMENT_TYPE
+from ..store.machine import machine_name
+from . import own_way, paired_compare, paired_find, paired_run
+from .configs import config_of
+from .pairing import NotPaired
 from .repo import Repository, use_history
 
 REVISION_ARGUMENTS = ("revision1", "revision2", "base", "branch")
+PAIRED: dict[str, Callable[..., int]] = {
+    "Run": paired_run.run,
+    "Compare": paired_compare.compare,
+    "Continuous": paired_compare.continuous,
+    "Find": paired_find.find,
+}
 
 
 def install() -> None:
     for command in util.iter_subclasses(Command):
         if "run_from_conf_args" in vars(command):
-            command.run_from_conf_args = staticmethod(_guarded(command.run_from_conf_args))
+            run = command.run_from_conf_args
+            if command.__name__ in PAIRED:
+                run = _paired_or(PAIRED[command.__name__], run)
+            command.run_from_conf_args = staticmethod(_guarded(run))
+
+
+def _paired_or(paired: Callable[..., int], own: Callable[..., Any]) -> Callable[..., Any]:
+    def either(conf: Any, args: Namespace, **kwargs: Any) -> Any:
+        try:
+            if config_of(conf).settings.paired_asv:
+                return paired(conf, args, **kwargs)
+        except NotPaired as obstacle:
+            if obstacle.args:
+                log.warning(f"{obstacle}, so this runs asv's own way.")
+        own_way.install()
+        return own(conf, args, **kwargs)
+
+    return either
 
 
 def _guarded(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,6 +70,9 @@ def _prepare(conf: Any, args: Namespace) -> None:
         args.parallel = 1  # asv would install in other processes; uv is parallel by itself
     if hasattr(args, "launch_method"):
         args.launch_method = args.launch_method or conf.launch_method  # `asv find` forgets to
+    if hasattr(args, "revision1") and not args.machine:  # of several, asv insists on being told
+        has_own = Path(conf.results_dir, machine_name(), "machine.json").is_file()
+        args.machine = machine_name() if has_own else None
     if conf.dvcs != Repository.dvcs:
         return
     repo = Repository(conf.repo, conf.project)

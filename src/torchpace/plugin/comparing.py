@@ -1,39 +1,27 @@
-"""`asv compare` and `asv continuous`, over the cases that were measured and no others."""
+"""asv's own table of two revisions, over the cases that were measured and no others."""
 
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from asv.commands.compare import Compare
 from asv.results import iter_results_for_machine_and_hash
 
 from .._util.errors import TorchpaceError
+from ..api.stored_revisions import has_a_floor
 from ..protocol.cases import case_name
-from ..protocol.checks import is_name_of_check
-from ..protocol.commands import OF_STEPS, WHOLE_RUN
 from ..protocol.versions import case_version
-from ..store.machine import machine_name
 from .selection import selected_cases
 
 Entry = tuple[Any, ...]
 """asv's name, params, values, stats, samples, version, machine and environment."""
 
 _print_table = Compare.print_table
-_run = Compare.run
 
 
 def install() -> None:
     Compare.print_table = staticmethod(_print_measured)
-    Compare.run = staticmethod(_run_for_this_machine)
-
-
-def _run_for_this_machine(conf: Any, machine: str | None = None, **kwargs: Any) -> Any:
-    """Where several machines have results, asv insists on being told which."""
-    if machine is None and (Path(conf.results_dir) / machine_name() / "machine.json").is_file():
-        machine = machine_name()
-    return _run(conf, machine=machine, **kwargs)
 
 
 def _print_measured(conf: Any, hash_1: str, hash_2: str, **kwargs: Any) -> Any:
@@ -50,7 +38,7 @@ def _print_measured(conf: Any, hash_1: str, hash_2: str, **kwargs: Any) -> Any:
 def _stored(conf: Any, commit: str, machine: str, envs: list[str] | None) -> Iterator[Entry]:
     for results in iter_results_for_machine_and_hash(conf.results_dir, machine, commit):
         if envs is None or results.env_name in envs:
-            for name in itertools.filterfalse(_has_a_floor, results.get_all_result_keys()):
+            for name in itertools.filterfalse(has_a_floor, results.get_all_result_keys()):
                 axes = results.get_result_params(name)
                 getters = (
                     results.get_result_value,
@@ -66,12 +54,6 @@ def _stored(conf: Any, commit: str, machine: str, envs: list[str] | None) -> Ite
                     machine,
                     results.env_name,
                 )
-
-
-def _has_a_floor(benchmark: str) -> bool:
-    """asv's test knows nothing of floors."""
-    figures = (WHOLE_RUN | OF_STEPS).keys() - {"wall_time", "step_time"}
-    return is_name_of_check(benchmark) or benchmark.rpartition(".")[2] in figures
 
 
 def _case_by_case(entries: Iterable[Entry], selected: set[str] | None) -> Iterator[Entry]:

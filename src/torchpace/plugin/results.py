@@ -168,5 +168,9 @@ def _done_for_commit(results_dir: str, machine: str, commit: str) -> Iterator[Ca
 
 
 def install() -> None:
-    asv.results.Results = asv.commands.run.Results = asv.commands.find.Results = CaseResults
+    asv.results.Results = CaseResults
+
+
+def install_for_running() -> None:
+    asv.commands.run.Results = asv.commands.find.Results = CaseResults
     asv.commands.run.iter_results_for_machine_and_hash = _done_for_commit

@@ -101,7 +101,9 @@ class Planner:
         directions = by_pattern(self.settings.higher_is_better, cases)
         return [case.with_direction(directions.get(case)) for case in cases]
 
-    def limit_cases(self, cases: list[Case], sides: Sequence[Side]) -> list[Case]:
+    def limit_cases(
+        self, cases: list[Case], sides: Sequence[Side], most: float = MAX_DETAILED
+    ) -> list[Case]:
         """For commands that take minutes a case. Of many, those in the default preset count."""
         if len(cases) > MAX_DETAILED and self.patterns:
             usual = set(select(sides[-1].discover(), [], self.settings.presets))
@@ -112,7 +114,7 @@ class Planner:
             side.survey(cases)
         runnable = [case for case in cases if not any(side.why_not(case) for side in sides)]
         cases = runnable or cases[:MAX_DETAILED]
-        if len(cases) > MAX_DETAILED:
+        if len(cases) > most:
             raise TorchpaceError(
                 f"{len(cases):,} cases are selected, and this command takes {MAX_DETAILED}. "
                 f'Name one with -b, such as -b "{cases[0].name}".'

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .._util.errors import TorchpaceError
@@ -14,7 +14,7 @@ from ..envs.existing import ExistingSpec
 from ..envs.matrix import MatrixEntry
 from ..envs.overrides import Overrides, Package
 from ..envs.revisions import RevisionSpec
-from ..measure.executor import Executor, LocalExecutor
+from ..measure.executor import Executor, LocalExecutor, Machine
 from ..measure.sides import Side
 from ..measure.target import Source, TargetSpec
 from ..protocol.devices import BACKENDS
@@ -31,14 +31,27 @@ from .programs import Programs, ProgramSides, named_programs, project_folder, ty
 logger = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Chosen:
+    """What one of asv's commands has found already, from its own options."""
+
+    config: Config
+    entry: MatrixEntry
+    machine: Machine
+    repo: GitRepo
+
+
 class Project:
-    def __init__(self, options: CommonOptions, args: CompareArgs | None = None) -> None:
-        args = args or CompareArgs()
+    def __init__(
+        self, options: CommonOptions, args: CompareArgs | None = None, given: Chosen | None = None
+    ) -> None:
+        args, self._given = args or CompareArgs(), given
         typed = typed_programs(options, args)
         self.packages = typed_packages(args)
         self.added = typed_additions(options.added, self.packages)
         needs_config = not (typed or self.packages or names_an_interpreter(options, args))
-        config = _on_device(load_config(options.config, required=needs_config), options.device)
+        config = given.config if given else load_config(options.config, required=needs_config)
+        config = _on_device(config, options.device)
         if args != CompareArgs() and not (args.torch or args.package or args.modes or args.pythons):
             config = with_own_clone(config, [args.a or "main", *filter(None, [args.b])])
         if (typed or self.packages) and not config.has_file:
@@ -46,7 +59,7 @@ class Project:
         self.programs = programs = typed or named_programs(config)
         self.options = chosen = with_default_environment(options, args, config, typed)
         self.config, self.planner = config, Planner(config, options, bool(typed))
-        self.entries = chosen_entries(config, chosen, args)
+        self.entries = [given.entry] if given else chosen_entries(config, chosen, args)
         self.source = Source("asv_suite", config.benchmark_dir, config.launch_method)
         self.has_suite = not typed and (config.benchmark_dir / "__init__.py").is_file()
         self.has_working_tree = (config.repo_path / ".git").exists()
@@ -69,7 +82,7 @@ class Project:
             images = config.settings.images
             raise TorchpaceError(f"asv.conf.json: torchpace.images: {images} is no folder.")
         self.executor: Executor = (
-            LocalExecutor(this_machine())
+            LocalExecutor(given.machine if given else this_machine())
             if options.scheduler is None
             else DaskExecutor(options.scheduler, config.settings.gpu)
         )
@@ -79,6 +92,8 @@ class Project:
 
     @cached_property
     def repo(self) -> GitRepo:
+        if self._given:
+            return self._given.repo
         if not (self.config.has_file or self.has_working_tree):
             raise TorchpaceError(
                 "This folder is in no git repository, so it has no revisions. To compare two "

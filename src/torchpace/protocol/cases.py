@@ -75,6 +75,9 @@ class Case:
             return self
         return replace(self, benchmark={**self.benchmark, HIGHER_IS_BETTER: higher_is_better})
 
+    def with_timeout(self, seconds: float) -> "Case":
+        return replace(self, benchmark={**self.benchmark, "timeout": seconds})
+
     @property
     def values(self) -> dict[str, str]:
         """Its parameters by name, without quotes."""

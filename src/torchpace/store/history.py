@@ -12,6 +12,8 @@ from ..analysis.measurements import Status
 from ..protocol.cases import HIGHER_IS_BETTER, Case
 from .asv_format import Cell
 from .entries import Entry, read_entries
+from .machine_results import Stored
+from .notes import Paired
 
 NO_REASON = "asv stores no reason; `asv run --show-stderr` prints it"
 TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
@@ -65,18 +67,26 @@ def read_histories(results_dir: Path) -> list[MachineHistory]:
         state = _state(entry)
         stored.states[commit] = states.setdefault(state, state)
         if state.status == "ok" and cell and cell.value is not None:
-            paired, scale = entry.stored.paired, entry.stored.scale(entry.case)
-            scale = scale and sys.intern(scale)
-            raw = RawValue(cell.value, _spread(cell), paired.rotation if paired else None, scale)
-            stored.history.raw_values[commit] = raw
+            stored.history.raw_values[commit] = raw_value(entry.case, entry.stored)
             stored.batch = (note and note.batch) or stored.batch
-            if paired:
-                rotation = stored.history.rotations.setdefault(paired.rotation, {})
-                for other, levels in paired.levels.items():
-                    rotation[sys.intern(other)] = array("d", levels)
+            if paired := entry.stored.paired:
+                add_levels(stored.history, paired)
                 for other in paired.output_differs:
                     stored.history.output_differs.add(frozenset((commit, other)))
     return list(machines.values())
+
+
+def raw_value(case: Case, stored: Stored) -> RawValue:
+    cell, paired, scale = stored.cell, stored.paired, stored.scale(case)
+    assert cell and cell.value is not None
+    rotation = paired.rotation if paired else None
+    return RawValue(cell.value, _spread(cell), rotation, scale and sys.intern(scale))
+
+
+def add_levels(history: CaseHistory, paired: Paired) -> None:
+    rotation = history.rotations.setdefault(paired.rotation, {})
+    for commit, levels in paired.levels.items():
+        rotation[sys.intern(commit)] = array("d", levels)
 
 
 def _state(entry: Entry) -> State:

@@ -3,6 +3,7 @@
 import statistics
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,10 @@ class Stored:
     @property
     def done(self) -> bool:
         return self.measured or (self.note is not None and self.note.status == "skipped")
+
+    @property
+    def failed(self) -> bool:
+        return self.cell is not None and self.cell.value is None
 
     @property
     def method(self) -> Method | None:
@@ -83,6 +88,8 @@ class MachineResults:
             results_dir, header_of(c)
         )
         self._files: dict[str, tuple[ResultFile, Notes]] = {}
+        self._seconds: dict[tuple[str, str], float] = defaultdict(float)
+        """That this process has spent on a commit's benchmark."""
 
     def has(self, commit: str) -> bool:
         """Not if its file turns out to be damaged, and is set aside."""
@@ -106,11 +113,18 @@ class MachineResults:
         measured: Measurement,
         commits: Sequence[str],
         environments: Mapping[str, Mapping[str, Any]],
+        append: bool = False,
     ) -> None:
-        """Store the commits in `environments`. The others were anchors, and keep their results."""
+        """Store the commits in `environments`. The others were anchors, and keep their results.
+
+        `append` keeps the stored samples, and the stored pairs of a rotation that had all these.
+        """
         by_commit = dict(zip(commits, measured.sides, strict=True))
         with_numbers = {commit: s for commit, s in by_commit.items() if s.status == "ok"}
         rotation = uuid.uuid4().hex[:12]
+        earlier = {commit: self.get(commit, case) for commit in environments if append}
+        alike = (one for one in earlier.values() if one.method == measured.method)
+        had = next((r for r in rotations_in(alike) if r.keys() >= with_numbers.keys()), {})
         for commit, environment in environments.items():
             series = by_commit[commit]
             note = case_note(series.status, series.reason, series)
@@ -129,23 +143,27 @@ class MachineResults:
                 note.paired = Paired(rotation=rotation, levels={}, apart=measured.one_at_a_time)
                 for other, theirs in with_numbers.items():
                     if (other == commit or other not in environments) and min(theirs.values) > 0:
-                        note.paired.levels[other] = [round(level, 5) for level in theirs.log_times]
+                        levels = [round(level, 5) for level in theirs.log_times]
+                        note.paired.levels[other] = [*had.get(other, ()), *levels]
                     if outputs_differ(theirs.signatures, series.signatures):
                         note.paired.output_differs.append(other)
+            old = earlier[commit].cell if append and earlier[commit].measured else None
+            self._seconds[commit, case.benchmark["name"]] += measured.seconds / len(commits)
             with self._record(commit).edit() as (results, notes):
                 row = results.row_for(case.benchmark)
-                row.put(case.params, _cell(series, measured.timed))
+                row.put(case.params, _cell(series, measured.timed, old.samples if old else None))
+                row.duration = self._seconds[commit, case.benchmark["name"]]
                 row.started_at = int(1000 * time.time())
                 notes.cases[case.name] = note
                 notes.environment.update({**environment, **series.facts})
             self._files[commit] = results, notes
 
 
-def _cell(series: SideSamples, timed: bool) -> Cell:
+def _cell(series: SideSamples, timed: bool, earlier: list[float] | None) -> Cell:
     if series.status != "ok":
         return NOT_RUN if series.status == "skipped" else Cell(None)
-    if not timed and len(set(series.values)) == 1:
+    if not (timed or earlier) and len(set(series.values)) == 1:
         return Cell(series.values[0])
-    samples = [float(f"{value:.6g}") if timed else value for value in series.values]
+    samples = [*(earlier or ()), *(float(f"{v:.6g}") if timed else v for v in series.values)]
     value, stats = compute_stats(samples, series.calls)
     return Cell(value, stats, samples)
