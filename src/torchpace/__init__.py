@@ -4,16 +4,16 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._util.errors import TorchpaceError
-    from .interactive import compare
+    from .interactive import compare, rank
 
-__all__ = ["TorchpaceError", "compare"]
+__all__ = ["TorchpaceError", "compare", "rank"]
 
 
 def __getattr__(name: str) -> object:
-    if name == "compare":
-        from .interactive import compare
+    if name in ("compare", "rank"):
+        from .interactive import compare, rank
 
-        return compare
+        return compare if name == "compare" else rank
     if name == "TorchpaceError":
         from ._util.errors import TorchpaceError
 

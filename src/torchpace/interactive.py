@@ -1,15 +1,17 @@
-"""`torchpace.compare`: the API, with a report that shows itself at a prompt and in a notebook."""
+"""The API, with reports that show themselves at a prompt and in a notebook."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ._util.errors import TorchpaceError
-from .analysis import comparison
+from .analysis import comparison, ranking
 from .api.compare import compare as compare_suite
-from .api.functions import Function, compare_functions
+from .api.functions import Function, compare_functions, rank_functions
 from .project.options import CONFIG, CommonOptions, CompareArgs
 from .report.html import to_html
+from .report.ranking import ranking_as_html, ranking_as_text
 from .report.terminal import to_text
 
 StrPath = str | os.PathLike[str]
@@ -25,6 +27,33 @@ class Report(comparison.Report):
 
     def _repr_html_(self) -> str:
         return to_html(self)
+
+
+class Ranking(ranking.Ranking):
+    """Its attributes are the keys of `rank --json`."""
+
+    def __repr__(self) -> str:
+        return ranking_as_text(self)
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return ranking_as_html(self)
+
+
+def rank(
+    *functions: Function | Mapping[str, Function],
+    threshold: str | float | None = None,
+    budget: str | float | None = None,
+    precision: str | float | None = None,
+) -> Ranking:
+    """Put functions that take no arguments in order of their time. The first is the baseline.
+
+    One dict in their place gives them names.
+    """
+    given: Any = functions[0] if len(functions) == 1 else functions
+    listed = given if isinstance(given, Mapping | list | tuple) else [given]
+    return Ranking(**dict(rank_functions(listed, threshold, budget, precision)))
 
 
 def compare(

@@ -1,17 +1,18 @@
-"""Comparing two Python functions, each in processes of its own."""
+"""Comparing or ranking Python functions, each in processes of its own."""
 
 import functools
 import inspect
 import math
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
 from .._util.quantities import parse_seconds, parse_share
 from .._util.text import one_line
 from ..analysis.comparison import Report
+from ..analysis.ranking import Ranking
 from ..analysis.verdicts import DecisionRule
 from ..config.settings import parse_settings
 from ..envs.existing import this_process
@@ -22,10 +23,11 @@ from ..measure.sides import Side
 from ..measure.stopping import StoppingRule, usual_budget
 from ..measure.target import Source
 from ..project.options import parsed
-from ..protocol.cases import cases_of
+from ..protocol.cases import Case, cases_of
 from ..store.machine import machine_name
 from ..worker.sources import function as source
 from .cases import compare_case, explain_case_if_slower
+from .ranking import rank_case, ranking_of
 from .sides import ComparisonSetup
 
 Function = Callable[[], object]
@@ -44,17 +46,66 @@ def compare_functions(
     precision: str | float | None = None,
     explain: bool = False,
 ) -> Report:
-    share = parsed("threshold", threshold, parse_share) or parse_settings({}).threshold
-    width = parsed("precision", precision, parse_share)
-    seconds = parsed("budget", budget, parse_seconds) or usual_budget(share, width)
     names = [_checked_name(old), _checked_name(new)]
     labels = names if len({*names, "<lambda>"}) == 3 else ["old", "new"]
     (case,) = cases_of(source.benchmark(labels[1] if names[1] == "<lambda>" else names[1]))
-    stopping = StoppingRule(DecisionRule(share, 1, case.metric), seconds, math.inf, precision=width)
+    stopping = _stopping(case, threshold, budget, precision)
+    with _sides(case, dict(zip(labels, (old, new), strict=True))) as (sides, restarts):
+        compared = (explain_case_if_slower if explain else compare_case)(
+            case, sides, stopping, restarts
+        )
+        for side in sides if compared.verdict == "failed" else ():
+            _require_loadable(side, case.name)
+    compared.machine = machine_name()
+    report = ComparisonSetup(sides, [case]).empty_report()
+    report.cases = [compared]
+    return report
 
+
+def rank_functions(
+    functions: Sequence[Function] | Mapping[str, Function],
+    threshold: str | float | None = None,
+    budget: str | float | None = None,
+    precision: str | float | None = None,
+) -> Ranking:
+    listed = list(functions.values() if isinstance(functions, Mapping) else functions)
+    if len(listed) < 2 or not all(map(callable, listed)):
+        raise TorchpaceError(
+            "rank takes two or more functions, or one dict of them by name. To time a call, pass "
+            "`lambda: f(x)` in place of `f(x)`."
+        )
+    names = list(map(_checked_name, listed))
+    labels = [
+        name if names.count(name) == 1 and name != "<lambda>" else f"{name.strip('<>')} {number}"
+        for number, name in enumerate(names, 1)
+    ]
+    labels = list(map(str, functions)) if isinstance(functions, Mapping) else labels
+    (case,) = cases_of(source.benchmark("function"))
+    stopping = _stopping(case, threshold, budget, precision)
+    with _sides(case, dict(zip(labels, listed, strict=True))) as (sides, restarts):
+        variants = rank_case(case, sides, stopping, restarts)
+        failed = {variant.variant for variant in variants if variant.verdict == "failed"}
+        for side in (side for side in sides if side.label in failed):
+            _require_loadable(side, case.name)
+    for variant in variants:
+        variant.name, variant.machine = variant.variant, machine_name()
+    return ranking_of(variants, sides)
+
+
+def _stopping(case: Case, threshold: object, budget: object, precision: object) -> StoppingRule:
+    share = parsed("threshold", threshold, parse_share) or parse_settings({}).threshold
+    width = parsed("precision", precision, parse_share)
+    seconds = parsed("budget", budget, parse_seconds) or usual_budget(share, width)
+    return StoppingRule(DecisionRule(share, 1, case.metric), seconds, math.inf, precision=width)
+
+
+@contextmanager
+def _sides(
+    case: Case, functions: Mapping[str, Function]
+) -> Iterator[tuple[list[Side], RestartPolicy]]:
     with tempfile.TemporaryDirectory(prefix="torchpace-") as scratch, ExitStack() as stack:
         sides = []
-        for at, (function, label) in enumerate(zip((old, new), labels, strict=True)):
+        for at, (label, function) in enumerate(functions.items()):
             folder = Path(scratch, str(at))
             try:
                 source.save(function, case.name, folder)
@@ -67,16 +118,7 @@ def compare_functions(
             sides.append(stack.enter_context(closing(side)))
         restarts = RestartPolicy()
         restarts.restart([side.pool for side in sides])
-        compared = (explain_case_if_slower if explain else compare_case)(
-            case, sides, stopping, restarts
-        )
-        if compared.verdict == "failed":
-            for side in sides:
-                _require_loadable(side, case.name)
-    compared.machine = machine_name()
-    report = ComparisonSetup(sides, [case]).empty_report()
-    report.cases = [compared]
-    return report
+        yield sides, restarts
 
 
 def _checked_name(function: Function) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -319,6 +320,54 @@ def tune_afresh(matmuls: bool) -> None:
 def begin_cuda_graph_step() -> None:
     if VERSION >= (2, 2):
         torch.compiler.cudagraph_mark_step_begin()
+
+
+# Exporting
+
+
+def why_no_export() -> str | None:
+    return why_no_compile() if VERSION >= (2, 3) else "this mode needs torch.export of torch 2.3"
+
+
+def export(module: torch.nn.Module, tensors: tuple[torch.Tensor, ...]) -> Any:
+    """Not strict, as is the default since 2.8."""
+    return importlib.import_module("torch.export").export(module, tensors, strict=False)
+
+
+def why_no_aot_inductor() -> str | None:
+    return why_no_compile() if VERSION >= (2, 6) else "AOTInductor's packages need torch 2.6"
+
+
+def aot_compile(program: Any, path: str) -> None:
+    inductor: Any = importlib.import_module("torch._inductor")
+    inductor.aoti_compile_and_package(
+        program, package_path=path, inductor_configs={"compile_threads": 1}
+    )
+
+
+def aot_load(path: str) -> Callable[..., Any]:
+    importlib.import_module("torch._inductor.codecache")  # which the loader takes for granted
+    loaded: Callable[..., Any] = importlib.import_module("torch._inductor").aoti_load_package(path)
+    return loaded
+
+
+def maps_aot_library() -> bool:
+    """True where that can't be seen."""
+    maps = Path("/proc/self/maps")
+    return not maps.exists() or bool(re.search(rb"/aotinductor/.*\.so", maps.read_bytes()))
+
+
+def onnx_packages() -> list[str]:
+    """Those of this release's default exporter."""
+    return ["onnx", *["onnxscript"] * (VERSION >= (2, 9))]
+
+
+def export_onnx(
+    module: torch.nn.Module, tensors: tuple[torch.Tensor, ...], path: str, names: list[str]
+) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the result is checked against eager
+        torch.onnx.export(module, tensors, path, input_names=names, verbose=False)
 
 
 # Profiler

@@ -11,6 +11,7 @@ import torch
 from ..protocol import messages
 from ..protocol.messages import GRADIENTS_COUNTED
 from ..protocol.metrics import GRAPH_BREAKS, KERNELS, MEMORY, OPERATORS, TIME, Metric
+from ..protocol.names import COMPILE_CACHES
 from ..protocol.outcomes import Skipped
 from . import compat
 from ._harness import prepared, trace
@@ -41,6 +42,8 @@ def _measures(
         graphs = case.device.startswith("cuda") and mode.startswith("compile-")
         if metric is MEMORY and graphs:  # in `setup`, the only place where asv takes it as a skip
             return NO_MEMORY_IN_GRAPHS
+        if metric is MEMORY and (reason := MODE_TABLE[mode]().why_no_memory):
+            return reason
         if size != owner.params[3][0] and not takes_size(owner.models[model]):
             return "the model's function takes no size"
         return owner.why_skipped(case) or prepared.why_not(case)
@@ -63,6 +66,7 @@ def _measures(
 
     axes = {"mode": len(MODES), "size": len(SIZES), "precision": len(PRECISIONS)}
     hooks: dict[str, object] = {"_why_not": why_not, "_output": _outputs, "_counts": _counts}
+    hooks |= {"_first_use": _first_use}
     hooks |= {"_launch": _launch, "_tolerance": _tolerance, "_open_cold": open_cold}
     return with_attributes(metric, axes, bool(only or cold), setup=setup, **hooks)
 
@@ -89,6 +93,13 @@ def _counts() -> dict[str, int]:
     return counts
 
 
+def _first_use() -> dict[str, float | None]:
+    peak = None
+    with suppress(Skipped):
+        peak = _peak_bytes(_current.held)
+    return {"first_call": _current.held.first_call_seconds, "peak_memory": peak}
+
+
 def _open(owner: ModelTable, case: Case, cold: bool) -> PreparedCase:
     with _empty_compile_caches() if cold else nullcontext():
         live = PreparedCase(owner.models[case.model], case, owner.batch_dim)
@@ -98,11 +109,10 @@ def _open(owner: ModelTable, case: Case, cold: bool) -> PreparedCase:
 
 @contextmanager
 def _empty_compile_caches() -> Iterator[None]:
-    names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TMPDIR")
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.dict(os.environ, dict.fromkeys(names, folder)),
-        mock.patch.object(tempfile, "tempdir", folder),  # Inductor's precompiled headers
+        mock.patch.dict(os.environ, dict.fromkeys(COMPILE_CACHES, folder)),
+        mock.patch.object(tempfile, "tempdir", folder),
     ):
         yield
 
@@ -206,4 +216,6 @@ class TrainingBenchmark(ModelBenchmark):
 def _peak_bytes(live: PreparedCase) -> int:
     if live.mode.uses_cuda_graphs:
         raise Skipped(NO_MEMORY_IN_GRAPHS)
+    if live.mode.why_no_memory:
+        raise Skipped(live.mode.why_no_memory)
     return live.peak_bytes()

@@ -11,7 +11,7 @@ import typer
 
 from .._util.errors import TorchpaceError, describe_os_error
 from .._util.text import one_line
-from . import bisect, compare, doctor, explain, export, init, listing, merge, publish, releases, run
+from . import bisect, compare, doctor, explain, export, init, listing, merge, publish, rank, releases, run
 from .logs import show_log
 from .programs import TakesCommand
 
@@ -50,6 +50,7 @@ app.command("run")(run.command)
 app.command("compare", cls=TakesCommand)(compare.command)
 app.command("explain", cls=TakesCommand)(explain.command)
 app.command("bisect", cls=TakesCommand)(bisect.command)
+app.command("rank", cls=TakesCommand)(rank.command)
 app.command("export")(export.command)
 app.command("merge")(merge.command)
 app.command("releases")(releases.command)

@@ -35,7 +35,7 @@ def collect(
     found = Collected({side: SideSamples() for side in sides})
     samples, allowed = found.samples, max(0.0, stopping.deadline - time.time()) * stopping.share
     while stopping.can_go_on(list(samples.values())):
-        alive = {side: own for side, own in samples.items() if own.status == "ok"}
+        alive = stopping.in_play(samples)
         spent = sum(reading.seconds for reading in found.readings)
         if stopping.is_done(list(alive.values()), False, spent, allowed):
             break

@@ -68,8 +68,9 @@ def measure(
 
     with closing(pairs):
         while stopping.can_go_on(list(samples.values())):
-            alive = {side: own for side, own in samples.items() if own.status == "ok"}
-            servers = _weigh_servers(alive, stopping.rule, pairs) if _varies(case, alive) else 1
+            alive = stopping.in_play(samples)
+            varies = _varies(case, alive)
+            servers = _weigh_servers(alive, samples, stopping.rule, pairs) if varies else 1
             if stopping.is_done(list(alive.values()), timed, spent(), allowed):
                 break
             try:
@@ -125,7 +126,7 @@ def _varies(case: Case, alive: Samples) -> bool:
     return case.timed or any(len(set(own.values)) > 1 for own in alive.values())
 
 
-def _weigh_servers(alive: Samples, rule: DecisionRule, pairs: PairRunner) -> int:
+def _weigh_servers(alive: Samples, samples: Samples, rule: DecisionRule, pairs: PairRunner) -> int:
     """Drops the pairs of a server that two others outvote. Returns how many a side needs."""
     needed = 1
     for (side, before), (other, after) in pairwise(alive.items()):
@@ -141,7 +142,7 @@ def _weigh_servers(alive: Samples, rule: DecisionRule, pairs: PairRunner) -> int
             pairs.discard_next()
             for one in (side, other):
                 one.pools[pairs.steady].retire({alive[one].servers[at] for at in dropped})
-            for own in alive.values():
+            for own in samples.values():
                 own.drop(dropped)
         elif odd:
             needed = 3

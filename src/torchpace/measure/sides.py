@@ -1,5 +1,6 @@
 """A target and a source of cases, as one side of a comparison."""
 
+import copy
 import shutil
 import tempfile
 from collections import defaultdict
@@ -36,9 +37,11 @@ class Side:
         """What this side runs in place of a case, when the sides differ in a parameter."""
         self.layers: Sequence[Path] = ()
         """If it runs in a view of the project, the folders that its files come from."""
+        self.compile_cache: str | None = None
+        """A folder that takes the place of its environment's."""
         self._reasons: dict[Case, str | None] = {}
         self._caches: dict[str, Path | CaseError] = {}
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._folders: list[str] = []
 
     def first_pools(self) -> list[ForkServerPool]:
         """Those that are worth starting before any case is known."""
@@ -47,6 +50,13 @@ class Side:
     def part_for(self, case: Case) -> "Side":
         """The side that runs the case."""
         return self
+
+    def as_variant(self, label: str, overrides: dict[Case, Case]) -> "Side":
+        """With the same fork servers. It needs no closing."""
+        variant = copy.copy(self)
+        variant.label, variant.case_overrides = label, overrides
+        variant.readings, variant._reasons = defaultdict(list), {}
+        return variant
 
     def discover(self) -> list[Benchmark]:
         try:
@@ -108,8 +118,8 @@ class Side:
     def stop(self) -> None:
         for pool in (*self.pools.values(), self.fresh_pool):
             pool.close()
-        if self._scratch:
-            self._scratch.cleanup()
+        while self._folders:
+            shutil.rmtree(self._folders.pop(), ignore_errors=True)
 
     def close(self) -> None:
         self.stop()
@@ -120,8 +130,8 @@ class Side:
         if (key := case.cache_key) is None:
             return None
         if key not in self._caches:
-            self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="torchpace-")
-            folder = tempfile.mkdtemp(dir=self._scratch.name)
+            folder = tempfile.mkdtemp(prefix="torchpace-")
+            self._folders.append(folder)
             limit = case.cache_timeout or timeout
             try:
                 self.ask_once("fill_cache", limit, name=case.function, folder=folder)

@@ -1,9 +1,10 @@
 """When a case has been measured enough."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import TypeVar
 
 from ..analysis.comparison import CHANGED, judge, log_ratios
 from ..analysis.measurements import SideSamples
@@ -15,6 +16,8 @@ QUOTABLE = 0.1
 """A change goes on, for up to half of its budget, until its interval reaches no further."""
 GIVE_UP_AFTER = 0.25
 """Of the budget. Before that, too little is known of a case's noise."""
+
+T = TypeVar("T")
 
 
 def usual_budget(threshold: float, precision: float | None = None) -> float:
@@ -38,6 +41,8 @@ class StoppingRule:
     """For benchmarks that have none of their own."""
     min_samples: int = 0
     """Of a value that varies, even once its verdicts are in."""
+    least_pairs: int = LOOKS[0]
+    """Whatever they cost, unless the report is due."""
     needed: Sequence[int] | None = None
     """The sides of which one is enough to go on. By default all must give a number."""
     precision: float | None = None
@@ -60,7 +65,7 @@ class StoppingRule:
     ) -> bool:
         """`samples` are those of the sides that are still there. `allowed` is the case's share."""
         count, budget = len(samples[0].values), self.budget * len(samples) / 2
-        if count < LOOKS[0]:
+        if count < (LOOKS[0] if seconds >= allowed else self.least_pairs):
             return False
         fewest = max(self.rule.min_pairs, self.min_samples)
         if count >= LOOKS[-1] or (count >= fewest and seconds >= allowed):
@@ -84,6 +89,10 @@ class StoppingRule:
         if hopeless and self.precision is None:
             self.spare.seconds += budget - seconds
         return hopeless and self.precision is None
+
+    def in_play(self, samples: Mapping[T, SideSamples]) -> dict[T, SideSamples]:
+        """The sides of the next pair."""
+        return {side: own for side, own in samples.items() if own.status == "ok"}
 
     def settle_up(self, seconds: float, sides: int) -> None:
         """Once a case has ended: what it took beyond its budget is spare no longer."""

@@ -65,6 +65,7 @@ class Pair:
                     "folder": str(folder),
                 }
                 own["threaded"] = case.check is not None and case.check.group == "threads"
+                own["compile_cache"] = side.compile_cache
                 self._setups[side] = {**self._load, **own, "again": number > 0}
             self._stack = stack.pop_all()
 

@@ -41,7 +41,19 @@ class CompareArgs:
     package: tuple[str, str, str] | None = None
     modes: tuple[str, str] | None = None
     pythons: tuple[str, str] | None = None
-    commands: tuple[str, str] | None = None
+    commands: Sequence[str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankArgs:
+    """What differs between the variants. Of several lists, each combination is one."""
+
+    revision: str | None = None
+    modes: Sequence[str] = ()
+    precisions: Sequence[str] = ()
+    threads: Sequence[str] = ()
+    batch_sizes: Sequence[str] = ()
+    commands: Sequence[str] = ()
 
 
 def parsed(option: str, typed: object, parse: Callable[[object], float]) -> float | None:

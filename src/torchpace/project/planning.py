@@ -23,6 +23,8 @@ from .selection import BUILT_IN, by_pattern, matching, select, warn_if_many, wit
 logger = logging.getLogger(__name__)
 
 MAX_DETAILED = 10
+FIRST_CALL_PAIRS = 7
+"""Compiling may use up a budget in one process, and fewer give no interval worth reading."""
 COMMAND_BUDGETS = 6
 """A command's budget, in those of a case. Each of its runs imports and builds everything anew."""
 
@@ -152,6 +154,8 @@ class Planner:
                 budget /= 2
             stopping = StoppingRule(rule, budget, timeout, precision=precision, spare=spare)
             stopping = replace(stopping, checks=tuple(checks[case.source]))
+            if case.function.endswith(".track_first_call"):
+                stopping = replace(stopping, least_pairs=FIRST_CALL_PAIRS)
             rules.append(replace(stopping, watches_memory=case in watched))
         return rules
 

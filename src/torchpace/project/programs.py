@@ -58,7 +58,7 @@ def typed_programs(options: CommonOptions, args: CompareArgs) -> Programs:
         raise TorchpaceError("The command has bytes that are no text. Put it in a script.")
     if args.commands:
         if not all(text.strip() for text in args.commands):
-            raise TorchpaceError("--commands: one is empty. Give two, each in quotes.")
+            raise TorchpaceError("--commands: one is empty. Give each in quotes.")
         return Programs({TYPED: [Command([text], True) for text in args.commands]}, is_typed=True)
     if options.command is None:
         return Programs()
@@ -110,6 +110,7 @@ class ProgramSides:
         if sys.platform != "linux":
             raise TorchpaceError("Commands and pytest suites need Linux. Use an asv suite here.")
         self.programs, self.config, self.owns_python = programs, config, owns_python
+        self.sets_threads = "threads" in config.settings.model_fields_set
         self.start = (Path.cwd() if programs.is_typed else config.folder).resolve()
         named = [*map(Path, read_only), *(config.folder / p for p in config.settings.read_only)]
         if missing := [path for path in named if not path.expanduser().exists()]:
@@ -140,7 +141,7 @@ class ProgramSides:
     def _as_the_user_runs_it(self, target: Target) -> Target:
         """A suite of asv's gets one thread unless a setting says otherwise; a program doesn't."""
         settings, variables = self.config.settings, dict(target.variables)
-        if "threads" not in settings.model_fields_set:
+        if not self.sets_threads:
             variables = {name: value for name, value in variables.items() if name not in THREADS}
         if "gpu" in settings.model_fields_set:
             variables["CUDA_VISIBLE_DEVICES"] = visible_gpu(settings.gpu) or ""

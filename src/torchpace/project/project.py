@@ -87,6 +87,10 @@ class Project:
             else DaskExecutor(options.scheduler, config.settings.gpu)
         )
 
+    def set_threads_of_programs(self) -> None:
+        if self._program_sides:
+            self._program_sides.sets_threads = True
+
     def close(self) -> None:
         self.executor.close()
 

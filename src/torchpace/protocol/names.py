@@ -7,3 +7,5 @@ OPTIMIZERS = [
 ]
 SIZES = ["small", "full"]
 PASSES = ["forward", "backward", "inference", "train_step", "loading"]
+COMPILE_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TMPDIR")
+"""The variables that say where compilers keep their work. Inductor's headers are in the last."""

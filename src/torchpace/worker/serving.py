@@ -21,6 +21,7 @@ from .._util.containers import usable_cores
 from .._util.lifetime import allow_profilers
 from ..protocol import channel, messages
 from ..protocol.devices import describe_gpu
+from ..protocol.names import COMPILE_CACHES
 from ..protocol.outcomes import Skipped
 from . import (
     accelerators,
@@ -28,6 +29,7 @@ from . import (
     growth,
     imports,
     layout,
+    memory,
     missing,
     scheduler,
     startup,
@@ -108,6 +110,15 @@ class Worker:
         if math.isinf(value):
             raise ValueError(f"the benchmark returned {value}, which can't be compared")
         return {"value": float(value)}
+
+    def first_use(self) -> Reply:
+        """A model's `setup` has made its first call, and its peak is that of its tensors."""
+        if self.case.first_use:
+            return self.case.first_use()
+        self._fresh = False
+        seconds = timing.time_once(self._run, self.case.timer)
+        peak = memory.peak_bytes() if sys.platform == "linux" else None
+        return {"first_call": seconds, "peak_memory": peak}
 
     def warm_up(self, known_cost: float | None = None) -> Reply:
         self._fresh = False  # or the first call would seem to cost no `setup`
@@ -253,7 +264,12 @@ class Worker:
         self._fresh = False
 
 
-def _enter(folder: str, again: bool, one_gpu: bool, threaded: bool) -> None:
+def _enter(
+    folder: str, again: bool, one_gpu: bool, threaded: bool, compile_cache: str | None = None
+) -> None:
+    if compile_cache:
+        os.environ.update(dict.fromkeys(COMPILE_CACHES, compile_cache))
+        tempfile.tempdir = compile_cache
     if one_gpu:
         accelerators.use_only_the_chosen_gpu()
     if threaded:

@@ -44,6 +44,8 @@ class ColdCase:
         given = tensors_in((placed.args, placed.kwargs, placed.target))
         usual = {tensor: tensor.data for tensor in given}
         first = next((tensor.data for tensor in given if tensor.dim() > batch), None)
+        if not self._mode.takes_new_shapes:
+            return
         if first is None or not first.numel() or (self._pass.loads and placed.workload.loader):
             return
         is_sequence = first.dim() == 3 or (first.dim() == 2 and not first.is_floating_point())

@@ -1,39 +1,17 @@
-"""How a workload runs: eagerly, through TorchScript, or through torch.compile."""
+"""The modes of TorchScript and torch.compile, and the table of all modes."""
 
-import os
-import shutil
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor, compile, nn
+from torch import compile
 
 from ...protocol.outcomes import Failed, Skipped
 from .. import compat
 from ..case import Case
 from . import trace
+from .exported import AheadOfTime, Exported, OnnxRuntime
+from .mode import Flat, Mode, why_no_cpp_compiler
 from .placed import Forward, PlacedWorkload
-from .trees import tensors_in, with_tensors
-
-
-class Mode:
-    """Eager, and the interface of the other modes. One object serves one case."""
-
-    compiles = uses_cuda_graphs = False
-    settling_calls = 1
-    """Calls that may compile or optimize in ways which `compilations` can't see."""
-
-    def why_not(self, case: Case) -> str | None:
-        return None
-
-    def apply(self, placed: PlacedWorkload) -> Forward:
-        return placed.bind(placed.model)
-
-    def compilations(self) -> int:
-        return 0
-
-    def confirm(self, case: Case, call: Callable[[], object]) -> list[str]:
-        """Raise Failed unless the mode took effect; return what to note beside its numbers."""
-        return []
 
 
 _scripted_with: dict[type, tuple[str, str]] = {}
@@ -51,7 +29,7 @@ class TorchScript(Mode):
         self.settling_calls = 6 if executor == "profiling" else 2
 
     def why_not(self, case: Case) -> str | None:
-        if self.fuser == "old" and case.device == "cpu" and (reason := _why_no_cpp_compiler()):
+        if self.fuser == "old" and case.device == "cpu" and (reason := why_no_cpp_compiler()):
             return reason
         return compat.why_no_torchscript()
 
@@ -117,7 +95,7 @@ class Compiled(Mode):
     def why_not(self, case: Case) -> str | None:
         if self.option == "reduce-overhead" and not case.device.startswith("cuda"):
             return "reduce-overhead only adds CUDA graphs, so here it is `compile`"
-        return compat.why_no_compile() or _why_no_cpp_compiler()
+        return compat.why_no_compile() or why_no_cpp_compiler()
 
     def apply(self, placed: PlacedWorkload) -> Forward:
         self.watch = compat.CompileWatch()
@@ -158,39 +136,11 @@ class Compiled(Mode):
         return notes
 
 
-class _Flat(nn.Module):
-    """The model as tracing needs it: tensors in, a tuple of tensors out."""
-
-    def __init__(self, placed: PlacedWorkload) -> None:
-        super().__init__()
-        self.model = placed.model
-        self.train(placed.model.training)
-        self.call_inputs = (placed.args, placed.kwargs)
-
-    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        args, kwargs = with_tensors(self.call_inputs, list(tensors))
-        output = self.model(*args, **kwargs)
-        found = tensors_in(output)
-        self.output_layout = with_tensors(output, [t.new_empty(0).detach() for t in found])
-        return tuple(found)
-
-
 def _traced(placed: PlacedWorkload, finish: Callable[[Any], Any]) -> Forward:
-    flat = _Flat(placed)
-    tensors = tuple(tensors_in(flat.call_inputs))
+    flat = Flat(placed)
     with placed.autocast():
-        module = finish(compat.jit("trace", flat, tensors, check_trace=False))
-    layout = flat.output_layout
-    if isinstance(layout, Tensor):
-        return lambda: module(*tensors)[0]
-    return lambda: with_tensors(layout, list(module(*tensors)))
-
-
-def _why_no_cpp_compiler() -> str | None:
-    compiler = os.environ.get("CXX", "g++")
-    if shutil.which(compiler):
-        return None
-    return f"no C++ compiler: `{compiler}` was not found; install g++ or set CXX"
+        module = finish(compat.jit("trace", flat, flat.tensors(), check_trace=False))
+    return flat.bind(module)
 
 
 MODE_TABLE: dict[str, Callable[[], Mode]] = {
@@ -205,5 +155,8 @@ MODE_TABLE: dict[str, Callable[[], Mode]] = {
     "compile": lambda: Compiled("default"),
     "compile-reduce-overhead": lambda: Compiled("reduce-overhead"),
     "compile-max-autotune": lambda: Compiled("max-autotune"),
+    "export": Exported,
+    "aot-inductor": AheadOfTime,
+    "onnxruntime": OnnxRuntime,
 }
 MODES = list(MODE_TABLE)

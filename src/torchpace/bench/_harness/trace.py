@@ -1,6 +1,6 @@
 """Counts read from a profile. They depend on what ran, not on how long it took."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import accumulate
 
 import torch
@@ -8,7 +8,7 @@ import torch
 from .. import compat
 
 
-def count_operators(call: Callable[[], object]) -> int:
+def count_operators(call: Callable[[], object], but: Collection[str] = ()) -> int:
     """The ATen operators that `call` dispatches, leaving out those that other operators call."""
     with compat.profiled() as events:
         call()
@@ -16,7 +16,7 @@ def count_operators(call: Callable[[], object]) -> int:
     busy_until: dict[int, int] = {}
     for event in _outermost_first(events):
         if event.name.startswith("aten::") and event.end_ns > busy_until.get(event.thread, -1):
-            count += 1
+            count += event.name not in but
             busy_until[event.thread] = event.end_ns
     return count
 

@@ -31,7 +31,8 @@ def measure_command(case: Case, sides: Sequence[Side], stopping: StoppingRule) -
     for side, samples in found.samples.items():
         samples.command = cast(CommandSide, side).command.text
         if samples.status == "ok":
-            replies = cast(list[Reply], [reading.replies[side] for reading in found.readings])
+            own_readings = found.readings[: len(samples.values)]
+            replies = cast(list[Reply], [reading.replies[side] for reading in own_readings])
             _describe(samples, case.figure, replies)
             last = replies[-1] if replies else last
     own = any(side.has_own_allocator for side in sides)

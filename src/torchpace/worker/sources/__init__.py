@@ -41,6 +41,8 @@ class OpenCase:
     """How far rounding may move that, as a share of its norm, if its type doesn't tell."""
     counts: Callable[[], dict[str, int]] = dict
     """What `explain` should compare, beside what a profile shows."""
+    first_use: Callable[[], dict[str, float | None]] | None = None
+    """Gives `first_call` and `peak_memory`, if `setup` has made the first call."""
     why_no_profile: str | None = None
 
 

@@ -94,6 +94,7 @@ class Adapter(BaseAdapter):
         case.teardown = benchmark.do_teardown
         case.value, case.output = benchmark.do_run, getattr(function, "_output", None)
         case.counts = getattr(function, "_counts", dict)
+        case.first_use = getattr(function, "_first_use", None)
         case.launch = getattr(function, "_launch", None)
         case.tolerance = getattr(function, "_tolerance", lambda: None)()
         if getattr(function, "_in_other_processes", False):

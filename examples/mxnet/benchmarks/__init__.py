@@ -1,0 +1,1 @@
+"""A Gluon model across releases of MXNet."""
