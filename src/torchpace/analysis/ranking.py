@@ -105,9 +105,9 @@ def against(before: SideSamples, after: SideSamples, rule: DecisionRule, last: b
     return judge(*in_step(before, after), rule, timed=bool(before.means), last=last)
 
 
-def in_step(*sides: SideSamples) -> list[SideSamples]:
-    """With the rotations that they all took part in."""
-    count, copies = min(len(side.values) for side in sides), [side.model_copy() for side in sides]
+def in_step(one: SideSamples, other: SideSamples) -> tuple[SideSamples, SideSamples]:
+    """With the rotations that both took part in."""
+    count, copies = min(len(one.values), len(other.values)), (one.model_copy(), other.model_copy())
     for side in copies:
         side.drop(range(count, len(side.values)))
     return copies

@@ -39,6 +39,9 @@ class RunOfTwo(Run):
     def _anchors(self, case: Case, new: list[str], sides: dict[str, Side]) -> tuple[str, ...]:
         return tuple(commit for commit in (self.base, self.head) if commit not in new)
 
+    def _rank_modes(self, commits: list[str], cases: list[Case]) -> None:
+        """A gate doesn't wait for the dashboard's figures."""
+
     def _work(self) -> Work[Measurement]:
         return _as_compare_does
 

@@ -28,7 +28,9 @@ def rank(options: CommonOptions, args: RankArgs) -> Ranking:
         cases = project.planner.limit_cases(cases, [] if args.modes or args.precisions else [first])
         sides = {case: variants.of(case) for case in cases}
         ranked: list[Variant] = []
-        for case, stopping in zip(cases, project.planner.stopping_rules(cases, [first]), strict=True):
+        for case, stopping in zip(
+            cases, project.planner.stopping_rules(cases, [first]), strict=True
+        ):
             if pools := [pool for side in sides[case] for pool in side.first_pools()]:
                 restarts.before_pair(pools, new_servers=False)
             for side in sides[case]:

@@ -50,7 +50,7 @@ def rank_case(
         playing = [side for side in sides if side not in samples]
         # Which of them end up as neighbours depends on the data, so every two count.
         count = stopping.rule.comparisons * max(1, math.comb(len(playing), 2))
-        own = vars(stopping) | {"rule": replace(stopping.rule, comparisons=count)}
+        own = vars(replace(stopping, rule=replace(stopping.rule, comparisons=count)))
         rule = RankingRule(**own, by_sample=by_sample, variants=len(playing))
         measured = Measurement(sides=[])
         if playing:
@@ -81,7 +81,7 @@ def _in_order(
     by_sample = rule.by_sample and all(samples[side].batch for side in working)
     own = [per_sample(samples[side]) if by_sample else samples[side] for side in working]
 
-    def variant(side: Side, pair: list[SideSamples]) -> Variant:
+    def variant(side: Side, pair: Sequence[SideSamples]) -> Variant:
         # What is noted of the baseline stands in its own row.
         pair = [pair[0].model_copy(update={"notes": pair[1].notes}), pair[1]]
         both = measured.model_copy(update={"sides": pair})

@@ -28,6 +28,7 @@ from ..vcs.ranges import commits_in, oldest_first, steps_to
 from .cases import skip_missing_api
 from .checks import applies, takes_time
 from .commands import tidy
+from .modes import store_ranks, unranked_modes
 from .progress import Listener, Progress, no_progress
 from .stored import compare_stored
 from .storing import open_store
@@ -121,7 +122,16 @@ class Run:
             logger.info(f"Keeping {plural(already, 'stored result')}{self.how.remedy}")
         for group in in_groups(unfinished):
             self._measure_group({commit: pending[commit] for commit in group}, cases)
+        self._rank_modes([commit for commit in wanted if commit not in self.broken], cases)
         return self._conclude(wanted, cases)
+
+    def _rank_modes(self, commits: list[str], cases: list[Case]) -> None:
+        """On the newest alone, as it takes about as long as a further revision."""
+        if commits and (models := unranked_modes(self.store, commits[-1], cases)):
+            with ExitStack() as stack:
+                for commit, side in self._open(commits[-1:], stack).items():
+                    self.executor.start([side])
+                    store_ranks(self.project, self.store, commit, side, models)
 
     def _warn_of_other_packages(self) -> None:
         """An existing environment keeps its name when something is upgraded in it."""

@@ -50,7 +50,7 @@ class Row:
 
     @property
     def is_constant(self) -> bool:
-        """Whether each side is known to give one value, by one method, so that it needs no pairs."""
+        """Whether each side is known to give one value, by one method, and needs no pairs."""
         if self.sides[0].scale(self.case) != self.sides[1].scale(self.case):
             return False
         return all(

@@ -11,7 +11,20 @@ import typer
 
 from .._util.errors import TorchpaceError, describe_os_error
 from .._util.text import one_line
-from . import bisect, compare, doctor, explain, export, init, listing, merge, publish, rank, releases, run
+from . import (
+    bisect,
+    compare,
+    doctor,
+    explain,
+    export,
+    init,
+    listing,
+    merge,
+    publish,
+    rank,
+    releases,
+    run,
+)
 from .logs import show_log
 from .programs import TakesCommand
 

@@ -151,6 +151,8 @@ class MachineData:
             for pair in stored.history.output_differs
             if pair <= self.place.keys()
         )
+        if ranked := {self.place[c]: one for c, one in stored.among_modes.items() if c in curve}:
+            data["amongModes"] = {at: one.model_dump() for at, one in ranked.items()}
         scales = [
             (self.place[c], stored.history.raw_values[c].scale) for c in self.order if c in curve
         ]

@@ -111,13 +111,15 @@ def _report(
     varying = [line for line in lines if line.row.has_numbers and not line.row.is_constant]
     paired = [line for line in varying if line.row.paired]
     if paired:
-        _say(f"\n{plural(len(paired), 'row')} paired. Only Before and After hold the machine's drift.")
+        count = plural(len(paired), "row")
+        _say(f"\n{count} paired. Only Before and After hold the machine's drift.")
     if doubtful := [line.row.case.name for line in paired if line.is_doubtful]:
         _say(*(f"unsure: {name}" for name in sorted(doubtful)))
         _say(f"`{_command(names, args, doubtful, '--append-samples')}` adds pairs.")
     if unpaired := sorted(line.row.case.name for line in varying if not line.row.paired):
-        _say(*(f"unpaired: {name}" for name in unpaired))
-        count = plural(len(unpaired), "row")
+        if paired:
+            _say(*(f"unpaired: {name}" for name in unpaired))
+        count = plural(len(unpaired), "row") if paired else "All rows are"
         _say(f"{count} unpaired, {_remedy(names, args, machine, unpaired)}")
     return lines
 

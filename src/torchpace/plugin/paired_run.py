@@ -90,7 +90,9 @@ def _selected(conf: Any, args: Namespace, setup: Setup) -> list[str]:
         commits = repo.get_new_branch_commits(conf.branches, stored)
     elif spec.startswith("HASHFILE:"):
         name = spec.partition(":")[2]
-        commits = _known(setup, (sys.stdin.read() if name == "-" else Path(name).read_text()).split())
+        commits = _known(
+            setup, (sys.stdin.read() if name == "-" else Path(name).read_text()).split()
+        )
     else:
         commits = repo.get_hashes_from_range(spec)
     if args.date_period is not None:

@@ -44,11 +44,15 @@ def line_of(row: Row, factor: float, use_stats: bool) -> Line:
     up, down = "-+" if row.case.metric.higher_is_better else "+-"
     if row.paired:
         ratio = row.paired.ratio
-        seeming = " " if not ratio else up if ratio > factor else down if ratio * factor < 1 else " "
+        seeming = (
+            " " if not ratio else up if ratio > factor else down if ratio * factor < 1 else " "
+        )
         sure = {"slower": "+", "faster": "-"}.get(row.paired.verdict, " ")
     else:
         seeming, sure = (
-            up * _less(before, after, factor, test) or down * _less(after, before, factor, test) or " "
+            up * _less(before, after, factor, test)
+            or down * _less(after, before, factor, test)
+            or " "
             for test in (False, True)
         )
     mark = sure if use_stats or not ratio else seeming
@@ -68,7 +72,13 @@ def print_table(lines: Sequence[Line], machine: str, heads: Sequence[str], args:
         lines.sort(key=lambda line: -math.inf if line.ratio is None else -line.ratio)
     if args.only_changed:
         lines = [line for line in lines if line.mark in "+-!"]
-    headers = ["Change", f"Before {heads[0]}", f"After {heads[1]}", "Ratio", "Benchmark (Parameter)"]
+    headers = [
+        "Change",
+        f"Before {heads[0]}",
+        f"After {heads[1]}",
+        "Ratio",
+        "Benchmark (Parameter)",
+    ]
     for title, marks in (SECTIONS if args.split else {"All benchmarks:": tuple("+-!*x ")}).items():
         if cells := [_cells(line, machine * several) for line in lines if line.mark in marks]:
             if not args.only_changed:

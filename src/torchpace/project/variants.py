@@ -80,7 +80,9 @@ def baselines(args: RankArgs, cases: Sequence[Case]) -> list[Case]:
 
 def first_variables(args: RankArgs) -> dict[str, str]:
     """The baseline's."""
-    return {k: v for own in _by_variables(args) for one in own[:1] for k, v in one.variables.items()}
+    return {
+        k: v for own in _by_variables(args) for one in own[:1] for k, v in one.variables.items()
+    }
 
 
 def _by_variables(args: RankArgs) -> list[list[VariantSpec]]:

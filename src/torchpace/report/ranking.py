@@ -84,7 +84,9 @@ def _cells(one: Variant, placed: list[Variant]) -> dict[str, str]:
     is_shared = sum(other.place == one.place for other in placed) > 1
     each = "a sample" if one.per_sample else "time" if one.metric.kind == "time" else "value"
     calls, distance = one.break_even_calls, one.output_distance
-    ratio, first = ("ratio", "first step") if one.commands else (f"against {one.baseline}", "first call")
+    ratio, first = (
+        ("ratio", "first step") if one.commands else (f"against {one.baseline}", "first call")
+    )
     rough_calls = calls and int(float(f"{calls:.2g}"))  # it rests on one first call
     return {
         "place": f"{'=' * is_shared}{one.place}",

@@ -13,7 +13,7 @@ from ..protocol.cases import HIGHER_IS_BETTER, Case
 from .asv_format import Cell
 from .entries import Entry, read_entries
 from .machine_results import Stored
-from .notes import Paired
+from .notes import AmongModes, Paired
 
 NO_REASON = "asv stores no reason; `asv run --show-stderr` prints it"
 TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
@@ -33,6 +33,8 @@ class StoredCase:
     case: Case
     history: CaseHistory = field(default_factory=CaseHistory)
     states: dict[str, State] = field(default_factory=dict)
+    """By commit."""
+    among_modes: dict[str, AmongModes] = field(default_factory=dict)
     """By commit."""
     batch: int | None = None
 
@@ -69,6 +71,8 @@ def read_histories(results_dir: Path) -> list[MachineHistory]:
         if state.status == "ok" and cell and cell.value is not None:
             stored.history.raw_values[commit] = raw_value(entry.case, entry.stored)
             stored.batch = (note and note.batch) or stored.batch
+            if note and note.modes:
+                stored.among_modes[commit] = note.modes
             if paired := entry.stored.paired:
                 add_levels(stored.history, paired)
                 for other in paired.output_differs:

@@ -17,7 +17,7 @@ from ..protocol.cases import HIGHER_IS_BETTER, Case
 from ..protocol.messages import GRADIENTS_COUNTED
 from ..protocol.versions import case_version
 from .asv_format import NOT_RUN, Cell, ResultFile
-from .notes import CaseNote, Notes, Paired, case_note
+from .notes import AmongModes, CaseNote, Notes, Paired, case_note
 from .revision_files import RevisionFiles
 
 
@@ -157,6 +157,12 @@ class MachineResults:
                 notes.cases[case.name] = note
                 notes.environment.update({**environment, **series.facts})
             self._files[commit] = results, notes
+
+    def put_among_modes(self, commit: str, case: Case, ranked: AmongModes) -> None:
+        with self._record(commit).edit() as (results, notes):
+            if note := current_note(notes, case):
+                note.modes = ranked
+        self._files[commit] = results, notes
 
 
 def _cell(series: SideSamples, timed: bool, earlier: list[float] | None) -> Cell:

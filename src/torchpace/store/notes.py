@@ -29,6 +29,21 @@ class Paired(BaseModel):
     """The processes didn't fit in memory together, and took no turns."""
 
 
+class AmongModes(BaseModel):
+    """How a case fared against the other modes of its model, on one revision."""
+
+    model_config = ConfigDict(extra="allow")
+
+    rotation: str
+    baseline: str
+    place: int
+    tie: str | None = None
+    verdict: str
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
 class CaseNote(BaseModel):
     model_config = ConfigDict(extra="allow")
 
@@ -48,6 +63,7 @@ class CaseNote(BaseModel):
     gpu: GpuRecord | None = None
     gpu_seconds: float | None = None
     paired: Paired | None = None
+    modes: AmongModes | None = None
 
 
 class _Reported(Protocol):

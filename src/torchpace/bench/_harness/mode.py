@@ -44,9 +44,10 @@ class Flat(nn.Module):
         self.train(placed.model.training)
         inputs, layouts = (placed.args, placed.kwargs), list[Any]()
         # In closures, as exporting takes a module's attributes for its state.
-        self.tensors = lambda: tuple(tensors_in(inputs))
-        self._inputs = lambda tensors: with_tensors(inputs, list(tensors))
-        self._note, self._layout = lambda layout: layouts.append(layout), lambda: layouts[0]
+        self.tensors: Callable[[], tuple[Tensor, ...]] = lambda: tuple(tensors_in(inputs))
+        self._inputs: Callable[[Any], Any] = lambda tensors: with_tensors(inputs, list(tensors))
+        self._note: Callable[[Any], None] = lambda layout: layouts.append(layout)
+        self._layout: Callable[[], Any] = lambda: layouts[0]
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         args, kwargs = self._inputs(tensors)

@@ -13,7 +13,6 @@ from .exported import AheadOfTime, Exported, OnnxRuntime
 from .mode import Flat, Mode, why_no_cpp_compiler
 from .placed import Forward, PlacedWorkload
 
-
 _scripted_with: dict[type, tuple[str, str]] = {}
 
 
