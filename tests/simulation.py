@@ -65,6 +65,7 @@ class FakePool:
 
 class FakeSide:
     label, steady, always_steadied, has_own_allocator = "B", True, False, False
+    compile_cache = None
 
     def __init__(self, machine, call_seconds, trouble=lambda request, worker: None, **replies):
         """`trouble` sees each request, and may raise. `replies` are values or functions of the

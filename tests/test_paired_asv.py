@@ -38,7 +38,8 @@ def test_revisions_of_different_days_are_compared_through_those_that_link_them(h
     for tag, drift in (("v1", 1), ("v2", 2), ("v3", 3), ("v4", 5)):
         history.asv("run", f"{tag}^!", env={"DRIFT": str(drift)})
     assert rows(history.asv("compare", "v1", "v2")) == {A: ("", 1), B: ("", 1)}
-    assert rows(done := history.asv("compare", "v2", "v4")) == {A: ("+", 1.3), B: ("-", 0.8)}
+    done = history.asv("compare", "v2", "v4")
+    assert rows(done) == {A: ("+", 1.3), B: ("-", 0.8)}
     assert "unpaired" not in done.err
     assert rows(history.asv("compare", "v4", "v2")) == {A: ("-", 0.77), B: ("+", 1.25)}
 
@@ -58,7 +59,8 @@ def test_unpaired_rows_are_named_and_the_suggested_command_settles_them(history)
     history.asv("run", "v2^!", "-b", A, env={"DRIFT": "2"})
     history.settings(paired_asv=True)
     history.asv("run", "v1^..v2", "-b", B)
-    assert rows(done := history.asv("compare", "v1", "v2")) == {A: ("+", 2), B: ("", 1)}
+    done = history.asv("compare", "v1", "v2")
+    assert rows(done) == {A: ("+", 2), B: ("", 1)}
     assert f"unpaired: {A}\n" in done.err and B not in done.err
     command = re.search("`asv (continuous.*)`", done.err)[1]
     history.asv(*shlex.split(command), env={"DRIFT": "3"})

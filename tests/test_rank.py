@@ -33,7 +33,7 @@ class Net:
             raise NotImplementedError("needs a GPU")
 
     def time_call(self, mode):
-        cost = {"eager": 2, "fast": 1, "twin": 1.01, "slow": 3}[mode]
+        cost = {"eager": 2, "fast": 1, "twin": 1.02, "slow": 3}[mode]
         Clock.now += cost / int(os.environ["OMP_NUM_THREADS"])
         return [3.0, 4.0 + 0.05 * (mode == "slow")]
 """
@@ -41,7 +41,9 @@ class Net:
 
 def simulated(costs, seed, bias=0.01):
     rng, count = np.random.default_rng(seed), len(costs)
-    machine = Machine(lambda: rng.normal(0, bias, (count, 1)) + rng.normal(0, 0.03, (count, ROUNDS)))
+    machine = Machine(
+        lambda: rng.normal(0, bias, (count, 1)) + rng.normal(0, 0.03, (count, ROUNDS))
+    )
     rule = DecisionRule(0.03, count * (count - 1) // 2, CASE.metric)
     sides = [FakeSide(machine, 0.01 * cost) for cost in costs]
     stopping = RankingRule(rule, 60, 60, variants=count)
@@ -85,8 +87,8 @@ def test_modes_come_best_first_with_ties_and_with_why_some_have_no_number(projec
         ("broken", None, "failed"),
         ("absent", None, "skipped"),
     ]
-    assert [case["ratio"] for case in cases[:4]] == pytest.approx([0.5, 0.505, 1, 1.5])
-    assert [case["first_call"] for case in cases[:4]] == pytest.approx([1, 1.01, 2, 3])
+    assert [case["ratio"] for case in cases[:4]] == pytest.approx([0.5, 0.51, 1, 1.5])
+    assert [case["first_call"] for case in cases[:4]] == pytest.approx([1, 1.02, 2, 3])
     assert cases[1]["tie"] == "same" and cases[0]["peak_memory"] > 10**6
     assert (cases[0]["output_distance"], cases[3]["output_distance"] > 0) == (0, True)
     for text in (project.last.text, (project.path / "rank.md").read_text()):

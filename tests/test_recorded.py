@@ -91,9 +91,11 @@ def test_what_built_up_slowly_is_counted_and_what_is_unsure_is_not_averaged(page
     assert "average" not in lines(page, ".lead")[0]
 
 
-def test_the_mode_table_offers_to_settle_a_tie(page, site):
+def test_the_mode_table_offers_to_pair_what_it_cannot_tell_apart(page, site):
     visit(page, site, "page=modes")
-    assert "--modes compile freeze-onednn" in lines(page, "code")[0]
+    cells = " ".join(lines(page, ".modes td"))
+    assert "may be fastest" in cells and "tied" not in cells
+    assert lines(page, "code")[0].startswith("torchpace run v2.16.0 -b ")
 
 
 def test_each_confirmed_regression_has_a_cause(page, site):

@@ -1,5 +1,6 @@
 """The `asv` command itself, with the plugin and no terminal, on a small release history."""
 
+import inspect
 import json
 import os
 import re
@@ -13,7 +14,14 @@ from projects import SUITE, A, B, add_wheel
 from torchpace.dashboard.site import SCRATCH
 
 
+@pytest.fixture(params=["paired", "own way"])
+def either_way(request):
+    (place,) = {"project", "releases"} & set(inspect.signature(request.function).parameters)
+    request.getfixturevalue(place).settings(paired_asv=request.param == "paired")
+
+
 @pytest.mark.smoke
+@pytest.mark.usefixtures("either_way")
 def test_run_compare_and_publish_work_on_a_range_of_releases(releases):
     releases.asv("run", "v1.0.0..v2.0.0")
     older, newer = releases.result_files()
@@ -29,6 +37,7 @@ def test_run_compare_and_publish_work_on_a_range_of_releases(releases):
     assert not re.search(r'(src|href)="(https?:)?//', (site / "index.html").read_text())
 
 
+@pytest.mark.usefixtures("either_way")
 def test_continuous_find_and_check_work(releases):
     assert "PERFORMANCE DECREASED" in releases.asv("continuous", "1.1.0", "2.0.0", code=1).out
     found = releases.asv("find", "v1.0.0..v2.0.0", A).text
@@ -36,6 +45,7 @@ def test_continuous_find_and_check_work(releases):
     assert "No problems found" in releases.asv("check").out
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_bare_run_means_the_default_preset_and_skip_existing_fills_in_the_rest(releases):
     releases.settings(presets={"default": [{"model": "a"}]})
     releases.asv("run")
@@ -70,6 +80,7 @@ def test_an_unknown_revision_is_one_message(releases):
         assert "Unknown revision 'v2.0.1'. Did you mean 'v2.0.0'?" in done.text
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_release_without_a_wheel_for_this_python_leaves_the_others_to_run(releases, home):
     add_wheel(home / "index", "toy", "1.5.0", {"toy.py": ""}, tag="cp27-cp27m-manylinux1_x86_64")
     listed = json.loads((releases.path / "releases.json").read_text())
@@ -91,6 +102,7 @@ def test_without_a_network_a_new_release_is_one_message_and_an_installed_one_run
     assert releases.values(releases.result_files()[0]) == {A: 3, B: 1}
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_case_that_crashes_hangs_or_skips_has_its_reason_and_the_others_go_on(project):
     project.suite("""
         import ctypes, pathlib, subprocess, sys, time, os
@@ -123,6 +135,7 @@ def test_a_case_that_crashes_hangs_or_skips_has_its_reason_and_the_others_go_on(
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == "zombie"
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_truncated_result_file_is_set_aside(project):
     project.asv("run")
     (path,) = project.result_files()

@@ -89,6 +89,7 @@ def one_run(rng: random.Random, flat: bool) -> tuple[Outcome, Outcome]:
         found = [list(map(commits.index, one["suspects"])) for one in report["culprits"]]
         ours = Outcome(found, found == truth, done.seconds)
 
+        place.configure(paired_asv=False)
         done = place.run("asv", "find", "start..main", BENCHMARK, codes=(0, 1))
     named = re.findall(r"Greatest regression found: (\w{8})", done.output)
     found = [[n for n, commit in enumerate(commits) if commit.startswith(x)] for x in named]

@@ -69,6 +69,14 @@ class Lab:
         self.config["torchpace"].update(settings)
         self.write("asv.conf.json", json.dumps(self.config))
 
+    @contextmanager
+    def asv_unpaired(self) -> Iterator[None]:
+        """Only for a while, as the first release doesn't know the setting."""
+        self.configure(paired_asv=False)
+        yield
+        del self.config["torchpace"]["paired_asv"]
+        self.configure()
+
     def write(self, name: str, text: str) -> None:
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_text(text)

@@ -41,6 +41,7 @@ def main() -> None:
         place.with_suite()
 
         place.configure(presets={"ours": [SAME_CASES], "more": [SAME_CASES, SKIPPED]})
+        place.configure(paired_asv=False)
         revision = f"v{TORCH}^!"
         place.run("asv", "run", revision, "-b", "ours", "--quick")  # installs, off the clock
         ours, more = (place.run("asv", "run", revision, "-b", name) for name in ("ours", "more"))

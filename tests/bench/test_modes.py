@@ -4,7 +4,7 @@ from sessions import Gated, case, events, gated, session
 from torch import nn
 
 from torchpace.bench import Workload, compat
-from torchpace.bench._harness import modes, trace
+from torchpace.bench._harness import exported, modes, trace
 from torchpace.bench._harness.prepared import why_not
 from torchpace.protocol.outcomes import Failed, Skipped
 
@@ -100,6 +100,41 @@ def test_torchscript_has_settled_before_the_first_timed_call(mode, pass_name):
     first = events(live)
     assert all(events(live) == first for _ in range(8))
     assert compat.legacy_kernels_compiled() == kernels
+
+
+@pytest.mark.parametrize(
+    ("mode", "has_operators"),
+    [
+        ("export", True),
+        pytest.param("aot-inductor", False, marks=pytest.mark.slow),
+        pytest.param("onnxruntime", False, marks=pytest.mark.slow),
+    ],
+)
+def test_an_exported_model_runs_without_its_python_code(mode, has_operators):
+    live = session(gated, "inference", mode)
+    assert python_calls(live) == 0
+    assert ("aten::tanh" in events(live)) == has_operators
+    torch.testing.assert_close(live.outputs()[0], live.placed.model(*live.placed.args))
+    assert why_not(case("backward", mode)) == "an exported model runs inference only"
+
+
+@pytest.mark.parametrize(
+    ("mode", "reason"),
+    [
+        (exported.Exported, "own Python code ran"),
+        (exported.AheadOfTime, "no compiled library|own Python code ran"),
+        (exported.OnnxRuntime, "of torch's own operators ran"),
+    ],
+)
+def test_an_export_that_fell_back_to_the_model_fails(mode, reason, monkeypatch):
+    def unconverted(self, flat):
+        flat(*flat.tensors())
+        return flat
+
+    monkeypatch.setattr(mode, "_convert", unconverted)
+    (name,) = (name for name, make in modes.MODE_TABLE.items() if make is mode)
+    with pytest.raises(Failed, match=reason):
+        session(gated, "inference", name)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ for name in ("time_forward", "time_backward", "time_inference", "time_train_step
     setattr(ModelBenchmark, name, planted.slowed(getattr(ModelBenchmark, name)))
 del ModelBenchmark
 """
-PLANTED = {"base": 0, "same": 0, "plus1": 0.01, "plus5": 0.05, "plus20": 0.2}
+PLANTED = {"base": 0, "same": 0, "plus1": 0.01, "plus5": 0.05, "plus15": 0.15, "plus20": 0.2}
 
 
 def template(name: str) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..lab import ROOT, Lab
+from ..lab import ROOT, Lab, Run
 
 RELEASE = "f9ff8b1"
 ASV_ROW = re.compile(r"^\| +([-+]?) +\|[^|]+\|[^|]+\| +~?([\d.]+) +\| (\S.*?) +\|$", re.MULTILINE)
@@ -91,7 +91,8 @@ class StockAsv:
         table = ["--factor", str(1 + percent / 100), "--no-only-changed"]
         if "plugins" in place.config:
             options = ["-b", "default", "--interleave-rounds", "--record-samples", *table]
-            runs = [place.run("asv", "continuous", *options, "base", after, codes=(0, 1))]
+            with place.asv_unpaired():
+                runs = [place.run("asv", "continuous", *options, "base", after, codes=(0, 1))]
         else:
             runs = []
             for tag in ("base", after):
@@ -102,7 +103,12 @@ class StockAsv:
                 runs.append(place.run("asv", "run", *options, variables=path))
             place.git("checkout", "--quiet", "main")
             runs.append(place.run("asv", "compare", *table, "base", after))
-        rows = ASV_ROW.findall(runs[-1].output)
-        assert rows, runs[-1].output
-        cases = [{"verdict": ASV_VERDICTS[mark], "ratio": float(ratio)} for mark, ratio, _ in rows]
-        return Tally(cases, sum(run.seconds for run in runs))
+        return asv_tally(runs)
+
+
+def asv_tally(runs: Sequence[Run]) -> Tally:
+    """The last of the commands printed the table."""
+    rows = ASV_ROW.findall(runs[-1].output)
+    assert rows, runs[-1].output
+    cases = [{"verdict": ASV_VERDICTS[mark], "ratio": float(ratio)} for mark, ratio, _ in rows]
+    return Tally(cases, sum(run.seconds for run in runs))

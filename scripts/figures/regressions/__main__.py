@@ -82,7 +82,8 @@ class Parts:
             return []
         cases = place.report("compare", "base", tag, variables=self.released.variables)[0]["cases"]
         place.run("asv", "machine", "--yes")
-        done = place.run("asv", "continuous", "--interleave-rounds", "base", tag, codes=(0, 1))
+        with place.asv_unpaired():
+            done = place.run("asv", "continuous", "--interleave-rounds", "base", tag, codes=(0, 1))
         flagged = [
             [case["name"] for case in cases if case["verdict"] == "slower"],
             [name for mark, _, name in ASV_ROW.findall(done.output) if mark == "+"],

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from pydantic import computed_field
 
@@ -54,9 +55,8 @@ class Ranking(Report):
 class Standing:
     side: int
     place: int
-    leader: int | None
-    """The first of the place before it, or of its own if it is tied."""
     against_leader: Judgement | None
+    """Against the first of the place before it, or of its own if it is tied."""
 
 
 def standings(sides: Sequence[SideSamples], rule: DecisionRule, last: bool) -> list[Standing]:
@@ -67,12 +67,12 @@ def standings(sides: Sequence[SideSamples], rule: DecisionRule, last: bool) -> l
         return sign * statistics.fmean(log_ratios(*in_step(sides[0], sides[at]), rule))
 
     first, *others = sorted(range(len(sides)), key=cost)
-    found, leader, place = [Standing(first, 1, None, None)], first, 1
+    found, leader, place = [Standing(first, 1, None)], first, 1
     for count, side in enumerate(others, 2):
         judged = against(sides[leader], sides[side], rule, last)
         is_behind = judged.verdict == "slower"
         place = count if is_behind else place
-        found.append(Standing(side, place, leader, judged))
+        found.append(Standing(side, place, judged))
         leader = side if is_behind else leader
     return found
 
@@ -93,11 +93,10 @@ def needing_pairs(
     for at in playing - {0}:
         judged = against(sides[0], sides[at], rule, False)
         needed |= {at} if judged.verdict == "unsure" or not judged.is_within(precision) else set()
-    contenders = {at for at in playing if not has_lost(at)}
-    for one in order[1:]:
-        is_open = one.against_leader and one.against_leader.verdict not in ("slower", "same")
-        if is_open and one.leader is not None and {one.side, one.leader} <= contenders:
-            needed |= {one.side, one.leader}
+    # Every two, as one that has left can't come back when it turns out to be another's neighbour.
+    for two in combinations((at for at in playing if not has_lost(at)), 2):
+        if against(sides[two[0]], sides[two[1]], rule, False).verdict == "unsure":
+            needed.update(two)
     return needed
 
 

@@ -37,7 +37,8 @@ def rank(options: CommonOptions, args: RankArgs) -> Ranking:
                 side.survey([case])
             stopping = replace(stopping, rule=replace(stopping.rule, comparisons=len(cases)))
             found = rank_case(case, sides[case], stopping, restarts, bool(args.batch_sizes))
-            if not (case.command and found[0].reason in (NOT_APPLICABLE, ENDED_EARLY)):
+            is_absent = any(one.reason in (NOT_APPLICABLE, ENDED_EARLY) for one in found)
+            if found[0].place or not (case.command and is_absent):
                 ranked += found
     if not ranked:
         raise TorchpaceError("The commands have no such figure. Leave out -b.")

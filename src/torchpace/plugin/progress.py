@@ -54,5 +54,7 @@ class RunLog(Listener):
 def _outcome(side: SideSamples, case: Case) -> str:
     if side.status != "ok":
         return f"{side.status}: {side.reason}"
+    if not side.values:
+        return "had nothing to take turns with"
     value = human_value(statistics.median(side.values), case.metric.unit)
     return "  ".join([value, *(f"({note})" for note in side.notes)])
