@@ -99,12 +99,13 @@ def test_each_benchmark_is_a_case_with_its_fixtures_options_and_skips(suite, tmp
     ("args", "code", "said"),
     [
         (["--no-such-option"], 3, "unrecognized arguments: --no-such-option"),
-        (["nowhere"], 3, "not found: nowhere"),
+        (["nowhere", "--color=yes"], 3, "not found: nowhere"),
         (["-k", "no_benchmark"], 2, "None of the selected tests uses the `benchmark` fixture"),
     ],
 )
 def test_what_pytest_refuses_is_passed_on(suite, args, code, said):
-    assert said in suite.torchpace("compare", "--", "python", "-m", "pytest", *args, code=code).text
+    text = suite.torchpace("compare", "--", "python", "-m", "pytest", *args, code=code).text
+    assert said in text and "[0m" not in text
 
 
 def test_explain_names_the_line_and_a_new_test_is_skipped(suite):

@@ -121,3 +121,13 @@ def test_the_shipped_page_says_what_a_new_one_would(page, site):
 def test_stock_asv_compares_it_on_a_machine_that_has_measured_nothing(workspace):
     table = workspace.asv("compare", "v2.6.0", "v2.7.0").out.splitlines()
     assert next(row for row in table if "multinomial" in row).startswith("| +")
+
+
+@pytest.mark.parametrize(
+    ("factor", "marked"),
+    [("1.1", [("-", "sdpa_math")]), ("1.05", [("+", "multinomial"), ("-", "sdpa_math")])],
+)
+def test_asv_compare_marks_only_what_the_pairs_confirm(workspace, factor, marked):
+    """These two were measured on different days, and 17 of their raw times differ."""
+    table = workspace.asv("compare", "v2.4.1", "v2.5.0", "--factor", factor).out
+    assert re.findall(r"^\| ([-+!*x]) .*?\('(\w+)'", table, re.MULTILINE) == marked

@@ -25,7 +25,7 @@ LONE_PAIRS, WARM_UP = 12, 4
 ATTENTION = re.compile("aten::(bmm|_softmax|masked_fill|_scaled_dot_product)")
 KORNIA = ("f6339e01e", "d27a9b7ed")
 # These revisions call torch.jit.script, which torch 2.16 lacks.
-KORNIA_NEEDS = ["torch==2.7.0", "numpy", "kornia_rs", "packaging", "pytest", "pytest-benchmark"]
+KORNIA_NEEDS = ["torch==2.7.0", "numpy", "kornia_rs", "packaging", "onnx", "pytest-benchmark"]
 TESTS = ["pytest", "benchmarks/color", "--optimizer="]
 
 

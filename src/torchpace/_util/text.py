@@ -8,8 +8,13 @@ MAX_LINE = 400
 
 
 def one_line(text: str) -> str:
-    line = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())
+    """Without a terminal's colours or other control characters."""
+    line = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", without_colours(text)).split())
     return line if len(line) <= MAX_LINE else line[:MAX_LINE] + "..."
+
+
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[\d;?]*[a-zA-Z]", "", text)
 
 
 def plural(count: int, noun: str) -> str:

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import shutil
 import subprocess
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from .._util.errors import BuildError
 from .._util.indexes import without_credentials
+from .._util.text import without_colours
 from ..config import Config
 from .cache import Lease
 from .environments import Environments
@@ -68,7 +68,7 @@ def run(command: Sequence[str], config: Config) -> str:
     except subprocess.TimeoutExpired:
         raise BuildError(f'{name} took too long. Raise "install_timeout".') from None
     if done.returncode:
-        said = re.sub(r"\x1b\[[\d;]*m", "", without_credentials(done.stdout + done.stderr))
+        said = without_colours(without_credentials(done.stdout + done.stderr))
         tail = "\n".join(said.strip().splitlines()[-15:])
         raise BuildError(f"{name} says:\n{tail}\nCorrect that, or use --python.")
     return done.stdout

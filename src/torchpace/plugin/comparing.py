@@ -25,9 +25,9 @@ def install() -> None:
 
 
 def _print_measured(conf: Any, hash_1: str, hash_2: str, **kwargs: Any) -> Any:
-    selected = selected_cases.get(conf)
+    selected, environments = selected_cases.get(conf), kwargs.get("env_names")
     for key, commit in (("resultset_1", hash_1), ("resultset_2", hash_2)):
-        entries = kwargs.get(key) or _stored(conf, commit, kwargs["machine"], kwargs["env_names"])
+        entries = kwargs.get(key) or _stored(conf, commit, kwargs["machine"], environments)
         kwargs[key] = list(_case_by_case(entries, selected))
         if not kwargs[key]:
             name = (kwargs["commit_names"].get(commit) or commit[:8]).removesuffix("^0")
@@ -59,7 +59,8 @@ def _stored(conf: Any, commit: str, machine: str, envs: list[str] | None) -> Ite
 def _case_by_case(entries: Iterable[Entry], selected: set[str] | None) -> Iterator[Entry]:
     for name, axes, values, stats, samples, version, *origin in entries:
         for index, params in enumerate(itertools.product(*axes)):
-            not_run = isinstance(values[index], float) and math.isnan(values[index])
+            # Among a benchmark's parameters, NaN also stands for those that nobody selected.
+            not_run = params and isinstance(values[index], float) and math.isnan(values[index])
             if not not_run and (selected is None or case_name(name, params) in selected):
                 columns = [[column[index]] for column in (values, stats, samples)]
                 yield name, [[p] for p in params], *columns, case_version(version, params), *origin

@@ -111,9 +111,12 @@ def _log(results: Any, benchmark: Benchmark, show_stderr: bool = False) -> None:
             )
 
     failures = sum(cell.value is None for cell, _ in outcomes.values())
-    log.add_padded(
-        f"{failures}/{len(outcomes)} failed" if failures else "ok" if rows else "skipped"
-    )
+    if rows and not failures and not benchmark["params"]:
+        log.add_padded(rows.pop()[0])  # where asv has it
+    else:
+        log.add_padded(
+            f"{failures}/{len(outcomes)} failed" if failures else "ok" if rows else "skipped"
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     lines += [f"[{number}] {remark}" for remark, number in remarks.items()]
@@ -122,7 +125,8 @@ def _log(results: Any, benchmark: Benchmark, show_stderr: bool = False) -> None:
         lines.append(f"skipped{' ' if which else ''}{which}: {reason}")
     if failures and not show_stderr:
         lines.append("`--show-stderr` prints a failed case's output")
-    log.info("\n".join(lines), color="default")
+    if lines:
+        log.info("\n".join(lines), color="default")
     if show_stderr and (output := results.stderr.get(benchmark["name"])):
         with log.indent():
             log.error(output)

@@ -108,8 +108,7 @@ def _steps(case: Comparison, before: int, after: int) -> str:
 
 
 def _last_lines(printed: str) -> list[str]:
-    plain = re.sub(r"\x1b\[[\d;?]*[a-zA-Z]", "", printed)
-    return list(filter(None, map(one_line, plain.splitlines())))[-SHOWN_LINES:]
+    return list(filter(None, map(one_line, printed.splitlines())))[-SHOWN_LINES:]
 
 
 def _gpu_time(case: Comparison, before: float, after: float) -> str:
