@@ -33,7 +33,7 @@ def search(factors, needs=None, weights=None, seed=0):
         return [judge(a, b, rule, timed=True, last=True) for a, b in itertools.pairwise(sides)]
 
     def steps(line, ends, own):
-        bisection = Bisection(lambda at, _: measured([line[one] for one in at]), rule, own)
+        bisection = Bisection(lambda at, _: measured([line[one] for one in at]), rule, own, True)
         return bisection.steps(0, len(line) - 1, ends)
 
     (ends,) = measured([frozenset(), frozenset(NAMES)])
@@ -60,8 +60,9 @@ def test_two_culprits_are_told_from_a_pair_that_is_slow_only_together(pair):
     assert search({pair: 1.5})[0] == [([one], [other]), ([other], [one])]
 
 
-def test_a_package_that_got_faster_is_not_blamed():
-    assert search({("p05",): 0.8, ("p25",): 2})[0] == [(["p25"], [])]
+def test_a_package_that_got_faster_is_neither_blamed_nor_searched_for():
+    alone = search({("p25",): 2})
+    assert search({("p05",): 0.8, ("p25",): 2}) == alone == ([(["p25"], [])], alone[1])
 
 
 def test_a_package_is_never_moved_without_those_that_it_needs():

@@ -84,9 +84,14 @@ class BisectReport(BaseModel):
 
 
 class Bisection:
-    def __init__(self, probe: Probe, rule: DecisionRule, weights: Sequence[float] = ()) -> None:
-        """`weights` says how likely the step to each position after the first is the culprit."""
-        self.probe, self.rule, self.weights = probe, rule, weights
+    def __init__(
+        self, probe: Probe, rule: DecisionRule, weights: Sequence[float] = (), one_way: bool = False
+    ) -> None:
+        """`weights` says how likely the step to each position after the first is the culprit.
+
+        With `one_way`, a half that goes against the whole is not searched.
+        """
+        self.probe, self.rule, self.weights, self.one_way = probe, rule, weights, one_way
         self.broken: set[int] = set()
 
     def steps(self, good: int, bad: int, judgement: Judgement) -> list[BisectStep]:
@@ -108,6 +113,8 @@ class Bisection:
             return self.steps(good, bad, judgement)
 
         parts = list(zip([(good, middle), (middle, bad)], halves, strict=True))
+        if self.one_way:
+            parts = [part for part in parts if self._grew(part[1]) == grew]
         # Steps that are each under the threshold can add up to one that is over it.
         suspects = [part for part in parts if self._may_be_past_threshold(part[1], grew)] or [
             part for part in parts if self._has_moved(part[1], grew)

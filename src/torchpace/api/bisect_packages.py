@@ -88,7 +88,9 @@ class PackageBisection:
                 {name: own & names for name, own in difference.needs().items() if name in names},
                 weights,
                 lambda old, new: self.search.compare(case, mixed(old), mixed(new)),
-                lambda line, whole, own: self.search.steps(case, [*map(mixed, line)], whole, own),
+                lambda line, whole, own: self.search.steps(
+                    case, [*map(mixed, line)], whole, own, one_way=True
+                ),
             ).findings(rest)
             if names
             else []

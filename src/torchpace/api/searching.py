@@ -86,7 +86,12 @@ class Search:
                 self.without_number[case] = [side.reason for side in measured.sides]
 
     def steps(
-        self, case: Case, line: Sequence[Candidate], ends: Judgement, weights: Sequence[float] = ()
+        self,
+        case: Case,
+        line: Sequence[Candidate],
+        ends: Judgement,
+        weights: Sequence[float] = (),
+        one_way: bool = False,
     ) -> list[BisectStep]:
         # The two halves of every step on the way down share the error rate.
         stopping = self._stopping(case, 2 * math.ceil(math.log2(len(line))))
@@ -95,7 +100,7 @@ class Search:
             return self._probe(case, stopping, [line[at] for at in positions], confirming)
 
         last = len(line) - 1
-        steps = Bisection(probe, stopping.rule, weights).steps(0, last, ends)
+        steps = Bisection(probe, stopping.rule, weights, one_way).steps(0, last, ends)
         return steps or [BisectStep(0, last, ends)]
 
     def compare(self, case: Case, old: Candidate, new: Candidate) -> Judgement | None:
