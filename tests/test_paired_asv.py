@@ -7,7 +7,10 @@ import shlex
 import pytest
 from projects import SUITE, A, B
 
+from torchpace.analysis.relative import relative_series
 from torchpace.store.asv_format import read_results
+from torchpace.store.history import read_histories
+from torchpace.store.notes import read_notes
 
 DRIFTING = SUITE.replace("toy.COST[model]", "toy.COST[model] * float(os.environ.get('DRIFT', 1))")
 DRIFTING = f"import os\n{DRIFTING}"
@@ -59,12 +62,36 @@ def test_unpaired_rows_are_named_and_the_suggested_command_settles_them(history)
     history.asv("run", "v2^!", "-b", A, env={"DRIFT": "2"})
     history.settings(paired_asv=True)
     history.asv("run", "v1^..v2", "-b", B)
-    done = history.asv("compare", "v1", "v2")
+    done = history.asv("compare", "v1", "v2", "--factor=1.03")
     assert rows(done) == {A: ("+", 2), B: ("", 1)}
+    assert "asv continuous v1 v2 --factor=1.03 -b " in done.err
     assert f"unpaired: {A}\n" in done.err and B not in done.err
     command = re.search("`asv (continuous.*)`", done.err)[1]
     history.asv(*shlex.split(command), env={"DRIFT": "3"})
     assert rows(history.asv("compare", "v1", "v2")) == {A: ("", 1), B: ("", 1)}
+
+
+def test_measuring_revisions_again_cuts_no_link(history):
+    history.asv("run", "v1^..v4", "-b", A)
+    history.asv("continuous", "v1", "v2", "-b", A, env={"DRIFT": "2"})
+    history.asv("run", "v1^!", "-b", A, env={"DRIFT": "3"})
+    done = history.asv("compare", "v2", "v4")
+    assert rows(done) == {A: ("+", 1.3)} and "unpaired" not in done.err
+    (stored,) = (one.cases[A] for one in read_histories(history.path / "results"))
+    order = history.git("rev-parse", "v1", "v2", "v3", "v4").split()
+    points = relative_series(stored.history.rotations.values(), order)
+    assert [points[commit].ratio for commit in order] == pytest.approx([1, 1, 1.3, 1.3], rel=1e-3)
+
+
+def test_the_newest_pairs_count_either_way_round_and_old_ones_do_not_pile_up(history):
+    history.suite(DRIFTING.replace("'DRIFT', 1))", "'DRIFT', 1)) ** (toy.COST[model] > 1)"))
+    history.commit("v5")
+    history.asv("run", "v1..v3", "-b", A, env={"DRIFT": "2"})
+    assert rows(history.asv("compare", "v2", "v3")) == {A: ("+", 2.6)}
+    history.asv("run", "v2^!", "-b", A)
+    assert rows(history.asv("compare", "v2", "v3")) == {A: ("+", 1.3)}
+    assert rows(history.asv("compare", "v3", "v2")) == {A: ("-", 0.77)}
+    assert [read_notes(path).cases[A].replaced for path in history.result_files()] == [[], []]
 
 
 def test_run_takes_the_revisions_that_asv_would(history):

@@ -37,7 +37,7 @@ def planted() -> dict[str, bool]:
             )
             report, done = place.report("bisect", "--pythons", "old", "new", "--no-checks")
         print(done.output, flush=True)
-        found = {one["package"]: len(one["only_with"]) for one in report["culprits"]}
+        found = {c["package"].replace("-", "_"): len(c["only_with"]) for c in report["culprits"]}
         met[kind] = found == dict.fromkeys(alone, 0) | dict.fromkeys(paired, 1)
         rows.append(
             [kind, "yes" if met[kind] else "no", report["comparisons"], round(done.seconds)]

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,14 +27,36 @@ class CaseHistory:
     rotations: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)
     output_differs: set[frozenset[str]] = field(default_factory=set)
     """Two commits each, which took turns and computed different things."""
+    replaced: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)
+    """By rotation, the levels of revisions that have been measured again since."""
+    measured_at: dict[str, int] = field(default_factory=dict)
+    """By rotation."""
 
     def shared(self, before: str, after: str) -> Rotation | None:
-        """A rotation in which both took turns."""
-        for commit in (after, before):
-            rotation = self.rotations.get(self.raw_values[commit].rotation or "", {})
-            if before in rotation and after in rotation:
-                return rotation
-        return None
+        """The newest rotation in which both took turns."""
+        names = [self.raw_values[commit].rotation or "" for commit in (after, before)]
+        rotations = (self.rotations.get(name, {}) for name in self.newest_first(names))
+        return next((one for one in rotations if before in one and after in one), None)
+
+    def newest_first(self, rotations: Iterable[str]) -> list[str]:
+        return sorted(rotations, key=lambda name: -self.measured_at.get(name, 0))
+
+    def restore_links(self) -> None:
+        """Take back the replaced levels that join revisions which nothing else joins."""
+        groups: list[set[str]] = []
+
+        def join(commits: Iterable[str]) -> bool:
+            own = set(commits)
+            touched = [group for group in groups if group & own]
+            groups[:] = [*(group for group in groups if not group & own), own.union(*touched)]
+            return not any(own <= group for group in touched)
+
+        for rotation in self.rotations.values() if self.replaced else ():
+            join(rotation)
+        for name in self.newest_first(self.replaced):
+            if join(whole := self.replaced[name] | self.rotations.get(name, {})):
+                self.rotations[name] = whole
+        self.replaced.clear()
 
 
 class CurvePoint(NamedTuple):

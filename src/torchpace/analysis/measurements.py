@@ -83,6 +83,8 @@ class SideSamples(BaseModel):
     gpu_seconds: list[float] = []
     """How long the GPU itself works in a call."""
     signatures: list[Signature] = []
+    signature_servers: list[int] = []
+    """The fork servers of the processes whose output was looked at."""
     batch: int | None = None
     command: str | None = None
     steps: int | None = None

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._util.text import plural
 from ..analysis.comparison import Revision, compare
 from ..analysis.measurements import Measurement, SideSamples
 from ..analysis.outputs import output_distance
@@ -54,7 +55,7 @@ def rank_case(
         rule = RankingRule(**own, by_sample=by_sample, variants=len(playing))
         measured = Measurement(sides=[])
         if playing:
-            logger.info(f"Ranking {', '.join(side.label for side in playing)}")
+            logger.info(f"Ranking {plural(len(playing), 'variant')} in {case.name}")
             measured = measure(case, playing, rule, restarts)
     samples |= zip(playing, measured.sides, strict=True)
     costs |= {side: _costs_of_command(side) for side in playing if case.command}

@@ -20,8 +20,8 @@ from ..protocol.commands import OF_STEPS, WHOLE_RUN
 from ..protocol.versions import case_version
 from ..store.asv_format import Damaged, ResultFile, read_results, stored_prefixes
 from ..store.entries import read_suite
-from ..store.history import add_levels, raw_value
-from ..store.machine_results import Stored
+from ..store.history import raw_value
+from ..store.machine_results import Stored, add_levels
 from ..store.notes import Notes, read_notes
 
 logger = logging.getLogger(__name__)
@@ -84,8 +84,8 @@ def compare_revisions(
         history, rule = CaseHistory(), DecisionRule(threshold, max(count, 1), row.case.metric)
         for commit, stored in zip(commits, row.sides, strict=True):
             history.raw_values[commit] = raw_value(row.case, stored)
-            if stored.paired:
-                add_levels(history, stored.paired)
+            if stored.note and stored.measured:
+                add_levels(history, stored.note)
         # A suite that was measured piece by piece has no more pairs than each piece needed.
         if (shared := history.shared(*commits)) and len(shared[commits[0]]) < rule.min_pairs:
             rule = replace(rule, comparisons=min(rule.comparisons, MOST_FOR_SEVEN_PAIRS))
@@ -95,9 +95,10 @@ def compare_revisions(
         notes = _notes(path_of(prefix)).cases
         for row, history, _ in apart:
             note = notes.get(row.case.name)
-            if note and note.paired and note.version == row.versions[1]:
-                add_levels(history, note.paired)
+            if note and note.version == row.versions[1]:
+                add_levels(history, note)
     for row, history, rule in apart:
+        history.restore_links()
         row.paired = judge_shared(history, commits, rule) or judge_linked(history, commits, rule)
     return rows
 

@@ -83,6 +83,7 @@ class PairRunner:
         self.rng, self.clock, self.budget = rng, clock, budget
         self.steady, self.long_turns = steady, long_turns
         self.count = 0
+        self.wants_outputs = False
         self.one_at_a_time = False
         """Set when the processes turn out not to fit in memory, or on the GPU, together."""
         self.sliced = False
@@ -356,7 +357,7 @@ class PairRunner:
             if worker.messages.gpu:
                 wall = statistics.median(samples[side].typical)
                 samples[side].gpu_seconds = pair.ask(side, "gpu_time", wall_seconds=wall)["seconds"]
-        if self.count >= 2:  # twice, to tell outputs that are random
+        if self.count >= 2 and not self.wants_outputs:  # twice, to tell outputs that are random
             return
         at_once = self._traits.is_independent
         if at_once:

@@ -10,6 +10,7 @@ from itertools import pairwise
 from .._util.deadline import TimeUp
 from ..analysis.comparison import log_ratios
 from ..analysis.measurements import Measurement, Method, SideSamples
+from ..analysis.outputs import outputs_differ
 from ..analysis.servers import odd_servers
 from ..analysis.turns import log_means, log_typical
 from ..analysis.verdicts import DecisionRule
@@ -25,6 +26,8 @@ from .workers import SideFailed
 
 SUSPECT_AFTER = 3
 """Pairs. If they then lie past the threshold, the next ones come from other servers too."""
+OUTPUT_PAIRS = 6
+"""Within so many, one comes from a second server."""
 
 Samples = dict[Side, SideSamples]
 
@@ -71,7 +74,11 @@ def measure(
             alive = stopping.in_play(samples)
             varies = _varies(case, alive)
             servers = _weigh_servers(alive, samples, stopping.rule, pairs) if varies else 1
-            if stopping.is_done(list(alive.values()), timed, spent(), allowed):
+            can_look = not case.self_contained and pairs.count < OUTPUT_PAIRS and spent() < budget
+            pairs.wants_outputs = can_look and _outputs_are_in_doubt(alive, steady)
+            servers = max(servers, 1 + pairs.wants_outputs)
+            is_done = stopping.is_done(list(alive.values()), timed, spent(), allowed)
+            if is_done and not pairs.wants_outputs:
                 break
             try:
                 if clock() >= due:
@@ -126,6 +133,13 @@ def _varies(case: Case, alive: Samples) -> bool:
     return case.timed or any(len(set(own.values)) > 1 for own in alive.values())
 
 
+def _outputs_are_in_doubt(alive: Samples, steady: bool) -> bool:
+    """Forks of one server all draw the same random numbers, which then pass for fixed ones."""
+    forks = (own for side, own in alive.items() if not side.pools[steady].spawns)
+    differ = (outputs_differ(a.signatures, b.signatures) for a, b in pairwise(alive.values()))
+    return any(differ) and any(len(set(own.signature_servers)) == 1 for own in forks)
+
+
 def _weigh_servers(alive: Samples, samples: Samples, rule: DecisionRule, pairs: PairRunner) -> int:
     """Drops the pairs of a server that two others outvote. Returns how many a side needs."""
     needed = 1
@@ -175,7 +189,8 @@ def _add(samples: Samples, fresh: dict[Side, Sample], timed: bool) -> None:
         if sample.gpu_seconds is not None:
             own.gpu_seconds.append(sample.gpu_seconds)
         if sample.signature is not None and sample.pages is not None:
-            own.signatures.append(sample.signature)
+            own.signatures = [*own.signatures[:1], sample.signature]
+            own.signature_servers.append(sample.server)
             own.pages.append(sample.pages)
         own.notes = list(dict.fromkeys([*own.notes, *sample.messages.notes]))
         own.facts.update(sample.messages.facts)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from asv.commands.compare import Compare
@@ -12,6 +13,7 @@ from .._util.errors import TorchpaceError
 from ..api.stored_revisions import has_a_floor
 from ..protocol.cases import case_name
 from ..protocol.versions import case_version
+from ..store.suite import read_programs
 from .selection import selected_cases
 
 Entry = tuple[Any, ...]
@@ -36,9 +38,13 @@ def _print_measured(conf: Any, hash_1: str, hash_2: str, **kwargs: Any) -> Any:
 
 
 def _stored(conf: Any, commit: str, machine: str, envs: list[str] | None) -> Iterator[Entry]:
+    """Without commands and tests, whose units asv doesn't know."""
+    programs = read_programs(Path(conf.results_dir))
     for results in iter_results_for_machine_and_hash(conf.results_dir, machine, commit):
         if envs is None or results.env_name in envs:
-            for name in itertools.filterfalse(has_a_floor, results.get_all_result_keys()):
+            for name in itertools.filterfalse(
+                has_a_floor, results.get_all_result_keys() - programs.keys()
+            ):
                 axes = results.get_result_params(name)
                 getters = (
                     results.get_result_value,

@@ -26,6 +26,7 @@ from .pairing import NotPaired, Setup
 from .progress import RunLog
 from .table import BETTER, WORSE, Line, line_of, print_table
 
+ASV_FACTOR = 1.1
 MAX_NAMED = 5
 """Cases in a suggested command."""
 
@@ -36,7 +37,7 @@ def compare(conf: Any, args: Namespace) -> int:
     if (machine := args.machine or (machines[0] if len(machines) == 1 else None)) not in machines:
         raise NotPaired  # asv says what is wrong
     if not any((folder / machine).glob(f"*{SUFFIX}")):
-        _say(f"All rows are unpaired, {_remedy(names, args, machine, [])}")
+        _say(f"All rows are unpaired. {_remedy(names, args, machine, [])}")
         raise NotPaired
 
     repo = get_repo(conf)
@@ -119,8 +120,10 @@ def _report(
     if unpaired := sorted(line.row.case.name for line in varying if not line.row.paired):
         if paired:
             _say(*(f"unpaired: {name}" for name in unpaired))
-        count = plural(len(unpaired), "row") if paired else "All rows are"
-        _say(f"{count} unpaired, {_remedy(names, args, machine, unpaired)}")
+        count = plural(len(unpaired), "row") if paired else "\nAll rows are"
+        _say(f"{count} unpaired. {_remedy(names, args, machine, unpaired)}")
+    if quick := sum(not all(one.measured for one in line.row.sides) for line in varying):
+        _say(f"{plural(quick, 'row')} with a single call on one side, as --quick makes.")
     return lines
 
 
@@ -140,7 +143,7 @@ def _hash(repo: Any, name: str) -> str:
 def _remedy(names: Sequence[str], args: Namespace, machine: str, cases: Sequence[str]) -> str:
     where = "" if machine == machine_name() else f", on {machine},"
     command = _command(names, args, cases)
-    return f"so asv's own test marked them, which drift can fool. `{command}`{where} settles them."
+    return f"There asv's own test decides, which drift can fool. `{command}`{where} settles it."
 
 
 def _command(names: Sequence[str], args: Namespace, cases: Sequence[str], *more: str) -> str:
@@ -148,6 +151,8 @@ def _command(names: Sequence[str], args: Namespace, cases: Sequence[str], *more:
     words = ["asv", "continuous", *names, *more]
     words += [word for spec in args.env_spec for word in ("-E", spec)]
     words += ["-m", args.machine] * (args.machine not in (None, machine_name()))
+    words += [f"--factor={args.factor:g}"] * (args.factor != ASV_FACTOR)
+    words += ["--config", args.config] if args.config else []
     for case in dict.fromkeys(cases) if len(cases) <= MAX_NAMED else ():
         words += ["-b", case.replace("'", "")]
     return shlex.join(words)

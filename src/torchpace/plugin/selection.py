@@ -54,7 +54,7 @@ def _discover_and_select(
 
 
 def _asv_presets(settings: Settings, benchmarks: Iterable[Benchmark]) -> dict[str, list[Rule]]:
-    """Without the rules for commands and tests, which asv doesn't run."""
+    """Without the rules for commands and tests, which asv can't run its own way."""
     if not settings.commands and settings.pytest is None:
         return settings.presets
     cases = [case for benchmark in benchmarks for case in cases_of(benchmark)]

@@ -2,7 +2,6 @@
 
 import math
 import sys
-from array import array
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,8 +11,8 @@ from ..analysis.measurements import Status
 from ..protocol.cases import HIGHER_IS_BETTER, Case
 from .asv_format import Cell
 from .entries import Entry, read_entries
-from .machine_results import Stored
-from .notes import AmongModes, Paired
+from .machine_results import Stored, add_levels
+from .notes import AmongModes
 
 NO_REASON = "asv stores no reason; `asv run --show-stderr` prints it"
 TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
@@ -73,10 +72,14 @@ def read_histories(results_dir: Path) -> list[MachineHistory]:
             stored.batch = (note and note.batch) or stored.batch
             if note and note.modes:
                 stored.among_modes[commit] = note.modes
+            if note and cell.counts:
+                add_levels(stored.history, note)
             if paired := entry.stored.paired:
-                add_levels(stored.history, paired)
                 for other in paired.output_differs:
                     stored.history.output_differs.add(frozenset((commit, other)))
+    for machine in machines.values():
+        for stored in machine.cases.values():
+            stored.history.restore_links()
     return list(machines.values())
 
 
@@ -85,12 +88,6 @@ def raw_value(case: Case, stored: Stored) -> RawValue:
     assert cell and cell.value is not None
     rotation = paired.rotation if paired else None
     return RawValue(cell.value, _spread(cell), rotation, scale and sys.intern(scale))
-
-
-def add_levels(history: CaseHistory, paired: Paired) -> None:
-    rotation = history.rotations.setdefault(paired.rotation, {})
-    for commit, levels in paired.levels.items():
-        rotation[sys.intern(commit)] = array("d", levels)
 
 
 def _state(entry: Entry) -> State:

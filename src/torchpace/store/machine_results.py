@@ -1,18 +1,23 @@
 """The stored results of one machine and environment, seen case by case across revisions."""
 
 import statistics
+import sys
 import time
 import uuid
+from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from asv_runner.statistics import compute_stats
 
+from ..analysis.history import CaseHistory
 from ..analysis.measurements import Measurement, Method, SideSamples
 from ..analysis.outputs import outputs_differ
+from ..analysis.relative import Rotation
 from ..protocol.cases import HIGHER_IS_BETTER, Case
 from ..protocol.messages import GRADIENTS_COUNTED
 from ..protocol.versions import case_version
@@ -68,12 +73,34 @@ def current_note(notes: Notes, case: Case) -> CaseNote | None:
     return note if note and note.version == case_version(version, case.params) else None
 
 
-def rotations_in(stored: Iterable[Stored]) -> list[dict[str, list[float]]]:
-    """Each revision keeps its own levels and the anchors'. This joins them up again."""
-    rotations: dict[str, dict[str, list[float]]] = {}
-    for paired in filter(None, (one.paired for one in stored)):
-        rotations.setdefault(paired.rotation, {}).update(paired.levels)
-    return list(rotations.values())
+def add_levels(history: CaseHistory, note: CaseNote) -> None:
+    for paired in filter(None, [note.paired, *note.replaced]):
+        rotations = history.rotations if paired is note.paired else history.replaced
+        rotation = rotations.setdefault(paired.rotation, {})
+        for commit, levels in paired.levels.items():
+            rotation[sys.intern(commit)] = array("d", levels)
+        if paired.measured_at:
+            history.measured_at[paired.rotation] = paired.measured_at
+
+
+def rotations_in(stored: Iterable[Stored]) -> list[Rotation]:
+    """Each revision keeps its own levels and the anchors'. This joins them, newest first."""
+    history = CaseHistory()
+    for note in (one.note for one in stored if one.note and one.measured):
+        add_levels(history, note)
+    history.restore_links()
+    return [history.rotations[name] for name in history.newest_first(history.rotations)]
+
+
+def _still_linking(
+    notes: Mapping[str, CaseNote | None], joined: Collection[str]
+) -> dict[str, list[Paired]]:
+    """The rotations in `notes`, less those whose revisions have all been `joined` anew."""
+    own = {c: [*filter(None, [n.paired]), *n.replaced] if n else [] for c, n in notes.items()}
+    known: dict[str, set[str]] = defaultdict(set)
+    for paired in chain.from_iterable(own.values()):
+        known[paired.rotation].update(paired.levels.keys() & joined)
+    return {c: [one for one in own[c] if len(known[one.rotation]) != one.size] for c in own}
 
 
 class MachineResults:
@@ -121,10 +148,12 @@ class MachineResults:
         """
         by_commit = dict(zip(commits, measured.sides, strict=True))
         with_numbers = {commit: s for commit, s in by_commit.items() if s.status == "ok"}
-        rotation = uuid.uuid4().hex[:12]
+        in_pairs = [commit for commit, side in with_numbers.items() if min(side.values or [0]) > 0]
+        rotation, now = uuid.uuid4().hex[:12], int(1000 * time.time())
+        replaced = _still_linking({one: self.get(one, case).note for one in commits}, in_pairs)
         earlier = {commit: self.get(commit, case) for commit in environments if append}
         alike = (one for one in earlier.values() if one.method == measured.method)
-        had = next((r for r in rotations_in(alike) if r.keys() >= with_numbers.keys()), {})
+        had = next((r for r in rotations_in(alike) if r.keys() >= with_numbers.keys()), None) or {}
         for commit, environment in environments.items():
             series = by_commit[commit]
             note = case_note(series.status, series.reason, series)
@@ -139,10 +168,12 @@ class MachineResults:
                 note.calls = sum(series.timed_calls)
             if series.faults:
                 note.page_faults = round(statistics.median(series.faults))
-            if commit in with_numbers and len(with_numbers) > 1 and min(series.values) > 0:
+            note.replaced = replaced[commit]
+            if commit in in_pairs and len(with_numbers) > 1:
                 note.paired = Paired(rotation=rotation, levels={}, apart=measured.one_at_a_time)
+                note.paired.size, note.paired.measured_at = len(in_pairs), now
                 for other, theirs in with_numbers.items():
-                    if (other == commit or other not in environments) and min(theirs.values) > 0:
+                    if (other == commit or other not in environments) and other in in_pairs:
                         levels = [round(level, 5) for level in theirs.log_times]
                         note.paired.levels[other] = [*had.get(other, ()), *levels]
                     if outputs_differ(theirs.signatures, series.signatures):
@@ -153,7 +184,7 @@ class MachineResults:
                 row = results.row_for(case.benchmark)
                 row.put(case.params, _cell(series, measured.timed, old.samples if old else None))
                 row.duration = self._seconds[commit, case.benchmark["name"]]
-                row.started_at = int(1000 * time.time())
+                row.started_at = now
                 notes.cases[case.name] = note
                 notes.environment.update({**environment, **series.facts})
             self._files[commit] = results, notes

@@ -27,6 +27,10 @@ class Paired(BaseModel):
     """The commits of the rotation that compute something else."""
     apart: bool = False
     """The processes didn't fit in memory together, and took no turns."""
+    size: int | None = None
+    """How many revisions the rotation had."""
+    measured_at: int = 0
+    """In milliseconds since 1970."""
 
 
 class AmongModes(BaseModel):
@@ -63,6 +67,8 @@ class CaseNote(BaseModel):
     gpu: GpuRecord | None = None
     gpu_seconds: float | None = None
     paired: Paired | None = None
+    replaced: list[Paired] = []
+    """The rotations of earlier results, which may be all that links other revisions."""
     modes: AmongModes | None = None
 
 

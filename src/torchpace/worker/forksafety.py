@@ -3,10 +3,24 @@
 import os
 import threading
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from . import accelerators
+
+WARM_POOL = "TORCH_WARM_POOL"
+
+
+@contextmanager
+def without_compile_workers() -> Iterator[None]:
+    """Importing some releases' Inductor starts them, and a thread. A fork starts its own anyway."""
+    is_ours = WARM_POOL not in os.environ
+    os.environ.setdefault(WARM_POOL, "0")
+    yield
+    if is_ours:
+        os.environ.pop(WARM_POOL, None)
 
 
 def obstacle() -> str | None:
@@ -28,8 +42,18 @@ def obstacle() -> str | None:
 
 
 def _is_bad_fork() -> bool:
-    """`torch.cuda.is_available()` is enough to start the driver, which only a fork can tell."""
+    """`torch.cuda.is_available()` is enough to start the driver, which only a fork can tell.
+
+    torch calls the fork bad even if it found no device, when nothing is lost.
+    """
     with suppress(Exception):
         modules = accelerators.backends().values()
-        return any(getattr(module, "_is_in_bad_fork", bool)() for module in modules)
+        bad = [module for module in modules if getattr(module, "_is_in_bad_fork", bool)()]
+        return any(map(_may_have_a_device, bad))
     return False
+
+
+def _may_have_a_device(module: Any) -> bool:
+    with suppress(Exception):
+        return bool(module.device_count())
+    return True

@@ -47,7 +47,8 @@ def forking(source: str, path: str, at_exit: ExitStack) -> Start:
     imports.arrange()
     adapter = adapter_for(source, path)
     at_exit.callback(adapter.close)
-    adapter.preload()
+    with forksafety.without_compile_workers():
+        adapter.preload()
 
     def start(socket: int, seed: int) -> None:
         os.set_inheritable(socket, False)

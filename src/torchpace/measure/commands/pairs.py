@@ -65,7 +65,8 @@ class CommandRunner:
     def try_out(self, sides: Sequence[CommandSide]) -> dict[CommandSide, Trial | CaseError]:
         for side in sides:
             if side.trial is None:
-                logger.info(f"Trying {side.command.text} with {side.label}")
+                names = dict.fromkeys([side.command.text, side.label])
+                logger.info(f"Trying {' with '.join(names)}")
                 # It may be the same program with a few more steps, or slower ones.
                 finished = any(isinstance(s.trial, Trial) and s.trial.finished for s in sides)
                 try:
