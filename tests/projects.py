@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -128,6 +129,8 @@ class Project:
         return subprocess.check_output(["git", *args], cwd=self.path, text=True).strip()
 
     def start(self, program, *args, env=None, **options):
+        # A shell's background job ignores SIGINT, and would hand that down.
+        options.setdefault("preexec_fn", partial(signal.signal, signal.SIGINT, signal.SIG_DFL))
         return subprocess.Popen(
             [self.programs / program, *self._arguments(program, args)],
             cwd=self.path,

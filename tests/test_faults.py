@@ -3,7 +3,6 @@
 import resource
 import signal
 from contextlib import suppress
-from functools import partial
 
 import psutil
 import pytest
@@ -49,9 +48,7 @@ def test_after_an_interruption_no_worker_is_left_and_the_next_run_resumes(projec
     project.suite(FOUR_CASES)
     project.commit()
     project.write("trap", "")
-    # A shell's background job ignores SIGINT, and would hand that down.
-    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with project.start("torchpace", *COMMANDS[command], preexec_fn=interruptible) as host:
+    with project.start("torchpace", *COMMANDS[command]) as host:
         wait_for((project.path / "caught").exists)
         family = psutil.Process(host.pid).children(recursive=True)
         assert psutil.STATUS_STOPPED in [process.status() for process in family]

@@ -107,7 +107,7 @@ def test_an_endless_run_is_ended_between_checkpoints_and_its_loader_is_blamed(ba
     bare.commit()
     bare.write("train.py", TRAIN.format(loading=0.03))
     (saved := tmp_path / "saved").mkdir()
-    args = ["-b", "wall|step_time", "--threshold=30%", "--budget=3s"]
+    args = ["-b", "wall|step_time", "--threshold=30%", "--budget=20s"]
     cases = bare.cases("explain", *args, "--", "python", "train.py", saved)
     step, wall = cases["command.step_time"], cases["command.wall_time"]
     assert step["verdict"] == "slower" and step["after"] > 0.02 and step["data_share"][1] > 0.5

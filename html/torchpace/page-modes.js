@@ -26,7 +26,7 @@ function modesPage(scope) {
     byRow.get(rowKey(one, one.benchmark.replace(/\w+$/, "track_first_call")))?.find((other) => other.mode === one.mode);
 
   const row = (own) => {
-    const { ran, close } = standings(own, at);
+    const { ran, close, paired } = standings(own, at);
     const eager = ran.find((one) => one.mode === "eager");
     const cell = (mode) => {
       const one = own.find((other) => other.mode === mode);
@@ -35,21 +35,23 @@ function modesPage(scope) {
       const link = (text) => h("a", { href: pageAddress("case", { case: one.name }) }, text);
       if (state.status !== "ok") return h("td.none", { "data-title": mode }, link(state.status));
       const [first, wins] = [firstCall(one), ran.length > 1 && close.includes(one)];
+      const baseline = paired && ran.find((other) => other.mode === one.amongModes[at].baseline);
+      const time = baseline ? rawValue(baseline, at) * one.amongModes[at].ratio : rawValue(one, at);
       const lines = [
-        eager && one !== eager && againstEager(one, eager, at),
+        paired ? againstBaseline(one, at) : eager && one !== eager && againstEager(one, eager, at),
         first && hasValue(first, at) && `first call ${quantity(rawValue(first, at), "seconds", 2)}`,
         ...state.notes.map((note) => note.match(/^(unfused|partly eager)/)?.[0]),
       ];
       return h(
         `td.${wins ? "wins" : ""}`,
         { "data-title": mode },
-        h("div", link(quantity(rawValue(one, at), "seconds", 2)), wins && h("b", close.length > 1 ? " ≈ tied" : " ★ fastest"), lines.map((line) => line && h("small", line))),
+        h("div", link(quantity(time, "seconds", 2)), wins && h("b", firstPlace(close, paired, at)), lines.map((line) => line && h("small", line))),
       );
     };
-    return h("tr", h("th", { scope: "row" }, titleOf(own[0]), h("small", qualifiersOf(track, own[0], ["model", "mode"]))), modes.map(cell));
+    return h("tr", h("th", { scope: "row" }, titleOf(own[0]), h("small", qualifiersOf(track, own[0], ["model", "mode"])), ran.length > 1 && !paired && h("small", "not paired")), modes.map(cell));
   };
-  const ranked = contests.map((own) => standings(own, at));
-  const pair = (ranked.find(({ close }) => close.length > 1) ?? ranked.find(({ ran }) => ran.length > 1))?.ran;
+  const ranked = contests.map((own) => standings(own, at)).filter(({ ran }) => ran.length > 1);
+  const unpaired = ranked.filter(({ paired }) => !paired);
   return [
     title,
     h("p.lead", "The time of a call in each mode, and of its first call, which includes compiling with empty caches.",
@@ -57,18 +59,34 @@ function modesPage(scope) {
       " Unfused means that the fuser made no kernel."),
     h("div.controls", revisionPicker(scope, "Revision", "at", at, revisions)),
     gradually(h("tbody"), contests, row, 60, "row", (body) => scrolling("Modes", h("table.modes.stacked", headRow(["Model", ...modes]), body))),
-    h("p.hint", "These times are as measured, one mode after another, so they differ from those with the drift taken out. Modes that are nearer to the fastest than the machine has drifted are tied with it."),
-    pair && "mode" in pair[0].params && [
-      h("p.hint", `This measures ${pair[0].mode} against ${pair[1].mode} in pairs:`),
-      commandBox(commandText(track, "compare", scope.label(at), "--modes", pair[1].mode, pair[0].mode, "-b", pair[0].name)),
+    unpaired.length < ranked.length &&
+      h("p.hint", "The modes of a row took turns, so the machine's drift is in none of their ratios. Each time is the baseline's, times that ratio."),
+    unpaired.length > 0 && [
+      h("p.hint", "In a row that is not paired, the modes were measured one after another. One that is nearer to the fastest than the machine has drifted may be the fastest. This pairs them:"),
+      commandBox(commandText(track, "run", scope.label(at), ...unpaired.slice(0, 1).flatMap(({ ran }) => ran.flatMap((one) => ["-b", one.name])))),
     ],
   ];
 }
 
-// The modes that ran, fastest first, and those of them that may be the fastest.
+// The modes that ran, and those of them that may be the fastest.
 function standings(cases, at) {
   const ran = cases.filter((one) => hasValue(one, at)).sort((one, other) => rawValue(one, at) - rawValue(other, at));
-  return { ran, close: ran.filter((one) => Math.log(rawValue(one, at) / rawValue(ran[0], at)) <= doubtOf([one, ran[0]], at)) };
+  const ranks = ran.map((one) => one.amongModes?.[at]);
+  const paired = ranks.every((rank) => rank?.ratio && rank.rotation === ranks[0].rotation) && ranks.some((rank) => rank.place === 1);
+  const isClose = (one) => Math.log(rawValue(one, at) / rawValue(ran[0], at)) <= doubtOf([one, ran[0]], at);
+  return { ran, paired, close: ran.filter(paired ? (one) => one.amongModes[at].place === 1 : isClose) };
+}
+
+function firstPlace(close, paired, at) {
+  if (close.length === 1) return " ★ fastest";
+  return paired && close.every((one) => one.amongModes[at].tie !== "unsure") ? " = tied" : " ≈ may be fastest";
+}
+
+function againstBaseline(one, at) {
+  const { baseline, verdict, ratio, low, high } = one.amongModes[at];
+  if (one.mode === baseline) return null;
+  if (verdict === "same") return `the same as ${baseline}`;
+  return `${digits(1 / ratio, 3)}× ${baseline}'s speed (${digits(1 / high, 3)} to ${digits(1 / low, 3)})`;
 }
 
 function againstEager(one, eager, at) {
