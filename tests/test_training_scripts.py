@@ -54,6 +54,31 @@ for hooked in (False, True):
     train("in place")
     train("whole step", lambda step: torch.compile(step, backend="eager"))
 """
+PROFILED = """
+import os, time, torch
+from torchpace.protocol.commands import *
+from torchpace.worker import steps
+
+holds = iter([(1, RUN), (2, LOCATE), (3, PROFILE), (4, PROFILE), (NEVER, RUN)])
+
+def release(seconds):
+    count, task = next(holds)
+    with open(f"{os.environ[RUN_FOLDER]}/{HOLD}", "r+b") as file:
+        file.write(HOLD_FORMAT.pack(count, number_of(OPTIMIZER), task))
+
+def start(self, usual=torch.autograd.profiler.profile.__enter__):
+    print("a profiler")
+    return usual(self)
+
+release(0)
+time.sleep, torch.autograd.profiler.profile.__enter__ = release, start
+steps.record(torch)
+net = torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(net.parameters())
+for step in range(6):
+    net(torch.ones(2, 4)).sum().backward()  # here
+    optimizer.step()
+"""
 TRAIN = """
 import sys, threading, time, torch
 
@@ -79,15 +104,30 @@ for step, x in enumerate(torch.utils.data.DataLoader(Data(), num_workers=1)):
 """
 
 
+def run_hooked(folder, script):
+    (folder / "train.py").write_text(script)
+    (folder / commands.HOLD).write_bytes(commands.HOLD_FORMAT.pack(commands.NEVER, 0, 0))
+    (folder / commands.EVENTS).touch()
+    os.mkfifo(folder / commands.BELL)
+    hooked = {"PYTHONPATH": str(ROOT / "src"), commands.RUN_FOLDER: str(folder)}
+    words = [sys.executable, folder / "train.py"]
+    return subprocess.run(words, env=os.environ | hooked, capture_output=True, text=True)
+
+
+@pytest.mark.slow
+def test_steps_share_one_profiler_as_the_optimizers_range_is_open_between_them(tmp_path):
+    done = run_hooked(tmp_path, PROFILED)
+    assert done.stdout == "a profiler\n", done.stderr
+    events = map(json.loads, (tmp_path / commands.EVENTS).open())
+    (profiles,) = (details for _, _, word, *details in events if word == "profiles")
+    products = [row for one in profiles for row in one["rows"] if row[1] == "aten::addmm"]
+    line = PROFILED[: PROFILED.index("# here")].count("\n") + 1
+    assert [(row[5].split("/")[-1], row[-1]) for row in products] == [(f"train.py:{line}", 1)] * 2
+
+
 @pytest.mark.slow
 def test_hooks_find_each_step_and_change_no_result_and_no_graph(tmp_path):
-    (tmp_path / "train.py").write_text(VARIANTS)
-    (tmp_path / commands.HOLD).write_bytes(commands.HOLD_FORMAT.pack(commands.NEVER, 0, 0))
-    (tmp_path / commands.EVENTS).touch()
-    os.mkfifo(tmp_path / commands.BELL)
-    hooked = {"PYTHONPATH": str(ROOT / "src"), commands.RUN_FOLDER: str(tmp_path)}
-    words = [sys.executable, tmp_path / "train.py"]
-    done = subprocess.run(words, env=os.environ | hooked, capture_output=True, text=True)
+    done = run_hooked(tmp_path, VARIANTS)
     lines = done.stdout.splitlines()
     assert len(lines) == 14 and lines[:7] == lines[7:], done.stderr
     assert "global hooks" not in done.stderr

@@ -114,7 +114,7 @@ class Recorder:
         self._began_anew = False
         """Whether this step began with an optimizer's first, which other new ones then share."""
         self._looked: dict[str, float] = {}
-        self._profiling = ExitStack()
+        self._profiling, self._marking = ExitStack(), ExitStack()
         self._profiler: Any = None
 
     def write(self, word: str, *details: Any) -> None:
@@ -188,7 +188,7 @@ class Recorder:
         holds = self.counts[kind] >= count and number == commands.number_of(kind)
         if holds:
             accelerators.synchronize()
-            self._profiling.close()
+            self._marking.close()
         if kind == OPTIMIZER or OPTIMIZER not in self.counts:
             self._look(kind)
         self.write("step", kind, evaluates, holds)
@@ -206,19 +206,21 @@ class Recorder:
             os.write(self._bell, b".")
         while self.counts[kind] >= (hold := HOLD_FORMAT.unpack(self._hold))[0]:
             time.sleep(0.0002)
-        if hold[2] != commands.RUN:
+        if hold[2] == commands.RUN:
+            self._profiling.close()
+        else:
             self._profile(hold[2])
 
     def _profile(self, task: int) -> None:
         from .profiling.profiler import Profiler
 
-        self._profiler = profiler = self._profiler or Profiler(bool, bool)
         if task == commands.LOCATE:
-            self._profiling.enter_context(profiler.locating())
-        else:
-            self._profiling.callback(lambda: self.write("profile", found))
-            found = self._profiling.enter_context(profiler.profiling(1))
-        self._profiling.enter_context(profiler.marked())
+            self._profiler = Profiler(bool, bool)
+            self._profiling.callback(lambda: self.write("profiles", *found))
+            found = self._profiling.enter_context(self._profiler.over_steps())
+            self._marking.enter_context(self._profiler.traced())
+        if self._profiler:
+            self._marking.enter_context(self._profiler.marked())
 
 
 def _is_within_a_module() -> bool:

@@ -266,8 +266,8 @@ class Run:
                     self._progressed = self.seconds
                 if details[2] and self.logs[pid].count(self.kind) >= self._hold_count:
                     self.is_held, self._held_at = True, when
-            elif word == "profile":
-                self.profiles[pid].append(details[0])
+            elif word == "profiles":
+                self.profiles[pid] += details
             elif word == "python" and self._is_foreign(Path(details[0])):
                 self.failure = CaseFailed(OTHER_PYTHON.format(details[0]))
 

@@ -71,6 +71,11 @@ def within_calls(events: Sequence[Event]) -> tuple[list[Event], int]:
     return inside, sum(end - start for start, end in calls)
 
 
+def by_call(events: Sequence[Event]) -> list[list[Event]]:
+    calls = [e for e in events if e.name == CALL and not e.on_gpu]
+    return [[e for e in events if one.start_ns <= e.start_ns <= one.end_ns] for one in calls]
+
+
 def places_of(events: Sequence[Event]) -> list[tuple[str, int | None]]:
     """For each outermost operator of the marked call, its name and the number of its place.
 

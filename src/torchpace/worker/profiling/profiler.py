@@ -18,37 +18,51 @@ class Profiler:
     def __init__(self, prepare: Callable[[], object], call: Callable[[], object]) -> None:
         self.prepare, self.call = prepare, call
         self._places: list[tuple[str, places.Place]] = []
+        self._known: list[places.Place] = []
 
     def locate(self) -> None:
-        with self.locating():
+        """Learn, from one traced call, where each operator of a call comes from."""
+        with compat.profiled() as events, self.traced():
             self._marked_calls(1)
+        self._learn_places(events)
 
     def profile(self, calls: int) -> dict[str, Any]:
-        with self.profiling(calls) as found:
+        with compat.profiled(shapes=True) as events:
             self._marked_calls(calls)
-        return found
+        return self._summary(events, calls)
+
+    @contextmanager
+    def over_steps(self) -> Iterator[list[dict[str, Any]]]:
+        """Filled when the block ends, with a profile for each marked step after the traced first.
+
+        They share one profiler. A range such as the optimizer's is open between two steps, and if
+        it ends under another profiler than it began, torch writes into freed memory.
+        """
+        found: list[dict[str, Any]] = []
+        with compat.profiled(shapes=True) as events:
+            yield found
+        traced, *others = attribution.by_call(events)
+        self._learn_places(traced)
+        found += [self._summary(step, 1) for step in others]
 
     def marked(self) -> AbstractContextManager[object]:
         """Around each call."""
         return torch.autograd.profiler.record_function(attribution.CALL)
 
     @contextmanager
-    def locating(self) -> Iterator[None]:
-        """Learn, from one traced call, where each operator of a call comes from."""
+    def traced(self) -> Iterator[None]:
         if compat.dynamo_has_compiled():
             yield  # it would compile the tracer too
             return
-        with compat.profiled() as events, places.marked() as known:
+        with places.marked() as self._known:
             yield
-        found = attribution.places_of(events)
-        self._places = [(name, ("", "") if at is None else known[at]) for name, at in found]
 
-    @contextmanager
-    def profiling(self, calls: int) -> Iterator[dict[str, Any]]:
-        """Filled when the block ends. Seconds and counts are those of one call."""
-        found: dict[str, Any] = {}
-        with compat.profiled(shapes=True) as everything:
-            yield found
+    def _learn_places(self, events: list[Event]) -> None:
+        found = attribution.places_of(events) if self._known else []
+        self._places = [(name, ("", "") if at is None else self._known[at]) for name, at in found]
+
+    def _summary(self, everything: list[Event], calls: int) -> dict[str, Any]:
+        """Seconds and counts are those of one call."""
         events, nanoseconds = attribution.within_calls(everything)
         nodes = attribution.operators(events)
         outermost = [node for node in nodes if node.outermost is None]
@@ -72,7 +86,7 @@ class Profiler:
         for kernel in attribution.kernels(events):
             add(("kernel", kernel.name, "", "", "", ""), kernel.end_ns - kernel.start_ns, 1)
         rows = [[*key, *numbers] for key, numbers in totals.items()]
-        found |= {"seconds": nanoseconds / 1e9 / calls, "rows": rows}
+        return {"seconds": nanoseconds / 1e9 / calls, "rows": rows}
 
     def recipes(self, name: str, inputs: str) -> list[dict[str, Any]]:
         """How to call this operator by itself, and then how to call the one that called it."""
