@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
 from projects import ROOT
@@ -76,7 +76,8 @@ steps.record(torch)
 net = torch.nn.Linear(4, 4)
 optimizer = torch.optim.SGD(net.parameters())
 for step in range(6):
-    net(torch.ones(2, 4)).sum().backward()  # here
+    [torch.ones(2).sort() for _ in range(step)]  # here
+    net(torch.ones(2, 4)).sum().backward()
     optimizer.step()
 """
 TRAIN = """
@@ -120,9 +121,13 @@ def test_steps_share_one_profiler_as_the_optimizers_range_is_open_between_them(t
     assert done.stdout == "a profiler\n", done.stderr
     events = map(json.loads, (tmp_path / commands.EVENTS).open())
     (profiles,) = (details for _, _, word, *details in events if word == "profiles")
-    products = [row for one in profiles for row in one["rows"] if row[1] == "aten::addmm"]
+    found = defaultdict(list)
+    for _, name, *_, place, _, calls in (row for one in profiles for row in one["rows"]):
+        found[name].append((place.split("/")[-1], calls))
     line = PROFILED[: PROFILED.index("# here")].count("\n") + 1
-    assert [(row[5].split("/")[-1], row[-1]) for row in products] == [(f"train.py:{line}", 1)] * 2
+    assert found["aten::sort"] == [(f"train.py:{line}", 2), (f"train.py:{line}", 3)]
+    assert found["aten::addmm"] == [(f"train.py:{line + 1}", 1)] * 2
+    assert {place for place, _ in found["aten::ones"]} == {""}
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ TRAIN = [
     *("--gradient_accumulation_steps=1", "--eval_iters=2"),
 ]
 LONE_PAIRS, WARM_UP = 12, 4
-ATTENTION = re.compile("aten::(bmm|_softmax|masked_fill|_scaled_dot_product)")
+GONE, NEW = "aten::bmm", "aten::_scaled_dot_product"
 KORNIA = ("f6339e01e", "d27a9b7ed")
 # These revisions call torch.jit.script, which torch 2.16 lacks.
 KORNIA_NEEDS = ["torch==2.7.0", "numpy", "kornia_rs", "packaging", "onnx", "pytest-benchmark"]
@@ -44,6 +44,8 @@ def nanogpt(url: str) -> dict[str, bool]:
     (case,), (ratio, low, high) = report["cases"], geometric_interval(changes)
     culprits = [culprit["commit"][:8] for culprit in found["culprits"]]
     operators = [operator["name"] for operator in case["operators"][:3]]
+    sites = [site for operator in case["operators"][:3] for site in operator["sites"][:1]]
+    named = operators[:1] == [GONE] and any(o["name"].startswith(NEW) for o in case["operators"])
     rows: list[list[Any]] = [
         [f"{LONE_PAIRS} lone runs a side", f"{ratio:.2f} ({low:.2f} to {high:.2f})", ""],
         ["`explain`", "{ratio:.2f} ({low:.2f} to {high:.2f})".format(**case), explained.seconds],
@@ -53,7 +55,7 @@ def nanogpt(url: str) -> dict[str, bool]:
     table(["nanoGPT", "finds", "seconds"], [[*row[:2], row[2] and round(row[2])] for row in rows])
     return {
         "the step's interval meets that of lone runs": case["low"] <= high and low <= case["high"],
-        "attention is named": bool(operators) and all(map(ATTENTION.match, operators)),
+        "attention is named": named and all("CausalSelfAttention" in s["module"] for s in sites),
         "the commit is found, and no other": culprits == [FLASH],
     }
 

@@ -61,15 +61,22 @@ class Profiler:
         found = attribution.places_of(events) if self._known else []
         self._places = [(name, ("", "") if at is None else self._known[at]) for name, at in found]
 
+    def _places_of(self, names: list[str], calls: int) -> list[places.Place]:
+        """If the calls aren't all alike, only an operator that was traced to one place has it."""
+        if names == [name for name, _ in self._places] * calls:
+            return [place for _, place in self._places] * calls
+        seen: dict[str, set[places.Place]] = defaultdict(set)
+        for name, place in self._places:
+            seen[name].add(place)
+        return [min(seen[name]) if len(seen[name]) == 1 else ("", "") for name in names]
+
     def _summary(self, everything: list[Event], calls: int) -> dict[str, Any]:
         """Seconds and counts are those of one call."""
         events, nanoseconds = attribution.within_calls(everything)
         nodes = attribution.operators(events)
         outermost = [node for node in nodes if node.outermost is None]
-        located = self._places * calls
-        if [name for name, _ in located] != [node.name for node in outermost]:
-            located = []  # the calls aren't all alike
-        place_of = {id(node): place for node, (_, place) in zip(outermost, located, strict=False)}
+        located = self._places_of([node.name for node in outermost], calls)
+        place_of = dict(zip(map(id, outermost), located, strict=True))
 
         totals: dict[tuple[str, ...], list[float]] = defaultdict(lambda: [0.0, 0.0])
 
@@ -79,9 +86,8 @@ class Profiler:
 
         for node in nodes:
             caller = node.outermost or node
-            place = place_of.get(id(caller), ("", ""))
             wrapper = node.event.name.startswith(attribution.BACKWARD)  # around one of its name
-            key = ("operator", node.name, _inputs(node.event), caller.name, *place)
+            key = ("operator", node.name, _inputs(node.event), caller.name, *place_of[id(caller)])
             add(key, node.own_ns, not (wrapper or node.within_itself))
         for kernel in attribution.kernels(events):
             add(("kernel", kernel.name, "", "", "", ""), kernel.end_ns - kernel.start_ns, 1)
