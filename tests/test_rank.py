@@ -1,6 +1,7 @@
 """`rank`: its statistics over fake workers, and the command on a scripted clock."""
 
 import random
+import re
 import sys
 import time
 
@@ -10,10 +11,12 @@ from simulation import CASE, ROUNDS, FakeSide, Machine
 from visits import lines, visit
 
 import torchpace
-from torchpace.analysis.ranking import Variant, break_even_calls, standings
+from torchpace.analysis.comparison import Revision
+from torchpace.analysis.ranking import Ranking, Variant, break_even_calls, standings
 from torchpace.analysis.verdicts import DecisionRule
 from torchpace.measure.ranking import RankingRule
 from torchpace.measure.sampling import measure
+from torchpace.report.ranking import ranking_as_text
 
 SUITE = """
 import os
@@ -73,6 +76,20 @@ def test_compiling_has_paid_off_once_the_calls_have_saved_its_time():
     compiled = Variant(**common, verdict="faster", ratio=0.5, first_call=11)
     assert break_even_calls(compiled, eager) == 41  # 11 + 40 × 0.25 = 1 + 40 × 0.5
     assert break_even_calls(compiled.model_copy(update={"verdict": "unsure"}), eager) is None
+
+
+def test_times_keep_the_order_of_the_ratios_although_the_machine_drifts():
+    common = {"name": "", "group": "", "threshold": 0.05, "baseline": "eager", "unit": "seconds"}
+    cases = [
+        Variant(**common, variant="fast", place=1, verdict="faster", ratio=0.5, mean_before=9),
+        Variant(**common, variant="eager", place=2, verdict="same", ratio=1, mean_before=4),
+    ]
+    ends = {"before": Revision(label="eager"), "after": Revision(label="fast")}
+    text = ranking_as_text(Ranking(**ends, cases=cases))
+    assert re.findall(r"(\S+) s .* (\w+)$", text, re.MULTILINE) == [
+        ("2.00", "fast"),
+        ("4.00", "eager"),
+    ]
 
 
 @pytest.mark.smoke

@@ -26,7 +26,7 @@ class Planted:
     def time_call(self, mode):
         self.call()
 """
-MODELS = "time_inference\\('(resnet18|py)', 'cpu', '[^']+', 'small', 'fp32'"
+MODELS = "time_inference\\('(resnet18|py|jit)', 'cpu', '[^']+', 'small', 'fp32'"
 
 
 def planted() -> dict[str, bool]:
@@ -63,7 +63,8 @@ def modes() -> dict[str, bool]:
             report, done = place.report("rank", release, *options, codes=(0, 3))
         print(done.output, f"{done.seconds:.0f} s", flush=True)
         ranked = {case["group"] for case in report["cases"] if (case["place"] or 0) > 1}
-        met[f"both models are ranked on {release}"] = len(ranked) == 2
+        models = {"LSTM" if "LSTMs" in group else "ResNet" for group in ranked}
+        met[f"both models are ranked on {release}"] = len(models) == 2
     return met
 
 

@@ -80,7 +80,10 @@ def _tables(ranking: Ranking) -> Iterator[Table]:
 
 
 def _cells(one: Variant, placed: list[Variant]) -> dict[str, str]:
-    is_baseline = one is next(other for other in placed if other.variant == one.baseline)
+    baseline = next(other for other in placed if other.variant == one.baseline)
+    is_baseline = one is baseline
+    # One that left the rotation early has seen the baseline at another speed of the machine.
+    on_one_scale = one.model_copy(update=baseline.model_dump(include={"before", "mean_before"}))
     is_shared = sum(other.place == one.place for other in placed) > 1
     each = "a sample" if one.per_sample else "time" if one.metric.kind == "time" else "value"
     calls, distance = one.break_even_calls, one.output_distance
@@ -90,7 +93,7 @@ def _cells(one: Variant, placed: list[Variant]) -> dict[str, str]:
     rough_calls = calls and int(float(f"{calls:.2g}"))  # it rests on one first call
     return {
         "place": f"{'=' * is_shared}{one.place}",
-        each: values_of(one)[1],
+        each: values_of(on_one_scale)[1],
         ratio: "" if is_baseline else ratio_of(one),
         "verdict": "baseline" if is_baseline else one.verdict,
         "peak memory": "" if one.peak_memory is None else quantity(one.peak_memory, MEMORY),
