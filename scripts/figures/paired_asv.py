@@ -1,8 +1,10 @@
 """`asv run` and `asv compare` at their defaults, with the plugin and without. Run nothing else."""
 
+import compileall
 import json
 import shutil
 import sys
+import sysconfig
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -42,6 +44,8 @@ def _start(place: Lab, **keys: object) -> None:
 
 
 def main() -> None:
+    # Or, where Python may write no bytecode, each of stock asv's processes compiles torch again.
+    compileall.compile_dir(sysconfig.get_path("purelib"), quiet=2)
     found: dict[tuple[str, str], Tally] = defaultdict(Tally)
     with tempfile.TemporaryDirectory(prefix="torchpace-lab-") as folder:
         place = projects.plain(Path(folder), "plain")
