@@ -120,3 +120,27 @@ def test_a_new_method_makes_no_step_among_results_of_asvs(joined):
         curve = curve_of(history, points, DecisionRule(0.05))
         assert [point.value for point in curve.values()] == pytest.approx([1] * 16)
     assert changes_in(history, breaks=[6]) == []
+
+
+@pytest.mark.parametrize(
+    ("truth", "breaks", "found"),
+    [
+        ([1] * 9 + [0.4] + [1] * 9, [9, 10], []),
+        ([1] * 9 + [2.5, 2.5] + [1] * 9, [9, 11], []),
+        ([1] * 9 + [0.4] + [2] * 9, [9, 10], [("8", "10", 2)]),
+        ([1] * 9 + [1.5] + [2] * 9, [9, 10], [("8", "9", 1.5), ("9", "10", 1.33)]),
+        ([1, 2, 1], [1, 2], [("0", "1", 2), ("1", "2", 0.5)]),
+    ],
+)
+def test_a_raw_value_or_two_past_both_longer_stretches_around_are_no_change(truth, breaks, found):
+    changes = changes_in(nightly(truth, random.Random(0), drift=0, paired=False), breaks)
+    assert [(one.before, one.after, round(math.exp(one.size), 2)) for one in changes] == found
+
+
+def test_a_raw_step_to_other_hardware_is_no_change():
+    history = nightly([1, 1, 2, 2], random.Random(0), drift=0, paired=False)
+    order, rule = list(history.raw_values), DecisionRule(0.05)
+    finder = ChangeFinder(
+        history, curve_of(history, {}, rule), dict.fromkeys(order, rule), {}, {"1": "a", "2": "b"}
+    )
+    assert finder.along(order, {"2"}) == [] != changes_in(history, breaks=[2])

@@ -52,6 +52,7 @@ def test_a_visitor_clicks_from_a_regression_to_its_cause_and_into_the_explorer(a
     expect(page.locator("#root canvas").first).to_be_visible()
     page.get_by_role("link", name="Back to the conclusions").click()
     expect(page.locator("h1")).to_contain_text("v6 against v5")
+    expect(first.locator(".operators")).to_be_visible()
 
 
 def test_the_overview_sums_up_the_newest_revision_and_each_family_without_the_drift(page, site):
@@ -82,7 +83,7 @@ def test_html_in_a_name_or_a_subject_stays_text_on_every_page_and_in_commands(pa
             summary.click()
         expect(page.locator("main details[open]:not(:has(> .body))")).to_have_count(0)
         assert page.locator("img").count() == 0
-        assert (stories.HTML in page.locator("main").inner_text()) == (name != "modes")
+        assert (stories.HTML in page.locator("main").inner_text()) == (name not in ("modes", "operators"))
     visit(page, site, "page=changes&at=v6")
     page.locator("main summary").click()
     command = page.locator("code").inner_text().replace("torchpace", "printf '%s\\n'", 1)
@@ -96,7 +97,7 @@ def test_html_in_a_name_or_a_subject_stays_text_on_every_page_and_in_commands(pa
 def test_filters_are_kept_in_the_address_and_from_page_to_page(page, site):
     visit(page, site, "page=changes")
     page.get_by_label("Pass").select_option("backward")
-    page.get_by_label("Name contains").fill("lstm")
+    page.get_by_label("Search").fill("lstm")
     expect(page.locator("h1")).to_have_text("1 regression")
     page.reload()
     page.get_by_role("link", name="Heat map").click()

@@ -4,12 +4,16 @@ import filecmp
 import json
 import re
 import shutil
+from itertools import pairwise
 
 import pytest
+import stories
 from playwright.sync_api import expect
 from projects import ROOT, Project
 from visits import PAGES, lines, visit
 
+from scripts.figures.findings import recorded_findings
+from torchpace.analysis import recorded
 from torchpace.dashboard.page import STATIC
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -131,3 +135,78 @@ def test_asv_compare_marks_only_what_the_pairs_confirm(workspace, factor, marked
     """These two were measured on different days, and 17 of their raw times differ."""
     table = workspace.asv("compare", "v2.4.1", "v2.5.0", "--factor", factor).out
     assert re.findall(r"^\| ([-+!*x]) .*?\('(\w+)'", table, re.MULTILINE) == marked
+
+
+def test_swapping_two_releases_swaps_their_verdicts(page, site):
+    labels = ["v2.0.1", "v2.2.2", "v2.4.1", "v2.5.0", "v2.6.0", "v2.7.0", "v2.9.1", "v2.12.1"]
+    for ends in pairwise(labels):
+        counts = []
+        for a, b in (ends, ends[::-1]):
+            visit(page, site, f"page=compare&a={a}&b={b}")
+            tally = lines(page, ".lead")[0].partition(".")[0]
+            counts.append({word: n for n, word in re.findall(r"(\d+) (slower|faster|same|unsure)", tally)})
+        swapped = {"slower": "faster", "faster": "slower"}
+        assert {swapped.get(word, word): n for word, n in counts[0].items()} == counts[1] != {}
+
+
+@pytest.mark.parametrize("base", ["", "first"])
+def test_a_cell_of_the_heat_map_agrees_with_the_comparison_that_it_opens(page, site, base):
+    visit(page, site, f"page=heat&base={base}")
+    read = "all => all.map(one => [one.hash, one.textContent, one.parentElement.className])"
+    cells = page.locator(".heat td a").evaluate_all(read)
+    opened = """address => {
+        history.replaceState(null, "", address);
+        drawPage(scopeOf(chosen()));
+        return [".lead", "b.worse", "b.better"].map(one => document.querySelector(one)?.textContent);
+    }"""
+    assert sum(kind != "flat" for *_, kind in cells) > 10
+    for address, text, kind in cells:
+        lead, worse, better = page.evaluate(opened, address)
+        percent = re.search(r"takes (\d+)% (more|less)", lead)
+        assert text == (f"{'+' if percent[2] == 'more' else '−'}{percent[1]}%" if percent else "0%")
+        assert kind == "flat" or (worse if kind.startswith("worse") else better)
+
+
+def test_a_release_has_one_value_wherever_it_is_shown(page, site):
+    visit(page, site, "page=changes&q=multinomial&at=2.7.0")
+    page.locator(".change > summary").click()
+    value = re.search(r"to ([\d.]+ ms) in v2.7.0", page.locator(".body p").first.inner_text())[1]
+    expect(page.locator("figcaption")).to_contain_text(f"v2.7.0 {value}")
+    for other in ("v2.6.0", "v2.0.1"):
+        visit(page, site, f"page=compare&q=multinomial&a={other}&b=2.7.0")
+        assert lines(page, "tbody td")[2] == value
+
+
+@pytest.mark.parametrize(
+    ("query", "title"),
+    [("bernoulli", "dropout, forward"), ("scripted", "jit, backward"), ("softmax, forward", "softmax, forward")],
+)
+def test_search_finds_operators_and_titles(page, site, query, title):
+    visit(page, site, f"page=changes&q={query}")
+    assert title in lines(page, ".name b")
+
+
+def test_an_upgrade_leads_to_an_operator_and_on_to_its_cases(page, site):
+    visit(page, site, "page=upgrade&a=2.6.0&b=2.16.0")
+    assert "in v2.7.0" in lines(page, "tbody tr")[0]
+    assert lines(page, "code")[0].startswith("torchpace compare --torch 2.6.0 2.16.0")
+    page.get_by_role("link", name="aten::bernoulli_").first.click()
+    expect(page.locator("h1")).to_have_text("aten::bernoulli_")
+    page.get_by_role("link", name="dropout, forward").click()
+    expect(page.locator("h1")).to_have_text("dropout, forward")
+
+
+def test_the_findings_that_come_with_the_package_are_those_of_the_history():
+    """If this fails, run scripts/findings."""
+    assert recorded.FINDINGS.validate_json(recorded.PATH.read_bytes()) == recorded_findings()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "known"),
+    [("2.6.0+cpu", "2.7.0+cpu", True), ("2.1.0", "2.16.0", True), ("2.7.0", "2.8.0", False), ("2.5.0", "2.6.0", False), ("2.7.0", "2.6.0", False), (None, "2.7.0", False)],
+)
+def test_a_slower_operator_gets_its_finding_if_that_lies_between_the_releases(old, new, known):
+    (operator,) = stories._explained().operators
+    operator.name = "aten::exponential_"
+    texts = [one.text for one in recorded.recorded_for([operator], old, new)]
+    assert ["torch 2.7.0 than in 2.6.0, on AMD EPYC" in text for text in texts] == [True] * known

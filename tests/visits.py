@@ -1,6 +1,16 @@
 """Shorthands for the tests in a browser."""
 
-PAGES = ["", "changes&show=all", "heat", "modes", "compare", "gaps", "revisions"]
+PAGES = [
+    "",
+    "upgrade",
+    "changes&show=all",
+    "operators",
+    "heat",
+    "modes",
+    "compare",
+    "gaps",
+    "revisions",
+]
 
 
 def visit(page, site, choices=""):

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 
 from playwright.sync_api import Browser, sync_playwright
 
-PAGES = ["changes", "heat", "modes", "compare", "gaps", "revisions"]
+PAGES = ["upgrade", "changes", "operators", "heat", "modes", "compare", "gaps", "revisions"]
 """The dashboard's, after the overview."""
 
 OFFLINE = [

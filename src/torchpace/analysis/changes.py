@@ -22,6 +22,8 @@ NEAR = 10
 """How many revisions on each side of a raw step give its size."""
 SCATTER = 2
 """A raw step must exceed this many mean deviations of the revisions around it."""
+SPIKE = 2
+"""So few raw values, between two longer stretches and past both, are put down to the machine."""
 
 
 @dataclass
@@ -49,8 +51,10 @@ class ChangeFinder:
         curve: Mapping[str, CurvePoint],
         rules: Mapping[str, DecisionRule],
         explained: Mapping[Step, Judgement],
+        hardware: Mapping[str, object] | None = None,
     ) -> None:
-        """`rules` are by commit. `explained` are the verdicts that explanations came with."""
+        """`rules` and `hardware` are by commit. `explained` are the verdicts of explanations."""
+        self.hardware = hardware or {}
         self.history, self.curve, self.rules, self.explained = history, curve, rules, explained
         self.verdicts: dict[Step, Judgement] = {}
 
@@ -58,16 +62,16 @@ class ChangeFinder:
         """`breaks` are the commits at which asv's step detection starts a new level."""
         line = [commit for commit in line if commit in self.curve]
         starts = [at for at, commit in enumerate(line) if at and commit in breaks]
-        edges = [0, *starts, len(line)]
+        stretches = [line[start:stop] for start, stop in pairwise([0, *starts, len(line)])]
         suspects = {
-            at: self._suspect(line[max(left, at - NEAR) : at], line[at : min(right, at + NEAR)])
-            for left, at, right in zip(edges, edges[1:], edges[2:], strict=False)
+            newer[0]: self._suspect(older[-NEAR:], newer[:NEAR])
+            for older, newer in pairwise(self._without_spikes(stretches))
         }
         changes, level = [], dict.fromkeys(line[:1], 0.0)
         for at, (before, after) in enumerate(pairwise(line), 1):
             one, other = self.curve[before], self.curve[after]
             size = log_change(one.value, other.value)
-            change = suspects.get(at)
+            change = suspects.get(after)
             recent = len(line) - at <= JUDGED_STEPS
             if recent or change or abs(size) > self.rules[after].threshold / 2:
                 change = self._weighed((before, after), change)
@@ -77,6 +81,26 @@ class ChangeFinder:
         for index, change in enumerate(changes):
             self._follow(change, changes[index + 1 :], level, line[-1])
         return changes
+
+    def _without_spikes(self, stretches: list[list[str]]) -> list[list[str]]:
+        """The way back from one run on a faster machine would be a regression that lasts."""
+
+        def is_spike(at: int) -> bool:
+            around = stretches[max(0, at - 1) : at + 2]
+            if len(around) < 3 or len(around[1]) > SPIKE:
+                return False
+            before, own, after = (statistics.median(self.curve[c].value for c in s) for s in around)
+            is_shorter = len(around[1]) < min(len(around[0]), len(around[2]))
+            return is_shorter and not min(before, after) <= own <= max(before, after)
+
+        return [stretch for at, stretch in enumerate(stretches) if not is_spike(at)]
+
+    def judged(self, step: Step) -> None:
+        """Keep the verdict on two revisions that took turns, whatever lies between them."""
+        if step not in self.verdicts and (
+            found := judge_shared(self.history, step, self.rules[step[1]])
+        ):
+            self.verdicts[step] = found
 
     def _weighed(self, step: Step, suspect: Change | None) -> Change | None:
         """Pairs overrule raw history, both ways."""
@@ -88,8 +112,8 @@ class ChangeFinder:
         self.verdicts[step] = found
         if found.verdict in ("slower", "faster"):
             before, after = (self.curve[commit].value for commit in step)
-            after = before * found.ratio if found.ratio else after
-            return Change(*step, log_change(before, after), (before, after), found)
+            size = math.log(found.ratio) if found.ratio else log_change(before, after)
+            return Change(*step, size, (before, after), found)
         return suspect if found.verdict == "unsure" else None
 
     def _paired(self, step: Step) -> Judgement | None:
@@ -112,10 +136,11 @@ class ChangeFinder:
         return Judgement(verdict=rules.verdict(interval), **vars(interval))
 
     def _suspect(self, older: Sequence[str], newer: Sequence[str]) -> Change | None:
-        raw_scales = {self.history.raw_values[commit].scale for commit in (older[-1], newer[0])}
-        ties = {self.curve[commit].tie for commit in (older[-1], newer[0])}
+        ends = older[-1], newer[0]
+        raw_scales = {(self.history.raw_values[c].scale, self.hardware.get(c)) for c in ends}
+        ties = {self.curve[commit].tie for commit in ends}
         if len(raw_scales) > 1 and (len(ties) > 1 or None in ties):
-            return None  # the method changed, and nothing joins the two
+            return None  # the method or the hardware changed, and nothing joins the two
         sides = [[self.curve[commit].value for commit in side] for side in (older, newer)]
         before, after = map(statistics.median, sides)
         size = log_change(before, after)
@@ -123,12 +148,12 @@ class ChangeFinder:
             statistics.fmean(abs(log_change(centre, value)) for value in side)
             for centre, side in zip((before, after), sides, strict=True)
         )
-        spreads = sum(self.history.raw_values[c].spread or 0.0 for c in (older[-1], newer[0]))
+        spreads = sum(self.history.raw_values[c].spread or 0.0 for c in ends)
         # Each revision beyond the first two narrows what their own samples leave open.
         noise = max(SCATTER * scatter, spreads / math.sqrt(min(map(len, sides))))
         if abs(size) <= max(math.log1p(self.rules[newer[0]].threshold), noise):
             return None
-        return Change(older[-1], newer[0], size, (before, after), None)
+        return Change(*ends, size, (before, after), None)
 
     def _follow(
         self, change: Change, later: Sequence[Change], level: Mapping[str, float], newest: str

@@ -12,6 +12,7 @@ from ..protocol.metrics import Metric, metric_of
 from .explain import Explanation
 from .measurements import GpuRecord, Measurement, Method, SideSamples
 from .outputs import outputs_differ
+from .screening import Screening
 from .servers import holds_without_any_one
 from .verdicts import SAME_ERROR_RATE, SAME_PAIRS, DecisionRule, Interval, Verdict
 
@@ -83,6 +84,9 @@ class Comparison(Explanation, Judgement):
     page_faults: tuple[float, float] | None = None
     gpu: GpuRecord | None = None
     gpu_seconds: tuple[float, float] | None = None
+    screening: Screening | None = None
+    samples: tuple[list[float], list[float]] | None = None
+    """Each side's value in each pair."""
     seconds: float = 0.0
     timed_seconds: float = 0.0
 
@@ -234,6 +238,7 @@ def compare(
     case = case.model_copy(update=dict(judge(before, after, rule, timed=measured.timed, last=True)))
     case.before, case.after = (statistics.median(side.values) for side in measured.sides)
     case.pairs, case.method = len(before.values), measured.method
+    case.samples = before.means or before.values, after.means or after.values
     if before.means and after.means:
         case.mean_before, case.mean_after = (statistics.fmean(s.means) for s in measured.sides)
     if before.log_typical:

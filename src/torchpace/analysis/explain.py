@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, SkipValidation
 
 from .contributors import Contributor
 from .functions import Function, Samples, Stacks, changed_functions
+from .recorded import RecordedFinding
 from .operators import Operator, Pairs, change_outside_operators, changed_operators
 
 DATA_SHARE = 0.5
@@ -47,6 +48,8 @@ class Explanation(BaseModel):
     counts: Differences = {}
     environment: Differences = {}
     reproduction: Reproduction | None = None
+    recorded: list[RecordedFinding] = []
+    """What is known of its slower operators, in these releases of torch."""
 
     @property
     def is_outside_operators(self) -> bool:

@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 from scipy.special import stdtrit
 
@@ -100,12 +100,19 @@ class DecisionRule:
 
     def verdict(self, interval: Interval) -> Verdict:
         """`slower` means worse, for any metric."""
+        more, less, same = self.directions(interval.ratio, interval.low, interval.high)
+        if more or less:
+            return "slower" if more != self.metric.higher_is_better else "faster"
+        return "same" if same else "unsure"
+
+    def directions(self, ratio: Any, low: Any, high: Any) -> tuple[Any, Any, Any]:
+        """Whether it is more, less, or the same. Of numbers, or of arrays of them."""
         limit = 1 + self.threshold  # symmetric in the logarithm, so A and B may be swapped
-        if interval.low > 1 and interval.ratio > limit:
-            return "faster" if self.metric.higher_is_better else "slower"
-        if interval.high < 1 and interval.ratio < 1 / limit:
-            return "slower" if self.metric.higher_is_better else "faster"
-        return "same" if 1 / limit <= interval.low and interval.high <= limit else "unsure"
+        return (
+            (low > 1) & (ratio > limit),
+            (high < 1) & (ratio < 1 / limit),
+            (1 / limit <= low) & (high <= limit),
+        )
 
     def reach(self, freedom: int) -> float:
         """How many standard errors an interval spans each way, if it is the only look taken."""

@@ -7,6 +7,7 @@ from .._util.deadline import TimeUp
 from ..analysis.comparison import Comparison, compare
 from ..analysis.explain import Explanation, differences, explain_change, with_functions
 from ..analysis.measurements import Measurement
+from ..analysis.recorded import recorded_for
 from ..measure.probes import Prober
 from ..measure.profiles import Profiling
 from ..measure.rechecks import measure_two
@@ -52,16 +53,18 @@ def judged(
 
 
 def explain_case(
-    case: Case, sides: Sequence[Side], stopping: StoppingRule, restarts: RestartPolicy
+    case: Case,
+    sides: Sequence[Side],
+    stopping: StoppingRule,
+    restarts: RestartPolicy,
+    stacks: bool = False,
+    only_slower: bool = False,
 ) -> Comparison:
-    return _explained(compare_case(case, sides, stopping, restarts), case, sides, stopping)
-
-
-def explain_case_if_slower(
-    case: Case, sides: Sequence[Side], stopping: StoppingRule, restarts: RestartPolicy
-) -> Comparison:
+    """`stacks` samples Python's even where operators explain all."""
     compared = compare_case(case, sides, stopping, restarts)
-    return _explained(compared, case, sides, stopping) if compared.verdict == "slower" else compared
+    if only_slower and compared.verdict != "slower":
+        return compared
+    return _explained(compared, case, sides, stopping, stacks)
 
 
 def skip_missing_api(measured: Measurement, sides: Sequence[Side]) -> None:
@@ -75,7 +78,7 @@ def skip_missing_api(measured: Measurement, sides: Sequence[Side]) -> None:
 
 
 def _explained(
-    compared: Comparison, case: Case, sides: Sequence[Side], stopping: StoppingRule
+    compared: Comparison, case: Case, sides: Sequence[Side], stopping: StoppingRule, stacks: bool
 ) -> Comparison:
     is_quiet = (case.check or case.command) and compared.verdict in UNCHANGED
     if compared.verdict in ("failed", "skipped") or is_quiet:
@@ -89,13 +92,15 @@ def _explained(
             explanation = explain_check(compared, prober)
         else:
             profiling = Profiling(case, sides, stopping.timeout, steady)
-            explanation = _explanation(compared, case, profiling)
+            explanation = _explanation(compared, case, profiling, stacks)
     except SideFailed as failure:
         cause = f"could not be profiled on {failure.side.label}: {failure.problem.reason}"
         explanation = Explanation(cause=cause)
     except TimeUp:
         explanation = Explanation(cause="not profiled: the time of --total ran out")
     packages = differences(*(side.target.packages for side in sides))
+    versions = (side.target.packages.get("torch") for side in sides)
+    explanation.recorded = recorded_for(explanation.operators, *versions)
     main = {name: packages[name] for name in packages if name.startswith("torch")}
     facts = explanation.environment
     flags = {name: facts[name] for name in facts if name.isupper()}
@@ -104,7 +109,9 @@ def _explained(
     return compared.model_copy(update=dict(explanation))
 
 
-def _explanation(compared: Comparison, case: Case, profiling: Profiling) -> Explanation:
+def _explanation(
+    compared: Comparison, case: Case, profiling: Profiling, stacks: bool
+) -> Explanation:
     if compared.verdict in UNCHANGED:
         return Explanation(cause=UNCHANGED[compared.verdict])
     if case.one_shot:
@@ -123,6 +130,9 @@ def _explanation(compared: Comparison, case: Case, profiling: Profiling) -> Expl
     if found.pairs:
         explanation = explain_change(found.pairs, after - before, differences(*found.counts))
         explanation.environment = differences(*found.facts)
-    if found.pairs and not explanation.is_outside_operators:
-        return explanation
-    return with_functions(explanation, profiling.samples(), before, after)
+    if not found.pairs or explanation.is_outside_operators:
+        return with_functions(explanation, profiling.samples(), before, after)
+    if stacks:
+        sampled = with_functions(explanation, profiling.samples(), before, after)
+        explanation.functions, explanation.stacks = sampled.functions, sampled.stacks
+    return explanation

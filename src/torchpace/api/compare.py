@@ -7,24 +7,28 @@ import uuid
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 
 from .._util.deadline import TimeUp, time_limit
 from .._util.errors import BuildError
 from .._util.quantities import parse_seconds
 from .._util.text import plural
 from ..analysis.comparison import Comparison, Report
+from ..analysis.recorded import recorded_between
 from ..measure.executor import Task
+from ..measure.outcomes import UNMEASURED
 from ..measure.servers import RestartPolicy
 from ..measure.stopping import StoppingRule
 from ..project.options import CommonOptions, CompareArgs, parsed
 from ..project.project import Project
 from ..protocol.cases import Case
 from ..store.journal import Journal, source_digest
-from .cases import compare_case, explain_case_if_slower
+from .cases import compare_case, explain_case
 from .checks import excuse_moved_start_up, in_phases, takes_time
 from .commands import tidy
 from .progress import Progress, no_progress
 from .sides import ComparisonSetup, open_sides, store_explanations
+from .sweep import sweep
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +38,7 @@ def compare(
     args: CompareArgs,
     explain: bool = False,
     progress: Progress = no_progress,
+    stacks: bool = False,
 ) -> Report:
     """After an interruption the same call goes on where it was, if its code is known to be too."""
     total = parsed("--total", options.total, parse_seconds)
@@ -49,15 +54,24 @@ def compare(
 
     with ExitStack() as stack:
         setup: ComparisonSetup | None = None
+        swept: dict[Case, float] = {}
+        of_sweep: list[Comparison] = []
         with suppress(TimeUp), time_limit(total):
             project = stack.enter_context(closing(Project(options, args)))
             opened = stack.enter_context(open_sides(project, args))
+            single, swept = project.planner.split_off_sweep(opened.cases)
+            opened = replace(opened, cases=single)
             rules = project.planner.stopping_rules(opened.cases, opened.sides)
             journal = _journal(project, opened, rules, explain)
             done.update(_resumed(journal, opened.cases))
             setup = opened
             stopping = _with_shares(setup, rules, done, deadline)
-            work = explain_case_if_slower if explain else compare_case
+            explain = explain or bool(
+                project.packages and recorded_between(*_torch_versions(setup))
+            )
+            work = (
+                partial(explain_case, stacks=stacks, only_slower=True) if explain else compare_case
+            )
             with progress({case for case in stopping if _takes_time(case, setup)}) as listener:
                 for phase in in_phases(setup.cases, has_number):
                     tasks = [
@@ -73,6 +87,7 @@ def compare(
                         listener.judged(task.case, compared)
                         if time.time() >= deadline:
                             break
+            of_sweep = sweep(project, setup.sides, swept, deadline) if swept else []
     if setup is None:
         raise BuildError(
             f"--total {options.total} ran out while the sides were being installed or imported. "
@@ -83,11 +98,20 @@ def compare(
     rule_of = dict(zip(setup.cases, rules, strict=True))
     for phase in in_phases(setup.cases, has_number):
         report.cases += [done.get(c.name) or _left_out(c, setup, rule_of[c]) for c in phase]
+    left_out = (
+        Comparison(name=case.name, verdict="failed", reason=UNMEASURED, threshold=threshold)
+        for case, threshold in swept.items()
+    )
+    report.cases += of_sweep or left_out
     excuse_moved_start_up(report.cases)
     tidy(report)
     store_explanations(project, setup, report)
     journal.discard()
     return report
+
+
+def _torch_versions(setup: ComparisonSetup) -> list[str | None]:
+    return [side.target.packages.get("torch") for side in setup.sides]
 
 
 def _journal(

@@ -5,11 +5,12 @@ import re
 import tempfile
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
 from ..analysis.comparison import Comparison, Report
-from ..analysis.explain import Reproduction, leading, with_functions
+from ..analysis.explain import Reproduction, leading
 from ..analysis.reproducer import script
 from ..config.settings import Settings
 from ..measure.executor import Machine, Task
@@ -68,7 +69,8 @@ def explain(
         measured: set[Case] = set()
         for phase in in_phases(setup.cases, measured.__contains__):
             tasks = [Task(case, sides, rules[case]) for case in phase]
-            for task, done in project.executor.perform(explain_case, tasks, _announce):
+            work = partial(explain_case, stacks=stacks)
+            for task, done in project.executor.perform(work, tasks, _announce):
                 report.cases.append(compared := setup.annotate(done.value, done.machine))
                 if compared.pairs:
                     measured.add(task.case)
@@ -80,8 +82,6 @@ def explain(
                         and (compared.cause or not compared.check)
                     ):
                         result.traces += _write_traces(task, traces)
-                    if stacks and compared.delta_seconds and compared.stacks is None:
-                        _add_stacks(task, compared)
                     if reproduce and compared.pairs and not (compared.check or compared.commands):
                         compared.reproduction = _reproduction(
                             task, compared, project.config.settings
@@ -91,14 +91,6 @@ def explain(
                 store_explanations(project, setup, report)
     tidy(report)
     return result
-
-
-def _add_stacks(task: Task, compared: Comparison) -> None:
-    before, change = compared.before or 0.0, compared.delta_seconds or 0.0
-    if task.case.timed:
-        samples = Profiling(task.case, task.parts, task.stopping.timeout).samples()
-        found = with_functions(compared, samples, before, before + change)
-        compared.functions, compared.stacks = found.functions, found.stacks
 
 
 def file_stem(name: str) -> str:

@@ -6,6 +6,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
@@ -26,7 +27,7 @@ from ..project.options import parsed
 from ..protocol.cases import Case, cases_of
 from ..store.machine import machine_name
 from ..worker.sources import function as source
-from .cases import compare_case, explain_case_if_slower
+from .cases import compare_case, explain_case
 from .ranking import rank_case, ranking_of
 from .sides import ComparisonSetup
 
@@ -51,7 +52,7 @@ def compare_functions(
     (case,) = cases_of(source.benchmark(labels[1] if names[1] == "<lambda>" else names[1]))
     stopping = _stopping(case, threshold, budget, precision)
     with _sides(case, dict(zip(labels, (old, new), strict=True))) as (sides, restarts):
-        compared = (explain_case_if_slower if explain else compare_case)(
+        compared = (partial(explain_case, only_slower=True) if explain else compare_case)(
             case, sides, stopping, restarts
         )
         for side in sides if compared.verdict == "failed" else ():

@@ -20,7 +20,7 @@ from ..measure.stopping import StoppingRule
 from ..project.environments import unmeasured_change
 from ..project.options import CommonOptions
 from ..project.project import Project
-from ..protocol.cases import Case
+from ..protocol.cases import Case, cases_of
 from ..protocol.commands import NOT_APPLICABLE
 from ..store.asv_format import stored_prefixes
 from ..store.suite import save_suite
@@ -31,12 +31,14 @@ from .commands import tidy
 from .modes import store_ranks, unranked_modes
 from .progress import Listener, Progress, no_progress
 from .stored import compare_stored
+from .stored_sweeps import SweepRun
 from .storing import open_store
 
 logger = logging.getLogger(__name__)
 
 MIN_SAMPLES = 7
 """asv's test needs 7 against 7 to find anything."""
+WHOLE_PASSES = (".time_inference", ".time_train_step")
 
 
 @dataclass
@@ -56,6 +58,16 @@ class RunResult:
     failed: list[tuple[str, str, str | None]] = field(default_factory=list)
     """The revision, the case and the reason."""
 
+    def add_sweep(self, report: Report) -> None:
+        self.steps.append(report)
+        for case in report.cases:
+            if case.verdict == "failed":
+                self.failed.append((report.after.label, case.name, case.reason))
+            elif case.verdict == "skipped":
+                self.skipped.append(case.reason)
+            else:
+                self.numbers += 1
+
     def exit_code(self) -> int:
         return 3 if self.failed or self.broken or (self.revisions and not self.numbers) else 0
 
@@ -68,6 +80,8 @@ class RunOptions:
     append: bool = False
     timeout: float | None = None
     """In place of each benchmark's own."""
+    screens: bool = False
+    """Whether many cases that allow it make a sweep, which is not stored in asv's format."""
     remedy: str = ""
     """Ends the line that says what was kept."""
 
@@ -79,7 +93,7 @@ def run(
     progress: Progress = no_progress,
 ) -> list[RunResult]:
     with closing(Project(options)) as project:
-        how = RunOptions(keep_done=not force, remedy="; --force measures them again")
+        how = RunOptions(keep_done=not force, screens=True, remedy="; --force measures them again")
         return [Run(project, entry, how, progress).all(ranges) for entry in project.entries]
 
 
@@ -115,6 +129,8 @@ class Run:
             logger.warning(f"Note: {unmeasured}.")
         self._warn_of_other_packages()
         cases = self._discover(wanted)
+        cases, swept = self.planner.split_off_sweep(cases) if self.how.screens else (cases, {})
+        self.selected -= swept.keys()
         pending = {commit: self._pending(commit, cases) for commit in wanted}
         unfinished = [commit for commit in wanted if pending[commit]]
         already = sum(len(self.selected - todo) for todo in pending.values())
@@ -123,7 +139,24 @@ class Run:
         for group in in_groups(unfinished):
             self._measure_group({commit: pending[commit] for commit in group}, cases)
         self._rank_modes([commit for commit in wanted if commit not in self.broken], cases)
-        return self._conclude(wanted, cases)
+        sweeps = self._sweep(wanted, swept) if swept else []
+        result = self._conclude(wanted, cases)
+        for report in sweeps:
+            result.add_sweep(report)
+        return result
+
+    def _sweep(self, wanted: list[str], thresholds: dict[Case, float]) -> list[Report]:
+        newest = [commit for commit in self.order if self.store.has(commit)][-1:]
+        models = [
+            case
+            for benchmark in self.benchmarks
+            if "torchpace" in benchmark and benchmark["name"].endswith(WHOLE_PASSES)
+            for case in cases_of(benchmark)
+            if case.values.get("mode") == "eager"
+            if any(self.store.get(commit, case).measured for commit in newest)
+        ]
+        sweeps = SweepRun(self.project, self.store, self.entry.name, self._open, self.how.keep_done)
+        return sweeps.all([c for c in wanted if c not in self.broken], thresholds, models)
 
     def _rank_modes(self, commits: list[str], cases: list[Case]) -> None:
         """On the newest alone, as it takes about as long as a further revision."""
@@ -156,7 +189,7 @@ class Run:
                     except BuildError as error:
                         problem = error
                         continue
-                    cases = self.planner.select(benchmarks)
+                    self.benchmarks, cases = benchmarks, self.planner.select(benchmarks)
                     save_suite(self.results_dir, {b["name"]: b for b in benchmarks})
                     if self.how.timeout:
                         cases = [case.with_timeout(self.how.timeout) for case in cases]
@@ -270,7 +303,7 @@ class Run:
         result = RunResult(
             self.entry.name, self.results_dir, len(usable), len(wanted) - len(usable)
         )
-        for commits in steps_to(self.repo, usable, {*usable, *self.stored}):
+        for commits in steps_to(self.repo, usable, {*usable, *self.stored}) if cases else ():
             before, after = (Revision(label=self.repo.label(c), commit=c) for c in commits)
             runnable = sum(self.store.get(commits[1], case).measured for case in cases)
             report = Report(before=before, after=after, cases=[])

@@ -14,6 +14,7 @@ from .options import (
     Config,
     Device,
     Environment,
+    Html,
     Json,
     Markdown,
     Package,
@@ -43,6 +44,7 @@ def command(
     threshold: Threshold = None,
     budget: Budget = None,
     json: Json = None,
+    html: Html = None,
     markdown: Markdown = None,
     python: Python = None,
     environment: Environment = None,
@@ -55,10 +57,11 @@ def command(
     from ..api.bisect import bisect
     from ..report.bisect import culprits_as_markdown, print_culprits
     from ..report.markdown import to_markdown
+    from ..report.page import report_page
     from ..report.terminal import print_report
     from .files import output_path, write_report
 
-    json, markdown = output_path(json), output_path(markdown)
+    json, html, markdown = map(output_path, (json, html, markdown))
     options = CommonOptions(
         config=config,
         bench=bench,
@@ -80,6 +83,7 @@ def command(
     ends = Report(before=found.before, after=found.after, cases=found.cases, notes=found.notes)
     print_report(ends)
     print_culprits(found)
+    write_report(html, report_page(ends, found))
     write_report(json, found)
     write_report(markdown, to_markdown(ends) + culprits_as_markdown(found))
     raise typer.Exit(3 if ends.exit_code() == 3 else 0)

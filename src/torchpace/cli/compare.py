@@ -19,6 +19,7 @@ from .options import (
     Config,
     Device,
     Environment,
+    Html,
     Json,
     Markdown,
     Modes,
@@ -67,6 +68,7 @@ def command(
         bool, typer.Option("--strict", help="Exit 3 if a case is unsure and none is slower.")
     ] = False,
     json: Json = None,
+    html: Html = None,
     markdown: Markdown = None,
     junit: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the report as JUnit XML too.")
@@ -88,11 +90,12 @@ def command(
     from ..api.compare import compare
     from ..report.junit import to_junit
     from ..report.markdown import escape, to_markdown
+    from ..report.page import report_page
     from ..report.terminal import print_report
     from .files import output_path, write_report
     from .progress import progress_bar
 
-    json, markdown, junit = map(output_path, (json, markdown, junit))
+    json, html, markdown, junit = map(output_path, (json, html, markdown, junit))
     options = CommonOptions(
         config=config,
         bench=bench,
@@ -116,13 +119,14 @@ def command(
     )
     try:
         with interruptible(resumes=bool(a or not pythons) and not (options.command or commands)):
-            report = compare(options, args, explain, progress_bar)
+            report = compare(options, args, explain, progress_bar, stacks=html is not None)
     except BuildError as error:  # a pull request's summary should say why there is no comparison
         write_report(markdown, f"### Nothing was compared\n\n{escape(str(error))}\n")
         raise
     print_report(report)
     write_report(json, report)
     write_report(markdown, to_markdown(report))
+    write_report(html, report_page(report))
     write_report(junit, to_junit(report))
     code = report.exit_code(strict)
     raise SomethingIsSlower if code == 1 else typer.Exit(code)

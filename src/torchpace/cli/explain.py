@@ -20,6 +20,7 @@ from .options import (
     Config,
     Device,
     Environment,
+    Html,
     Json,
     Modes,
     Package,
@@ -58,6 +59,7 @@ def command(
     budget: Budget = None,
     precision: Precision = None,
     json: Json = None,
+    html: Html = None,
     traces: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write Chrome traces of both sides.")
     ] = None,
@@ -79,11 +81,12 @@ def command(
     from ..report.console import out
     from ..report.explain import print_explanation
     from ..report.flame_graph import to_flame_graphs
+    from ..report.page import report_page
     from ..report.terminal import print_report
     from .files import output_folder, output_path, write_report
 
     json, traces, reproduce = output_path(json), output_folder(traces), output_folder(reproduce)
-    flame_graph = output_path(flame_graph)
+    flame_graph, html = output_path(flame_graph), output_path(html)
     options = CommonOptions(
         config=config,
         bench=bench,
@@ -104,7 +107,7 @@ def command(
         a=a, b=b, torch=torch, package=package, modes=modes, pythons=pythons, commands=commands
     )
     with interruptible(resumes=False):
-        result = explain(options, args, traces, reproduce is not None, flame_graph is not None)
+        result = explain(options, args, traces, reproduce is not None, bool(flame_graph or html))
     written = [*result.traces, *(_write_scripts(result, reproduce) if reproduce else [])]
     if flame_graph and any(case.stacks for case in result.report.cases):
         write_report(flame_graph, to_flame_graphs(result.report))
@@ -117,6 +120,7 @@ def command(
             print_explanation(case)
     if written:
         out.print("\n" + "\n".join(f"Wrote {path}" for path in written))
+    write_report(html, report_page(result.report))
     write_report(json, result.report)
     raise typer.Exit(3 if result.report.exit_code() == 3 else 0)
 

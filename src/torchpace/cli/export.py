@@ -34,7 +34,7 @@ def command(
         raise TorchpaceError(f"Can't write the format {form!r}. {suggestion(form, WRITERS)}")
     file = output_path(file)
     stored = stored_results(CommonOptions(config=config, bench=bench))
-    rows, text = rows_of(stored.entries, stored.labels), io.StringIO()
+    rows, text = rows_of(stored.entries, stored.labels, stored.swept), io.StringIO()
     WRITERS[form](rows, text)
     if file is None:
         sys.stdout.write(text.getvalue())

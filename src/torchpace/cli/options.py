@@ -53,6 +53,9 @@ Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the repor
 Markdown = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write the report as Markdown too.")
 ]
+Html = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the report as one page too, with charts.")
+]
 Device = Annotated[
     str | None, typer.Option(metavar="NAME", help="Run the cases on cpu, cuda or cuda:1 only.")
 ]

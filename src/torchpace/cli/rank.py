@@ -14,6 +14,7 @@ from .options import (
     Config,
     Device,
     Environment,
+    Html,
     Json,
     Markdown,
     Precision,
@@ -58,6 +59,7 @@ def command(
         bool, typer.Option("--strict", help="Exit 3 if a verdict or a tie is unsure.")
     ] = False,
     json: Json = None,
+    html: Html = None,
     markdown: Markdown = None,
     python: Python = None,
     environment: Environment = None,
@@ -68,10 +70,12 @@ def command(
 ) -> None:
     """Put modes, precisions, thread counts, batch sizes or commands in order."""
     from ..api.rank import rank
+    from ..report.page import ranking_page
     from ..report.ranking import print_ranking, ranking_as_markdown
     from .files import output_path, write_report
 
-    json, markdown, words = output_path(json), output_path(markdown), words or []
+    json, html, markdown = map(output_path, (json, html, markdown))
+    words = words or []
     if len(words) > 1 and not commands:
         raise TorchpaceError(
             f"rank takes one revision, and got {' '.join(words)}. Put commas between variants, as "
@@ -103,6 +107,7 @@ def command(
     with interruptible(resumes=False):
         ranking = rank(options, args)
     print_ranking(ranking)
+    write_report(html, ranking_page(ranking))
     write_report(json, ranking)
     write_report(markdown, ranking_as_markdown(ranking))
     raise typer.Exit(ranking.exit_code(strict))

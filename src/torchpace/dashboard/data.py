@@ -12,6 +12,7 @@ from ..analysis.changes import Change, ChangeFinder, Step
 from ..analysis.comparison import Comparison, Judgement
 from ..analysis.explain import differences
 from ..analysis.history import CurvePoint, curve_of
+from ..analysis.measurements import GpuRecord
 from ..analysis.relative import relative_series
 from ..analysis.verdicts import DecisionRule
 from ..config.settings import Settings
@@ -20,8 +21,11 @@ from ..project.selection import by_pattern
 from ..protocol.metrics import Metric
 from ..store.history import MachineHistory, State, StoredCase
 from .facets import facets_of
+from .modes import ModeCase, mode_rows
 from .outline import Outline
 from .relative import AddSeries
+from .sweeps import sweep_data
+from .verdicts import RevisionPairs
 
 Breaks = Mapping[tuple[str, str], set[str]]
 """By machine and case, the commits at which asv's step detection starts a new level."""
@@ -29,6 +33,9 @@ Breaks = Mapping[tuple[str, str], set[str]]
 FINE = 10_000
 """Logarithms are sent as whole multiples of its inverse, which halves the page's size."""
 MAX_OPERATORS = 8
+MODE_REVISIONS = 30
+"""Modes are shown for the newest so many, and wherever they were paired."""
+HARDWARE = ("cpu", "gpus")
 EXPLAINED = {"cause", "ratio", "delta_seconds", "outside_operators_seconds", "counts"}
 
 
@@ -54,6 +61,10 @@ class MachineData:
         self._thresholds = {c: threshold_of(c, matched, settings.threshold) for c in cases}
         self._measured = Counter(commit for c in self.cases for commit in c.history.raw_values)
         self._rules = cache(self._rules_at)
+        self._hardware = {c: tuple(map(machine.facts[c].get, HARDWARE)) for c in self.order}
+        named = {c for c, one in outline.commits.items() if not c.startswith(one.label)}
+        named.update(outline.heads.values())
+        self._pairs = RevisionPairs(self.order, self.lines.values(), named, len(cases))
         self._curves = [self._curve(stored, add_series) for stored in self.cases]
 
     def whole(
@@ -83,12 +94,27 @@ class MachineData:
                 for name, line in self.lines.items()
             ],
             "cases": cases,
+            "complete": self._pairs.complete,
+            "morePairs": self._pairs.more,
+            "modes": self._modes(cases),
+            **sweep_data(
+                self.machine.sweeps, self.place, {c["name"]: at for at, c in enumerate(cases)}
+            ),
             "states": [state._asdict() for state in states],
         }
 
+    def _modes(self, facets: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        cases = list(map(ModeCase, range(len(facets)), self.cases, self._curves, facets))
+        shown = {commit for stored in self.cases for commit in stored.among_modes}
+        shown.update(commit for line in self.lines.values() for commit in line[-MODE_REVISIONS:])
+        return mode_rows(cases, {c: at for c, at in self.place.items() if c in shown})
+
     def _lines(self) -> dict[str, list[str]]:
+        """Without the revisions that only a sweep has, unless there are no others."""
+        tried = set().union(*(stored.states for stored in self.machine.cases.values()))
+        tried = tried & self.place.keys() or set(self.place)
         lines = {
-            name: [commit for commit in line if commit in self.place]
+            name: [commit for commit in line if commit in tried]
             for name, line in self.outline.lines.items()
         }
         return {name: line for name, line in lines.items() if line} or {"": self.order}
@@ -119,6 +145,8 @@ class MachineData:
         positive = [commit for commit in measured if history.raw_values[commit].value > 0]
         points = relative_series(history.rotations.values(), positive)
         add_series(self.machine, stored.case.name, points)
+        if stored.case.metric.kind == "count":
+            return {c: CurvePoint(history.raw_values[c].value, 0.0, None) for c in measured}
         rules = self._rules(self._thresholds[stored.case], stored.case.metric)
         return curve_of(history, points, rules[measured[-1]])
 
@@ -132,27 +160,31 @@ class MachineData:
         data |= {"threshold": threshold, "batch": stored.batch}
         if not curve:
             return data, []
-        changes, listed = (
-            ChangeFinder(
-                stored.history, curve, self._rules(threshold, stored.case.metric), explained
-            ),
-            [],
-        )
+        rules = self._rules(threshold, stored.case.metric)
+        finder = ChangeFinder(stored.history, curve, rules, explained, self._hardware)
+        listed, changed_lines = [], []
         for name, line in self.lines.items() if data["kind"] != "count" else ():
-            for change in changes.along(line, breaks):
+            changes = finder.along(line, breaks)
+            changed_lines += [(line, changes)] if changes else []
+            for change in changes:
                 found = explained.get((change.before, change.after))
                 listed.append((name, {"case": index, **self._change(change, found)}))
-        data["verdicts"] = [
+        for step in self._pairs.direct if data["kind"] != "count" else ():
+            if step[0] in curve and step[1] in curve:
+                finder.judged(step)
+        rule = rules[next(iter(curve))]
+        data["verdicts"] = self._pairs.letters(curve, rule, finder.verdicts, changed_lines)
+        data["judged"] = [
             [self.place[before], self.place[after], found.verdict, *_interval(found)]
-            for (before, after), found in changes.verdicts.items()
+            for (before, after), found in finder.verdicts.items()
         ]
         data["outputDiffers"] = sorted(
             sorted(map(self.place.__getitem__, pair))
             for pair in stored.history.output_differs
             if pair <= self.place.keys()
         )
-        if ranked := {self.place[c]: one for c, one in stored.among_modes.items() if c in curve}:
-            data["amongModes"] = {at: one.model_dump() for at, one in ranked.items()}
+        if on_gpu := {self.place[c]: one for c, one in stored.on_gpu.items() if c in self.place}:
+            data["onGpu"] = {at: _gpu_facts(*one) for at, one in on_gpu.items()}
         scales = [
             (self.place[c], stored.history.raw_values[c].scale) for c in self.order if c in curve
         ]
@@ -205,13 +237,18 @@ class MachineData:
 
 
 def _explanation(case: Comparison) -> dict[str, Any]:
-    shown = {"name", "delta_seconds", "change", "calls_before", "calls_after"}
+    shown = {"name", "delta_seconds", "share", "change", "calls_before", "calls_after"}
     data = case.model_dump(mode="json", include=EXPLAINED)
     data["operators"] = []
     for operator in case.operators[:MAX_OPERATORS]:
         sites = (" at ".join(filter(None, (site.module, site.line))) for site in operator.sites)
         data["operators"].append(operator.model_dump(include=shown) | {"site": next(sites, "")})
     return data
+
+
+def _gpu_facts(record: GpuRecord, seconds: float | None) -> dict[str, Any]:
+    shown = {"name", "sm_clock_mhz", "temperature_c", "power_w"}
+    return record.model_dump(include=shown, exclude_none=True) | {"seconds": seconds}
 
 
 def _interval(found: Judgement) -> list[float | None]:

@@ -38,5 +38,4 @@ def facets_of(case: Case, modules: Collection[str]) -> dict[str, Any]:
         "higherIsBetter": case.metric.higher_is_better,
         "isSpeed": case.metric.in_mean,
         **({"check": case.check.title} if case.check else {}),
-        **({"floor": case.metric.floor} if case.metric.least_threshold is not None else {}),
     }

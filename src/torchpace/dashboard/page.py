@@ -10,6 +10,7 @@ from typing import Any
 
 from ..config import Config
 from ..protocol.cases import cases_of
+from ..protocol.metrics import MEMORY, TIME
 from ..store.explanations import read_explanations
 from ..store.history import MachineHistory
 from ..store.machine import machine_name
@@ -18,6 +19,7 @@ from .data import Breaks, MachineData
 from .outline import Outline
 from .relative import AddSeries
 from .site import OWN_FOLDER
+from .verdicts import LETTERS
 
 STATIC = Path(__file__).with_name("static")
 FORMAT = 1
@@ -54,6 +56,15 @@ class Dashboard:
             "format": FORMAT,
             "project": self.config.project,
             "threshold": self.settings.threshold,
+            "verdicts": {letter: verdict for verdict, letter in LETTERS.items()},
+            "scales": {
+                metric.unit: metric.scales
+                for metric in (
+                    TIME,
+                    MEMORY,
+                    *(c.case.metric for m in self.machines for c in m.cases),
+                )
+            },
             "upstream": _web_address(upstream_of(self.config)),
             "commitUrl": _web_address(self.config.show_commit_url),
             "tracks": [

@@ -243,6 +243,12 @@ class WorkerHandle(_Process):
         with suppress(OSError):
             os.sched_setaffinity(self.pid, cores)
 
+    def limit_memory(self, more: int) -> None:
+        """Allocating so many bytes beyond what it has now fails, and harms nothing else."""
+        with suppress(psutil.Error, AttributeError):  # only Linux has these
+            process = psutil.Process(self.pid)
+            process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + more,) * 2)
+
     def resident_bytes(self) -> int:
         with suppress(psutil.Error):
             return int(psutil.Process(self.pid).memory_info().rss)

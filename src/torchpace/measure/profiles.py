@@ -11,6 +11,7 @@ from ..analysis.functions import Samples
 from ..analysis.operators import Profile
 from ..protocol.cases import Case
 from .pairs import PairRunner
+from .screening import own_seconds
 from .sides import Side
 from .stacks import Sources, sampled, within_call
 from .workers import SideFailed
@@ -73,6 +74,12 @@ class Profiling:
                 reply, at = ask(side, "describe"), self.sides.index(side)
                 found.counts[at], found.facts[at] = reply["counts"], reply["facts"]
         return turns
+
+    def shares(self) -> dict[str, float]:
+        """Each operator's, of a call on the last side."""
+        with self.pairs.live(self.sides[-1:]) as ask:
+            profile = Profile(**ask(self.sides[-1], "profile", calls=1))
+        return {name: own / profile.seconds for name, own in own_seconds(profile).items()}
 
     def samples(self) -> list[Samples]:
         """Of Python's stacks. Each side is alone, in the order A, B, B, A."""

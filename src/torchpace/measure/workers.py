@@ -91,6 +91,11 @@ class Pair:
         requests = {side: setup | more for side, setup in self._setups.items()}
         return self.ask_each(do, at_once, requests, timeout)
 
+    def move_to(self, side: Side, case: Case) -> None:
+        """Set up another case in the same process. The one before has to be torn down."""
+        self._setups[side] |= {"name": case.function, "params": side.resolve_case(case).params}
+        self.ask(side, "setup", **self._setups[side])
+
     def set_up_in_background(self, cores: Collection[int], warm_ups: Replies) -> None:
         """`wait_until_set_up` has to follow."""
         self._queued = ["setup", *["warm_up"] * bool(warm_ups)]

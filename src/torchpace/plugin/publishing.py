@@ -29,6 +29,7 @@ from ..dashboard.site import staged
 from ..protocol.cases import cases_of
 from ..store.asv_format import Damaged, Params, read_results, result_paths
 from ..store.history import MachineHistory, read_histories
+from ..store.sweeps import sweep_paths
 from .configs import config_of
 from .repo import Repository
 
@@ -42,7 +43,7 @@ def install() -> None:
 
 def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
     results_dir = Path(conf.results_dir)
-    if not any(result_paths(results_dir)):
+    if not (any(result_paths(results_dir)) or sweep_paths(results_dir)):
         raise TorchpaceError(f"There are no results in {results_dir}/. Run `asv run` first.")
     keep = [Path(), results_dir, Path(conf.benchmark_dir)]
     repo = get_repo(conf)

@@ -18,7 +18,7 @@ NEED_A_MODEL = "building, first calls and threads, which need a ModelBenchmark"
 def usual_checks(cases: Sequence[Case], has_gpu: bool, reserves: bool = False) -> list[Case]:
     """Those of the suite come last. `reserves` stand in where a pass turns out to be skipped."""
     passes: dict[object, set[str]] = defaultdict(set)
-    timed = [case for case in cases if case.timed and not case.check]
+    timed = [case for case in cases if case.timed and not (case.check or case.screened)]
     for case in timed:
         home, _, method = case.function.rpartition(".")
         passes[home, case.params].add(method)
@@ -66,7 +66,7 @@ def not_covered(cases: Sequence[Case], groups: Collection[Group], has_gpu: bool)
             if sys.platform == "linux"
             else f"{', '.join(off)}: turned off, or need Linux"
         )
-    timed = [case for case in cases if case.timed and not case.check]
+    timed = [case for case in cases if case.timed and not (case.check or case.screened)]
     if groups and any(not case.self_contained for case in timed):
         yield NEED_A_MODEL
     if groups and any(case.self_contained and "ranks" in case.values for case in timed):

@@ -28,6 +28,10 @@ FIRST_CALL_PAIRS = 7
 COMMAND_BUDGETS = 6
 """A command's budget, in those of a case. Each of its runs imports and builds everything anew."""
 
+FEWEST_SWEPT = 50
+"""Fewer cases than this are measured one by one, even if they may be screened."""
+SWEEP_THRESHOLD = 0.1
+
 
 class Planner:
     def __init__(self, config: Config, options: CommonOptions, typed: bool = False) -> None:
@@ -36,6 +40,7 @@ class Planner:
             self.settings = config.settings.model_copy(update={"presets": {}})
         threshold = parsed("--threshold", options.threshold, parse_share)
         self.threshold = threshold or self.settings.threshold
+        self._sweep_threshold = threshold or max(self.settings.threshold, SWEEP_THRESHOLD)
         self.budget = parsed("--budget", options.budget, parse_seconds) or self.settings.budget
         self.precision = parsed("--precision", options.precision, parse_share)
         self.device = (options.device or "").strip().lower().partition(":")[0]
@@ -74,7 +79,7 @@ class Planner:
         return [*cases, *added]
 
     def not_covered(self, cases: Sequence[Case]) -> list[str]:
-        if not any(case.timed and not case.check for case in cases):
+        if not any(case.timed and not (case.check or case.screened) for case in cases):
             return []
         if (
             not self._groups
@@ -127,6 +132,17 @@ class Planner:
         matched = by_pattern(self.settings.thresholds, [case, case.source])
         threshold = threshold_of(case, matched, self.threshold)
         return DecisionRule(threshold, max(1, comparisons), case.metric)
+
+    def split_off_sweep(self, cases: Sequence[Case]) -> tuple[list[Case], dict[Case, float]]:
+        """Those that are measured one by one, and those that are screened, with thresholds."""
+        swept = [case for case in cases if case.screened]
+        if len(swept) < FEWEST_SWEPT:
+            return list(cases), {}
+        if self.budget or self.precision:
+            logger.warning("A budget and a precision don't apply to the cases of the sweep.")
+        matched = by_pattern(self.settings.thresholds, swept)
+        thresholds = {case: matched.get(case, self._sweep_threshold) for case in swept}
+        return [case for case in cases if not case.screened], thresholds
 
     def stopping_rules(
         self, cases: Sequence[Case], sides: Sequence[Side], steps: int = 1

@@ -18,6 +18,7 @@ Case name the optional keys.
 """
 
 HIGHER_IS_BETTER = "higher_is_better"
+SCREENED = "screened"
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,11 @@ class Case:
         return bool(self.benchmark.get("one_shot"))
 
     @property
+    def screened(self) -> bool:
+        """Whether its calls are short and leave nothing behind, so cases may share a process."""
+        return bool(self.benchmark.get(SCREENED)) and self.timed and not self.check
+
+    @property
     def timeout(self) -> float | None:
         return self.benchmark.get("timeout")
 
@@ -124,7 +130,7 @@ def is_timed(benchmark: Benchmark) -> bool:
 def derived_benchmarks(benchmarks: Iterable[Benchmark]) -> Iterator[Benchmark]:
     """Those of all checks that a suite can have."""
     for benchmark in benchmarks:
-        if is_timed(benchmark) and CHECK not in benchmark:
+        if is_timed(benchmark) and not benchmark.keys() & {CHECK, SCREENED}:
             yield from checks_of(benchmark)
     yield from checks_of_suite()
 

@@ -27,10 +27,15 @@ def print_culprits(report: BisectReport) -> None:
 
 def culprits_as_markdown(report: BisectReport) -> str:
     text = ""
-    for heading, *lines in [*_paragraphs(report), *([line] for line in _stepped_around(report))]:
+    for heading, *lines in culprit_paragraphs(report):
         items = (f"{line[: -len(line.lstrip())]}- {escape(line.lstrip())}\n" for line in lines)
         text += f"\n{escape(one_line(heading))}\n\n{''.join(items)}"
     return text
+
+
+def culprit_paragraphs(report: BisectReport) -> list[list[str]]:
+    """Each starts with its heading."""
+    return [*_paragraphs(report), *([line] for line in _stepped_around(report))]
 
 
 def _paragraphs(report: BisectReport) -> Iterator[list[str]]:

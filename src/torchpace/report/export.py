@@ -22,19 +22,25 @@ PERCENTILES = (0, 25, 50, 75, 90, 95, 99, 100)
 ExportRow = dict[str, Any]
 
 
-def rows_of(entries: Sequence[Entry], labels: Mapping[str, str]) -> list[ExportRow]:
+def rows_of(
+    entries: Sequence[Entry],
+    labels: Mapping[str, str],
+    swept: Sequence[tuple[Entry, RelativePoint | None]] = (),
+) -> list[ExportRow]:
     """`labels` are by commit, oldest first."""
     position = {commit: number for number, commit in enumerate(labels)}
     by_series: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: position[entry.commit]):
         by_series[entry.machine, entry.environment, entry.case.name].append(entry)
-    axes = list(dict.fromkeys(n for entry in entries for n in entry.case.benchmark["param_names"]))
+    every = [*entries, *(entry for entry, _ in swept)]
+    axes = list(dict.fromkeys(n for entry in every for n in entry.case.benchmark["param_names"]))
     rows = []
     for _, series in sorted(by_series.items()):
         rotations = rotations_in(entry.stored for entry in series)
         points = relative_series(rotations, [e.commit for e in series if e.stored.measured])
         rows += [_row(e, labels[e.commit], axes, points.get(e.commit)) for e in series]
-    return rows
+    in_order = sorted(swept, key=lambda one: (one[0].case.name, position[one[0].commit]))
+    return rows + [_row(entry, labels[entry.commit], axes, point) for entry, point in in_order]
 
 
 def _row(entry: Entry, label: str, axes: list[str], point: RelativePoint | None) -> ExportRow:

@@ -15,8 +15,11 @@ NARROWEST = 0.002
 STYLE = """
 body { font: 15px system-ui, sans-serif; margin: 2em; color: #1c1e21; background: #fff }
 h2 { margin-top: 1.6em; overflow-wrap: anywhere } h3 { font-size: 1em; margin: 1.2em 0 .4em }
+"""
+FRAME_STYLE = """
 .row { display: flex } .row > div { min-width: 0 }
 .frame { font: 12px/20px ui-monospace, monospace; height: 20px; text-indent: 3px; overflow: hidden;
+  color: #1c1e21;
   white-space: nowrap; text-overflow: ellipsis; box-shadow: inset -1px -1px #fff }
 .frame:hover { outline: 1px solid #1c1e21 } .own { font-weight: 600 }
 """
@@ -39,14 +42,18 @@ def to_flame_graphs(report: Report) -> str:
     sections = [part for case in report.cases if case.stacks for part in _section(report, case)]
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
-        f"<style>{STYLE}</style><h1>{title}</h1><p>{LEGEND}</p>{''.join(sections)}</html>\n"
+        f"<style>{STYLE}{FRAME_STYLE}</style><h1>{title}</h1><p>{LEGEND}</p>{''.join(sections)}</html>\n"
     )
 
 
 def _section(report: Report, case: Comparison) -> Iterator[str]:
-    assert case.stacks is not None
     yield f"<h2>{escape(case.name)}</h2><p>{case.verdict}, {ratio_of(case)}: "
     yield f"{escape(case.cause or '')}</p>"
+    yield from graphs(report, case)
+
+
+def graphs(report: Report, case: Comparison) -> Iterator[str]:
+    assert case.stacks is not None
     root = _tree(case.stacks)
     width, largest = max(root.whole), max(map(abs, _own_changes(root))) or 1.0
     for side, revision in ((1, report.after), (0, report.before)):

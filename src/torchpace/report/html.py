@@ -10,7 +10,7 @@ HEADINGS = ["verdict", "case", "before", "after", "ratio (interval)", "remarks"]
 COLOURS = {"slower": "#d73a49", "failed": "#d73a49", "faster": "#22863a", "unsure": "#b08800"}
 
 
-def to_html(report: Report) -> str:
+def to_html(report: Report, headline: bool = True) -> str:
     cases = wording.in_order(report)
     head = "".join(f'<th style="text-align:left">{heading}</th>' for heading in HEADINGS)
     rows = "".join(f"<tr>{''.join(_cells(case))}</tr>" for case in cases)
@@ -19,7 +19,7 @@ def to_html(report: Report) -> str:
     return (
         # Without these classes, Jupyter reads text between dollar signs as a formula.
         '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<p><b>{escape(wording.headline(report))}</b></p>"
+        + f"<p><b>{escape(wording.headline(report))}</b></p>" * headline
         + "".join(f"<p>{escape(line)}</p>" for line in wording.first_lines(report))
         + (f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>" if cases else "")
         + f"<p>{'<br>'.join(map(escape, filter(None, lines)))}</p></div>"

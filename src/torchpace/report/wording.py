@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 
 from .._util.text import one_line, plural
 from ..analysis.comparison import CHANGED, Comparison, Report
+from ..analysis.findings import Finding, findings_of
 from ..analysis.verdicts import DecisionRule, Verdict
 from ..measure.allocator import STEADY
 from ..protocol.checks import CHECKS, GROUPS
@@ -14,6 +15,8 @@ from ..protocol.metrics import PLAIN, SCALING, TIME
 from .digits import digits_of, duration, ends_of, percent, quantity
 
 ORDER: list[Verdict] = ["slower", "failed", "faster", "unsure", "same", "skipped"]
+NAMED = 4
+"""Of the operators in a finding."""
 SHOWN_LINES = 12
 """Of the output of a command that has failed."""
 UNGATED = "it doesn't set the exit code, as more than the project's code differs"
@@ -29,8 +32,30 @@ def in_order(report: Report) -> list[Comparison]:
         return ORDER.index(case.verdict), not (changed or case.output_differs), not leaks, -size
 
     left_out = {case.name for case in _quiet_checks(report)}
+    left_out |= {case.name for case in report.cases if case.screening and case.verdict != "failed"}
     shown = (c for c in report.cases if c.verdict != "skipped" and c.name not in left_out)
-    return sorted(shown, key=rank)
+    return sorted([*shown, *map(_as_one_case, findings_of(report.cases))], key=rank)
+
+
+def _as_one_case(finding: Finding) -> Comparison:
+    """Its largest change stands for the others."""
+    text = f"{finding.cause}, in {', '.join(sorted(finding.values('dtype'))) or 'this case'}"
+    if others := len(finding.cases) - 1:
+        names = list(dict.fromkeys(name.partition("/")[0] for name in finding.values("operator")))
+        more = f" and {len(names) - NAMED} more" * (len(names) > NAMED)
+        text += f"; also behind {plural(others, 'more case')} of {', '.join(names[:NAMED])}{more}"
+    return finding.cases[0].model_copy(update={"cause": text.removesuffix(" of ")})
+
+
+def _sweep_lines(report: Report) -> list[str]:
+    swept = [(case, case.screening) for case in report.cases if case.screening and case.pairs]
+    if not swept:
+        return []
+    cleared = sum(not screening.suspected for _, screening in swept)
+    counts = Counter(case.verdict for case, screening in swept if screening.suspected)
+    line = f"The sweep has {plural(len(findings_of(report.cases)), 'finding')}, each shown by its "
+    line += f"largest change. The screen cleared {cleared:,} of {plural(len(swept), 'case')}."
+    return [line + f" Fresh pairs of the others: {tally(counts)}; --json has each." * bool(counts)]
 
 
 def _size(case: Comparison) -> float:
@@ -60,6 +85,7 @@ def check_lines(report: Report) -> list[str]:
     lines = (
         [f"No change in {plural(quiet.total(), 'check')}: {', '.join(groups)}."] if quiet else []
     )
+    lines += _sweep_lines(report)
     return lines + [f"Not covered: {'; '.join(report.not_covered)}."] * bool(report.not_covered)
 
 
@@ -68,7 +94,7 @@ def headline(report: Report) -> str:
 
 
 def tally(counts: Counter[Verdict]) -> str:
-    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in ORDER if counts[verdict])
+    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in ORDER if counts[verdict])
 
 
 def remarks(case: Comparison) -> list[str]:
@@ -79,6 +105,7 @@ def remarks(case: Comparison) -> list[str]:
     found += [case.reason] if case.reason else []
     if case.cause and case.verdict in CHANGED:
         found.append(f"cause: {case.cause}")
+    found += [finding.text for finding in case.recorded]
     if case.in_tail:
         found.append(
             f"the change is in a few slow calls; the typical one reads {case.typical_ratio:.2f}"

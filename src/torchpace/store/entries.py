@@ -2,18 +2,21 @@
 
 import json
 import logging
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .._util.errors import TorchpaceError
-from ..protocol.cases import Case, case_name, cases_of, derived_benchmarks
+from ..analysis.relative import RelativePoint
+from ..protocol.cases import SCREENED, Case, case_name, cases_of, derived_benchmarks
 from ..protocol.commands import NOT_APPLICABLE
-from .asv_format import Damaged, read_results, result_paths
+from .asv_format import Cell, Damaged, read_results, result_paths
 from .machine_results import Stored, current_note
-from .notes import Notes, read_notes
+from .notes import CaseNote, Notes, read_notes
 from .suite import read_programs
+from .sweeps import read_sweeps
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +77,23 @@ def read_entries(results_dir: Path) -> Iterator[Entry]:
                     yield Entry(
                         results.header, notes.environment, case, Stored(cells.get(name), note)
                     )
+
+
+def swept_entries(results_dir: Path) -> Iterator[tuple[Entry, RelativePoint | None]]:
+    """Each case of each sweep on its later revision, with its ratio to the earlier one."""
+    suite = read_suite(results_dir / "benchmarks.json")
+    names = {case.name: case for one in suite.values() if SCREENED in one for case in cases_of(one)}
+    for sweep in read_sweeps(results_dir):
+        for one in (one for one in sweep.cases if one.name in names):
+            cell, point = None if one.verdict == "skipped" else Cell(None), None
+            if one.before and one.ratio:
+                cell = Cell(one.before * one.ratio)
+                point = RelativePoint(one.ratio, math.nan, sweep.commits[0])
+            status = "ok" if point else "failed" if cell else "skipped"
+            note = CaseNote.model_validate({"status": status, "reason": one.reason})
+            note.notes = [f"in a sweep: {one.verdict}"] * bool(point)
+            stored = Stored(cell, note)
+            yield Entry(sweep.headers[1], sweep.environments[1], names[one.name], stored), point
 
 
 def read_suite(path: Path) -> dict[str, Any]:

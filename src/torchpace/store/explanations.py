@@ -39,7 +39,7 @@ def save_explanations(
         kept = {case.name: case for case in earlier}
         merged = kept | cases if replace else cases | kept
         whole = report.model_copy(update={"cases": list(merged.values())})
-        write_atomically(path, whole.model_dump_json())
+        write_atomically(path, whole.model_dump_json(exclude={"cases": {"__all__": {"samples"}}}))
 
 
 def read_explanations(

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..analysis.history import CaseHistory, RawValue
-from ..analysis.measurements import Status
+from ..analysis.measurements import GpuRecord, Status
 from ..protocol.cases import HIGHER_IS_BETTER, Case
 from .asv_format import Cell
 from .entries import Entry, read_entries
 from .machine_results import Stored, add_levels
 from .notes import AmongModes
+from .sweeps import StoredSweep, read_sweeps
 
 NO_REASON = "asv stores no reason; `asv run --show-stderr` prints it"
 TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
@@ -35,6 +36,8 @@ class StoredCase:
     """By commit."""
     among_modes: dict[str, AmongModes] = field(default_factory=dict)
     """By commit."""
+    on_gpu: dict[str, tuple[GpuRecord, float | None]] = field(default_factory=dict)
+    """By commit: the card, and how long it works in a call."""
     batch: int | None = None
 
 
@@ -47,6 +50,7 @@ class MachineHistory:
     """By commit: the machine, and what was installed."""
     cases: dict[str, StoredCase] = field(default_factory=dict)
     """By the case's name."""
+    sweeps: list[StoredSweep] = field(default_factory=list)
 
 
 def read_histories(results_dir: Path) -> list[MachineHistory]:
@@ -59,7 +63,10 @@ def read_histories(results_dir: Path) -> list[MachineHistory]:
             header, key = entry.header, (entry.machine, entry.environment)
             machine = machines.setdefault(key, MachineHistory(*key))
             commit = sys.intern(entry.commit)
-            machine.dates[commit], machine.facts[commit] = header["date"], _facts(entry)
+            machine.dates[commit], machine.facts[commit] = (
+                header["date"],
+                _facts(header, entry.facts),
+            )
         name, cell, note = entry.case.name, entry.stored.cell, entry.stored.note
         if (stored := machine.cases.get(name)) is None:
             stored = machine.cases[name] = StoredCase(entry.case)
@@ -72,11 +79,20 @@ def read_histories(results_dir: Path) -> list[MachineHistory]:
             stored.batch = (note and note.batch) or stored.batch
             if note and note.modes:
                 stored.among_modes[commit] = note.modes
+            if note and note.gpu:
+                stored.on_gpu[commit] = note.gpu, note.gpu_seconds
             if note and cell.counts:
                 add_levels(stored.history, note)
             if paired := entry.stored.paired:
                 for other in paired.output_differs:
                     stored.history.output_differs.add(frozenset((commit, other)))
+    for sweep in read_sweeps(results_dir):
+        key = sweep.headers[1]["params"]["machine"], sweep.headers[1]["env_name"]
+        machine = machines.setdefault(key, MachineHistory(*key))
+        machine.sweeps.append(sweep)
+        for own, environment in zip(sweep.headers, sweep.environments, strict=True):
+            machine.dates[own["commit_hash"]] = own["date"]
+            machine.facts.setdefault(own["commit_hash"], _facts(own, environment))
     for machine in machines.values():
         for stored in machine.cases.values():
             stored.history.restore_links()
@@ -113,8 +129,8 @@ def _spread(cell: Cell) -> float | None:
     return 0.0
 
 
-def _facts(entry: Entry) -> dict[str, str]:
-    header, noted = entry.header, dict(entry.facts)
+def _facts(header: dict[str, Any], environment: dict[str, Any]) -> dict[str, str]:
+    noted = dict(environment)
     packages = noted.pop("packages", {})
     facts: dict[str, Any] = {**header["params"], **header.get("env_vars", {}), **noted, **packages}
     return {

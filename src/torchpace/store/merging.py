@@ -18,6 +18,7 @@ from .machine import checked_name, save_machine
 from .notes import Notes, read_notes
 from .revision_files import RevisionFiles
 from .suite import save_suite
+from .sweeps import read_sweep, save_sweep, sweep_paths
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +67,8 @@ class Merger:
                 self.left.append(f"{path}: it or its notes are damaged ({damage})")
         for path in sorted(folder.glob(f"*/*{explanations.SUFFIX}")):
             self._add_explanations(path)
+        for path in sweep_paths(folder):
+            self._add_sweep(path)
 
     def _machines_of(self, folder: Path) -> dict[str, dict[str, Any]]:
         machines = _machines(folder)
@@ -102,6 +105,16 @@ class Merger:
             for case in taken - their_notes.cases.keys():
                 notes.cases.pop(case, None)
         self.added += len(taken)
+
+    def _add_sweep(self, path: Path) -> None:
+        try:
+            sweep = read_sweep(path)
+        except Damaged as damage:
+            self.left.append(f"{path}: it is damaged ({damage})")
+        else:
+            for header in sweep.headers:
+                header["params"]["machine"] = self.rename or path.parent.name
+            self.added += save_sweep(self.results_dir, sweep, replace=False)
 
     def _add_explanations(self, path: Path) -> None:
         try:

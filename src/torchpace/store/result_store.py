@@ -40,6 +40,9 @@ class ResultStore:
         """The machine that measured it."""
         return next((n for n in self.machines if self._of(n).get(commit, case).measured), None)
 
+    def header(self, name: str, commit: str) -> dict[str, Any]:
+        return self._header_of(self.machines[name], commit)
+
     def for_writing(self, name: str) -> MachineResults:
         if name not in self._described:
             save_machine(self.results_dir, self.machines[name])

@@ -9,7 +9,7 @@ from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any
 
-from ...protocol.cases import HIGHER_IS_BETTER, Benchmark
+from ...protocol.cases import HIGHER_IS_BETTER, SCREENED, Benchmark
 from ...protocol.outcomes import Skipped
 from . import BaseAdapter, ColdCase, OpenCase
 
@@ -91,6 +91,8 @@ class Adapter(BaseAdapter):
             raise Skipped(reason) from None
         function = benchmark.func
         case = OpenCase(function, arguments, reset, bool(benchmark._setups))
+        if _is_screened(benchmark):
+            case = OpenCase(function, arguments)
         case.teardown = benchmark.do_teardown
         case.value, case.output = benchmark.do_run, getattr(function, "_output", None)
         case.counts = getattr(function, "_counts", dict)
@@ -137,7 +139,13 @@ def _described(benchmark: Any) -> dict[str, Any]:
         entry[HIGHER_IS_BETTER] = higher
     if _first_calls(benchmark):
         entry["one_shot"] = True
+    if _is_screened(benchmark):
+        entry[SCREENED] = True
     return entry
+
+
+def _is_screened(benchmark: Any) -> bool:
+    return any(getattr(source, SCREENED, None) is True for source in benchmark._attr_sources)
 
 
 def _first_calls(benchmark: Any) -> int:

@@ -1,0 +1,1 @@
+"""Torch's operators one by one, in each type, size and layout. Each module has a few families."""

@@ -1,0 +1,68 @@
+"""Write the findings that come with the package, from the recorded history in results/."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchpace.analysis.explain import leading
+from torchpace.analysis.findings import followed
+from torchpace.analysis.recorded import FINDINGS, PATH, RecordedFinding
+from torchpace.store.explanations import read_explanations
+from torchpace.store.history import MachineHistory, read_histories
+from torchpace.store.sweeps import in_a_row
+
+MACHINE = "epyc-2core"
+RESULTS = Path(__file__).parents[2] / "results"
+LEAST_RATIO = 1.2
+
+
+def recorded_findings() -> list[RecordedFinding]:
+    """The sweep's. An operator that it hasn't found slower may have one from a model's profile."""
+    (machine,) = (one for one in read_histories(RESULTS) if one.machine == MACHINE)
+    swept = list(_of_sweeps(machine))
+    found = {(one.operator, one.since): one for one in _of_explanations(machine)}
+    others = [one for one in found.values() if one.operator not in {o.operator for o in swept}]
+    large = (one for one in (*swept, *others) if one.ratio >= LEAST_RATIO)
+    return sorted(large, key=lambda one: (one.operator, one.since))
+
+
+def _of_sweeps(machine: MachineHistory) -> Iterator[RecordedFinding]:
+    sweeps = in_a_row(machine.sweeps, sorted(machine.dates, key=machine.dates.__getitem__))
+    for finding in followed([sweep.cases for sweep in sweeps]):
+        if finding.verdict == "slower" and "::" in finding.cause:
+            ends = sweeps[finding.step].commits
+            one = _finding(machine, finding.cause, ends, finding.cases[0].ratio or 1)
+            if finding.undone_at is not None:
+                one.mended = _release(machine, sweeps[finding.undone_at].commits[1])
+            yield one
+
+
+def _of_explanations(machine: MachineHistory) -> Iterator[RecordedFinding]:
+    found = []
+    for steps in read_explanations(RESULTS / MACHINE, machine.environment).values():
+        for ends, case in steps.items():
+            operator = leading(case.operators)
+            if case.verdict == "slower" and operator and operator.change == "slower per call":
+                ratio = operator.after_seconds / operator.before_seconds
+                found.append(_finding(machine, operator.name, ends, ratio))
+    yield from sorted(found, key=lambda one: one.ratio)
+
+
+def _finding(
+    machine: MachineHistory, operator: str, ends: tuple[str, str], ratio: float
+) -> RecordedFinding:
+    facts = machine.facts[ends[1]]
+    return RecordedFinding(
+        operator=operator,
+        good=_release(machine, ends[0]),
+        since=_release(machine, ends[1]),
+        ratio=round(ratio, 2),
+        hardware=" with ".join(filter(None, (facts["cpu"], facts.get("cpu_capability")))),
+    )
+
+
+def _release(machine: MachineHistory, commit: str) -> str:
+    return machine.facts[commit]["torch"].partition("+")[0]
+
+
+if __name__ == "__main__":
+    PATH.write_bytes(FINDINGS.dump_json(recorded_findings(), indent=1, exclude_none=True) + b"\n")

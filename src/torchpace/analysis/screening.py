@@ -1,0 +1,40 @@
+"""Screening many cases: which are cleared, which are suspects, and what a change is put down to."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from pydantic import BaseModel
+
+CLEAR_WITHIN = (0.4, 0.6, 0.75)
+"""Of the threshold: how near to 1 the mean must be after one pair, two and three."""
+OVERHEAD = "the overhead of a call"
+OVERHEAD_SECONDS = 3e-6
+"""A smaller change is lost in what a profiler adds to each operator."""
+LEADING_SHARE = 0.4
+
+
+class Screening(BaseModel):
+    """What a comparison of a screened case has beside the usual."""
+
+    params: dict[str, str]
+    suspected: bool = False
+    """If not, its verdict is from the screen alone, and has no interval."""
+    operator: str | None = None
+    """That which accounts for its change, such as `aten::sort`."""
+
+
+def is_cleared(log_ratios: Sequence[float], limit: float) -> bool:
+    return abs(statistics.fmean(log_ratios)) < CLEAR_WITHIN[len(log_ratios) - 1] * limit
+
+
+def cause_of(profiles: Sequence[Sequence[Mapping[str, float]]], change: float) -> str | None:
+    """`profiles` has several for each side, each with the operators' own seconds."""
+    if abs(change) < OVERHEAD_SECONDS:
+        return OVERHEAD
+    deltas: dict[str, float] = defaultdict(float)
+    for sign, own in zip((-1, 1), profiles, strict=True):
+        for name in {name for profile in own for name in profile}:
+            deltas[name] += sign * min(profile.get(name, 0.0) for profile in own)
+    first = max(deltas, key=lambda name: deltas[name] / change, default=None)
+    return first if first and deltas[first] / change >= LEADING_SHARE else None

@@ -1,0 +1,98 @@
+"""The sweeps of `run`: each revision against the one before it, into the results folder."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from ..analysis.comparison import Comparison, Report, Revision
+from ..measure.executor import Task
+from ..measure.profiles import Profiling
+from ..measure.servers import RestartPolicy
+from ..measure.sides import Side
+from ..measure.stopping import StoppingRule
+from ..measure.workers import SideFailed
+from ..project.project import Project
+from ..protocol.cases import Case
+from ..store.result_store import ResultStore
+from ..store.sweeps import StoredSweep, read_sweeps, save_sweep
+from ..vcs.ranges import steps_to
+from .sweep import sweep
+
+logger = logging.getLogger(__name__)
+
+LEAST_SHARE = 0.005
+"""Of a model's time, for an operator to count as one that it uses."""
+
+
+@dataclass
+class SweepRun:
+    project: Project
+    store: ResultStore
+    environment: str
+    open_sides: Callable[[Sequence[str], ExitStack], dict[str, Side]]
+    keep_done: bool
+
+    def all(
+        self, commits: Sequence[str], thresholds: Mapping[Case, float], models: Sequence[Case]
+    ) -> list[Report]:
+        """`models` are profiled on the newest revision, to learn which operators they use."""
+        stored = {
+            one.commits: one
+            for one in read_sweeps(self.store.results_dir)
+            if one.headers[1]["env_name"] == self.environment
+            if one.headers[1]["params"]["machine"] in self.store.machines
+        }
+        repo = self.project.repo
+        steps = steps_to(repo, commits, {*commits, *(c for step in stored for c in step)})
+        if not steps:
+            logger.warning("A sweep compares two revisions. Name an earlier one too.")
+        reports = []
+        for step in steps:
+            had = stored[step].cases if step in stored and self.keep_done else []
+            found = {one.name: one for one in had if one.verdict != "failed"}
+            if todo := {case: one for case, one in thresholds.items() if case.name not in found}:
+                wanted = models if step is steps[-1] else []
+                found |= {one.name: one for one in self._measure(step, todo, wanted)}
+            before, after = (Revision(label=repo.label(c), commit=c) for c in step)
+            if cases := [found[case.name] for case in thresholds if case.name in found]:
+                reports.append(Report(before=before, after=after, cases=cases))
+        return reports
+
+    def _measure(
+        self, step: tuple[str, str], thresholds: Mapping[Case, float], models: Sequence[Case]
+    ) -> list[Comparison]:
+        with ExitStack() as stack:
+            if len(sides := list(self.open_sides(step, stack).values())) < len(step):
+                return []
+            logger.info(f"Sweeping {sides[1].label} against {sides[0].label}")
+            self.project.executor.start(sides)
+            cases = sweep(self.project, sides, thresholds)
+            machine = str(cases[0].machine)
+            self.store.for_writing(machine)
+            stored = StoredSweep(
+                headers=(self.store.header(machine, step[0]), self.store.header(machine, step[1])),
+                environments=tuple({"packages": dict(side.target.packages)} for side in sides),  # type: ignore[arg-type]
+                cases=cases,
+            )
+            save_sweep(self.store.results_dir, stored)
+            if models:
+                stored.uses = self._uses(models, sides[1])
+                save_sweep(self.store.results_dir, stored)
+        return cases
+
+    def _uses(self, models: Sequence[Case], side: Side) -> dict[str, dict[str, float]]:
+        logger.info("Profiling the stored models, to learn which operators they use")
+        rules = self.project.planner.stopping_rules(models, [side])
+        tasks = [Task(case, [side], rule) for case, rule in zip(models, rules, strict=True)]
+        done = self.project.executor.perform(_shares, tasks, lambda _: None)
+        return {task.case.name: result.value for task, result in done if result.value}
+
+
+def _shares(
+    case: Case, sides: Sequence[Side], stopping: StoppingRule, restarts: RestartPolicy
+) -> dict[str, float]:
+    with suppress(SideFailed):  # its own results say why
+        shares = Profiling(case, sides, stopping.timeout).shares()
+        return {name: share for name, share in shares.items() if share >= LEAST_SHARE}
+    return {}

@@ -1,0 +1,153 @@
+"""Measuring thousands of short cases, many in each pair of processes."""
+
+import math
+import random
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+
+from ..analysis.measurements import SideSamples
+from ..analysis.operators import Profile
+from ..protocol.cases import Case
+from .outcomes import without_number
+from .pairs import next_order
+from .servers import MAX_SERVERS, RestartPolicy
+from .sides import Side
+from .workers import Pair, SideFailed
+
+CASES_A_PAIR = 400
+MEMORY = 2 * 2**30
+"""What a process on the CPU may take, beyond what it has imported."""
+TURN_SECONDS = 0.0012
+ROUNDS, FEWEST_ROUNDS = 5, 2
+CASE_SECONDS = 0.02
+"""Where calls are long, there are fewer rounds."""
+PROFILES = 3
+
+Samples = dict[Case, list[SideSamples]]
+Step = Callable[[Pair, Case], None]
+
+
+class Screen:
+    """A pass takes each of its cases once, in fresh processes and in an order of its own."""
+
+    def __init__(
+        self, sides: Sequence[Side], timeout: float, restarts: RestartPolicy, deadline: float
+    ) -> None:
+        self.sides, self.timeout, self.restarts = list(sides), timeout, restarts
+        self.deadline, self.rng = deadline, random.Random()
+        self.passes = 0
+        self._steady = all(side.steady for side in sides)
+        self._order: list[Side] = []
+
+    def time(self, cases: Sequence[Case], samples: Samples) -> None:
+        """Adds a pair to each case's samples, or why there is none."""
+        self._pass(cases, partial(self._time, samples), samples)
+
+    def profile(self, cases: Sequence[Case]) -> dict[Case, list[list[dict[str, float]]]]:
+        """For each side a few profiles, each with its operators' own seconds."""
+        found: dict[Case, list[list[dict[str, float]]]] = {}
+
+        def take(pair: Pair, case: Case) -> None:
+            found[case] = [
+                [
+                    own_seconds(Profile(**pair.ask(side, "profile", calls=2)))
+                    for _ in range(PROFILES)
+                ]
+                for side in self.sides
+            ]
+
+        self._pass(cases, take, defaultdict(lambda: [SideSamples() for _ in self.sides]))
+        return found
+
+    def _pass(self, cases: Sequence[Case], step: Step, samples: Samples) -> None:
+        pools = [side.pools[self._steady] for side in self.sides]
+        self.restarts.before_pair(pools, 0 < self.passes < MAX_SERVERS or self.restarts.is_due(1))
+        self._order = next_order(self.sides, self._order, self.passes, self.rng)
+        for batch in self._batches(cases):
+            while batch and time.time() < self.deadline:
+                self._in_one_pair(batch, step, samples)
+        self.passes += 1
+
+    def _batches(self, cases: Sequence[Case]) -> Iterator[list[Case]]:
+        by_device = defaultdict(list)
+        for case in self.rng.sample(cases, len(cases)):
+            by_device[case.values.get("device", "cpu").lower()].append(case)
+        for own in by_device.values():
+            yield from (own[at : at + CASES_A_PAIR] for at in range(0, len(own), CASES_A_PAIR))
+
+    def _in_one_pair(self, batch: list[Case], step: Step, samples: Samples) -> None:
+        """Takes cases off `batch` until a process ends.
+
+        An earlier case may have broken it, so a case fails only as the first of its pair.
+        """
+        first = batch[-1]
+        try:
+            with closing(self._fork(first)) as pair:
+                pair.load()
+                while batch and time.time() < self.deadline:
+                    if ready := self._set_up(pair, batch[-1], samples):
+                        if len(ready) == len(self.sides):
+                            step(pair, batch[-1])
+                        for side in ready:
+                            pair.ask(side, "teardown")
+                    batch.pop()
+        except SideFailed as failure:
+            if batch[-1] is first:
+                at = self.sides.index(failure.side)
+                samples[batch.pop()][at] = without_number(failure.problem)
+
+    def _fork(self, case: Case) -> Pair:
+        timeout, seed = case.timeout or self.timeout, self.rng.randrange(2**32)
+        pair = Pair(case, self._order, timeout, self.passes, seed, self._steady)
+        for worker in pair.workers.values():
+            if case.values.get("device", "cpu").lower() == "cpu":
+                worker.limit_memory(MEMORY)
+        if all(side.target.environ().get("OMP_NUM_THREADS") == "1" for side in self.sides):
+            pair.share_a_core()
+        return pair
+
+    def _set_up(self, pair: Pair, case: Case, samples: Samples) -> list[Side]:
+        """Returns the sides that don't skip it."""
+        ready = []
+        for side in pair.workers:
+            try:
+                pair.move_to(side, case)
+                ready.append(side)
+            except SideFailed as failure:
+                if failure.problem.status == "failed":
+                    raise
+                samples[case][self.sides.index(side)] = without_number(failure.problem)
+        return ready
+
+    def _time(self, samples: Samples, pair: Pair, case: Case) -> None:
+        warm = pair.ask_all("warm_up", at_once=False)
+        longest = max(reply["cost"] for reply in warm.values())
+        rounds = min(ROUNDS, max(FEWEST_ROUNDS, int(CASE_SECONDS / longest)))
+        alone = all(reply["single_threaded"] for reply in warm.values())
+        turn = {"lead_in": int(longest < TURN_SECONDS), "single_threaded": alone}
+        turn["calls"] = max(1, round(TURN_SECONDS / longest))
+        replies = [pair.ask_all("turn", at_once=False, **turn) for _ in range(rounds)]
+        first, second = (
+            [math.log(max(r[s]["typical"], 1e-9)) for r in replies] for s in self.sides
+        )
+        change = statistics.median(b - a for a, b in zip(first, second, strict=True))
+        level = statistics.median(first)
+        for side, own, log_time in zip(
+            self.sides, samples[case], (level, level + change), strict=True
+        ):
+            own.values.append(math.exp(log_time))
+            own.log_times.append(log_time)
+            own.servers.append(pair.workers[side].origin)
+
+
+def own_seconds(profile: Profile) -> dict[str, float]:
+    """By operator."""
+    found: dict[str, float] = defaultdict(float)
+    for row in profile.rows:
+        if row.kind == "operator":
+            found[row.name] += row.seconds
+    return dict(found)

@@ -1,0 +1,47 @@
+"""`--html`: a report as one page."""
+
+import pytest
+from playwright.sync_api import expect
+from projects import A
+from stories import HTML, _explained
+from visits import lines
+
+from torchpace.analysis.comparison import Report, Revision
+from torchpace.analysis.functions import Frame
+from torchpace.report.page import report_page
+
+pytestmark = pytest.mark.xdist_group("browser")
+
+
+def test_it_has_the_distributions_the_operators_and_the_flame_graph_as_text(page, tmp_path):
+    case = _explained()
+    case.name, case.samples = HTML, ([0.01, 0.011, 0.009], [0.03, 0.031, 0.029])
+    case.stacks = {(Frame(HTML, "a.py"),): 0.01}, {(Frame(HTML, "a.py"),): 0.03}
+    report = Report(before=Revision(label=HTML), after=Revision(label="new"), cases=[case])
+    (path := tmp_path / "report.html").write_text(report_page(report))
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(path.as_uri())
+    assert lines(page, ".distribution tr")[:2] == [f"{HTML} 10.0 ms", "new 30.0 ms"]
+    assert lines(page, ".bars tr")[0] == "aten::conv2d slower per call +19 ms"
+    assert lines(page, ".frame") == [HTML] * 2
+    assert page.locator("circle").count() == 6 and page.locator("img, script").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "code", "text"),
+    [
+        (["compare", "old", "new"], 1, "new against old: 1 slower"),
+        (["explain", "old", "new"], 0, "new against old: 1 slower"),
+        (["bisect", "old", "new"], 0, "changed at"),
+        (["rank", "new", "--threads=1,2"], 0, "share the first place"),
+    ],
+)
+def test_each_command_writes_one(page, project, words, code, text):
+    project.costs("old", a=1, b=1)
+    project.costs("new", a=2, b=1)
+    project.torchpace(*words, "-b", A, "--html", "out/report.html", code=code)
+    page.goto((project.path / "out" / "report.html").as_uri())
+    expect(page.locator("body")).to_contain_text(text)
+    assert page.locator(".distribution svg").count() == 2

@@ -1,0 +1,185 @@
+"""Screening many cases in few processes, on a scripted clock."""
+
+import csv
+import gzip
+import io
+import json
+import math
+import random
+import types
+from collections import Counter
+
+import pytest
+from playwright.sync_api import expect
+from projects import Project
+from visits import lines, visit
+
+from torchpace.analysis.comparison import Comparison
+from torchpace.analysis.findings import findings_of, followed
+from torchpace.analysis.screening import OVERHEAD, Screening, cause_of
+from torchpace.api.sweep import Sweep
+from torchpace.protocol.cases import cases_of
+
+SUITE = """
+import ctypes, os, time, toy
+
+class Clock:
+    now = 0.0
+
+class Operators:
+    params = [[f"op{n}" for n in range(30)], ["float32", "float64"]]
+    param_names = ["operator", "dtype"]
+    screened, timeout, warmup_time = True, 2, 0.0001
+    timer = staticmethod(lambda: Clock.now)
+
+    def setup(self, operator, dtype):
+        self.cost = toy.COST.get(f"{operator} {dtype}", toy.COST.get(operator, 1))
+        if self.cost == "lacks":
+            raise NotImplementedError("this release lacks the operator")
+        if self.cost == "crashes":
+            ctypes.string_at(0)
+        if self.cost == "hangs":
+            time.sleep(60)
+        if self.cost == "hungry":
+            bytearray(3 * 2**30)
+
+    def time_forward(self, operator, dtype):
+        Clock.now += self.cost / 1000
+"""
+
+
+def name(operator, dtype="float32"):
+    return f"suite.Operators.time_forward('{operator}', '{dtype}')"
+
+
+def with_costs(path, *revisions):
+    project = Project.with_toy(path)
+    project.checks = True  # the cases of a sweep have none
+    project.suite(SUITE)
+    for number, costs in enumerate(revisions, 1):
+        project.costs(f"v{number}", **costs)
+    return project
+
+
+@pytest.fixture(scope="module")
+def swept(home, tmp_path_factory):
+    slow = {"op1": 3, "op2 float64": 1.5}
+    project = with_costs(tmp_path_factory.mktemp("swept"), {}, slow, slow | {"op3": 0.5}, {"op1": 3})
+    project.ran = project.torchpace("run", "v1", "v2", "v3", "v4")
+    return project
+
+
+@pytest.mark.slow
+def test_changes_are_found_and_grouped_and_trouble_stays_with_its_case(home, tmp_path):
+    trouble = {f"op{n} float32": how for n, how in enumerate(["crashes", "hangs", "hungry"], 4)}
+    project = with_costs(tmp_path, {"op9": "lacks"}, {"op1": 2, "op2 float64": 0.5, **trouble})
+    cases = project.cases("compare", "v1", "v2", code=3)
+    verdicts = Counter(case["verdict"] for case in cases.values())
+    assert verdicts == {"slower": 2, "faster": 1, "failed": 3, "skipped": 2, "same": 52}
+    assert cases[name("op1")]["ratio"] == pytest.approx(2)
+    assert (cases[name("op0")]["pairs"], cases[name("op0")]["low"]) == (1, None)
+    for operator, reason in (("op4", "crashed"), ("op5", "stopped after 2 s"), ("op6", "MemoryError")):
+        assert cases[name(operator)]["reason"].startswith(f"v2: {reason}")
+    assert project.last.out.count("'op1'") == 1 and "'op0'" not in project.last.out
+    assert "cause: op1, in float32, float64; also behind 1 more case of op1" in project.last.out
+    assert "The screen cleared 52 of 55 cases" in project.last.out
+
+
+@pytest.mark.slow
+def test_a_few_cases_get_pairs_of_their_own_and_a_sweep_sets_the_exit_code(swept):
+    cases = swept.cases("compare", "v1", "v2", "-b", "'op1'", code=1)
+    assert [case["screening"] for case in cases.values()] == [None, None]
+    done = swept.torchpace("compare", "v1", "v2", "--budget=5s", code=1)
+    assert "don't apply to the cases of the sweep" in done.err
+    swept.torchpace("compare", "v2", "v3")
+
+
+@pytest.mark.slow
+def test_run_stores_each_step_once_and_export_and_merge_read_it(swept, home, tmp_path):
+    paths = list(swept.path.glob("results/*/*.sweep"))
+    assert len(paths) == 3 and all(path.stat().st_size < 60 * 40 for path in paths)
+    assert {json.loads(gzip.decompress(path.read_bytes()))["format"] for path in paths} == {1}
+    again = swept.torchpace("run", "v1", "v2", "v3", "v4")
+    assert "Screening" in swept.ran.err and "Screening" not in again.err
+    assert again.out.count("slower") == swept.ran.out.count("slower") > 0
+    rows = list(csv.DictReader(io.StringIO(swept.torchpace("export", "-b", name("op1")).out)))
+    assert [(row["revision"], float(row["relative"]), float(row["value"])) for row in rows] == [
+        *[("v2", 3, 0.003), ("v3", 1, 0.003), ("v4", 1, 0.003)]
+    ]
+    other = Project.with_toy(tmp_path)
+    other.torchpace("merge", swept.path / "results")
+    assert len(list(other.path.glob("results/*/*.sweep"))) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("browser")
+def test_the_page_says_what_an_upgrade_brings_and_what_was_mended_on_the_way(swept, page):
+    swept.torchpace("publish")
+    site = swept.path / "html"
+    visit(page, site)
+    assert lines(page, ".finding .name b") == ["op1"]
+    visit(page, site, "page=upgrade&a=v1&b=v4")
+    assert lines(page, "h2")[:2] == ["Operators that get slower", "Slower in between, and mended by then"]
+    assert lines(page, ".tags") == ["in v2, against v1 still there", "in v2, against v1 mended in v4"]
+    page.get_by_label("From").select_option("v3")
+    expect(page.locator("h1")).to_have_text("Should I upgrade from v3 to v4?")
+    assert lines(page, ".finding .name b") == ["op3", "op2"]
+    assert "undoes v2" in lines(page, ".tags")[1]
+    page.locator(".finding summary").first.click()
+    expect(page.locator(".finding code")).to_contain_text("torchpace explain v3 v4 -b")
+    page.get_by_role("link", name="All about op3").click()
+    expect(page.locator(".finding")).to_have_count(2)
+
+
+class NoisyScreen:
+    """Each process has a bias of its own."""
+
+    deadline = math.inf
+    sides = [types.SimpleNamespace(label=n, steady=True, target=types.SimpleNamespace(packages={})) for n in "ab"]
+
+    def __init__(self, truth, seed):
+        self.truth, self.rng, self.pairs = truth, random.Random(seed), 0
+
+    def time(self, cases, samples):
+        self.pairs += len(cases)
+        for case in cases:
+            for own, level in zip(samples[case], (0, math.log(self.truth(case))), strict=True):
+                own.log_times.append(level + self.rng.gauss(0, 0.03))
+                own.values.append(math.exp(own.log_times[-1]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_makes_suspects_but_no_finding_and_twice_the_threshold_is_found(seed):
+    benchmark = {"name": "time_x", "type": "time", "param_names": ["n"]}
+    cases = list(cases_of(benchmark | {"params": [list(map(str, range(2000)))]}))
+    screen = NoisyScreen(lambda case: 1.2 if case.index < 100 else 1, seed)
+    found = Sweep(screen, dict.fromkeys(cases, 0.1)).whole()
+    assert sum(case.verdict == "slower" for case in found[:100]) >= 97
+    assert {case.verdict for case in found[100:]} <= {"same", "unsure"}
+    assert screen.pairs < 2.5 * len(cases)
+
+
+def changed(operator, ratio, cause=None, dtype="float32"):
+    screening = Screening(params={"operator": operator, "dtype": dtype}, operator=cause)
+    verdict = "slower" if ratio > 1 else "faster"
+    return Comparison(name=operator + dtype, verdict=verdict, threshold=0.1, ratio=ratio, screening=screening)
+
+
+def test_cases_with_one_cause_make_one_finding_which_is_followed_until_it_is_mended():
+    first = [changed("dropout", 3, "aten::bernoulli_"), changed("sort/flat", 1.5), changed("sort", 1.4)]
+    first.append(changed("bernoulli", 5, "aten::bernoulli_", "float64"))
+    found = findings_of(first)
+    assert [(one.cause, one.values("dtype")) for one in found] == [
+        *[("aten::bernoulli_", ["float64", "float32"]), ("sort", ["float32"])]
+    ]
+    later = [changed("sort/flat", 1 / 1.5), changed("sort", 1 / 1.4), changed("dropout", 0.8)]
+    random_numbers, sort, mend, _ = followed([first, [], later])
+    assert (random_numbers.undone_at, sort.undone_at, mend.undoes) == (None, 2, [sort])
+
+
+def test_the_cause_is_the_operator_whose_own_time_accounts_for_the_change():
+    before = [{"aten::mul": 1e-4, "aten::fill_": 1e-4}, {"aten::mul": 9e-4, "aten::fill_": 1e-4}]
+    after = [{"aten::mul": 1e-4, "aten::copy_": 5e-4}] * 2
+    assert cause_of([before, after], 4e-4) == cause_of([after, before], -4e-4) == "aten::copy_"
+    assert cause_of([before, after], 4e-3) is None
+    assert cause_of([before, after], 1e-6) == OVERHEAD
