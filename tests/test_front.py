@@ -83,7 +83,9 @@ def test_html_in_a_name_or_a_subject_stays_text_on_every_page_and_in_commands(pa
             summary.click()
         expect(page.locator("main details[open]:not(:has(> .body))")).to_have_count(0)
         assert page.locator("img").count() == 0
-        assert (stories.HTML in page.locator("main").inner_text()) == (name not in ("modes", "operators"))
+        assert (stories.HTML in page.locator("main").inner_text()) == (
+            name not in ("modes", "operators")
+        )
     visit(page, site, "page=changes&at=v6")
     page.locator("main summary").click()
     command = page.locator("code").inner_text().replace("torchpace", "printf '%s\\n'", 1)

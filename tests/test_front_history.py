@@ -21,7 +21,9 @@ from torchpace.store.suite import save_suite
 pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.slow]
 
 COUNT = 210
-TIMES = stories.benchmark("nets.Nets.time_inference", "seconds", ["step", "flat", "breaks"], devices=["cuda"])
+TIMES = stories.benchmark(
+    "nets.Nets.time_inference", "seconds", ["step", "flat", "breaks"], devices=["cuda"]
+)
 COUNTS = stories.benchmark("nets.Nets.track_operators", "operators", ["flat"], devices=["cuda"])
 GPU = GpuRecord(name="Some GPU", sm_clock_mhz=(1400, 1410))
 
@@ -55,7 +57,9 @@ def site(home, tmp_path_factory):
         f"data 1\nx\n{'from refs/heads/main^0' if at == 0 else ''}\nreset refs/tags/v1.{at}\nfrom :{at + 1}\n\n"
         for at in range(COUNT)
     )
-    subprocess.run(["git", "fast-import", "--quiet"], input=stream.encode(), cwd=project.path, check=True)
+    subprocess.run(
+        ["git", "fast-import", "--quiet"], input=stream.encode(), cwd=project.path, check=True
+    )
     commits = project.git("rev-list", "--reverse", "main").split()[-COUNT:]
     project.git("branch", "stable", "v1.50")
     folder, rng = project.path / "results", random.Random(0)
@@ -89,7 +93,9 @@ def test_every_page_shows_both_branches_and_fits_a_tablet(page, show):
     show("page=changes&branch=stable")
     assert lines(page, "h1") == ["0 regressions"]
     show("page=gaps")
-    assert lines(page, ".reason summary") == ["RuntimeError: out of memory 1 case · v1.205 to v1.209"]
+    assert lines(page, ".reason summary") == [
+        "RuntimeError: out of memory 1 case · v1.205 to v1.209"
+    ]
 
 
 def test_a_count_is_compared_as_stored_and_swapping_gives_the_inverse(page, show):
@@ -113,7 +119,9 @@ def test_two_revisions_that_python_has_not_judged_get_no_verdict_from_the_script
 
 def test_an_upgrade_says_where_a_change_began_and_what_no_longer_runs(page, show):
     show("page=upgrade&a=v1.50")
-    assert lines(page, ".answer")[0].startswith("Of 2 cases: 1 worse, 0 better and 1 the same. 1 case no longer runs.")
+    assert lines(page, ".answer")[0].startswith(
+        "Of 2 cases: 1 worse, 0 better and 1 the same. 1 case no longer runs."
+    )
     assert "in v1.100" in lines(page, "tbody tr")[0]
     assert lines(page, "tbody tr")[1].endswith("RuntimeError: out of memory")
 
@@ -146,7 +154,9 @@ def test_a_revision_of_one_machine_is_dropped_on_another_or_said_to_be(page, sho
     expect(page.locator("footer")).to_contain_text("laptop")
     assert "at=" not in page.url and page.get_by_label("First seen in").input_value() == ""
     visit(page, site, "page=changes&at=v1.100&machine=laptop")
-    assert lines(page, ".empty")[0] == "laptop has no result for v1.100, so that choice is left out."
+    assert (
+        lines(page, ".empty")[0] == "laptop has no result for v1.100, so that choice is left out."
+    )
 
 
 def test_a_short_history_points_to_the_regressions_of_a_longer_one(page, site):
@@ -205,7 +215,11 @@ def test_the_heat_map_keeps_its_releases_in_view_and_names_its_cells(page, show)
 
 def test_a_tap_reads_a_point_and_a_graph_leaves_the_browser_its_keys(browser, site):
     page = browser.new_page(has_touch=True, viewport={"width": 390, "height": 700})
-    visit(page, site, "machine=gpu-box&page=case&case=nets.Nets.time_inference('step', 'cuda', 'eager')")
+    visit(
+        page,
+        site,
+        "machine=gpu-box&page=case&case=nets.Nets.time_inference('step', 'cuda', 'eager')",
+    )
     chart, caption = page.locator(".chart").first, page.locator("figcaption b").first
     expect(chart.locator(".line")).to_have_count(1)
     chart.tap(position={"x": 1, "y": 50})
@@ -221,13 +235,23 @@ def test_a_tap_reads_a_point_and_a_graph_leaves_the_browser_its_keys(browser, si
 
 def test_one_run_on_a_faster_machine_is_no_regression_and_export_needs_no_suite(page, project):
     rng, folder = random.Random(1), project.path / "results"
-    flat = {"name": "b.time_flat", "params": [], "param_names": [], "type": "time", "unit": "seconds", "version": "1", "code": ""}
+    flat = {
+        "name": "b.time_flat",
+        "params": [],
+        "param_names": [],
+        "type": "time",
+        "unit": "seconds",
+        "version": "1",
+        "code": "",
+    }
     save_suite(folder, {flat["name"]: flat})
     save_machine(folder, {"machine": "m"})
     stored = MachineResults(folder, lambda commit: stories._header("m", commit))
     for at in range(30):
         value = 1e-3 * rng.gauss(1, 0.01) * (0.4 if at == 15 else 1)
-        alone = Measurement(sides=[SideSamples(values=[value * rng.gauss(1, 0.005) for _ in range(8)])])
+        alone = Measurement(
+            sides=[SideSamples(values=[value * rng.gauss(1, 0.005) for _ in range(8)])]
+        )
         stored.put(next(cases_of(flat)), alone, [commit := project.commit()], {commit: {}})
     project.git("rm", "-r", "--quiet", "benchmarks")
     project.torchpace("publish")

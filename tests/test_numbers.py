@@ -56,4 +56,6 @@ def test_ratios(script):
     for ratio, low, high, verdict, text in RATIOS:
         judgement = Judgement(verdict=verdict, ratio=ratio, low=low, high=high)
         assert ratio_of(judgement) == text
-        assert "{} ({})".format(*script("given => ratioParts(given)", judgement.model_dump())) == text
+        assert (
+            "{} ({})".format(*script("given => ratioParts(given)", judgement.model_dump())) == text
+        )

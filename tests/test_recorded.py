@@ -144,7 +144,9 @@ def test_swapping_two_releases_swaps_their_verdicts(page, site):
         for a, b in (ends, ends[::-1]):
             visit(page, site, f"page=compare&a={a}&b={b}")
             tally = lines(page, ".lead")[0].partition(".")[0]
-            counts.append({word: n for n, word in re.findall(r"(\d+) (slower|faster|same|unsure)", tally)})
+            counts.append(
+                {word: n for n, word in re.findall(r"(\d+) (slower|faster|same|unsure)", tally)}
+            )
         swapped = {"slower": "faster", "faster": "slower"}
         assert {swapped.get(word, word): n for word, n in counts[0].items()} == counts[1] != {}
 
@@ -179,7 +181,11 @@ def test_a_release_has_one_value_wherever_it_is_shown(page, site):
 
 @pytest.mark.parametrize(
     ("query", "title"),
-    [("bernoulli", "dropout, forward"), ("scripted", "jit, backward"), ("softmax, forward", "softmax, forward")],
+    [
+        ("bernoulli", "dropout, forward"),
+        ("scripted", "jit, backward"),
+        ("softmax, forward", "softmax, forward"),
+    ],
 )
 def test_search_finds_operators_and_titles(page, site, query, title):
     visit(page, site, f"page=changes&q={query}")
@@ -203,7 +209,14 @@ def test_the_findings_that_come_with_the_package_are_those_of_the_history():
 
 @pytest.mark.parametrize(
     ("old", "new", "known"),
-    [("2.6.0+cpu", "2.7.0+cpu", True), ("2.1.0", "2.16.0", True), ("2.7.0", "2.8.0", False), ("2.5.0", "2.6.0", False), ("2.7.0", "2.6.0", False), (None, "2.7.0", False)],
+    [
+        ("2.6.0+cpu", "2.7.0+cpu", True),
+        ("2.1.0", "2.16.0", True),
+        ("2.7.0", "2.8.0", False),
+        ("2.5.0", "2.6.0", False),
+        ("2.7.0", "2.6.0", False),
+        (None, "2.7.0", False),
+    ],
 )
 def test_a_slower_operator_gets_its_finding_if_that_lies_between_the_releases(old, new, known):
     (operator,) = stories._explained().operators

@@ -64,7 +64,9 @@ def with_costs(path, *revisions):
 @pytest.fixture(scope="module")
 def swept(home, tmp_path_factory):
     slow = {"op1": 3, "op2 float64": 1.5}
-    project = with_costs(tmp_path_factory.mktemp("swept"), {}, slow, slow | {"op3": 0.5}, {"op1": 3})
+    project = with_costs(
+        tmp_path_factory.mktemp("swept"), {}, slow, slow | {"op3": 0.5}, {"op1": 3}
+    )
     project.ran = project.torchpace("run", "v1", "v2", "v3", "v4")
     return project
 
@@ -78,7 +80,11 @@ def test_changes_are_found_and_grouped_and_trouble_stays_with_its_case(home, tmp
     assert verdicts == {"slower": 2, "faster": 1, "failed": 3, "skipped": 2, "same": 52}
     assert cases[name("op1")]["ratio"] == pytest.approx(2)
     assert (cases[name("op0")]["pairs"], cases[name("op0")]["low"]) == (1, None)
-    for operator, reason in (("op4", "crashed"), ("op5", "stopped after 2 s"), ("op6", "MemoryError")):
+    for operator, reason in (
+        ("op4", "crashed"),
+        ("op5", "stopped after 2 s"),
+        ("op6", "MemoryError"),
+    ):
         assert cases[name(operator)]["reason"].startswith(f"v2: {reason}")
     assert project.last.out.count("'op1'") == 1 and "'op0'" not in project.last.out
     assert "cause: op1, in float32, float64; also behind 1 more case of op1" in project.last.out
@@ -119,8 +125,14 @@ def test_the_page_says_what_an_upgrade_brings_and_what_was_mended_on_the_way(swe
     visit(page, site)
     assert lines(page, ".finding .name b") == ["op1"]
     visit(page, site, "page=upgrade&a=v1&b=v4")
-    assert lines(page, "h2")[:2] == ["Operators that get slower", "Slower in between, and mended by then"]
-    assert lines(page, ".tags") == ["in v2, against v1 still there", "in v2, against v1 mended in v4"]
+    assert lines(page, "h2")[:2] == [
+        "Operators that get slower",
+        "Slower in between, and mended by then",
+    ]
+    assert lines(page, ".tags") == [
+        "in v2, against v1 still there",
+        "in v2, against v1 mended in v4",
+    ]
     page.get_by_label("From").select_option("v3")
     expect(page.locator("h1")).to_have_text("Should I upgrade from v3 to v4?")
     assert lines(page, ".finding .name b") == ["op3", "op2"]
@@ -135,7 +147,10 @@ class NoisyScreen:
     """Each process has a bias of its own."""
 
     deadline = math.inf
-    sides = [types.SimpleNamespace(label=n, steady=True, target=types.SimpleNamespace(packages={})) for n in "ab"]
+    sides = [
+        types.SimpleNamespace(label=n, steady=True, target=types.SimpleNamespace(packages={}))
+        for n in "ab"
+    ]
 
     def __init__(self, truth, seed):
         self.truth, self.rng, self.pairs = truth, random.Random(seed), 0
@@ -162,11 +177,17 @@ def test_noise_makes_suspects_but_no_finding_and_twice_the_threshold_is_found(se
 def changed(operator, ratio, cause=None, dtype="float32"):
     screening = Screening(params={"operator": operator, "dtype": dtype}, operator=cause)
     verdict = "slower" if ratio > 1 else "faster"
-    return Comparison(name=operator + dtype, verdict=verdict, threshold=0.1, ratio=ratio, screening=screening)
+    return Comparison(
+        name=operator + dtype, verdict=verdict, threshold=0.1, ratio=ratio, screening=screening
+    )
 
 
 def test_cases_with_one_cause_make_one_finding_which_is_followed_until_it_is_mended():
-    first = [changed("dropout", 3, "aten::bernoulli_"), changed("sort/flat", 1.5), changed("sort", 1.4)]
+    first = [
+        changed("dropout", 3, "aten::bernoulli_"),
+        changed("sort/flat", 1.5),
+        changed("sort", 1.4),
+    ]
     first.append(changed("bernoulli", 5, "aten::bernoulli_", "float64"))
     found = findings_of(first)
     assert [(one.cause, one.values("dtype")) for one in found] == [

@@ -27,7 +27,9 @@ def test_the_preset_has_500_operators_and_4000_cases_that_run():
     benchmarks = [
         {"name": f"{name}.{method}", "param_names": one.param_names}
         | {"params": [list(map(repr, axis)) for axis in one.params]}
-        for (name, one), method in itertools.product(by_name.items(), ["time_forward", "time_backward"])
+        for (name, one), method in itertools.product(
+            by_name.items(), ["time_forward", "time_backward"]
+        )
     ]
     presets = json.loads((ROOT / "asv.conf.json").read_text())["torchpace"]["presets"]
     ran = []
@@ -37,7 +39,13 @@ def test_the_preset_has_500_operators_and_4000_cases_that_run():
             prepared(by_name[home], *case.values.values(), backward=method == "time_backward")
             ran.append(path_of(case.values["operator"]))
         except SkipNotImplemented:
-            assert method == "time_backward" or "float32" not in case.name or "'large'" not in case.name or case.values["dtype"] not in by_name[home].operators[case.values["operator"]].types
+            assert (
+                method == "time_backward"
+                or "float32" not in case.name
+                or "'large'" not in case.name
+                or case.values["dtype"]
+                not in by_name[home].operators[case.values["operator"]].types
+            )
     assert len(ran) >= 4000 and len(set(ran)) >= 500
 
 

@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field, SkipValidation
 
 from .contributors import Contributor
 from .functions import Function, Samples, Stacks, changed_functions
-from .recorded import RecordedFinding
 from .operators import Operator, Pairs, change_outside_operators, changed_operators
+from .recorded import RecordedFinding
 
 DATA_SHARE = 0.5
 """With more than this share of a change, waiting for data is its cause."""
