@@ -49,12 +49,14 @@ def side(case, at, drift, rng):
 
 @pytest.fixture(scope="module")
 def site(home, tmp_path_factory):
-    """`gpu-box` has every revision, each paired with the one before and the first. `laptop` has two."""
+    """`gpu-box` has every revision, paired with the one before and the first. `laptop` has two."""
     project = Project.with_toy(tmp_path_factory.mktemp("long"))
     project.configure(branches=["main", "stable"])
     stream = "".join(
-        f"commit refs/heads/main\nmark :{at + 1}\ncommitter t <t@example.invalid> {2 * 10**9 + at} +0000\n"
-        f"data 1\nx\n{'from refs/heads/main^0' if at == 0 else ''}\nreset refs/tags/v1.{at}\nfrom :{at + 1}\n\n"
+        f"commit refs/heads/main\nmark :{at + 1}\n"
+        f"committer t <t@example.invalid> {2 * 10**9 + at} +0000\n"
+        f"data 1\nx\n{'from refs/heads/main^0' if at == 0 else ''}\n"
+        f"reset refs/tags/v1.{at}\nfrom :{at + 1}\n\n"
         for at in range(COUNT)
     )
     subprocess.run(

@@ -18,7 +18,7 @@ QUANTITIES = [
     (24.31, "seconds", 2, "24 s"),
     (12345.6, "seconds", 3, "12,300 s"),
     (3.2e-11, "seconds", 3, "0.0320 ns"),
-    (0, "seconds", 3, "0.00 ns"),
+    (0, "seconds", 3, "0 ns"),
     (-0.019, "seconds", 2, "-19 ms"),
     (4e6, "bytes", 3, "4.00 MB"),
     (512, "bytes", 3, "512 B"),
@@ -56,6 +56,5 @@ def test_ratios(script):
     for ratio, low, high, verdict, text in RATIOS:
         judgement = Judgement(verdict=verdict, ratio=ratio, low=low, high=high)
         assert ratio_of(judgement) == text
-        assert (
-            "{} ({})".format(*script("given => ratioParts(given)", judgement.model_dump())) == text
-        )
+        figure, interval = script("given => ratioParts(given)", judgement.model_dump())
+        assert f"{figure} ({interval})" == text

@@ -55,7 +55,7 @@ def test_the_known_changes_are_found_at_their_releases(page, site):
 
 
 def test_a_change_is_not_pinned_on_a_release_whose_parent_was_not_measured(page, site):
-    visit(page, site, "page=changes&q=softmax")
+    visit(page, site, "page=changes&q='softmax'")
     assert lines(page, "h2") == ["1 regression began between v2.7.0 and v2.9.1"]
     page.locator("main summary").click()
     expect(page.locator("code").last).to_contain_text("torchpace bisect v2.7.0 v2.9.1")

@@ -93,7 +93,8 @@ def main() -> None:
     parts = {"releases": two_releases, "installs": two_installs}
     parser = argparse.ArgumentParser("scripts/sweep", description=__doc__)
     parser.add_argument("--part", action="append", choices=list(parts), help="by default all")
-    wanted, targets = parser.parse_args().part or parts, {}
+    wanted = parser.parse_args().part or parts
+    targets: dict[str, bool] = {}
     with lab() as place:
         place.with_suite()
         for part in wanted:

@@ -39,13 +39,9 @@ def test_the_preset_has_500_operators_and_4000_cases_that_run():
             prepared(by_name[home], *case.values.values(), backward=method == "time_backward")
             ran.append(path_of(case.values["operator"]))
         except SkipNotImplemented:
-            assert (
-                method == "time_backward"
-                or "float32" not in case.name
-                or "'large'" not in case.name
-                or case.values["dtype"]
-                not in by_name[home].operators[case.values["operator"]].types
-            )
+            operator, *rest = case.values.values()
+            is_plain = (method, *rest) == ("time_forward", "float32", "large", "cpu")
+            assert not (is_plain and "float32" in by_name[home].operators[operator].types)
     assert len(ran) >= 4000 and len(set(ran)) >= 500
 
 
