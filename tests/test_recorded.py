@@ -159,7 +159,8 @@ def test_a_cell_of_the_heat_map_agrees_with_the_comparison_that_it_opens(page, s
     opened = """address => {
         history.replaceState(null, "", address);
         drawPage(scopeOf(chosen()));
-        return [".lead", "b.worse", "b.better"].map(one => document.querySelector(one)?.textContent);
+        const text = one => document.querySelector(one)?.textContent;
+        return [".lead", "b.worse", "b.better"].map(text);
     }"""
     assert sum(kind != "flat" for *_, kind in cells) > 10
     for address, text, kind in cells:

@@ -42,7 +42,8 @@ def to_flame_graphs(report: Report) -> str:
     sections = [part for case in report.cases if case.stacks for part in _section(report, case)]
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
-        f"<style>{STYLE}{FRAME_STYLE}</style><h1>{title}</h1><p>{LEGEND}</p>{''.join(sections)}</html>\n"
+        f"<style>{STYLE}{FRAME_STYLE}</style><h1>{title}</h1><p>{LEGEND}</p>"
+        f"{''.join(sections)}</html>\n"
     )
 
 
