@@ -3,13 +3,16 @@
 
 const PAGES = new Map([
   ["", { title: "Overview", build: overviewPage }],
+  ["upgrade", { title: "Should I upgrade?", build: upgradePage }],
   ["changes", { title: "Changes", build: changesPage }],
+  ["operators", { title: "Operators", build: operatorsPage }],
   ["heat", { title: "Heat map", build: heatPage }],
   ["modes", { title: "Modes", build: modesPage }],
   ["compare", { title: "Compare", build: comparePage }],
   ["gaps", { title: "Failed and skipped", build: gapsPage }],
   ["revisions", { title: "Revisions", build: revisionsPage }],
   ["case", { build: casePage }],
+  ["operator", { build: operatorPage }],
 ]);
 
 const byId = (id) => document.getElementById(id);
@@ -25,33 +28,46 @@ function filtersOf(scope) {
     return (values.length > 1 || choices[key]) && picker(title, key, [["", "All"], ...values]);
   };
   const oninput = (event) => {
-    history.replaceState(null, "", addressOf({ ...chosen(), q: event.target.value }));
+    amend({ q: event.target.value });
+    byId("filters").querySelector("summary").textContent = filtersText(track, chosen());
     drawPage(scopeOf(chosen()));
   };
+  const cleared = Object.fromEntries(REVISIONS.map((key) => [key, ""]));
   const controls = h(
     "div.controls",
-    picker("Machine", "machine", plain(SITE.tracks.map((one) => one.machine)), track.machine, ["env", "branch"]),
-    environments.length > 1 && picker("Environment", "env", plain(environments), track.environment),
+    picker("Machine", "machine", plain(SITE.tracks.map((one) => one.machine)), track.machine, { ...cleared, env: "", branch: "" }),
+    environments.length > 1 && picker("Environment", "env", plain(environments), track.environment, cleared),
     track.lines.length > 1 && picker("Branch", "branch", plain(track.lines.map((one) => one.name)), scope.line.name),
-    choices.page !== "case" && [
+    !["case", "operator"].includes(choices.page) && [
       [facet("Device", "device"), facet("Mode", "mode"), facet("Pass", "pass")],
-      h("label", h("span", "Name contains"), h("input", { id: "choose-q", type: "search", value: choices.q, oninput })),
+      h("label", h("span", "Search"), h("input", { id: "choose-q", type: "search", placeholder: "model or operator", value: choices.q, oninput })),
     ],
   );
-  const active = [track.machine, ...FILTERS.slice(1).map((key) => choices[key])].filter(Boolean);
   const open = !onPhone.matches || byId("filters").firstChild?.open;
-  return h("details", { open }, h("summary", `Filters: ${active.join(", ")}`), controls);
+  return h("details", { open }, h("summary", filtersText(track, choices)), controls);
+}
+
+function filtersText(track, choices) {
+  return `Filters: ${[track.machine, ...FILTERS.slice(1).map((key) => choices[key])].filter(Boolean).join(", ")}`;
+}
+
+// What the address asks for, and this site doesn't have.
+function missingText({ track, choices }) {
+  if (choices.machine && choices.machine !== track.machine) return `There is no machine ${choices.machine}, so this is ${track.machine}.`;
+  const asked = { upgrade: ["a", "b"], compare: ["a", "b"], heat: ["until"], changes: ["at"], modes: ["at"], gaps: ["at"] };
+  const names = (Object.hasOwn(asked, choices.page) ? asked[choices.page] : []).map((key) => choices[key]);
+  const unknown = names.filter((name) => name && revisionNamed(track, name) === undefined);
+  return unknown.length > 0 && `${track.machine} has no result for ${listed(unknown)}, so that choice is left out.`;
 }
 
 function drawPage(scope) {
   const name = PAGES.has(scope.choices.page) ? scope.choices.page : "";
   const tab = ([own, { title }]) => title && h("a", { href: pageAddress(own), "aria-current": own === name && "page" }, title);
   byId("pages").replaceChildren(...[...PAGES].map(tab).filter(Boolean));
-  const machine = scope.choices.machine;
-  const missing = machine && machine !== scope.track.machine;
-  byId("main").replaceChildren(
-    h("div", missing && h("p.empty", `There is no machine ${machine}, so this is ${scope.track.machine}.`), PAGES.get(name).build(scope)),
-  );
+  byId("brand").href = pageAddress("");
+  explorerLink(scope, null, byId("explorer"));
+  const missing = missingText(scope);
+  byId("main").replaceChildren(h("div", missing && h("p.empty", missing), PAGES.get(name).build(scope)));
   document.title = `${byId("main").querySelector("h1").textContent} · ${SITE.project}`;
 }
 
@@ -74,11 +90,12 @@ function draw() {
   byId("filters").replaceChildren(filtersOf(scope));
   drawPage(scope);
   byId("footer").textContent = footerText(scope);
-  const page = `${scope.choices.page} ${scope.choices.case}`;
-  if (shownPage !== null && page !== shownPage) {
-    scrollTo(0, 0);
-    byId("main").focus({ preventScroll: true });
-  } else if (focused) byId(focused)?.focus();
+  const page = `${scope.choices.page} ${scope.choices.case} ${scope.choices.operator}`;
+  const isNew = page !== shownPage;
+  document.querySelector(".heat")?.parentElement.scrollTo(1e6, 0); // to the newest
+  if (!restorePlace(isNew) && isNew) scrollTo(0, 0);
+  if (isNew && shownPage !== null) byId("main").focus({ preventScroll: true });
+  else if (focused) byId(focused)?.focus({ preventScroll: true });
   shownPage = page;
 }
 

@@ -2,6 +2,7 @@
 "use strict";
 
 const AROUND = 30; // revisions on each side of a change in its graph
+const INSTALL = "In a clone of torchpace, scripts/setup makes .venv/bin/torchpace. For another project, pip install that clone.";
 
 function hasRatio(change) {
   return change.values.every((value) => value > 0);
@@ -32,7 +33,7 @@ function hasShrunk(scope, change) {
   return hasRatio(change) && Math.abs(change.size) - Math.abs(change.now) > Math.log1p(threshold) / 2;
 }
 
-function changeRow(scope, change, { open = false, when = false } = {}) {
+function changeRow(scope, change, { when = false } = {}) {
   const one = scope.track.cases[change.case];
   const worse = isWorse(one, change.size);
   const measured = revisionsOf(scope, [one]);
@@ -42,7 +43,7 @@ function changeRow(scope, change, { open = false, when = false } = {}) {
     when && h("span.tag", whenText(scope, [change])),
     change.interval ? h("span.tag", "✓ confirmed") : h("span.tag.suspected", "? suspected"),
     h(`span.tag.${change.fate === "lasts" && worse ? "strong" : ""}`, fateText(scope, change, worse)),
-    outputDiffers(one, change.before, change.after) && h("span.tag", "output differs"),
+    outputDiffers(one, change.before, change.after) && h("span.tag", { title: DIFFERS }, "output differs"),
   ];
   const summary = [
     h(`b.amount.${worse ? "worse" : "better"}`, changeAmount(one, change)),
@@ -51,7 +52,7 @@ function changeRow(scope, change, { open = false, when = false } = {}) {
     sparkline(casePoints(scope, one, revisions, change.after)),
     change.why && h("span.cause", change.why.cause),
   ];
-  return disclosure("change", summary, () => changeBody(scope, one, change, revisions), open);
+  return disclosure("change", one.name + scope.label(change.after), summary, () => changeBody(scope, one, change, revisions));
 }
 
 function changeBody(scope, one, change, revisions) {
@@ -69,17 +70,42 @@ function changeBody(scope, one, change, revisions) {
       h("div", caseChart(scope, one, revisions, change.after)),
       h("div.why", h("h4", "Why"), change.why ? explanation(change.why) : h("p.hint", unexplainedText(one, timed))),
     ),
+    alsoFelt(scope, change),
     h("h4", "Reproduce it"),
     command(timed || one.check ? "explain" : "compare"),
     !neighbours && [h("p.hint", "Revisions between these two were not measured. This finds the one:"), command("bisect")],
-    facts.length > 0 && disclosure("plain", `${plural(facts.length, "change")} in the environment`, () => factTable(facts)),
+    h("p.hint", INSTALL),
+    facts.length > 0 && disclosure("plain", `facts ${one.name}${after}`, `${plural(facts.length, "change")} in the environment`, () => factTable(facts)),
     h(
       "p.links",
       source && h("a", { href: source, rel: "noreferrer" }, SITE.upstream ? `Upstream changes, ${before} to ${after}` : "The commit"),
       chosen().page !== "case" && h("a", { href: pageAddress("case", { case: one.name }) }, "Whole history of this case"),
-      !one.check && h("a", { href: explorerAddress(scope, one) }, "Open in the explorer"),
+      !one.check && explorerLink(scope, one),
     ),
   ];
+}
+
+// The models in which the same operator changed with the same revision, and those that use it.
+function alsoFelt(scope, change) {
+  const [operator] = blamed(change);
+  if (!operator) return null;
+  const alike = (other) => other !== change && other.after === change.after && blamed(other).some(({ name }) => name === operator.name);
+  const others = bySize(scope.line.changes.filter(alike));
+  return [
+    h("h4", `Where else ${operator.name} shows`),
+    others.length ? changesThrough(scope, others, operator.name) : h("p.hint", "No other case that was profiled changed through it with this revision."),
+    h("p.links", h("a", { href: pageAddress("operator", { operator: operator.name, q: "" }) }, `All about ${operator.name}, and the models that use it`)),
+  ];
+}
+
+function changesThrough(scope, changes, name) {
+  const cells = (change) => {
+    const one = scope.track.cases[change.case];
+    const operator = blamed(change).find((own) => own.name === name);
+    const way = isWorse(one, change.size) ? "worse" : "better";
+    return [caseLink(scope, one), h(`b.${way}`, changeAmount(one, change)), whenText(scope, [change]), `${signedSeconds(operator.delta_seconds)} a call, ${operator.change}`];
+  };
+  return stackedTable(["Case", "Change", "Began", "The operator's part"], changes, cells, 8, "case");
 }
 
 function unexplainedText(one, timed) {
@@ -90,7 +116,7 @@ function unexplainedText(one, timed) {
 }
 
 function evidenceText(scope, one, change) {
-  const [before, after] = change.values.map((value) => valueText(one, value, change.interval ?? []));
+  const [before, after] = change.values.map((value) => valueText(one, value));
   let text = `From ${one.drifts[change.before] || one.drifts[change.after] ? "about " : ""}${before} in ${scope.label(change.before)} to ${after} in ${scope.label(change.after)}`;
   if (one.kind === "time" && one.batch && one.method.startsWith("time_")) {
     text += `, or from ${change.values.map((value) => digits(one.batch / value)).join(" to ")} samples a second`;
@@ -99,7 +125,7 @@ function evidenceText(scope, one, change) {
   const said = notes.flatMap((own, side) =>
     own.filter((note) => !notes[1 - side].includes(note))
       .map((note) => ` Only in ${scope.label(side ? change.after : change.before)}: ${note}.`));
-  if (outputDiffers(one, change.before, change.after)) said.push(" From the same seed the two compute different values.");
+  if (outputDiffers(one, change.before, change.after)) said.push(` ${DIFFERS}`);
   if (hasShrunk(scope, change) && change.fate !== "undone") {
     said.push(` In the newest revision: ${amount(one, change.now)}.`);
   }
@@ -108,19 +134,18 @@ function evidenceText(scope, one, change) {
   }
   if (!change.interval[0]) return `${text}. That is past what processes of one revision differ by.${said.join("")}`;
   const [low, high] = change.size > 0 ? change.interval : change.interval.map((end) => 1 / end).reverse();
-  return `${text}. Confirmed by processes of both that took turns: ${changeAmount(one, change)} (${rangeText(low, high)}).${said.join("")}`;
+  return `${text}. Confirmed by processes of both that took turns: ${changeAmount(one, change)} (${ratioParts({ ratio: Math.exp(Math.abs(change.size)), low, high })[1]}).${said.join("")}`;
 }
 
 // Bars from a common zero line: to the right is time lost, to the left time saved.
 function explanation(why) {
   const calls = (operator) =>
     operator.calls_before === operator.calls_after ? "" : `, ${digits(operator.calls_before)} to ${digits(operator.calls_after)} calls`;
-  const rows = why.operators.map((operator) => [operator.name, operator.delta_seconds, operator.change + calls(operator), operator.site]);
+  const rows = why.operators.map((operator) => [operatorLink(operator.name), operator.delta_seconds, operator.change + calls(operator), operator.site]);
   rows.push(["outside operators", why.outside_operators_seconds ?? 0, "such as Python"]);
   rows.push(["the rest", why.delta_seconds - rows.reduce((sum, row) => sum + row[1], 0), "small changes, noise and the profiler"]);
   const [least, most] = [Math.min(0, ...rows.map((row) => row[1])), Math.max(0, ...rows.map((row) => row[1]))];
   const share = (seconds) => `${(100 * seconds) / (most - least || 1)}%`;
-  const signed = (seconds) => `${seconds > 0 ? "+" : seconds < 0 ? "−" : ""}${quantity(Math.abs(seconds), "seconds", 2)}`;
   const row = ([name, seconds, what, site]) => {
     const bar = h(`span.${seconds > 0 ? "worse" : "better"}`);
     Object.assign(bar.style, { marginLeft: share(Math.min(0, seconds) - least), width: share(Math.abs(seconds)) });
@@ -128,14 +153,14 @@ function explanation(why) {
       "tr",
       h("th", { scope: "row" }, name, h("small", [what, site].filter(Boolean).join("; "))),
       h("td.bar", { "aria-hidden": "true" }, bar),
-      h("td.number", signed(seconds)),
+      h("td.number", signedSeconds(seconds)),
     );
   };
   const counts = Object.entries(why.counts).flatMap(([name, values]) => {
     const [before, after] = values.map((value) => quantity(value ?? 0, name.includes("memory") ? "bytes" : ""));
     return before === after ? [] : `${name} from ${before} to ${after}`;
   });
-  const caption = `Measured once more, the ratio was ${factor(why.ratio)} and a call changed by ${signed(why.delta_seconds)}, of which:`;
+  const caption = `Measured once more, the ratio was ${factor(why.ratio)} and a call changed by ${signedSeconds(why.delta_seconds)}, of which:`;
   return [
     h("table.operators", h("caption", caption), h("tbody", rows.map(row))),
     counts.length > 0 && h("p.hint", `Also: ${listed(counts)}.`),

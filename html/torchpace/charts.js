@@ -63,7 +63,8 @@ function lineChart({ name, points, format, height = 220, span = spanOf(points) }
 
   function draw(width) {
     const ticks = ticksOf(span);
-    const left = 12 + 7 * Math.max(...ticks.map((tick) => format(tick).length));
+    const short = (tick) => format(tick).replace(/(\.\d*?)0+\b/, "$1").replace(/\.(?!\d)/, "");
+    const left = 12 + 7 * Math.max(...ticks.map((tick) => short(tick).length));
     const labelWidth = 14 + 7 * Math.max(...points.map((point) => point.label.length));
     const [right, bottom] = [width - 8, height - 24];
     plot = plotted(points, [left + 6, 8, right, bottom], span);
@@ -80,21 +81,21 @@ function lineChart({ name, points, format, height = 220, span = spanOf(points) }
     cursor = svg("circle", { class: "cursor", r: 6 });
     const grid = ticks.map((tick) => [
       svg("line", { class: "grid", x1: left, x2: right, y1: plot.y(tick), y2: plot.y(tick) }),
-      svg("text", { x: left - 6, y: plot.y(tick) + 4, "text-anchor": "end" }, format(tick)),
+      svg("text", { x: left - 6, y: plot.y(tick) + 4, "text-anchor": "end" }, short(tick)),
     ]);
     canvas.replaceChildren();
     filled(canvas, {}, [grid, plot.shapes, points.length <= MOST_DOTS && [dots("raw", 3.5), dots("value", 2.5)], labels, cursor]);
     moveTo(current);
   }
 
-  canvas.addEventListener("pointermove", (event) => {
+  canvas.onpointermove = canvas.onpointerdown = (event) => {
     const [first, last] = [plot.x(0), plot.x(points.length - 1)];
     const share = (event.clientX - canvas.getBoundingClientRect().left - first) / (last - first || 1);
     moveTo(Math.round(share * (points.length - 1)));
-  });
+  };
   canvas.addEventListener("keydown", (event) => {
     const by = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
-    if (!by) return;
+    if (!by || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     moveTo(current + by);
   });
@@ -116,7 +117,7 @@ function casePoints(scope, one, revisions, marked, asRate = false) {
 
 function caseChart(scope, one, revisions, marked, asRate = false) {
   const scaling = one.kind === "scaling";
-  const format = (value) => (scaling ? `${digits(value)}%` : asRate ? `${digits(value)}/s` : quantity(value, one.unit));
+  const format = (value) => (scaling ? `${digits(value)}%` : asRate ? `${digits(value)}/s` : valueText(one, value));
   const points = casePoints(scope, one, revisions, marked, asRate);
   for (const point of points) {
     const band = point.low < point.high ? ` (${format(point.low)} to ${format(point.high)})` : "";

@@ -23,18 +23,17 @@ function svg(tag, attributes, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// A choice that is kept in the address. `options` are pairs of value and text.
-function picker(title, key, options, value = chosen()[key] ?? "", alsoClear = []) {
-  const onchange = (event) =>
-    choose({ ...Object.fromEntries(alsoClear.map((other) => [other, ""])), [key]: event.target.value });
+// A choice that is kept in the address. `options` are pairs of value and text. `also` is set with it.
+function picker(title, key, options, value = chosen()[key] ?? "", also = {}) {
+  const onchange = (event) => choose({ ...also, [key]: event.target.value });
   const known = options.some(([own]) => own === value) ? options : [...options, [value, value]];
   const items = known.map(([own, text]) => new Option(text, own, false, own === value));
   return h("label", h("span", title), h("select", { id: `choose-${key}`, onchange }, items));
 }
 
-function revisionPicker(scope, title, key, at, revisions = scope.line.revisions) {
+function revisionPicker(scope, title, key, at, revisions = scope.line.revisions, also = {}) {
   const options = revisions.toReversed().map((own) => [scope.label(own), scope.label(own)]);
-  return picker(title, key, options, scope.label(at));
+  return picker(title, key, options, scope.label(at), also);
 }
 
 // A long list, of which a button shows more. `into` takes the items' elements.
@@ -49,16 +48,24 @@ function gradually(into, items, build, first, noun, wrap = (element) => element)
     button.hidden = shown === items.length;
     return added.flat()[0];
   };
-  button.addEventListener("click", () => more(Math.max(first, 50)).querySelector("summary, a")?.focus());
-  more(items.length <= first + 2 ? items.length : first);
+  const key = shortKey(noun + more(items.length <= first + 2 ? items.length : first)?.textContent);
+  more(Math.max(0, keptLength(key) - shown));
+  button.addEventListener("click", () => {
+    more(Math.max(first, 50)).querySelector("summary, a")?.focus();
+    keepLength(key, shown);
+  });
   return [wrap(into), button];
 }
 
-// Its body is built when it is first opened.
-function disclosure(className, summary, body, open = false) {
-  const details = h(`details.${className}`, { open }, h("summary", summary));
+// Its body is built when it is first opened. `name` tells it from the others of its page.
+function disclosure(className, name, summary, body) {
+  const key = shortKey(name);
+  const details = h(`details.${className}`, { id: `row-${key}`, open: listIn("open").includes(key) }, h("summary", summary));
   const fill = () => details.open && details.children.length === 1 && details.append(h("div.body", body()));
-  details.addEventListener("toggle", fill);
+  details.addEventListener("toggle", () => {
+    fill();
+    if (details.isConnected) keepOpen(key, details.open);
+  });
   fill();
   return details;
 }
@@ -87,12 +94,21 @@ function caseLink(scope, one) {
   );
 }
 
+function operatorLink(name) {
+  return h("a", { href: pageAddress("operator", { operator: name, q: "" }) }, name);
+}
+
+function joined(elements) {
+  return elements.flatMap((one, at) => (at ? [", ", one] : [one]));
+}
+
 function commandBox(text) {
   const code = h("code", text);
   const onclick = async (event) => {
     getSelection().selectAllChildren(code);
     const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
     event.target.textContent = copied ? "Copied" : "Selected";
+    setTimeout(() => (event.target.textContent = "Copy"), 2000);
   };
   return h("div.command", code, h("button", { type: "button", onclick, "aria-live": "polite" }, "Copy"));
 }
@@ -100,6 +116,13 @@ function commandBox(text) {
 function factTable(rows) {
   const cells = ([name, before, after]) => [name, before ?? "none", after ?? "none"];
   return h("div.facts", stackedTable(["What", "Before", "After"], rows, cells, 6, "row"));
+}
+
+// Why a page has nothing to show, if that is not the page's own doing.
+function withoutCases(scope, needsNumbers = true) {
+  if (!scope.cases.length) return emptyNote(scope.track.cases.length ? "No case matches the filters." : "Only sweeps were measured here.");
+  const why = h("a", { href: pageAddress("gaps") }, "See why");
+  return needsNumbers && !scope.measured.length && emptyNote("None of these cases has a number. ", why, ".");
 }
 
 function emptyNote(...text) {

@@ -15,3 +15,18 @@ window.fetch = (address) =>
     script.onerror = () => reject(new TypeError(`Could not load ${address}`));
     document.head.append(script);
   });
+
+const asked = new URLSearchParams(location.search);
+document.getElementById("back").hash = asked.get("back") ?? "";
+document.getElementById("case").textContent = asked.get("case");
+
+// A case's graph comes far down the page, and only once its data is there.
+if (asked.has("case")) {
+  const observer = new MutationObserver(() => {
+    const graph = document.querySelector("#root .uplot");
+    if (!graph) return;
+    observer.disconnect();
+    requestAnimationFrame(() => graph.scrollIntoView({ block: "center", behavior: "instant" }));
+  });
+  observer.observe(document.getElementById("root"), { childList: true, subtree: true });
+}

@@ -2,6 +2,7 @@
 "use strict";
 
 const FINE = 10000; // logarithms come as whole multiples of its inverse
+const LEAST_SHARE = 0.1;
 
 // The part of the data that the filters leave.
 function scopeOf(choices) {
@@ -9,12 +10,18 @@ function scopeOf(choices) {
   const tracks = ofMachine.length ? ofMachine : SITE.tracks;
   const track = tracks.find((one) => one.environment === choices.env) ?? tracks[0];
   const line = track.lines.find((one) => one.name === choices.branch) ?? track.lines[0];
-  const words = (choices.q ?? "").toLowerCase().split(/[\s,·]+/);
+  const words = (choices.q ?? "").toLowerCase().split(/[\s,·()]+/).filter(Boolean);
+  const matches = (text) => words.every((word) => text.toLowerCase().includes(word));
+  const changesOf = Map.groupBy(line.changes, (change) => track.cases[change.case]);
+  const searched = (one) =>
+    [wordsOf(one), ...(changesOf.get(one) ?? []).flatMap(blamed).map((operator) => operator.name)].join(" ");
   const cases = track.cases.filter(
     (one) =>
       ["device", "mode", "pass"].every((key) => !choices[key] || one[key] === choices[key]) &&
-      words.every((word) => one.name.toLowerCase().includes(word)),
+      (!words.length || matches(searched(one))),
   );
+  const fits = ([name]) =>
+    (!choices.device || name.includes(`'${choices.device}'`)) && (!choices.pass || name.includes(`time_${choices.pass}(`));
   const wanted = new Set(cases);
   return {
     choices,
@@ -23,6 +30,10 @@ function scopeOf(choices) {
     cases,
     measured: cases.filter((one) => one.values),
     changes: line.changes.filter((change) => wanted.has(track.cases[change.case])),
+    changesOf,
+    matches,
+    findings: track.findings.filter((one) =>
+      [undefined, "eager"].includes(choices.mode) && one.cases.some((own) => fits(own) && matches(`${one.cause} ${own[0]}`))),
     label: (at) => track.revisions[at].label,
   };
 }
@@ -30,8 +41,8 @@ function scopeOf(choices) {
 // A branch's name, a tag, or the start of a hash.
 function revisionNamed(track, name) {
   if (Object.hasOwn(track.heads, name)) return track.heads[name];
-  const at = track.revisions.findIndex((one) => one.label === name || one.commit.startsWith(name));
-  return name && at >= 0 ? at : undefined;
+  const tests = [(one) => one.label === name, (one) => one.label === `v${name}`, (one) => one.commit.startsWith(name)];
+  return name ? tests.map((test) => track.revisions.findIndex(test)).find((at) => at >= 0) : undefined;
 }
 
 function stateAt(track, one, at) {
@@ -75,27 +86,50 @@ function isWorse(one, size) {
   return size > 0 !== one.higherIsBetter;
 }
 
-// One case on two revisions. Without pairs that tie them only a count has a verdict.
-function compared(one, before, after) {
+// The operators that have a part in a change worth naming.
+function blamed(change) {
+  return change.why?.operators.filter((operator) => operator.share >= LEAST_SHARE) ?? [];
+}
+
+// Where two revisions are in a case's string of verdicts. See dashboard/verdicts.py.
+function pairIndex(track, older, newer) {
+  const count = track.complete.length;
+  track.inComplete ??= new Map(track.complete.map((at, place) => [at, place]));
+  track.inMore ??= new Map(track.morePairs.map((pair, place) => [`${pair}`, (count * (count - 1)) / 2 + place]));
+  const [one, other] = [older, newer].map((at) => track.inComplete.get(at));
+  return one === undefined || other === undefined ? track.inMore.get(`${older},${newer}`) : (other * (other - 1)) / 2 + one;
+}
+
+// One case on two revisions that have a value. Its `verdict` is Python's, or null if that gave none.
+// `way` is 1 for more, -1 for less and otherwise 0.
+function compared(track, one, before, after) {
+  if (before > after) return reversed(compared(track, one, after, before));
   const values = [one.values[before], one.values[after]];
-  const judged = one.verdicts.find(([older, newer]) => older === before && newer === after);
-  if (judged) {
-    const [, , verdict, ratio, low, high] = judged;
-    return { values: [values[0], ratio ? values[0] * ratio : values[1]], verdict, ratio, low, high };
-  }
+  const judged = one.judged.find(([older, newer]) => older === before && newer === after);
+  const verdict = SITE.verdicts[one.verdicts[pairIndex(track, before, after)]] ?? judged?.[2] ?? null;
+  const found = { values, verdict, way: /slower/.test(verdict) - /faster/.test(verdict) };
+  if (judged) return { ...found, ratio: judged[3], low: judged[4], high: judged[5] };
   const ratio = values[0] > 0 && values[1] > 0 ? values[1] / values[0] : null;
-  if (Math.abs(values[1] - values[0]) < one.floor) return { values, ratio, verdict: "same" };
-  if (one.check && !ratio) return { values, ratio, verdict: values[1] > values[0] ? "slower" : "faster" };
-  if (!areTied(one, before, after)) {
-    const exact = one.kind === "count" && ["faster", "same", "slower"][1 + Math.sign(values[1] - values[0])];
-    return { values, ratio, verdict: exact || null };
-  }
   const width = Math.exp(Math.hypot(one.halves[before], one.halves[after]) / FINE);
-  const [low, high, limit] = [ratio / width, ratio * width, 1 + one.threshold];
-  let verdict = low >= 1 / limit && high <= limit ? "same" : "unsure";
-  if (low > 1 && ratio > limit) verdict = "slower";
-  if (high < 1 && ratio < 1 / limit) verdict = "faster";
-  return { values, ratio, low, high, verdict };
+  return areTied(one, before, after) ? { ...found, ratio, low: ratio / width, high: ratio * width } : { ...found, ratio };
+}
+
+function reversed({ values, verdict, way, ratio, low, high }) {
+  const other = verdict?.replace(/slower|faster/, (word) => (word === "slower" ? "faster" : "slower")) ?? null;
+  return { values: values.toReversed(), verdict: other, way: -way, ratio: ratio && 1 / ratio, low: high && 1 / high, high: low && 1 / low };
+}
+
+// The changes of a case that lie between two revisions, in either order.
+function changesBetween(scope, one, ...ends) {
+  const [older, newer] = [Math.min(...ends), Math.max(...ends)];
+  return (scope.changesOf.get(one) ?? []).filter((change) => change.after > older && change.after <= newer);
+}
+
+// The mean logarithm of these cases' ratios, if any has one.
+function meanChange(track, cases, before, after) {
+  const both = cases.filter((one) => hasValue(one, before) && hasValue(one, after));
+  const sizes = both.map((one) => compared(track, one, before, after).ratio).filter(Boolean).map(Math.log);
+  return sizes.length ? sizes.reduce((sum, size) => sum + size) / sizes.length : undefined;
 }
 
 // The mean log time of these cases on each revision, against their first. Each case carries on

@@ -16,7 +16,7 @@ function casePage(scope) {
     const method = one.newMethod?.includes(at) ? ["measured in another way from here on"] : [];
     const said = state.status === "ok" ? [...method, ...state.notes].join("; ") : `${state.status}: ${state.reason}`;
     const values = hasValue(one, at) ? [one.ties[at] && valueText(one, one.values[at]), valueText(one, rawValue(one, at))] : [];
-    return [h("b", scope.label(at)), values[0] || "", values[1], said];
+    return [h("b", scope.label(at)), values[0] || "", values[1], ...(one.onGpu ? [gpuText(one.onGpu[at])] : []), said];
   };
   const tried = line.revisions.filter((at) => stateAt(track, one, at)).reverse();
   return [
@@ -25,10 +25,29 @@ function casePage(scope) {
     revisions.length > 0 && [
       hasRate && h("div.controls", picker("Show", "as", [["", "Time"], ["rate", "Throughput"]])),
       h("div.card", caseChart(scope, one, revisions, null, hasRate && choices.as === "rate")),
-      !one.check && h("p.links", h("a", { href: explorerAddress(scope, one) }, "Open in the explorer")),
+      !one.check && h("p.links", explorerLink(scope, one)),
     ],
     changes.length > 0 &&
       h("section", h("h2", "Where it changed"), gradually(h("div"), changes, (change) => changeRow(scope, change, { when: true }), 20, "change")),
-    h("section", h("h2", "Each revision"), stackedTable(["Revision", "Drift taken out", "As measured", "Notes"], tried, cells, 30, "revision")),
+    operatorsUsed(scope, track.uses[index] ?? {}),
+    h("section", h("h2", "Each revision"), stackedTable(["Revision", "Drift taken out", "As measured", ...(one.onGpu ? ["On the GPU"] : []), "Notes"], tried, cells, 30, "revision")),
   ];
+}
+
+function gpuText(gpu) {
+  if (!gpu) return "";
+  const range = (ends, unit) => ends && `${[...new Set(ends.map((end) => digits(end, 4)))].join(" to ")} ${unit}`;
+  const facts = [gpu.name, range(gpu.sm_clock_mhz, "MHz"), range(gpu.temperature_c, "°C"), range(gpu.power_w, "W")];
+  return [gpu.seconds && `busy for ${quantity(gpu.seconds, "seconds")}`, h("small", facts.filter(Boolean).join(", "))];
+}
+
+function operatorsUsed(scope, shares) {
+  const byCause = Map.groupBy(scope.track.findings, (finding) => finding.cause);
+  const cells = ([name, share]) => [
+    h("span.name", operatorLink(name)),
+    `${digits(100 * share, 2)}%`,
+    listed(bySize(byCause.get(name) ?? []).slice(0, 3).map((one) => `up to ${amount(TIMED, one.size)} in ${scope.label(one.after)}`)),
+  ];
+  const rows = Object.entries(shares).sort(([, one], [, other]) => other - one);
+  return rows.length > 0 && h("section", h("h2", "The operators that it uses"), stackedTable(["Operator", "Share of its time", "Findings of the sweep"], rows, cells, 8, "operator"));
 }

@@ -32,9 +32,15 @@ function changesPage(scope) {
       "div.controls",
       picker("Show", "show", [["", "Regressions"], ["better", "Improvements"], ["all", "Both"]]),
       picker("Evidence", "evidence", [["", "Any"], ["confirmed", "Confirmed"], ["suspected", "Suspected"]]),
-      picker("First seen in", "at", [["", "Any revision"], ...withChanges.map((own) => [scope.label(own), scope.label(own)])]),
+      picker("First seen in", "at", [["", "Any revision"], ...withChanges.map((own) => [scope.label(own), scope.label(own)])], only === undefined ? "" : scope.label(only)),
       picker("Order", "order", [["", "Largest first"], ["newest", "Newest first"]]),
     ),
-    groups.length ? gradually(h("div"), groups, group, 12, "revision") : emptyNote(`No ${noun} is past the threshold here.`),
+    groups.length ? gradually(h("div"), groups, group, 12, "revision") : withoutCases(scope) || emptyNote(noChangeText(scope, noun, evidence, only)),
+    scope.findings.length > 0 && h("p.links", h("a", { href: pageAddress("operators") }, `The sweep has ${plural(scope.findings.length, "finding")} too`)),
   ];
+}
+
+function noChangeText(scope, noun, evidence, only) {
+  if (revisionsOf(scope, scope.measured).length < 2) return "It takes two measured revisions to show a change.";
+  return `No ${evidence} ${noun} is past the threshold ${only === undefined ? "here" : `in ${scope.label(only)}`}.`.replace("  ", " ");
 }

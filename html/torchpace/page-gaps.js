@@ -24,6 +24,7 @@ function gapsPage(scope) {
     const cells = ([one, own]) => [caseLink(scope, one), spansText(scope, own)];
     return disclosure(
       "reason",
+      text,
       [h("span", text), h("small", `${plural(cases.size, "case")} · ${where}`)],
       () => stackedTable(["Case", "Revisions"], [...cases], cells, 20, "case"),
     );
@@ -34,12 +35,13 @@ function gapsPage(scope) {
   const labels = scope.line.revisions.toReversed().map((at) => [scope.label(at), scope.label(at)]);
   return [
     h("h1", "Failed, skipped and unfused"),
-    h("div.controls", picker("Revision", "at", [["", "All"], ...labels])),
+    h("div.controls", picker("Revision", "at", [["", "All"], ...labels], only === undefined ? "" : scope.label(only))),
     section("Failed", "These should have run, and did not.", kinds.failed),
     section("Unfused", "These have a number, but the fuser that their mode names did nothing.", kinds.unfused),
     section("Skipped", "These can't run on this machine or revision.", kinds.skipped),
     section("Other notes", "These have a number, with something to know about it.", kinds.noted),
-    Object.values(kinds).every((reasons) => !reasons.size) && emptyNote("Nothing failed, and no skip or warning was recorded."),
+    Object.values(kinds).every((reasons) => !reasons.size) &&
+      (withoutCases(scope, false) || emptyNote("Nothing failed, and no skip or warning was recorded.")),
   ];
 }
 

@@ -16,11 +16,10 @@ function heatPage(scope) {
   models.sort(([one], [other]) => one.family.localeCompare(other.family) || one.model.localeCompare(other.model));
 
   // Noise gets no colour.
-  const changesOf = Map.groupBy(scope.changes, (change) => scope.track.cases[change.case]);
   const movedBetween = (one, before, after, level) => {
-    const verdict = hasValue(one, before) && hasValue(one, after) && compared(one, before, after).verdict;
-    const within = (change) => change.after > before && change.after <= after && change.size * level > 0;
-    return verdict === (level > 0 ? "slower" : "faster") || (verdict !== "same" && changesOf.get(one)?.some(within));
+    if (!hasValue(one, before) || !hasValue(one, after)) return false;
+    const { verdict, way } = compared(scope.track, one, before, after);
+    return verdict === null ? changesBetween(scope, one, before, after).some((change) => change.size * level > 0) : way * level > 0;
   };
   const row = (own) => {
     const { levels, raw } = meanLevels(own, all);
@@ -30,10 +29,13 @@ function heatPage(scope) {
       const place = measured.indexOf(at);
       if (place < 1) return h("td.none", place ? "no data" : "first");
       const before = measured[base === "first" ? 0 : place - 1];
-      const level = levels.get(at) - levels.get(before);
+      const level = meanChange(scope.track, own, before, at);
+      if (level === undefined) return h("td.none", "no data");
       const sure = own.some((one) => movedBetween(one, before, at, level));
       const shade = sure && [1, ...HEAT_STEPS].filter((step) => Math.abs(level) > Math.log(step)).length;
-      const link = h("a", { href: href({ a: scope.label(before), b: scope.label(at) }), tabindex: -1 }, signedPercent(level));
+      const [a, b] = [before, at].map(scope.label);
+      const title = `${own[0].model}, ${b} against ${a}: ${signedPercent(level)}`;
+      const link = h("a", { href: href({ a, b }), tabindex: -1, title, "aria-label": title }, signedPercent(level));
       return h(`td.${shade ? `${level > 0 ? "worse" : "better"}-${shade}` : "flat"}`, link);
     };
     return h(
@@ -44,9 +46,7 @@ function heatPage(scope) {
   };
   const table = (body) => {
     const head = headRow(["Model", ...revisions.map(scope.label)]);
-    const region = scrolling("Heat map", h("table.heat", { onkeydown: moveInGrid }, head, body));
-    requestAnimationFrame(() => (region.scrollLeft = region.scrollWidth)); // to the newest
-    return region;
+    return scrolling("Heat map", h("table.heat", { onkeydown: moveInGrid }, head, body));
   };
   const against = base === "first" ? "its first revision" : "the revision before";
   return [
@@ -61,7 +61,7 @@ function heatPage(scope) {
     ),
     revisions.length
       ? gradually(h("tbody"), models, row, 80, "model", table)
-      : emptyNote(`It takes two revisions with a measured ${words.noun.toLowerCase()}.`),
+      : withoutCases(scope) || emptyNote(cases.length ? "It takes two measured revisions to show a change." : `None of these cases measures ${words.noun.toLowerCase()}.`),
   ];
 }
 
@@ -69,7 +69,7 @@ function heatPage(scope) {
 function moveInGrid(event) {
   const by = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] }[event.key];
   const cell = event.target.closest("td, th");
-  if (!by || !cell) return;
+  if (!by || !cell || event.altKey) return;
   event.preventDefault();
   let [row, column] = [cell.parentElement.rowIndex, cell.cellIndex];
   let next;

@@ -3,12 +3,48 @@
 
 function overviewPage(scope) {
   const revisions = revisionsOf(scope, scope.measured);
-  if (!scope.cases.length) return [h("h1", "No case matches"), emptyNote("The filters leave nothing.")];
   if (!revisions.length) {
-    return [h("h1", "Nothing is measured"), emptyNote("None of these cases has a number. ", h("a", { href: pageAddress("gaps") }, "See why"), ".")];
+    const title = scope.findings.length ? "What the sweep found" : scope.cases.length ? "Nothing is measured" : "No case matches";
+    return [h("h1", title), withoutCases(scope), lastingFindings(scope)];
   }
-  if (revisions.length === 1) return firstRevision(scope, revisions[0]);
-  return [headline(scope, ...revisions.slice(-2)), lastingRegressions(scope), revisions.length > 2 && sinceFirst(scope, revisions[0], revisions.at(-1)), speedIndex(scope, revisions)];
+  if (revisions.length === 1) return [firstRevision(scope, revisions[0]), lastingFindings(scope), otherMachines(scope)];
+  return [
+    headline(scope, ...revisions.slice(-2)),
+    lastingRegressions(scope),
+    lastingFindings(scope),
+    otherMachines(scope),
+    revisions.length > 2 && sinceFirst(scope, revisions[0], revisions.at(-1)),
+    speedIndex(scope, revisions),
+  ];
+}
+
+function lastingFindings(scope) {
+  const lasting = bySize(scope.findings.filter((one) => one.size > 0 && one.undoneAt === null));
+  return lasting.length > 0 && h(
+    "section",
+    h("h2", "Operators that are still slower"),
+    lasting.slice(0, 5).map((one) => findingRow(scope, one)),
+    h("p.links", h("a", { href: pageAddress("operators") }, `All findings of the sweep (${scope.findings.length})`)),
+  );
+}
+
+// A visitor who has measured two revisions should learn of a longer history beside their own.
+function otherMachines(scope) {
+  const longer = SITE.tracks.filter((track) => track.machine !== scope.track.machine && track.revisions.length > scope.track.revisions.length);
+  return longer.slice(0, 3).map((track) => {
+    const other = scopeOf({ ...scope.choices, machine: track.machine, env: track.environment });
+    const known = [
+      ...largestLasting(other).map((change) => [titleOf(track.cases[change.case]), changeAmount(track.cases[change.case], change), whenText(other, [change])]),
+      ...bySize(other.findings.filter((one) => one.size > 0 && one.undoneAt === null)).map((one) => [one.cause, amount(TIMED, one.size), `in ${other.label(one.after)}`]),
+    ];
+    const href = pageAddress("", { machine: track.machine, env: track.environment, branch: "", a: "", b: "" });
+    return known.length > 0 && h(
+      "section.card.elsewhere",
+      h("h2", `Known regressions, from ${plural(track.revisions.length, "revision")} on ${track.machine}`),
+      h("ul", known.slice(0, 3).map(([name, size, when]) => h("li", `${name}: `, h("b.worse", size), ` ${when}`))),
+      h("p.links", h("a", { href }, `Open the history of ${track.machine}`)),
+    );
+  });
 }
 
 function firstRevision(scope, at) {
@@ -39,18 +75,17 @@ function headline(scope, before, after) {
   const broken = failed.filter((one) => hasValue(one, before));
   const found = [...confirmed, ...suspected, ...(broken.length ? [`${broken.length} newly failing`] : [])];
 
-  const verdicts = both.map((one) => compared(one, before, after).verdict);
+  const verdicts = both.map((one) => compared(track, one, before, after).verdict);
   const count = (verdict) => verdicts.filter((own) => own === verdict).length;
   const times = both.filter(isSpeed);
-  const { levels } = meanLevels(times, [before, after]);
   const open = both.length > 0 && count("unsure") === both.length;
   const nothing = open ? "too noisy to tell" : count("same") === both.length ? "no change" : "no change found";
   const limit = both.every((one) => !one.check && one.threshold === SITE.threshold) ? `${digits(100 * SITE.threshold)}%` : "their thresholds";
   const details = [
     count("same") > 0 && `${count("same")} of ${plural(both.length, "case")} stayed within ${limit}.`,
     count("unsure") > 0 && `${plural(count("unsure"), "case")} could not be settled in the time given.`,
-    count(null) > 0 && `${plural(count(null), "case")} had no pairs, so the machine's drift is in their numbers.`,
-    times.length > 0 && !open && `On average a call takes ${meanText(levels.get(after) ?? 0)}.`,
+    count("not paired") > 0 && `${plural(count("not paired"), "case")} had no pairs, so the machine's drift is in their numbers.`,
+    times.length > 0 && !open && `On average a call takes ${meanText(meanChange(track, times, before, after) ?? 0)}.`,
   ];
   return h(
     "section.headline",
@@ -59,6 +94,7 @@ function headline(scope, before, after) {
     h(
       "p.links",
       changes.length > 0 && h("a", { href: pageAddress("changes", { at: scope.label(after), show: "all" }) }, `What changed in ${scope.label(after)}`),
+      h("a", { href: pageAddress("upgrade", { a: scope.label(before), b: scope.label(after) }) }, "Should I upgrade?"),
       h("a", { href: pageAddress("compare", { a: scope.label(before), b: scope.label(after) }) }, "The two side by side"),
       failed.length > 0 && h("a", { href: pageAddress("gaps") }, `Why ${plural(failed.length, "case")} failed`),
     ),
@@ -70,7 +106,8 @@ function meanText(level) {
   return percent ? `${percent}% ${level > 0 ? "more" : "less"} time` : "the same time";
 }
 
-function lastingRegressions(scope) {
+// By what is left of each, and one for each model and revision.
+function largestLasting(scope) {
   const all = scope.changes.filter((change) => isWorse(scope.track.cases[change.case], change.size));
   const left = (change) => Math.min(Math.abs(change.size), Math.abs(change.now));
   const lasting = all.filter((change) => change.fate !== "undone").sort((one, other) => left(other) - left(one));
@@ -80,11 +117,18 @@ function lastingRegressions(scope) {
     const { family, model } = scope.track.cases[change.case];
     return JSON.stringify([family, model, change.after]);
   });
+  return [...alike.values()].map(([change]) => change);
+}
+
+function lastingRegressions(scope) {
+  const all = scope.changes.filter((change) => isWorse(scope.track.cases[change.case], change.size));
+  const largest = largestLasting(scope);
   return h(
     "section",
     h("h2", "The largest regressions that are still there"),
-    [...alike.values()].slice(0, 5).map(([change]) => changeRow(scope, change, { when: true })),
-    !largest.length && h("p.empty", all.length ? "None: each has since recovered." : "None was found."),
+    largest.length > 1 && h("p.hint", "Confirmed ones first, in the order of what is left of them in the newest revision."),
+    largest.slice(0, 5).map((change) => changeRow(scope, change, { when: true })),
+    !largest.length && h("p.empty", all.length ? "None: each has since recovered." : `None was found on ${scope.track.machine}.`),
     h(
       "p.links",
       all.length > 0 && h("a", { href: pageAddress("changes") }, `All regressions (${all.length})`),
@@ -97,7 +141,7 @@ function lastingRegressions(scope) {
 // Steps that are each under the threshold add up, and show only here.
 function sinceFirst(scope, first, newest) {
   const timed = scope.measured.filter((one) => isSpeed(one) && hasValue(one, first) && hasValue(one, newest));
-  const verdicts = Map.groupBy(timed, (one) => compared(one, first, newest).verdict);
+  const verdicts = Map.groupBy(timed, (one) => compared(scope.track, one, first, newest).verdict);
   const found = ["slower", "faster", "same", "unsure"].filter((word) => verdicts.has(word));
   const [a, b] = [first, newest].map(scope.label);
   return found.length > 0 && h(

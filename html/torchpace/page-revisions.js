@@ -24,7 +24,8 @@ function revisionsPage(scope) {
         place > 0 && h("a", { href: pageAddress("compare", { a: scope.label(before), b: revision.label }) }, `Against ${scope.label(before)}`),
         source && h("a", { href: source, rel: "noreferrer" }, SITE.upstream ? "Upstream changes" : "The commit"),
       ),
-      place > 0 ? environmentChanges(factChanges(track, before, at)) : wholeEnvironment(factsAt(track, at)),
+      place > 0 && environmentChanges(revision, factChanges(track, before, at)),
+      wholeEnvironment(track, at),
     );
   };
   return [
@@ -34,16 +35,16 @@ function revisionsPage(scope) {
   ];
 }
 
-function environmentChanges(rows) {
+function environmentChanges(revision, rows) {
   if (!rows.length) return h("p.hint", "Nothing changed in the environment.");
   const few = rows.filter(([name]) => !name.endsWith("_commit")).toSorted((one, other) => (one[2] === null) - (other[2] === null)).slice(0, 4);
   const said = few.map(([name, before, after]) => (after === null ? `no ${name}` : `${name} ${after}`));
   const rest = rows.length > few.length ? [`${rows.length - few.length} more`] : [];
-  return disclosure("plain", `Now with ${listed([...said, ...rest])}`, () => factTable(rows));
+  return disclosure("plain", `new ${revision.commit}`, `Now with ${listed([...said, ...rest])}`, () => factTable(rows));
 }
 
-function wholeEnvironment(facts) {
-  const rows = [...facts].filter(([, value]) => value !== null);
-  return disclosure("plain", "The machine, and all that was installed", () =>
-    h("div.facts", stackedTable(["What", "Value"], rows, (row) => row, 100, "row")));
+function wholeEnvironment(track, at) {
+  const rows = () => [...factsAt(track, at)].filter(([, value]) => value !== null);
+  return disclosure("plain", track.revisions[at].commit, "The machine, and all that was installed", () =>
+    h("div.facts", stackedTable(["What", "Value"], rows(), (row) => row, 100, "row")));
 }

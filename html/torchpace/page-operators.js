@@ -1,0 +1,60 @@
+// Operators: all that have changed, and one with its findings and its models.
+"use strict";
+
+function operatorsPage(scope) {
+  const byName = Map.groupBy(
+    [
+      ...scope.findings.map((finding) => ({ name: finding.cause, finding })),
+      ...scope.changes.flatMap((change) => blamed(change).map(({ name }) => ({ name, change }))),
+    ],
+    (entry) => entry.name,
+  );
+  const rows = [...byName].map(([name, entries]) => {
+    const [findings, changes] = ["finding", "change"].map((key) => entries.map((entry) => entry[key]).filter(Boolean));
+    const lasting = [...findings.filter((one) => one.undoneAt === null), ...changes.filter((one) => one.fate !== "undone")];
+    const [worst] = bySize(lasting.filter((one) => one.size > 0));
+    return { name, findings, changes, worst };
+  });
+  rows.sort((one, other) => (other.worst?.size ?? 0) - (one.worst?.size ?? 0) || one.name.localeCompare(other.name));
+  const cells = ({ name, findings, changes, worst }) => [
+    h("span.name", operatorLink(name)),
+    worst && [h("b.worse", amount(TIMED, worst.size)), h("small", `since ${scope.label(worst.after)}`)],
+    findings.length || "",
+    listed([...new Set(changes.map((change) => scope.track.cases[change.case].model))]),
+  ];
+  const isKnown = scope.track.findings.length > 0 || scope.line.changes.some((change) => change.why);
+  return [
+    h("h1", `${plural(rows.length, "operator")} behind a change`),
+    h("p.lead", "From the sweep, which times each operator by itself, and from the profiles of the cases that changed."),
+    rows.length
+      ? stackedTable(["Operator", "Largest lasting slowdown of a case", "Findings of the sweep", "Felt in"], rows, cells, 50, "operator")
+      : emptyNote(isKnown ? "No operator matches the filters." : "No change has been profiled, and no sweep has found one. torchpace explain profiles a change."),
+    sweepTable(scope),
+  ];
+}
+
+function sweepTable(scope) {
+  const cells = ({ before, after, verdicts, failed }) => [
+    h("a", { href: pageAddress("upgrade", { a: scope.label(before), b: scope.label(after) }) }, `${scope.label(after)} against ${scope.label(before)}`),
+    ...["slower", "faster", "same", "unsure"].map((verdict) => NUMBER.format(verdicts[verdict] ?? 0)),
+    failed.length
+      ? disclosure("plain", `failed ${after}`, plural(failed.length, "case"), () => failed.map(([name, reason]) => h("p", sweptTitle(name), h("small", reason))))
+      : "0",
+  ];
+  const { sweeps } = scope.track;
+  return sweeps.length > 0 && h("section", h("h2", "The cases of each sweep"), stackedTable(["Sweep", "Slower", "Faster", "Same", "Unsure", "Failed"], sweeps.toReversed(), cells, 20, "sweep"));
+}
+
+function operatorPage(scope) {
+  const name = scope.choices.operator ?? "";
+  const findings = scope.track.findings.filter((one) => one.cause === name || one.operators.includes(name));
+  const changes = bySize(scope.line.changes.filter((change) => blamed(change).some((operator) => operator.name === name)));
+  const users = modelsUsing(scope, name, 20);
+  return [
+    h("h1", name || "No such operator"),
+    findings.length > 0 && h("section", h("h2", "By itself"), findingList(scope, findings, 20)),
+    changes.length > 0 && h("section", h("h2", "Cases that changed through it"), changesThrough(scope, changes, name)),
+    users,
+    !findings.length && !changes.length && h("p.empty", `On ${scope.track.machine} no change is put down to it.`),
+  ];
+}
