@@ -116,7 +116,7 @@ def test_filters_are_kept_in_the_address_and_from_page_to_page(page, site):
 def test_the_mode_table_names_the_winner_its_cost_and_what_did_not_fuse(page, site):
     visit(page, site, "page=modes")
     cells = dict(zip(lines(page, ".modes thead th")[1:], lines(page, ".modes td"), strict=True))
-    assert "★ fastest" in cells["compile"] and "first call 28 s" in cells["compile"]
+    assert "★ fastest" in cells["compile"] and "first call 20 s" in cells["compile"]
     assert "unfused" in cells["te"] and "★" not in cells["te"] + cells["eager"]
 
 

@@ -88,7 +88,7 @@ def test_a_regression_says_how_much_of_it_is_left(page, site):
 
 def test_what_built_up_slowly_is_counted_and_what_is_unsure_is_not_averaged(page, site):
     visit(page, site, "q=resnet18")
-    expect(page.locator("main")).to_contain_text("Timed cases in v2.16.0: 2 slower")
+    expect(page.locator("main")).to_contain_text("Timed cases in v2.16.0: 1 slower and 1 unsure")
     expect(page.locator(".change")).to_have_count(0)
     visit(page, site, "pass=loading")
     assert lines(page, "h1") == ["v2.16.0 against v2.15.0: too noisy to tell"]
@@ -201,6 +201,11 @@ def test_an_upgrade_leads_to_an_operator_and_on_to_its_cases(page, site):
     expect(page.locator("h1")).to_have_text("aten::bernoulli_")
     page.get_by_role("link", name="dropout, forward").click()
     expect(page.locator("h1")).to_have_text("dropout, forward")
+
+
+def test_a_step_of_which_less_than_the_threshold_is_left_is_not_held_against_an_upgrade(page, site):
+    visit(page, site, "page=upgrade&a=2.4.1&q='cross_entropy'")
+    assert "0 worse" in lines(page, ".answer")[0]
 
 
 def test_the_findings_that_come_with_the_package_are_those_of_the_history():

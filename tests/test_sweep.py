@@ -123,7 +123,7 @@ def test_the_page_says_what_an_upgrade_brings_and_what_was_mended_on_the_way(swe
     swept.torchpace("publish")
     site = swept.path / "html"
     visit(page, site)
-    assert lines(page, ".finding .name b") == ["op1"]
+    assert lines(page, ".finding .name b") == ["op1", "op3"]
     visit(page, site, "page=upgrade&a=v1&b=v4")
     assert lines(page, "h2")[:2] == [
         "Operators that get slower",

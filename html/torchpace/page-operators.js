@@ -16,18 +16,19 @@ function operatorsPage(scope) {
     return { name, findings, changes, worst };
   });
   rows.sort((one, other) => (other.worst?.size ?? 0) - (one.worst?.size ?? 0) || one.name.localeCompare(other.name));
+  const isSwept = scope.track.sweeps.length > 0;
   const cells = ({ name, findings, changes, worst }) => [
     h("span.name", operatorLink(name)),
     worst && [h("b.worse", amount(TIMED, worst.size)), h("small", `since ${scope.label(worst.after)}`)],
-    findings.length || "",
+    ...(isSwept ? [findings.length || ""] : []),
     listed([...new Set(changes.map((change) => scope.track.cases[change.case].model))]),
   ];
   const isKnown = scope.track.findings.length > 0 || scope.line.changes.some((change) => change.why);
   return [
     h("h1", `${plural(rows.length, "operator")} behind a change`),
-    h("p.lead", "From the sweep, which times each operator by itself, and from the profiles of the cases that changed."),
+    h("p.lead", isSwept ? "From the sweep, which times each operator by itself, and from" : "From", " the profiles of the cases that changed."),
     rows.length
-      ? stackedTable(["Operator", "Largest lasting slowdown of a case", "Findings of the sweep", "Felt in"], rows, cells, 50, "operator")
+      ? stackedTable(["Operator", "Largest lasting slowdown of a case", ...(isSwept ? ["Findings of the sweep"] : []), "Felt in"], rows, cells, 50, "operator")
       : emptyNote(isKnown ? "No operator matches the filters." : "No change has been profiled, and no sweep has found one. torchpace explain profiles a change."),
     sweepTable(scope),
   ];

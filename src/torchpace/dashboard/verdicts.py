@@ -88,8 +88,9 @@ class RevisionPairs:
         for step, judgement in judged.items():
             if (at := self._index.get((self.place[step[0]], self.place[step[1]]))) is not None:
                 mark(at, judgement.verdict)
+        is_past = ~positive | (abs(np.log(ratio)) > rule.limit)
         for line, own in changes:
-            is_open = np.isin(found, [ord(LETTERS["unsure"]), ord(LETTERS["not paired"])])
+            is_open = is_past & np.isin(found, [ord(LETTERS["unsure"]), ord(LETTERS["not paired"])])
             net = self._net_change(line, own)
             mark(is_open & (net > rule.limit) & (new > old), "perhaps slower")
             mark(is_open & (net < -rule.limit) & (new < old), "perhaps faster")
