@@ -156,15 +156,15 @@ def test_a_cell_of_the_heat_map_agrees_with_the_comparison_that_it_opens(page, s
     visit(page, site, f"page=heat&base={base}")
     read = "all => all.map(one => [one.hash, one.textContent, one.parentElement.className])"
     cells = page.locator(".heat td a").evaluate_all(read)
-    opened = """address => {
+    opened = """cells => cells.map(([address]) => {
         history.replaceState(null, "", address);
         drawPage(scopeOf(chosen()));
         const text = one => document.querySelector(one)?.textContent;
         return [".lead", "b.worse", "b.better"].map(text);
-    }"""
+    })"""
     assert sum(kind != "flat" for *_, kind in cells) > 10
-    for address, text, kind in cells:
-        lead, worse, better = page.evaluate(opened, address)
+    pages = page.evaluate(opened, cells)
+    for (_, text, kind), (lead, worse, better) in zip(cells, pages, strict=True):
         percent = re.search(r"takes (\d+)% (more|less)", lead)
         assert text == (f"{'+' if percent[2] == 'more' else '−'}{percent[1]}%" if percent else "0%")
         assert kind == "flat" or (worse if kind.startswith("worse") else better)
