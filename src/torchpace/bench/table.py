@@ -14,7 +14,7 @@ from .case import Case
 from .workload import Builder
 
 HARNESS_VERSION = 1
-"""Raise this when a change to the harness changes what is measured. Every series starts anew."""
+"""Part of every stored version. Another value would hide all earlier results, so it stays."""
 
 
 class ModelTable(ABC):
