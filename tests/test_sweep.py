@@ -16,7 +16,7 @@ from visits import lines, visit
 
 from torchpace.analysis.comparison import Comparison
 from torchpace.analysis.findings import findings_of, followed
-from torchpace.analysis.screening import OVERHEAD, Screening, cause_of
+from torchpace.analysis.screening import Screening, cause_of
 from torchpace.api.sweep import Sweep
 from torchpace.protocol.cases import cases_of
 
@@ -92,6 +92,15 @@ def test_changes_are_found_and_grouped_and_trouble_stays_with_its_case(home, tmp
 
 
 @pytest.mark.slow
+def test_the_total_ends_a_sweep_whose_calls_hang(home, tmp_path):
+    project = with_costs(tmp_path, {}, {f"op{n}": "hangs" for n in range(30)})
+    project.suite(SUITE.replace("True, 2,", "True, 50,").replace("60", "600"))
+    cases = project.cases("compare", "v1", "v2", "--total=15s", code=3)
+    assert {case["verdict"] for case in cases.values()} == {"failed"}
+    assert not any("stopped after" in case["reason"] for case in cases.values())
+
+
+@pytest.mark.slow
 def test_a_few_cases_get_pairs_of_their_own_and_a_sweep_sets_the_exit_code(swept):
     cases = swept.cases("compare", "v1", "v2", "-b", "'op1'", code=1)
     assert [case["screening"] for case in cases.values()] == [None, None]
@@ -152,14 +161,15 @@ class NoisyScreen:
         for n in "ab"
     ]
 
-    def __init__(self, truth, seed):
+    def __init__(self, truth, seed, seconds=lambda case: 1):
+        self.seconds = seconds
         self.truth, self.rng, self.pairs = truth, random.Random(seed), 0
 
     def time(self, cases, samples):
         self.pairs += len(cases)
         for case in cases:
             for own, level in zip(samples[case], (0, math.log(self.truth(case))), strict=True):
-                own.log_times.append(level + self.rng.gauss(0, 0.03))
+                own.log_times.append(math.log(self.seconds(case)) + level + self.rng.gauss(0, 0.03))
                 own.values.append(math.exp(own.log_times[-1]))
 
 
@@ -203,4 +213,25 @@ def test_the_cause_is_the_operator_whose_own_time_accounts_for_the_change():
     after = [{"aten::mul": 1e-4, "aten::copy_": 5e-4}] * 2
     assert cause_of([before, after], 4e-4) == cause_of([after, before], -4e-4) == "aten::copy_"
     assert cause_of([before, after], 4e-3) is None
-    assert cause_of([before, after], 1e-6) == OVERHEAD
+
+
+def test_a_case_without_a_cause_joins_the_finding_of_its_operator():
+    cases = [changed("clamp", 2, "aten::clamp"), changed("clamp", 1.5, None, "float64")]
+    cases += [changed("clamp", 0.5, None, "int64"), changed("cat", 1.2)]
+    found = [(one.cause, one.verdict, len(one.cases)) for one in findings_of(cases)]
+    assert sorted(found) == [
+        *[("aten::clamp", "slower", 2), ("cat", "slower", 1), ("clamp", "faster", 1)]
+    ]
+
+
+@pytest.mark.parametrize(("added", "causes"), [(0.4, 2), (0, 1)])
+def test_what_every_call_has_gained_is_one_finding_and_hides_no_other(added, causes):
+    def seconds(case):
+        return 1 + case.index / 10
+
+    benchmark = {"name": "a.B.time_backward", "type": "time", "param_names": ["operator"]}
+    cases = list(cases_of(benchmark | {"params": [list(map(str, range(200)))]}))
+    screen = NoisyScreen(lambda c: 1 + added / seconds(c) + 2 * (c.index == 3), 0, seconds)
+    found = findings_of(Sweep(screen, dict.fromkeys(cases, 0.1)).whole())
+    assert [one.cause for one in found] == ["3", "the overhead of a call in time_backward"][:causes]
+    assert len(found[-1].cases) > 15 or not added

@@ -81,7 +81,7 @@ def _lone(place: Lab, case: Comparison, pythons: list[str]) -> tuple[float, floa
     variables = os.environ | {"PYTHONPATH": str(ROOT / "src")}
 
     def log_seconds(python: str) -> float:
-        command = [python, "-c", LOOP, case.name]
+        command = [python, "-Wignore", "-c", LOOP, case.name]
         return math.log(float(subprocess.check_output(command, cwd=place.path, env=variables)))
 
     orders = (pythons[:: -1 if pair % 2 else 1] for pair in range(LONE_PAIRS))

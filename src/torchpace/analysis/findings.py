@@ -35,13 +35,24 @@ class Finding:
 
 
 def findings_of(cases: Iterable[Comparison]) -> list[Finding]:
-    """The largest change first. Where no profile names a cause, the case's own operator is it."""
+    """The largest change first.
+
+    A case whose profile names no cause goes with most others of its operator, or else under that.
+    """
+    changed = [
+        (case, case.screening.own_operator(case.name), case.screening.operator)
+        for case in cases
+        if case.verdict in CHANGED and case.ratio and case.screening
+    ]
+    changed.sort(key=lambda one: -abs(_size(one[0])))
+    named: dict[tuple[str, Verdict], list[str]] = defaultdict(list)
+    for case, own, cause in changed:
+        if cause and "::" in cause:
+            named[own, case.verdict].append(cause)
     groups: dict[tuple[str, Verdict], list[Comparison]] = defaultdict(list)
-    changed = (case for case in cases if case.verdict in CHANGED and case.ratio)
-    for case in sorted(changed, key=lambda case: -abs(_size(case))):
-        if screening := case.screening:
-            own = screening.params.get("operator", case.name).partition("/")[0]
-            groups[screening.operator or own, case.verdict].append(case)
+    for case, own, cause in changed:
+        usual = statistics.mode(named[own, case.verdict] or [own])
+        groups[cause or usual, case.verdict].append(case)
     return [Finding(cause, verdict, own) for (cause, verdict), own in groups.items()]
 
 

@@ -2,15 +2,15 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic import BaseModel
 
 CLEAR_WITHIN = (0.4, 0.6, 0.75)
 """Of the threshold: how near to 1 the mean must be after one pair, two and three."""
-OVERHEAD = "the overhead of a call"
-OVERHEAD_SECONDS = 3e-6
+PROFILER_SECONDS = 3e-6
 """A smaller change is lost in what a profiler adds to each operator."""
+FEWEST_OPERATORS, SHORTEST_OPERATORS = 10, 20
 LEADING_SHARE = 0.4
 
 
@@ -23,15 +23,34 @@ class Screening(BaseModel):
     operator: str | None = None
     """That which accounts for its change, such as `aten::sort`."""
 
+    def own_operator(self, case_name: str) -> str:
+        return self.params.get("operator", case_name).partition("/")[0]
+
 
 def is_cleared(log_ratios: Sequence[float], limit: float) -> bool:
     return abs(statistics.fmean(log_ratios)) < CLEAR_WITHIN[len(log_ratios) - 1] * limit
 
 
+def shared_change(cases: Iterable[tuple[str, float, float]]) -> float:
+    """The seconds that all calls have gained, as in dispatching. 0 unless the shortest agree.
+
+    A case is its operator, its seconds before, and their change.
+    """
+    shortest: dict[str, float] = {}
+    for operator, _, change in sorted(cases, key=lambda case: case[1]):
+        shortest.setdefault(operator, change)
+    if len(shortest) < FEWEST_OPERATORS:
+        return 0.0
+    low, middle, high = statistics.quantiles(list(shortest.values())[:SHORTEST_OPERATORS])
+    return middle if low * high > 0 else 0.0
+
+
+def is_overhead(change: float, shared: float) -> bool:
+    return change * shared > 0 and abs(change) < max(2 * abs(shared), PROFILER_SECONDS)
+
+
 def cause_of(profiles: Sequence[Sequence[Mapping[str, float]]], change: float) -> str | None:
     """`profiles` has several for each side, each with the operators' own seconds."""
-    if abs(change) < OVERHEAD_SECONDS:
-        return OVERHEAD
     deltas: dict[str, float] = defaultdict(float)
     for sign, own in zip((-1, 1), profiles, strict=True):
         for name in {name for profile in own for name in profile}:

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,15 @@ from functools import partial
 from .._util.text import plural
 from ..analysis.comparison import CHANGED, Comparison, compare, judge, log_ratios
 from ..analysis.measurements import Measurement, Method, SideSamples
-from ..analysis.screening import CLEAR_WITHIN, Screening, cause_of, is_cleared
+from ..analysis.screening import (
+    CLEAR_WITHIN,
+    PROFILER_SECONDS,
+    Screening,
+    cause_of,
+    is_cleared,
+    is_overhead,
+    shared_change,
+)
 from ..analysis.verdicts import LOOKS, DecisionRule
 from ..measure.executor import Task
 from ..measure.outcomes import UNMEASURED
@@ -69,18 +78,22 @@ class Sweep:
         }
         self._confirm({case: rules[case] for case in suspects})
         found = {c: self._compared(c, rules[c], c in suspects) for c in self.thresholds}
-        changed = {case: one for case, one in found.items() if one.verdict in CHANGED}
-        if changed and all("torch" in side.target.packages for side in self.screen.sides):
-            self._explain(changed)
+        _blame_overhead(found)
+        if all("torch" in side.target.packages for side in self.screen.sides):
+            self._profile(found)
         return list(found.values())
 
-    def _explain(self, changed: Mapping[Case, Comparison]) -> None:
-        logger.info(f"Profiling {plural(len(changed), 'changed case')}")
-        for case, profiles in self.screen.profile(list(changed)).items():
-            compared = changed[case]
-            assert compared.screening and compared.before and compared.ratio
-            change = compared.before * (compared.ratio - 1)
-            compared.screening.operator = cause_of(profiles, change)
+    def _profile(self, found: Mapping[Case, Comparison]) -> None:
+        unexplained = {
+            case: one.screening
+            for case, one in found.items()
+            if one.verdict in CHANGED and one.screening and not one.screening.operator
+            if abs(_change(one)) >= PROFILER_SECONDS
+        }
+        if unexplained:
+            logger.info(f"Profiling {plural(len(unexplained), 'changed case')}")
+            for case, profiles in self.screen.profile(list(unexplained)).items():
+                unexplained[case].operator = cause_of(profiles, _change(found[case]))
 
     def _screen(self) -> set[Case]:
         cases = list(self.thresholds)
@@ -147,3 +160,24 @@ class Sweep:
 
     def _has_pairs(self, case: Case) -> bool:
         return all(side.status == "ok" and side.values for side in self.samples[case])
+
+
+def _blame_overhead(found: Mapping[Case, Comparison]) -> None:
+    """A backward pass has an overhead of its own, so each method goes by itself."""
+    by_method: dict[str, list[tuple[Comparison, Screening]]] = defaultdict(list)
+    for case, one in found.items():
+        if one.ratio and one.screening:
+            by_method[case.function.rpartition(".")[2]].append((one, one.screening))
+    for method, own in by_method.items():
+        shared = shared_change(
+            (screening.own_operator(one.name), one.before or 0, _change(one))
+            for one, screening in own
+        )
+        for one, screening in own:
+            if one.verdict in CHANGED and is_overhead(_change(one), shared):
+                screening.operator = f"the overhead of a call in {method}"
+
+
+def _change(compared: Comparison) -> float:
+    """In seconds."""
+    return (compared.before or 0) * ((compared.ratio or 1) - 1)

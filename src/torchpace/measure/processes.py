@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -161,6 +162,15 @@ class ForkServer(_Process):
             self._handed_over()
         self.pid = self._process.pid
         self._ready = False
+        self._asking = threading.Lock()
+
+    def ask(self, do: str, descriptors: Sequence[int] = (), **arguments: Any) -> dict[str, Any]:
+        """From any thread."""
+        with self._asking:
+            if self._closed:
+                raise CaseFailed("its fork server has ended")
+            self.send(do, descriptors, **arguments)
+            return self.receive(60)
 
     @property
     def usable(self) -> bool:
@@ -192,8 +202,8 @@ class WorkerHandle(_Process):
         self.messages = WorkerMessages()
         self._helpers: list[int] = []
         try:
-            server.send("fork", [self._their_connection.fileno(), self._their_pipe], seed=seed)
-            self.pid = server.receive(60)["pid"]
+            descriptors = [self._their_connection.fileno(), self._their_pipe]
+            self.pid = server.ask("fork", descriptors, seed=seed)["pid"]
         finally:
             self._handed_over()
         self.origin = self.pid if self.spawned else server.pid
@@ -258,6 +268,5 @@ class WorkerHandle(_Process):
         self.end()
         if self.server.usable:
             with suppress(CaseError):
-                self.server.send("reap", pid=self.pid)
-                return int(self.server.receive(60).get("exit_code", -signal.SIGKILL))
+                return int(self.server.ask("reap", pid=self.pid).get("exit_code", -signal.SIGKILL))
         return -signal.SIGKILL

@@ -3,15 +3,20 @@
 import math
 import random
 import statistics
+import sys
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
+from .._util.containers import usable_cores
 from ..analysis.measurements import SideSamples
 from ..analysis.operators import Profile
 from ..protocol.cases import Case
+from .memory import system_memory
 from .outcomes import without_number
 from .pairs import next_order
 from .servers import MAX_SERVERS, RestartPolicy
@@ -19,6 +24,8 @@ from .sides import Side
 from .workers import Pair, SideFailed
 
 CASES_A_PAIR = 400
+PAIRS_AT_ONCE = 4
+"""At most. One interpreter drives them all."""
 MEMORY = 2 * 2**30
 """What a process on the CPU may take, beyond what it has imported."""
 TURN_SECONDS = 0.0012
@@ -41,7 +48,11 @@ class Screen:
         self.deadline, self.rng = deadline, random.Random()
         self.passes = 0
         self._steady = all(side.steady for side in sides)
+        self._one_thread = all(s.target.environ().get("OMP_NUM_THREADS") == "1" for s in sides)
         self._order: list[Side] = []
+        self._live: set[Pair] = set()
+        self._lock = threading.Lock()
+        self._interrupted = False
 
     def time(self, cases: Sequence[Case], samples: Samples) -> None:
         """Adds a pair to each case's samples, or why there is none."""
@@ -67,17 +78,41 @@ class Screen:
         pools = [side.pools[self._steady] for side in self.sides]
         self.restarts.before_pair(pools, 0 < self.passes < MAX_SERVERS or self.restarts.is_due(1))
         self._order = next_order(self.sides, self._order, self.passes, self.rng)
-        for batch in self._batches(cases):
-            while batch and time.time() < self.deadline:
-                self._in_one_pair(batch, step, samples)
-        self.passes += 1
-
-    def _batches(self, cases: Sequence[Case]) -> Iterator[list[Case]]:
         by_device = defaultdict(list)
         for case in self.rng.sample(cases, len(cases)):
-            by_device[case.values.get("device", "cpu").lower()].append(case)
+            by_device[_device(case)].append(case)
         for own in by_device.values():
-            yield from (own[at : at + CASES_A_PAIR] for at in range(0, len(own), CASES_A_PAIR))
+            self._in_batches(own, step, samples)
+        self.passes += 1
+
+    def _in_batches(self, cases: list[Case], step: Step, samples: Samples) -> None:
+        """Of one device."""
+
+        def work_off(batch: list[Case]) -> None:
+            while batch and self._has_time():
+                self._in_one_pair(batch, step, samples)
+
+        at_once = self._pairs_at_once(cases)
+        count = at_once * math.ceil(len(cases) / (at_once * CASES_A_PAIR))
+        with ThreadPoolExecutor(at_once) as threads:
+            try:
+                list(threads.map(work_off, [cases[at::count] for at in range(count)]))
+            except BaseException:
+                self._interrupted = True
+                for pair in self._live.copy():
+                    pair.end()
+                raise
+
+    def _pairs_at_once(self, cases: Sequence[Case]) -> int:
+        """Each needs a core and a folder to itself."""
+        shares = any(_device(case) != "cpu" or case.cache_key for case in cases)
+        if shares or not self._one_thread or sys.platform != "linux":
+            return 1
+        room = system_memory().available // (len(self.sides) * MEMORY)
+        return max(1, min(PAIRS_AT_ONCE, usable_cores(), room))
+
+    def _has_time(self) -> bool:
+        return not self._interrupted and time.time() < self.deadline
 
     def _in_one_pair(self, batch: list[Case], step: Step, samples: Samples) -> None:
         """Takes cases off `batch` until a process ends.
@@ -86,9 +121,9 @@ class Screen:
         """
         first = batch[-1]
         try:
-            with closing(self._fork(first)) as pair:
+            with self._fork(first) as pair:
                 pair.load()
-                while batch and time.time() < self.deadline:
+                while batch and self._has_time():
                     if ready := self._set_up(pair, batch[-1], samples):
                         if len(ready) == len(self.sides):
                             step(pair, batch[-1])
@@ -100,15 +135,21 @@ class Screen:
                 at = self.sides.index(failure.side)
                 samples[batch.pop()][at] = without_number(failure.problem)
 
-    def _fork(self, case: Case) -> Pair:
-        timeout, seed = case.timeout or self.timeout, self.rng.randrange(2**32)
-        pair = Pair(case, self._order, timeout, self.passes, seed, self._steady)
-        for worker in pair.workers.values():
-            if case.values.get("device", "cpu").lower() == "cpu":
+    @contextmanager
+    def _fork(self, case: Case) -> Iterator[Pair]:
+        with self._lock:
+            timeout, seed = case.timeout or self.timeout, self.rng.randrange(2**32)
+            pair = Pair(case, self._order, timeout, self.passes, seed, self._steady)
+            if self._one_thread:
+                pair.share_a_core(taken=[other.core for other in self._live.copy()])
+            self._live.add(pair)
+        try:
+            for worker in pair.workers.values() if _device(case) == "cpu" else ():
                 worker.limit_memory(MEMORY)
-        if all(side.target.environ().get("OMP_NUM_THREADS") == "1" for side in self.sides):
-            pair.share_a_core()
-        return pair
+            yield pair
+        finally:
+            self._live.remove(pair)
+            pair.close()
 
     def _set_up(self, pair: Pair, case: Case, samples: Samples) -> list[Side]:
         """Returns the sides that don't skip it."""
@@ -142,6 +183,10 @@ class Screen:
             own.values.append(math.exp(log_time))
             own.log_times.append(log_time)
             own.servers.append(pair.workers[side].origin)
+
+
+def _device(case: Case) -> str:
+    return case.values.get("device", "cpu").lower()
 
 
 def own_seconds(profile: Profile) -> dict[str, float]:

@@ -50,6 +50,8 @@ class Pair:
         self.timeout = timeout
         self.workers: dict[Side, WorkerHandle] = {}
         """In the order of their turns."""
+        self.core: int | None = None
+        """The one that they share."""
         self._setups: Replies = {}
         self._queued: list[str] = []
         # The harness reads the `gpu` setting itself, and a case may name a GPU of its own.
@@ -112,7 +114,7 @@ class Pair:
                     worker.answer()
             worker.pause()
 
-    def share_a_core(self) -> set[int]:
+    def share_a_core(self, taken: Collection[int | None] = ()) -> set[int]:
         """Cores differ from moment to moment, above all in a VM. Turns cancel that only on one.
 
         Returns the other cores.
@@ -120,6 +122,9 @@ class Pair:
         workers = list(self.workers.values())
         if (core := workers[-1].last_core()) is None:
             return set()
+        if core in taken:
+            core = min(os.sched_getaffinity(0).difference(taken), default=core)
+        self.core = core
         for worker in workers:
             worker.keep_to({core})
         return os.sched_getaffinity(0) - {core} if usable_cores() > 1 else set()
@@ -171,9 +176,12 @@ class Pair:
             worker.pause()
         return replies
 
-    def close(self) -> None:
+    def end(self) -> None:
         for worker in self.workers.values():
-            worker.end()  # all at once: giving a model's memory back takes a while
+            worker.end()
+
+    def close(self) -> None:
+        self.end()  # all at once: giving a model's memory back takes a while
         self._stack.close()
 
 
