@@ -10,7 +10,7 @@ CLEAR_WITHIN = (0.4, 0.6, 0.75)
 """Of the threshold: how near to 1 the mean must be after one pair, two and three."""
 PROFILER_SECONDS = 3e-6
 """A smaller change is lost in what a profiler adds to each operator."""
-FEWEST_OPERATORS, SHORTEST_OPERATORS = 10, 20
+FEWEST_OPERATORS = 10
 LEADING_SHARE = 0.4
 
 
@@ -32,7 +32,7 @@ def is_cleared(log_ratios: Sequence[float], limit: float) -> bool:
 
 
 def shared_change(cases: Iterable[tuple[str, float, float]]) -> float:
-    """The seconds that all calls have gained, as in dispatching. 0 unless the shortest agree.
+    """The seconds that all calls gain, as in dispatching. 0 unless the shortest third agree.
 
     A case is its operator, its seconds before, and their change.
     """
@@ -41,7 +41,8 @@ def shared_change(cases: Iterable[tuple[str, float, float]]) -> float:
         shortest.setdefault(operator, change)
     if len(shortest) < FEWEST_OPERATORS:
         return 0.0
-    low, middle, high = statistics.quantiles(list(shortest.values())[:SHORTEST_OPERATORS])
+    count = max(FEWEST_OPERATORS, len(shortest) // 3)
+    low, middle, high = statistics.quantiles(list(shortest.values())[:count])
     return middle if low * high > 0 else 0.0
 
 

@@ -53,8 +53,10 @@ def _sweep_lines(report: Report) -> list[str]:
         return []
     cleared = sum(not screening.suspected for _, screening in swept)
     counts = Counter(case.verdict for case, screening in swept if screening.suspected)
-    line = f"The sweep has {plural(len(findings_of(report.cases)), 'finding')}, each shown by its "
-    line += f"largest change. The screen cleared {cleared:,} of {plural(len(swept), 'case')}."
+    findings = len(findings_of(report.cases))
+    line = f"The sweep has {plural(findings, 'finding')}"
+    line += ", each shown by its largest change" * (findings > 1)
+    line += f". The screen cleared {cleared:,} of {plural(len(swept), 'case')}."
     return [line + f" Fresh pairs of the others: {tally(counts)}; --json has each." * bool(counts)]
 
 
