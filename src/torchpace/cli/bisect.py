@@ -83,7 +83,8 @@ def command(
     ends = Report(before=found.before, after=found.after, cases=found.cases, notes=found.notes)
     print_report(ends)
     print_culprits(found)
-    write_report(html, report_page(ends, found))
+    if html:
+        write_report(html, report_page(ends, found))
     write_report(json, found)
     write_report(markdown, to_markdown(ends) + culprits_as_markdown(found))
     raise typer.Exit(3 if ends.exit_code() == 3 else 0)

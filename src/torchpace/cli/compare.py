@@ -126,7 +126,8 @@ def command(
     print_report(report)
     write_report(json, report)
     write_report(markdown, to_markdown(report))
-    write_report(html, report_page(report))
+    if html:
+        write_report(html, report_page(report))
     write_report(junit, to_junit(report))
     code = report.exit_code(strict)
     raise SomethingIsSlower if code == 1 else typer.Exit(code)

@@ -120,7 +120,8 @@ def command(
             print_explanation(case)
     if written:
         out.print("\n" + "\n".join(f"Wrote {path}" for path in written))
-    write_report(html, report_page(result.report))
+    if html:
+        write_report(html, report_page(result.report))
     write_report(json, result.report)
     raise typer.Exit(3 if result.report.exit_code() == 3 else 0)
 

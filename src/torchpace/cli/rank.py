@@ -107,7 +107,8 @@ def command(
     with interruptible(resumes=False):
         ranking = rank(options, args)
     print_ranking(ranking)
-    write_report(html, ranking_page(ranking))
+    if html:
+        write_report(html, ranking_page(ranking))
     write_report(json, ranking)
     write_report(markdown, ranking_as_markdown(ranking))
     raise typer.Exit(ranking.exit_code(strict))
