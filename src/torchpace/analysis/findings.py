@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .comparison import CHANGED, Comparison
+from .screening import operator_in
 from .verdicts import Verdict
 
 
@@ -28,6 +29,11 @@ class Finding:
     def size(self) -> float:
         """The logarithm of its median ratio."""
         return statistics.median(map(_size, self.cases))
+
+    @property
+    def operators(self) -> list[str]:
+        """Those that its cases call."""
+        return list(dict.fromkeys(map(operator_in, self.values("operator"))))
 
     def values(self, parameter: str) -> list[str]:
         found = (case.screening.params.get(parameter) for case in self.cases if case.screening)

@@ -24,7 +24,12 @@ class Screening(BaseModel):
     """That which accounts for its change, such as `aten::sort`."""
 
     def own_operator(self, case_name: str) -> str:
-        return self.params.get("operator", case_name).partition("/")[0]
+        return operator_in(self.params.get("operator", case_name))
+
+
+def operator_in(name: str) -> str:
+    """What follows a slash only tells two of its cases apart."""
+    return name.partition("/")[0]
 
 
 def is_cleared(log_ratios: Sequence[float], limit: float) -> bool:

@@ -40,8 +40,7 @@ class SweepRun:
         stored = {
             one.commits: one
             for one in read_sweeps(self.store.results_dir)
-            if one.headers[1]["env_name"] == self.environment
-            if one.headers[1]["params"]["machine"] in self.store.machines
+            if one.environment == self.environment and one.machine in self.store.machines
         }
         repo = self.project.repo
         steps = steps_to(repo, commits, {*commits, *(c for step in stored for c in step)})

@@ -38,9 +38,7 @@ def sweep_data(
                 "undoneAt": None if one.undone_at is None else ends[one.undone_at][1],
                 "undoes": [numbers[id(other)] for other in one.undoes],
                 "types": sorted(one.values("dtype")),
-                "operators": list(
-                    dict.fromkeys(n.partition("/")[0] for n in one.values("operator"))
-                ),
+                "operators": one.operators,
                 "cases": list(map(_case, one.cases)),
             }
             for one in findings

@@ -41,7 +41,7 @@ def _as_one_case(finding: Finding) -> Comparison:
     """Its largest change stands for the others."""
     text = f"{finding.cause}, in {', '.join(sorted(finding.values('dtype'))) or 'this case'}"
     if others := len(finding.cases) - 1:
-        names = list(dict.fromkeys(name.partition("/")[0] for name in finding.values("operator")))
+        names = finding.operators
         more = f" and {len(names) - NAMED} more" * (len(names) > NAMED)
         text += f"; also behind {plural(others, 'more case')} of {', '.join(names[:NAMED])}{more}"
     return finding.cases[0].model_copy(update={"cause": text.removesuffix(" of ")})

@@ -87,7 +87,7 @@ def read_histories(results_dir: Path) -> list[MachineHistory]:
                 for other in paired.output_differs:
                     stored.history.output_differs.add(frozenset((commit, other)))
     for sweep in read_sweeps(results_dir):
-        key = sweep.headers[1]["params"]["machine"], sweep.headers[1]["env_name"]
+        key = sweep.machine, sweep.environment
         machine = machines.setdefault(key, MachineHistory(*key))
         machine.sweeps.append(sweep)
         for own, environment in zip(sweep.headers, sweep.environments, strict=True):

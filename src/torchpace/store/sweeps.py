@@ -37,6 +37,14 @@ class StoredSweep(BaseModel):
     def commits(self) -> tuple[str, str]:
         return self.headers[0]["commit_hash"], self.headers[1]["commit_hash"]
 
+    @property
+    def machine(self) -> str:
+        return str(self.headers[1]["params"]["machine"])
+
+    @property
+    def environment(self) -> str:
+        return str(self.headers[1]["env_name"])
+
     def dumps(self) -> bytes:
         data = self.model_dump(exclude={"cases"})
         data["cases"] = [
@@ -46,10 +54,9 @@ class StoredSweep(BaseModel):
         return gzip.compress(json.dumps(rounded, separators=(",", ":")).encode(), mtime=0)
 
 
-def sweep_path(results_dir: Path, headers: Sequence[dict[str, Any]]) -> Path:
-    commits = "-".join(header["commit_hash"][:8] for header in headers)
-    machine, environment = headers[1]["params"]["machine"], headers[1]["env_name"]
-    return Path(results_dir, machine, f"{commits}-{environment}{SUFFIX}")
+def sweep_path(results_dir: Path, sweep: StoredSweep) -> Path:
+    commits = "-".join(commit[:8] for commit in sweep.commits)
+    return Path(results_dir, sweep.machine, f"{commits}-{sweep.environment}{SUFFIX}")
 
 
 def sweep_paths(results_dir: Path) -> list[Path]:
@@ -58,7 +65,7 @@ def sweep_paths(results_dir: Path) -> list[Path]:
 
 def save_sweep(results_dir: Path, sweep: StoredSweep, replace: bool = True) -> int:
     """Adds its cases to those that are there, and returns how many were new."""
-    path = sweep_path(results_dir, sweep.headers)
+    path = sweep_path(results_dir, sweep)
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.parent / ".lock"):
         earlier = sweep.model_copy(update={"cases": []})
