@@ -152,6 +152,32 @@ def test_the_page_says_what_an_upgrade_brings_and_what_was_mended_on_the_way(swe
     expect(page.locator(".finding")).to_have_count(2)
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("browser")
+def test_an_upgrade_brings_what_is_left_of_a_finding_less_what_it_takes_back(home, tmp_path, page):
+    second = {"op1 float32": 30, "op1 float64": 2, "op2": 3, "op3": 0.25}
+    project = with_costs(tmp_path, {}, second, {"op1 float32": 1.5, "op2": 2, "op3": 2})
+    project.torchpace("run", "v1", "v2", "v3")
+    project.torchpace("publish")
+
+    def shown(address):
+        visit(page, project.path / "html", address)
+        amounts = (text.removeprefix("up to").strip() for text in lines(page, ".finding .amount"))
+        return list(zip(lines(page, ".finding .name b"), amounts, strict=True))
+
+    assert shown("") == [("op3", "8.0× slower"), ("op2", "3.0× slower"), ("op1", "30× slower")]
+    assert lines(page, ".tags")[2].endswith("partly mended by v3, now 1.50×")
+    assert sorted(shown("page=upgrade&a=v1&b=v3")) == [
+        *[("op1", "1.50× slower"), ("op2", "2.00× slower"), ("op3", "2.00× slower")]
+    ]
+    page.locator(".finding summary").last.click()
+    assert lines(page, ".finding tbody td:last-child") == ["1.50× slower", "nothing"]
+    assert shown("page=upgrade&a=v1&b=v2")[0] == ("op1", "30× slower")
+    assert shown("page=upgrade&a=v2&b=v3") == [
+        *[("op3", "8.0× slower"), ("op1", "20× faster"), ("op2", "1.50× faster")]
+    ]
+
+
 class NoisyScreen:
     """Each process has a bias of its own."""
 
@@ -205,7 +231,18 @@ def test_cases_with_one_cause_make_one_finding_which_is_followed_until_it_is_men
     ]
     later = [changed("sort/flat", 1 / 1.5), changed("sort", 1 / 1.4), changed("dropout", 0.8)]
     random_numbers, sort, mend, _ = followed([first, [], later])
-    assert (random_numbers.undone_at, sort.undone_at, mend.undoes) == (None, 2, [sort])
+    assert (random_numbers.undone_at(), sort.undone_at()) == (None, 2)
+    assert mend.undoes == [{0: math.log(1.5)}, {0: math.log(1.4)}]
+
+
+def test_a_finding_lasts_while_any_case_does_and_a_later_slowdown_is_not_its_own():
+    first = [changed("bmm", ratio, dtype=str(ratio)) for ratio in (4, 1.2, 1.15)]
+    small_ones = [changed("bmm", 0.8, dtype=dtype) for dtype in ("1.2", "1.15")]
+    later = [[changed("bmm", ratio, dtype="4")] for ratio in (0.5, 3, 0.34, 0.52)]
+    assert followed([first, small_ones])[0].undone_at() is None
+    finding, *_ = followed([first, small_ones, *later])
+    assert finding.left[0] == pytest.approx({0: math.log(4), 2: math.log(2), 5: 0})
+    assert (finding.undone_at(), finding.undone_at(math.log(2.1))) == (5, 2)
 
 
 def test_the_cause_is_the_operator_whose_own_time_accounts_for_the_change():

@@ -4,7 +4,8 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 from .comparison import CHANGED, Comparison
 from .screening import operator_in
@@ -18,17 +19,18 @@ class Finding:
     cases: list[Comparison]
     """The largest change first."""
     step: int = 0
-    """Its place among the sweeps of a history, as for the next."""
-    undone_at: int | None = None
-    now: float = 0.0
-    """As `size`, up to the last of those."""
-    undoes: list["Finding"] = field(default_factory=list)
-    """The earlier findings that this one has taken back."""
+    """Its place among the sweeps of a history."""
+    left: list[dict[int, float]] = field(default_factory=list)
+    """For each case, the absolute logarithm of its change: at its step, and at each later one that
+    takes some of it back. Less than the threshold is 0."""
+    undoes: list[dict[int, float]] = field(default_factory=list)
+    """For each case and its earlier changes, the latest first: how far that change and those after
+    it had moved the case the other way."""
 
-    @property
-    def size(self) -> float:
-        """The logarithm of its median ratio."""
-        return statistics.median(map(_size, self.cases))
+    def undone_at(self, down_to: float = 0.0) -> int | None:
+        """The step by which no case has more than `down_to` left."""
+        steps = [[at for at, size in left.items() if size <= down_to] for left in self.left]
+        return max(map(min, steps)) if all(steps) else None
 
     @property
     def operators(self) -> list[str]:
@@ -63,34 +65,35 @@ def findings_of(cases: Iterable[Comparison]) -> list[Finding]:
 
 
 def followed(steps: Sequence[Sequence[Comparison]]) -> list[Finding]:
-    """Of sweeps that follow each other."""
-    found = [findings_of(cases) for cases in steps]
-    by_case = [{c.name: (c, one) for one in own for c in one.cases} for own in found]
-    for step, own in enumerate(found):
-        for finding in own:
-            finding.step = step
-            _follow(finding, by_case)
-    return [finding for own in found for finding in own]
+    """Of sweeps that follow each other. Only confirmed changes count."""
+    found = [replace(one, step=at) for at, cases in enumerate(steps) for one in findings_of(cases)]
+    sizes: dict[str, dict[int, float]] = defaultdict(dict)
+    for finding in found:
+        for case in finding.cases:
+            sizes[case.name][finding.step] = _size(case)
+    for finding in found:
+        finding.left = [_left(one, finding.step, sizes[one.name]) for one in finding.cases]
+        finding.undoes = [_undoes(finding.step, sizes[one.name]) for one in finding.cases]
+    return found
 
 
-def _follow(finding: Finding, steps: Sequence[Mapping[str, tuple[Comparison, Finding]]]) -> None:
-    """Only confirmed changes count. It is undone once half of its cases are back."""
-    levels = {case.name: _size(case) for case in finding.cases}
-    gone = min(0.5 * abs(finding.size), math.log1p(finding.cases[0].threshold))
-    sign = math.copysign(1, finding.size)
-    finding.now = finding.size
-    for step, changed in list(enumerate(steps))[finding.step + 1 :]:
-        later = [changed[name] for name in levels if name in changed]
-        for case, _ in later:
-            levels[case.name] += _size(case)
-        finding.now = statistics.median(levels.values())
-        if sign * finding.now <= gone:
-            finding.undone_at = step
-            for other in {id(one): one for _, one in later}.values():
-                shared = sum(case.name in levels for case in other.cases)
-                if other.verdict != finding.verdict and 2 * shared >= len(other.cases):
-                    other.undoes.append(finding)
-            return
+def _left(case: Comparison, step: int, sizes: Mapping[int, float]) -> dict[int, float]:
+    """It never grows again: a later change in its direction is a finding of its own."""
+    sign = math.copysign(1, sizes[step])
+    left, level = {step: abs(sizes[step])}, abs(sizes[step])
+    for later in (at for at in sizes if at > step):
+        level += sign * sizes[later]
+        if level < (least := min(left.values())) and least:
+            left[later] = level if level >= math.log1p(case.threshold) else 0.0
+    return left
+
+
+def _undoes(step: int, sizes: Mapping[int, float]) -> dict[int, float]:
+    sign = math.copysign(1, sizes[step])
+    earlier = sorted((at for at in sizes if at < step), reverse=True)
+    sums = accumulate(-sign * sizes[at] for at in earlier)
+    undone = {at: max(0.0, total) for at, total in zip(earlier, sums, strict=True)}
+    return undone if any(undone.values()) else {}
 
 
 def _size(case: Comparison) -> float:

@@ -65,6 +65,7 @@ class MachineData:
         named = {c for c, one in outline.commits.items() if not c.startswith(one.label)}
         named.update(outline.heads.values())
         self._pairs = RevisionPairs(self.order, self.lines.values(), named, len(cases))
+        self._direct = self._pairs.direct(self._measured)
         self._curves = [self._curve(stored, add_series) for stored in self.cases]
 
     def whole(
@@ -169,7 +170,7 @@ class MachineData:
             for change in changes:
                 found = explained.get((change.before, change.after))
                 listed.append((name, {"case": index, **self._change(change, found)}))
-        for step in self._pairs.direct if data["kind"] != "count" else ():
+        for step in self._direct if data["kind"] != "count" else ():
             if step[0] in curve and step[1] in curve:
                 finder.judged(step)
         rule = rules[next(iter(curve))]

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..analysis.comparison import Comparison
-from ..analysis.findings import followed
+from ..analysis.findings import Finding, followed
 from ..store.sweeps import StoredSweep, in_a_row
 
 
@@ -17,7 +16,6 @@ def sweep_data(
     row = in_a_row(sweeps, list(place))
     ends = [[place[commit] for commit in sweep.commits] for sweep in row]
     findings = followed([sweep.cases for sweep in row])
-    numbers = {id(finding): number for number, finding in enumerate(findings)}
     uses = {name: shares for sweep in row for name, shares in sweep.uses.items() if name in cases}
     return {
         "sweeps": [
@@ -29,23 +27,27 @@ def sweep_data(
             }
             for sweep, (before, after) in zip(row, ends, strict=True)
         ],
-        "findings": [
-            {
-                "cause": one.cause,
-                "before": ends[one.step][0],
-                "after": ends[one.step][1],
-                "size": round(math.log(one.cases[0].ratio or 1), 4),
-                "undoneAt": None if one.undone_at is None else ends[one.undone_at][1],
-                "undoes": [numbers[id(other)] for other in one.undoes],
-                "types": sorted(one.values("dtype")),
-                "operators": one.operators,
-                "cases": list(map(_case, one.cases)),
-            }
-            for one in findings
-        ],
+        "findings": [_finding(one, ends) for one in findings],
         "uses": {cases[name]: shares for name, shares in uses.items()},
     }
 
 
-def _case(case: Comparison) -> list[Any]:
-    return [case.name, case.before, case.ratio, case.low, case.high]
+def _finding(finding: Finding, ends: Sequence[Sequence[int]]) -> dict[str, Any]:
+    def by_revision(sizes: Mapping[int, float]) -> list[tuple[int, float]]:
+        return [(ends[step][1], round(size, 3)) for step, size in sizes.items()]
+
+    undone_at = finding.undone_at()
+    return {
+        "cause": finding.cause,
+        "before": ends[finding.step][0],
+        "after": ends[finding.step][1],
+        "size": round(math.log(finding.cases[0].ratio or 1), 3),
+        "least": round(math.log1p(finding.cases[0].threshold), 3),
+        "undoneAt": None if undone_at is None else ends[undone_at][1],
+        "types": sorted(finding.values("dtype")),
+        "operators": finding.operators,
+        "cases": [
+            [one.name, one.before, one.ratio, one.low, one.high, *map(by_revision, sizes)]
+            for one, *sizes in zip(finding.cases, finding.left, finding.undoes, strict=True)
+        ],
+    }

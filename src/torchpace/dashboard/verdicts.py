@@ -51,7 +51,11 @@ class RevisionPairs:
         every = [(a, b) for at, b in enumerate(self.complete) for a in self.complete[:at]]
         self._index = {pair: at for at, pair in enumerate([*every, *self.more])}
         self._before, self._after = np.array([*self._index], dtype=int).reshape(-1, 2).T
-        self.direct = list(combinations((order[at] for at in self.complete[-DIRECT:]), 2))
+
+    def direct(self, measured: Collection[str]) -> list[Step]:
+        """A revision that only a sweep has is not `measured`, and takes none of the places."""
+        newest = [self.order[at] for at in self.complete if self.order[at] in measured][-DIRECT:]
+        return list(combinations(newest, 2))
 
     def letters(
         self,
