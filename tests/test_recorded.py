@@ -12,7 +12,8 @@ from playwright.sync_api import expect
 from projects import ROOT, Project
 from visits import PAGES, lines, visit
 
-from scripts.figures.findings import recorded_findings
+from scripts.figures.findings import largest_lasting, recorded_findings
+from scripts.figures.reproductions import SCRIPTS, claim
 from torchpace.analysis import recorded
 from torchpace.dashboard.page import STATIC
 
@@ -63,7 +64,7 @@ def test_a_change_is_not_pinned_on_a_release_whose_parent_was_not_measured(page,
 
 def test_the_overview_gives_each_model_one_place_and_a_count_of_zero_a_verdict(page, site):
     visit(page, site)
-    models = [name.partition(",")[0] for name in lines(page, ".name b")]
+    models = [name.partition(",")[0] for name in lines(page, ".change:not(.finding) .name b")]
     assert models[:2] == ["multinomial", "dropout"] and len(set(models)) == 5
     visit(page, site, "page=compare&a=v2.0.1&b=v2.16.0&q=fusion profiling-te")
     assert lines(page, "tbody tr")[0].endswith("20 kernels 0 kernels fewer")
@@ -89,7 +90,7 @@ def test_a_regression_says_how_much_of_it_is_left(page, site):
 def test_what_built_up_slowly_is_counted_and_what_is_unsure_is_not_averaged(page, site):
     visit(page, site, "q=resnet18")
     expect(page.locator("main")).to_contain_text("Timed cases in v2.16.0: 1 slower and 1 unsure")
-    expect(page.locator(".change")).to_have_count(0)
+    expect(page.locator(".change:not(.finding)")).to_have_count(0)
     visit(page, site, "pass=loading")
     assert lines(page, "h1") == ["v2.16.0 against v2.15.0: too noisy to tell"]
     assert "average" not in lines(page, ".lead")[0]
@@ -208,9 +209,25 @@ def test_a_step_of_which_less_than_the_threshold_is_left_is_not_held_against_an_
     assert "0 worse" in lines(page, ".answer")[0]
 
 
+def test_the_overview_tells_of_slower_operators_that_no_model_feels(page, site):
+    visit(page, site)
+    assert lines(page, ".lead")[0].endswith("findings of slower operators, up to 3.6×.")
+    assert lines(page, ".finding .name b")[:2] == ["aten::sort", "aten::exponential_"]
+
+
 def test_the_findings_that_come_with_the_package_are_those_of_the_history():
     """If this fails, run scripts/findings."""
     assert recorded.FINDINGS.validate_json(recorded.PATH.read_bytes()) == recorded_findings()
+
+
+def test_each_of_the_ten_largest_regressions_has_a_script():
+    assert sorted(map(claim, SCRIPTS)) == sorted(largest_lasting(10))
+
+
+def test_a_clone_carries_less_than_15_mb_of_history():
+    files = [*(ROOT / "results" / MACHINE).iterdir(), ROOT / "results" / "benchmarks.json"]
+    files += (ROOT / "html" / "torchpace").iterdir()
+    assert sum(path.stat().st_size for path in files) < 15e6
 
 
 @pytest.mark.parametrize(
@@ -228,4 +245,5 @@ def test_a_slower_operator_gets_its_finding_if_that_lies_between_the_releases(ol
     (operator,) = stories._explained().operators
     operator.name = "aten::exponential_"
     texts = [one.text for one in recorded.recorded_for([operator], old, new)]
-    assert ["torch 2.7.0 than in 2.6.0, on AMD EPYC" in text for text in texts] == [True] * known
+    largest = ["torch 2.7.0 than in 2.6.0, on AMD EPYC" in text for text in texts[:1]]
+    assert any(largest) == known and len(texts) <= 2

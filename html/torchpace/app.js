@@ -79,7 +79,8 @@ function footerText({ track, line }) {
     ...[counted("num_cpu", "core"), counted("threads", "thread")],
   ].filter(Boolean);
   const threshold = digits(100 * SITE.threshold);
-  return `Measured on ${track.machine}${hardware.length ? ` (${hardware.join(", ")})` : ""}; other machines may differ. A change counts from ${threshold}%. Made with torchpace.`;
+  const swept = track.findings.length ? `, and in the sweep from ${digits(100 * Math.expm1(track.findings[0].least), 2)}%` : "";
+  return `Measured on ${track.machine}${hardware.length ? ` (${hardware.join(", ")})` : ""}; other machines may differ. A change counts from ${threshold}%${swept}. Made with torchpace.`;
 }
 
 function draw() {

@@ -46,8 +46,8 @@ function operatorsUsed(scope, shares) {
   const cells = ([name, share]) => [
     h("span.name", operatorLink(name)),
     `${digits(100 * share, 2)}%`,
-    listed(bySize(byCause.get(name) ?? []).slice(0, 3).map((one) => `up to ${amount(TIMED, one.size)} in ${scope.label(one.after)}`)),
+    listed(lastingSlowdowns(byCause.get(name) ?? []).slice(0, 3).map((one) => `up to ${amount(TIMED, brings(one))} since ${scope.label(one.after)}`)),
   ];
   const rows = Object.entries(shares).sort(([, one], [, other]) => other - one);
-  return rows.length > 0 && h("section", h("h2", "The operators that it uses"), stackedTable(["Operator", "Share of its time", "Findings of the sweep"], rows, cells, 8, "operator"));
+  return rows.length > 0 && h("section", h("h2", "The operators that it uses"), stackedTable(["Operator", "Share of its time", "By itself, it is still"], rows, cells, 8, "operator"));
 }

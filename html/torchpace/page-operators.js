@@ -11,8 +11,10 @@ function operatorsPage(scope) {
   );
   const rows = [...byName].map(([name, entries]) => {
     const [findings, changes] = ["finding", "change"].map((key) => entries.map((entry) => entry[key]).filter(Boolean));
-    const lasting = [...findings.filter((one) => one.undoneAt === null), ...changes.filter((one) => one.fate !== "undone")];
-    const [worst] = bySize(lasting.filter((one) => one.size > 0));
+    const [worst] = bySize([
+      ...lastingSlowdowns(findings).map((one) => ({ after: one.after, size: brings(one) })),
+      ...changes.filter((one) => one.size > 0 && one.fate !== "undone").map((one) => ({ after: one.after, size: Math.min(one.size, Math.abs(one.now)) })),
+    ]);
     return { name, findings, changes, worst };
   });
   rows.sort((one, other) => (other.worst?.size ?? 0) - (one.worst?.size ?? 0) || one.name.localeCompare(other.name));
@@ -53,7 +55,7 @@ function operatorPage(scope) {
   const users = modelsUsing(scope, name, 20);
   return [
     h("h1", name || "No such operator"),
-    findings.length > 0 && h("section", h("h2", "By itself"), findingList(scope, findings, 20)),
+    findings.length > 0 && h("section", h("h2", "By itself"), findingList(scope, findings)),
     changes.length > 0 && h("section", h("h2", "Cases that changed through it"), changesThrough(scope, changes, name)),
     users,
     !findings.length && !changes.length && h("p.empty", `On ${scope.track.machine} no change is put down to it.`),

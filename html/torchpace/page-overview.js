@@ -19,12 +19,12 @@ function overviewPage(scope) {
 }
 
 function lastingFindings(scope) {
-  const lasting = bySize(scope.findings.filter((one) => one.size > 0 && one.undoneAt === null));
+  const lasting = lastingSlowdowns(scope.findings);
   return lasting.length > 0 && h(
     "section",
     h("h2", "Operators that are still slower"),
     lasting.slice(0, 5).map((one) => findingRow(scope, one)),
-    h("p.links", h("a", { href: pageAddress("operators") }, `All findings of the sweep (${scope.findings.length})`)),
+    h("p.links", h("a", { href: pageAddress("operators") }, `All findings of the sweep (${NUMBER.format(scope.findings.length)})`)),
   );
 }
 
@@ -35,7 +35,7 @@ function otherMachines(scope) {
     const other = scopeOf({ ...scope.choices, machine: track.machine, env: track.environment });
     const known = [
       ...largestLasting(other).map((change) => [titleOf(track.cases[change.case]), changeAmount(track.cases[change.case], change), whenText(other, [change])]),
-      ...bySize(other.findings.filter((one) => one.size > 0 && one.undoneAt === null)).map((one) => [one.cause, amount(TIMED, one.size), `in ${other.label(one.after)}`]),
+      ...lastingSlowdowns(other.findings).map((one) => [one.cause, amount(TIMED, brings(one)), `in ${other.label(one.after)}`]),
     ];
     const href = pageAddress("", { machine: track.machine, env: track.environment, branch: "", a: "", b: "" });
     return known.length > 0 && h(
@@ -86,6 +86,7 @@ function headline(scope, before, after) {
     count("unsure") > 0 && `${plural(count("unsure"), "case")} could not be settled in the time given.`,
     count("not paired") > 0 && `${plural(count("not paired"), "case")} had no pairs, so the machine's drift is in their numbers.`,
     times.length > 0 && !open && `On average a call takes ${meanText(meanChange(track, times, before, after) ?? 0)}.`,
+    sweptText(scope, before, after),
   ];
   return h(
     "section.headline",
@@ -99,6 +100,13 @@ function headline(scope, before, after) {
       failed.length > 0 && h("a", { href: pageAddress("gaps") }, `Why ${plural(failed.length, "case")} failed`),
     ),
   );
+}
+
+// The models may feel nothing of what the sweep found.
+function sweptText(scope, before, after) {
+  const within = scope.findings.filter((one) => one.before >= before && one.after <= after);
+  const slower = within.filter((one) => one.size > 0).map((one) => brings(one, [before, after])).filter(Boolean);
+  return slower.length > 0 && `The sweep has ${plural(slower.length, "finding")} of slower operators, up to ${factor(Math.exp(Math.max(...slower)))}×.`;
 }
 
 function meanText(level) {

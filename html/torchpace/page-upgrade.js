@@ -15,13 +15,11 @@ function upgradePage(scope) {
 
   const models = upgradedCases(scope, from, to);
   const within = scope.findings.filter((one) => one.after > from && one.after <= to);
-  const isUndone = (one) => one.undoneAt !== null && one.undoneAt <= to;
-  const onlyUndoes = (one) => one.undoes.length > 0 && one.undoes.every((number) => track.findings[number].after > from);
-  const lasting = within.filter((one) => !isUndone(one) && !onlyUndoes(one));
+  const lasting = within.filter((one) => brings(one, [from, to]));
   const [slower, faster] = [1, -1].map((way) => lasting.filter((one) => one.size * way > 0));
-  const passing = within.filter((one) => isUndone(one) && one.size > 0 && !onlyUndoes(one));
+  const passing = within.filter((one) => one.size > 0 && one.undoneAt !== null && one.undoneAt <= to && brings(one, [from, one.after]));
   const sweeps = track.sweeps.filter((sweep) => sweep.after > from && sweep.before < to);
-  const section = (heading, findings) => findings.length > 0 && h("section", h("h2", heading), findingList(scope, findings));
+  const section = (heading, findings, range) => findings.length > 0 && h("section", h("h2", heading), findingList(scope, findings, range));
   const span = sweeps.length > 0 && `from ${scope.label(sweeps[0].before)} to ${scope.label(sweeps.at(-1).after)}`;
   const isEmpty = !models && !within.length;
   return [
@@ -31,8 +29,8 @@ function upgradePage(scope) {
     models && h("p.answer", models.summary),
     span && h("p.answer", `By themselves, ${span}, ${plural(slower.length, "operator finding")} ${slower.length === 1 ? "is" : "are"} slower and ${faster.length} faster.`),
     models?.sections,
-    section("Operators that get slower", slower),
-    section("Operators that get faster", faster),
+    section("Operators that get slower", slower, [from, to]),
+    section("Operators that get faster", faster, [from, to]),
     section("Slower in between, and mended by then", passing),
     h("h2", "For your own model"),
     h("p.hint", "Another model or machine may fare otherwise. In your project, this measures it:"),

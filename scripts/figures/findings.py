@@ -1,5 +1,6 @@
 """Write the findings that come with the package, from the recorded history in results/."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,16 +9,18 @@ from torchpace.analysis.findings import followed
 from torchpace.analysis.recorded import FINDINGS, PATH, RecordedFinding
 from torchpace.store.explanations import read_explanations
 from torchpace.store.history import MachineHistory, read_histories
-from torchpace.store.sweeps import in_a_row
+from torchpace.store.sweeps import StoredSweep, in_a_row
 
 MACHINE = "epyc-2core"
 RESULTS = Path(__file__).parents[2] / "results"
 LEAST_RATIO = 1.2
+MENDED = 1 / 3
+"""With no more than this share of it left."""
 
 
 def recorded_findings() -> list[RecordedFinding]:
     """The sweep's. An operator that it hasn't found slower may have one from a model's profile."""
-    (machine,) = (one for one in read_histories(RESULTS) if one.machine == MACHINE)
+    machine = _machine()
     swept = list(_of_sweeps(machine))
     found = {(one.operator, one.since): one for one in _of_explanations(machine)}
     others = [one for one in found.values() if one.operator not in {o.operator for o in swept}]
@@ -25,14 +28,34 @@ def recorded_findings() -> list[RecordedFinding]:
     return sorted(large, key=lambda one: (one.operator, one.since))
 
 
+def largest_lasting(count: int) -> list[tuple[str, str, str]]:
+    """The sweep's regressions by what is left of them: the cause and the two releases of each."""
+    machine = _machine()
+    sweeps = _in_order(machine)
+    slower = [one for one in followed([s.cases for s in sweeps]) if one.verdict == "slower"]
+    slower.sort(key=lambda one: -max(min(left.values()) for left in one.left))
+    ends = [[_release(machine, commit) for commit in sweep.commits] for sweep in sweeps]
+    return [(one.cause, ends[one.step][0], ends[one.step][1]) for one in slower[:count]]
+
+
+def _machine() -> MachineHistory:
+    (machine,) = (one for one in read_histories(RESULTS) if one.machine == MACHINE)
+    return machine
+
+
+def _in_order(machine: MachineHistory) -> list[StoredSweep]:
+    return in_a_row(machine.sweeps, sorted(machine.dates, key=machine.dates.__getitem__))
+
+
 def _of_sweeps(machine: MachineHistory) -> Iterator[RecordedFinding]:
-    sweeps = in_a_row(machine.sweeps, sorted(machine.dates, key=machine.dates.__getitem__))
+    sweeps = _in_order(machine)
     for finding in followed([sweep.cases for sweep in sweeps]):
         if finding.verdict == "slower" and "::" in finding.cause:
             ends = sweeps[finding.step].commits
             one = _finding(machine, finding.cause, ends, finding.cases[0].ratio or 1)
-            if finding.undone_at is not None:
-                one.mended = _release(machine, sweeps[finding.undone_at].commits[1])
+            one.types = sorted(finding.values("dtype"))
+            if (step := finding.undone_at(MENDED * math.log(one.ratio))) is not None:
+                one.mended = _release(machine, sweeps[step].commits[1])
             yield one
 
 

@@ -12,6 +12,7 @@ from .operators import Operator
 PATH = Path(__file__).with_name("recorded.json")
 LEAST_SHARE = 0.2
 """Of a change, for an operator's finding to be worth a mention."""
+MOST_MENTIONS = 2
 
 
 class RecordedFinding(BaseModel):
@@ -20,15 +21,20 @@ class RecordedFinding(BaseModel):
     """The last release that was measured without it."""
     since: str
     mended: str | None = None
+    """The release by which most of it is gone."""
     ratio: float
+    """That of its largest case."""
+    types: list[str] = []
     hardware: str
 
     @property
     def text(self) -> str:
         return (
-            f"torchpace's recorded history has {self.operator} {self.ratio:.2g} times slower in "
-            f"torch {self.since} than in {self.good}, on {self.hardware}"
-            + (f"; {self.mended} mends it" if self.mended else "")
+            f"torchpace's recorded history has {self.operator}"
+            + f" ({', '.join(self.types)})" * bool(self.types)
+            + f" up to {self.ratio:.2g} times slower in torch {self.since} than in {self.good}, "
+            + f"on {self.hardware}"
+            + f"; {self.mended} takes most of it back" * bool(self.mended)
         )
 
 
@@ -56,4 +62,5 @@ def recorded_between(*versions: str | None) -> list[RecordedFinding]:
 
 def recorded_for(operators: Sequence[Operator], *versions: str | None) -> list[RecordedFinding]:
     slower = {one.name for one in operators if one.delta_seconds > 0 and one.share >= LEAST_SHARE}
-    return [finding for finding in recorded_between(*versions) if finding.operator in slower]
+    found = [finding for finding in recorded_between(*versions) if finding.operator in slower]
+    return sorted(found, key=lambda finding: -finding.ratio)[:MOST_MENTIONS]
