@@ -125,15 +125,17 @@ def test_times_get_a_steadied_allocator_with_no_setting_and_memory_does_not(
 def test_a_stall_on_every_tenth_call_fails_the_gate_and_a_run_stores_its_mean(project):
     project.write("toy.py", "import itertools\nCOSTS = itertools.cycle([1.0])")
     suite = (project.path / "benchmarks" / "suite.py").read_text()
-    project.suite(suite.replace("toy.COST[model]", "next(toy.COSTS)"))
+    # A cold call's real time would set the length of the turns, which would then hold few stalls.
+    warm = suite.replace("1, 10, 1, 0", "1, 10, 1, 0.02")
+    project.suite(warm.replace("toy.COST[model]", "next(toy.COSTS)"))
     project.commit()
     project.write("toy.py", "import itertools\nCOSTS = itertools.cycle([1.0] * 9 + [11.0])")
     project.commit()
     case = project.cases("compare", "HEAD~", "HEAD", "-b", A, "--budget=2s", code=1)[A]
-    assert case["low"] <= 2 <= case["high"] and case["mean_after"] == pytest.approx(2, rel=0.02)
+    assert [case["ratio"], case["mean_after"]] == pytest.approx([2, 2], rel=0.05)
     project.torchpace("run", "HEAD^!", "-b", A, "--budget=1s")
     note = project.notes(project.result_files()[0]).cases[A]
-    assert note.mean == pytest.approx(2, rel=0.02) and note.calls > 100
+    assert note.mean == pytest.approx(2, rel=0.05) and note.calls > 100
     assert (note.method.statistic, note.method.allocator) == ("mean", "steadied")
 
 

@@ -129,6 +129,19 @@ def test_a_stall_counts_in_full_and_is_said_to_lie_in_the_tail(period, at_random
     assert np.mean([c.mean_after / c.mean_before for c in cases]) == pytest.approx(1.2, abs=0.03)
 
 
+def test_a_stall_that_comes_in_every_turn_is_counted_as_often_as_it_happens():
+    def every_tenth(worker):
+        calls = worker.request[1].get("calls", 1)
+        return 1 + 10 * ((worker.calls + calls) // 10 - worker.calls // 10) / calls
+
+    means = []
+    for seed in range(40):
+        on = Machine(lambda: np.zeros((2, 1)), setup_seconds=0)
+        sides = FakeSide(on, 24e-5), FakeSide(on, 24e-5, factor=every_tenth)
+        means += on.measure(sides, StoppingRule(RULE, 1, 60), random.Random(seed)).sides[1].means
+    assert np.mean(means) / 24e-5 == pytest.approx(2, abs=0.01)
+
+
 def test_same_says_how_many_calls_it_saw_and_an_even_change_is_not_in_the_tail():
     rng = np.random.default_rng(0)
     same, slower = (simulate(gaussian, rng, ratio, RULE, 20, 0.003) for ratio in (1, 1.2))

@@ -59,7 +59,7 @@ class _Spoilt(Exception):
 class _Length(NamedTuple):
     """Of a pair, in rounds."""
 
-    untimed: int
+    untimed: float
     rounds: int
     least: int
     """That will do, if so many are set aside that it has taken twice its seconds."""
@@ -278,8 +278,9 @@ class PairRunner:
             self._overlap(pair, other_cores)
         plan = turns.plan_turns(costs, self.long_turns, pair.on_gpu, self._traits.waits)
         length = self._length(sides, plan)
-        if length.untimed:
-            self._round(pair, [Turn(1, length.untimed * turn.calls - 1) for turn in plan])
+        untimed = [int(length.untimed * turn.calls) for turn in plan]
+        if all(untimed):
+            self._round(pair, [Turn(1, calls - 1) for calls in untimed])
         rounds = self._rounds(pair, plan, length)
         if self.sliced or self._next:
             self._traits.after_running_beside_others([r for one in rounds for r in one.values()])

@@ -86,10 +86,11 @@ class Stalls:
         return self._rounds / self._count if self._excess > STALL_SHARE * self._seconds else 0.0
 
 
-def rounds_over(period: float, rng: random.Random) -> tuple[int, int]:
+def rounds_over(period: float, rng: random.Random) -> tuple[float, int]:
     """How many rounds to leave untimed, and how many to time, for work that has this period.
 
     A process counts its calls from its start. A fixed stretch of them would hold the same number
-    of slow ones in every pair, and so give a wrong mean with a narrow interval.
+    of slow ones in every pair, and so give a wrong mean with a narrow interval. Work that comes in
+    every turn has no known period, so a part of a round is left untimed in any case.
     """
-    return int(rng.random() * period), round(rng.uniform(1.5, 2.5) * period)
+    return rng.random() * max(period, 1.0), round(rng.uniform(1.5, 2.5) * period)
