@@ -11,6 +11,7 @@ CLEAR_WITHIN = (0.4, 0.6, 0.75)
 PROFILER_SECONDS = 3e-6
 """A smaller change is lost in what a profiler adds to each operator."""
 FEWEST_OPERATORS = 10
+NESTED_CALLS = 10
 LEADING_SHARE = 0.4
 
 
@@ -33,7 +34,8 @@ def operator_in(name: str) -> str:
 
 
 def is_cleared(log_ratios: Sequence[float], limit: float) -> bool:
-    return abs(statistics.fmean(log_ratios)) < CLEAR_WITHIN[len(log_ratios) - 1] * limit
+    """A case has a pair more if a process died in its `teardown`."""
+    return abs(statistics.fmean(log_ratios)) < CLEAR_WITHIN[: len(log_ratios)][-1] * limit
 
 
 def shared_change(cases: Iterable[tuple[str, float, float]]) -> float:
@@ -52,7 +54,9 @@ def shared_change(cases: Iterable[tuple[str, float, float]]) -> float:
 
 
 def is_overhead(change: float, shared: float) -> bool:
-    return change * shared > 0 and abs(change) < max(2 * abs(shared), PROFILER_SECONDS)
+    """An operator that calls others pays it several times, which no profile would show."""
+    most = max(2 * abs(shared), min(NESTED_CALLS * abs(shared), PROFILER_SECONDS))
+    return change * shared > 0 and abs(change) < most
 
 
 def cause_of(profiles: Sequence[Sequence[Mapping[str, float]]], change: float) -> str | None:

@@ -1,10 +1,11 @@
 """The sweeps of `run`: each revision against the one before it, into the results folder."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
+from ..analysis.changes import Step
 from ..analysis.comparison import Comparison, Report, Revision
 from ..measure.executor import Task
 from ..measure.profiles import Profiling
@@ -16,7 +17,7 @@ from ..project.project import Project
 from ..protocol.cases import Case
 from ..store.result_store import ResultStore
 from ..store.sweeps import StoredSweep, read_sweeps, save_sweep
-from ..vcs.ranges import steps_to
+from ..vcs.ranges import oldest_first, steps_to
 from .sweep import sweep
 
 logger = logging.getLogger(__name__)
@@ -37,30 +38,42 @@ class SweepRun:
         self, commits: Sequence[str], thresholds: Mapping[Case, float], models: Sequence[Case]
     ) -> list[Report]:
         """`models` are profiled on the newest revision, to learn which operators they use."""
-        stored = {
-            one.commits: one
-            for one in read_sweeps(self.store.results_dir)
-            if one.environment == self.environment and one.machine in self.store.machines
-        }
-        repo = self.project.repo
-        steps = steps_to(repo, commits, {*commits, *(c for step in stored for c in step)})
-        if not steps:
+        stored, repo = self._stored(), self.project.repo
+        if not (steps := self._steps(commits, stored)):
             logger.warning("A sweep compares two revisions. Name an earlier one too.")
         reports = []
         for step in steps:
             had = stored[step].cases if step in stored and self.keep_done else []
             found = {one.name: one for one in had if one.verdict != "failed"}
             if todo := {case: one for case, one in thresholds.items() if case.name not in found}:
-                wanted = models if step is steps[-1] else []
-                found |= {one.name: one for one in self._measure(step, todo, wanted)}
+                found |= {one.name: one for one in self._measure(step, todo)}
             before, after = (Revision(label=repo.label(c), commit=c) for c in step)
             if cases := [found[case.name] for case in thresholds if case.name in found]:
                 reports.append(Report(before=before, after=after, cases=cases))
+        if steps and models and (newest := self._stored().get(steps[-1])):
+            known = newest.uses if self.keep_done else {}
+            self._add_uses(newest, [case for case in models if case.name not in known])
         return reports
 
-    def _measure(
-        self, step: tuple[str, str], thresholds: Mapping[Case, float], models: Sequence[Case]
-    ) -> list[Comparison]:
+    def _stored(self) -> dict[Step, StoredSweep]:
+        return {
+            one.commits: one
+            for one in read_sweeps(self.store.results_dir)
+            if one.environment == self.environment and one.machine in self.store.machines
+        }
+
+    def _steps(self, commits: Sequence[str], stored: Collection[Step]) -> list[Step]:
+        """Also from one of these to a later revision that was swept, or a gap would open there."""
+        repo = self.project.repo
+        earlier = repo.existing(sorted({commit for step in stored for commit in step}))
+        known = oldest_first(repo, list({*commits, *earlier}))
+        return [
+            step
+            for step in steps_to(repo, known, set(known))
+            if step[1] in commits or (step[0] in commits and step not in stored)
+        ]
+
+    def _measure(self, step: Step, thresholds: Mapping[Case, float]) -> list[Comparison]:
         with ExitStack() as stack:
             if len(sides := list(self.open_sides(step, stack).values())) < len(step):
                 return []
@@ -75,17 +88,19 @@ class SweepRun:
                 cases=cases,
             )
             save_sweep(self.store.results_dir, stored)
-            if models:
-                stored.uses = self._uses(models, sides[1])
-                save_sweep(self.store.results_dir, stored)
         return cases
 
-    def _uses(self, models: Sequence[Case], side: Side) -> dict[str, dict[str, float]]:
-        logger.info("Profiling the stored models, to learn which operators they use")
-        rules = self.project.planner.stopping_rules(models, [side])
-        tasks = [Task(case, [side], rule) for case, rule in zip(models, rules, strict=True)]
-        done = self.project.executor.perform(_shares, tasks, lambda _: None)
-        return {task.case.name: result.value for task, result in done if result.value}
+    def _add_uses(self, stored: StoredSweep, models: Sequence[Case]) -> None:
+        with ExitStack() as stack:
+            if not (models and (sides := [*self.open_sides(stored.commits[1:], stack).values()])):
+                return
+            logger.info("Profiling the stored models, to learn which operators they use")
+            self.project.executor.start(sides)
+            rules = self.project.planner.stopping_rules(models, sides)
+            tasks = [Task(case, sides, rule) for case, rule in zip(models, rules, strict=True)]
+            done = self.project.executor.perform(_shares, tasks, lambda _: None)
+            stored.uses = {task.case.name: result.value for task, result in done}
+        save_sweep(self.store.results_dir, stored)
 
 
 def _shares(

@@ -9,10 +9,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from .._util.containers import usable_cores
+from .._util.deadline import TimeUp
 from ..analysis.measurements import SideSamples
 from ..analysis.operators import Profile
 from ..protocol.cases import Case
@@ -75,14 +76,19 @@ class Screen:
         return found
 
     def _pass(self, cases: Sequence[Case], step: Step, samples: Samples) -> None:
-        pools = [side.pools[self._steady] for side in self.sides]
-        self.restarts.before_pair(pools, 0 < self.passes < MAX_SERVERS or self.restarts.is_due(1))
+        """When the report is due it ends, and what it has measured counts."""
+        if not self._has_time():
+            return
         self._order = next_order(self.sides, self._order, self.passes, self.rng)
         by_device = defaultdict(list)
         for case in self.rng.sample(cases, len(cases)):
             by_device[_device(case)].append(case)
-        for own in by_device.values():
-            self._in_batches(own, step, samples)
+        pools = [side.pools[self._steady] for side in self.sides]
+        new_servers = 0 < self.passes < MAX_SERVERS or self.restarts.is_due(1)
+        with suppress(TimeUp):
+            self.restarts.before_pair(pools, new_servers)
+            for own in by_device.values():
+                self._in_batches(own, step, samples)
         self.passes += 1
 
     def _in_batches(self, cases: list[Case], step: Step, samples: Samples) -> None:
@@ -131,7 +137,7 @@ class Screen:
                             pair.ask(side, "teardown")
                     batch.pop()
         except SideFailed as failure:
-            if batch[-1] is first:
+            if batch[-1] is first and not self._interrupted:
                 at = self.sides.index(failure.side)
                 samples[batch.pop()][at] = without_number(failure.problem)
 
