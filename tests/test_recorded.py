@@ -16,6 +16,7 @@ from scripts.figures.findings import largest_lasting, recorded_findings
 from scripts.figures.reproductions import SCRIPTS, claim
 from torchpace.analysis import recorded
 from torchpace.dashboard.page import STATIC
+from torchpace.report.wording import remarks
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -204,6 +205,19 @@ def test_an_upgrade_leads_to_an_operator_and_on_to_its_cases(page, site):
     expect(page.locator("h1")).to_have_text("dropout, forward")
 
 
+def test_a_finding_leads_to_the_models_that_use_its_operator_and_back(page, site):
+    visit(page, site, "page=operator&operator=aten::bmm")
+    page.locator("main table").last.get_by_role("link").first.click()
+    used = page.locator("section", has_text="The operators that it uses")
+    for more in used.locator("button.more:visible").all():
+        more.click()
+    expect(used.locator("tr", has_text="aten::bmm")).to_contain_text(
+        "since v2.6.0bfloat16, float16"
+    )
+    used.get_by_role("link", name="aten::bmm").click()
+    expect(page.locator("h1")).to_have_text("aten::bmm")
+
+
 def test_a_step_of_which_less_than_the_threshold_is_left_is_not_held_against_an_upgrade(page, site):
     visit(page, site, "page=upgrade&a=2.4.1&q='cross_entropy'")
     assert "0 worse" in lines(page, ".answer")[0]
@@ -242,8 +256,9 @@ def test_a_clone_carries_less_than_15_mb_of_history():
     ],
 )
 def test_a_slower_operator_gets_its_finding_if_that_lies_between_the_releases(old, new, known):
-    (operator,) = stories._explained().operators
-    operator.name = "aten::exponential_"
-    texts = [one.text for one in recorded.recorded_for([operator], old, new)]
+    case = stories._explained()
+    case.operators[0].name = "aten::exponential_"
+    case.recorded = recorded.recorded_for(case.operators, old, new)
+    texts = [text for text in remarks(case) if "recorded history" in text]
     largest = ["torch 2.7.0 than in 2.6.0, on AMD EPYC" in text for text in texts[:1]]
     assert any(largest) == known and len(texts) <= 2

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import random
+import sys
 import types
 from collections import Counter
 
@@ -16,9 +17,10 @@ from visits import lines, visit
 
 from torchpace.analysis.comparison import Comparison
 from torchpace.analysis.findings import findings_of, followed
-from torchpace.analysis.screening import Screening, cause_of
+from torchpace.analysis.screening import Screening, cause_of, is_cleared, is_overhead
 from torchpace.api.sweep import Sweep
 from torchpace.protocol.cases import cases_of
+from torchpace.store.sweeps import in_a_row, read_sweeps
 
 SUITE = """
 import ctypes, os, time, toy
@@ -40,11 +42,21 @@ class Operators:
             ctypes.string_at(0)
         if self.cost == "hangs":
             time.sleep(60)
+        if str(self.cost).startswith("/"):  # a suspect, which hangs when it comes again
+            time.sleep(600 * os.path.exists(self.cost))
+            self.cost = open(self.cost, "w").write("abc")
         if self.cost == "hungry":
             bytearray(3 * 2**30)
 
     def time_forward(self, operator, dtype):
         Clock.now += self.cost / 1000
+"""
+MODEL = """
+import torch
+from torchpace import bench
+
+class Models(bench.ModelBenchmark):
+    models = {"linear": lambda: (torch.nn.Linear(256, 256), torch.randn(64, 256))}
 """
 
 
@@ -92,12 +104,12 @@ def test_changes_are_found_and_grouped_and_trouble_stays_with_its_case(home, tmp
 
 
 @pytest.mark.slow
-def test_the_total_ends_a_sweep_whose_calls_hang(home, tmp_path):
-    project = with_costs(tmp_path, {}, {f"op{n}": "hangs" for n in range(30)})
-    project.suite(SUITE.replace("True, 2,", "True, 50,").replace("60", "600"))
-    cases = project.cases("compare", "v1", "v2", "--total=15s", code=3)
-    assert {case["verdict"] for case in cases.values()} == {"failed"}
-    assert not any("stopped after" in case["reason"] for case in cases.values())
+def test_the_total_ends_a_sweep_whose_call_hangs_and_keeps_the_verdicts_so_far(home, tmp_path):
+    project = with_costs(tmp_path / "project", {}, {"op1 float32": str(tmp_path / "seen")})
+    project.suite(SUITE.replace("True, 2,", "True, 50,"))
+    cases = project.cases("compare", "v1", "v2", "--total=20s", code=3)
+    assert Counter(case["verdict"] for case in cases.values()) == {"same": 59, "failed": 1}
+    assert "--total" in cases[name("op1")]["reason"]
 
 
 @pytest.mark.slow
@@ -133,6 +145,7 @@ def test_the_page_says_what_an_upgrade_brings_and_what_was_mended_on_the_way(swe
     site = swept.path / "html"
     visit(page, site)
     assert lines(page, ".finding .name b") == ["op1", "op3"]
+    expect(page.locator("footer")).to_contain_text("counts from 5%, and in the sweep from 10%")
     visit(page, site, "page=upgrade&a=v1&b=v4")
     assert lines(page, "h2")[:2] == [
         "Operators that get slower",
@@ -176,6 +189,70 @@ def test_an_upgrade_brings_what_is_left_of_a_finding_less_what_it_takes_back(hom
     assert shown("page=upgrade&a=v2&b=v3") == [
         *[("op3", "8.0× slower"), ("op1", "20× faster"), ("op2", "1.50× faster")]
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("browser")
+def test_the_page_gives_no_all_clear_for_what_was_filtered_or_lost(home, tmp_path, page):
+    later = {"op1": 2, "op4 float32": "crashes", "op5 float32": "lacks"}
+    project = with_costs(tmp_path, {}, {}, later)
+    project.git("branch", "stable", "v2")
+    project.configure(branches=["main", "stable"])
+    project.torchpace("run", "v1", "v3", code=3)
+    assert project.torchpace("run", "v2", code=3).err.count("Sweeping") == 2
+    project.torchpace("publish")
+    site = project.path / "html"
+    visit(page, site, "page=upgrade&a=v1&b=v3")
+    assert lines(page, ".tags") == ["in v3, against v2 still there"]
+    assert lines(page, ".answer")[0].endswith("Of its comparisons, 1 failed.")
+    for address in ("page=upgrade&a=v1&b=v3", "page=gaps"):
+        visit(page, site, address)
+        assert [text[:3] for text in lines(page, ".lost .name")] == ["op4", "op5"]
+    visit(page, site, "page=upgrade&a=v1&b=v3&pass=inference")
+    expect(page.locator(".empty")).to_contain_text("The filters leave out 1 finding.")
+    visit(page, site, "page=compare&a=v1&b=v3")
+    expect(page.locator(".empty")).to_contain_text("Only the sweep has measured v1 and v3.")
+    visit(page, site, "page=operators&branch=stable")
+    assert lines(page, "h1") == ["0 operators behind a change"]
+
+
+@pytest.mark.slow
+def test_a_model_that_is_measured_after_the_sweep_gets_its_operators(home, tmp_path):
+    project = with_costs(tmp_path, {}, {})
+    sweep = ("run", "v1", "v2", "--python", sys.executable, "-b", "Operators")
+    project.torchpace(*sweep)
+    project.write("benchmarks/models.py", MODEL)
+    model = "models.Models.time_inference('linear', 'cpu', 'eager', 'small', 'fp32')"
+    project.torchpace("run", "v2", "--python", sys.executable, "-b", model, "--budget=1s")
+    assert "Screening" not in project.torchpace(*sweep).err
+    (stored,) = read_sweeps(project.path / "results")
+    assert len(stored.cases) == 60 and "aten::addmm" in stored.uses[model]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "shown"),
+    [
+        ({"ad": 100, "ab": 100}, ["ad"]),
+        ({"ad": 100, "ab": 100, "bd": 100}, ["ab", "bd"]),
+        ({"ad": 100, "ab": 50, "bd": 50}, ["ad"]),
+        ({"cd": 100, "ab": 100, "bx": 100}, ["ab", "cd"]),
+    ],
+)
+def test_a_part_of_a_sweep_does_not_take_the_place_of_the_whole(sizes, shown):
+    sweeps = [types.SimpleNamespace(commits=ends, cases=range(n)) for ends, n in sizes.items()]
+    assert [one.commits for one in in_a_row(sweeps, "abcd")] == shown
+
+
+def test_a_pair_more_than_the_screen_has_passes_is_held_to_the_last_limit():
+    assert [is_cleared([0.07] * pairs, 0.1) for pairs in (1, 2, 3, 4)] == [False, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("nanoseconds", "shared", "is_it"),
+    [(30, 20, True), (150, 20, True), (2900, 20, False), (3500, 500, False), (-30, 20, False)],
+)
+def test_a_small_overhead_is_not_blamed_for_a_far_larger_change(nanoseconds, shared, is_it):
+    assert is_overhead(nanoseconds / 1e9, shared / 1e9) == is_it
 
 
 class NoisyScreen:
@@ -233,6 +310,8 @@ def test_cases_with_one_cause_make_one_finding_which_is_followed_until_it_is_men
     random_numbers, sort, mend, _ = followed([first, [], later])
     assert (random_numbers.undone_at(), sort.undone_at()) == (None, 2)
     assert mend.undoes == [{0: math.log(1.5)}, {0: math.log(1.4)}]
+    assert (random_numbers.fate, sort.fate) == ("lasts", "undone")
+    assert (mend.reverted, mend.net(0)) == (0, {0: {2: 0.0}})
 
 
 def test_a_finding_lasts_while_any_case_does_and_a_later_slowdown_is_not_its_own():

@@ -71,7 +71,7 @@ function drawPage(scope) {
   document.title = `${byId("main").querySelector("h1").textContent} · ${SITE.project}`;
 }
 
-function footerText({ track, line }) {
+function footerText({ track, line, swept }) {
   const facts = factsAt(track, line.revisions.at(-1));
   const counted = (name, noun) => Number(facts.get(name)) > 0 && plural(Number(facts.get(name)), noun);
   const hardware = [
@@ -79,8 +79,8 @@ function footerText({ track, line }) {
     ...[counted("num_cpu", "core"), counted("threads", "thread")],
   ].filter(Boolean);
   const threshold = digits(100 * SITE.threshold);
-  const swept = track.findings.length ? `, and in the sweep from ${digits(100 * Math.expm1(track.findings[0].least), 2)}%` : "";
-  return `Measured on ${track.machine}${hardware.length ? ` (${hardware.join(", ")})` : ""}; other machines may differ. A change counts from ${threshold}%${swept}. Made with torchpace.`;
+  const inSweep = swept.findings.length ? `, and in the sweep from ${digits(100 * swept.findings[0].threshold, 2)}%` : "";
+  return `Measured on ${track.machine}${hardware.length ? ` (${hardware.join(", ")})` : ""}; other machines may differ. A change counts from ${threshold}%${inSweep}. Made with torchpace.`;
 }
 
 function draw() {

@@ -2,19 +2,18 @@
 "use strict";
 
 const TIMED = { kind: "time", unit: "seconds" };
+const OTHER_INPUTS = "A model may call an operator with other types and shapes than the sweep does, and so feel less of a finding, or nothing.";
 
 // The part of a swept case's change that a move between two revisions brings, as an absolute
 // logarithm: what is left of it by `to`, less what only takes back other changes since `from`.
-function caseBrings(finding, own, [from, to]) {
-  const [left, undoes] = own.slice(-2);
-  const rest = left.findLast(([at]) => at <= to)[1];
-  const undone = undoes.findLast(([at]) => at > from)?.[1] ?? 0;
-  return undone && rest - undone < finding.least ? 0 : rest - undone;
+function caseBrings({ left, net }, [from, to]) {
+  const sizes = net.findLast(([at]) => at > from)?.[1] ?? left;
+  return sizes.findLast(([at]) => at <= to)[1];
 }
 
-// Without a range, what is left of its largest case in the newest revision.
-function brings(finding, range = [finding.before, Infinity]) {
-  return Math.max(...finding.cases.map((own) => caseBrings(finding, own, range)));
+// Without a range, the most that is left of a case in the newest revision.
+function brings(finding, range) {
+  return range ? Math.max(...finding.cases.map((own) => caseBrings(own, range))) : finding.now;
 }
 
 function byWhatIsLeft(findings, range) {
@@ -23,24 +22,20 @@ function byWhatIsLeft(findings, range) {
 }
 
 function lastingSlowdowns(findings) {
-  return byWhatIsLeft(findings.filter((one) => one.size > 0 && one.undoneAt === null));
+  return byWhatIsLeft(findings.filter((one) => one.size > 0 && one.fate !== "undone"));
 }
 
 function findingFate(scope, finding) {
   const verb = finding.size > 0 ? "mended" : "lost again";
-  if (finding.undoneAt !== null) return `${verb} in ${scope.label(finding.undoneAt)}`;
-  const left = brings(finding);
-  if (Math.abs(finding.size) - left < finding.least) return "still there";
-  const last = Math.max(...finding.cases.map((own) => own.at(-2).find(([, size]) => size <= left)[0]));
-  return `partly ${verb} by ${scope.label(last)}, now ${factor(Math.exp(left))}×`;
+  const since = scope.label(finding.nowSince);
+  if (finding.fate === "undone") return `${verb} in ${since}`;
+  return finding.fate === "lasts" ? "still there" : `partly ${verb} by ${since}, now ${factor(Math.exp(finding.now))}×`;
 }
 
 // With a range, its amount is what that move brings.
 function findingRow(scope, finding, range) {
   const worse = finding.size > 0;
   const size = range ? Math.sign(finding.size) * brings(finding, range) : finding.size;
-  const fate = findingFate(scope, finding);
-  const [undone, part] = finding.cases[0].at(-1)[0] ?? [];
   const more = finding.operators.length - 4;
   const operators = listed([...finding.operators.slice(0, 4), ...(more > 0 ? [`${more} more`] : [])]);
   const summary = [
@@ -49,8 +44,8 @@ function findingRow(scope, finding, range) {
     h(
       "span.tags",
       h("span.tag", sinceText(scope, finding)),
-      2 * part >= Math.abs(finding.size) && h("span.tag", `undoes ${scope.label(undone)}`),
-      h(`span.tag.${worse && fate === "still there" ? "strong" : ""}`, fate),
+      finding.reverts !== null && h("span.tag", `undoes ${scope.label(finding.reverts)}`),
+      h(`span.tag.${worse && finding.fate === "lasts" ? "strong" : ""}`, findingFate(scope, finding)),
     ),
   ];
   return disclosure("change.finding", `${finding.cause} ${scope.label(finding.after)} ${worse}`, summary, () => findingBody(scope, finding, range));
@@ -60,23 +55,22 @@ function sinceText(scope, finding) {
   return `in ${scope.label(finding.after)}, against ${scope.label(finding.before)}`;
 }
 
-function findingBody(scope, finding, range = [finding.before, scope.track.sweeps.at(-1).after]) {
+function findingBody(scope, finding, range = [finding.before, scope.swept.sweeps.at(-1).after]) {
   const [before, after] = [finding.before, finding.after].map(scope.label);
-  const left = (own) => caseBrings(finding, own, range);
+  const left = (own) => caseBrings(own, range);
   const cases = finding.cases.toSorted((one, other) => left(other) - left(one));
-  const hasShrunk = cases.some((own) => left(own) < own.at(-2)[0][1]);
+  const hasShrunk = cases.some((own) => left(own) < own.left[0][1]);
   const cells = (own) => {
-    const [name, seconds, ratio, low, high] = own;
-    const [figure, interval] = ratioParts({ ratio, low, high });
+    const [figure, interval] = ratioParts(own);
     const rest = left(own) ? amount(TIMED, Math.sign(finding.size) * left(own)) : "nothing";
-    return [h("span.name", sweptTitle(name)), quantity(seconds, "seconds"), quantity(seconds * ratio, "seconds"), [figure, h("small", interval)], ...(hasShrunk ? [rest] : [])];
+    return [h("span.name", sweptTitle(own.name)), quantity(own.before, "seconds"), quantity(own.before * own.ratio, "seconds"), [figure, h("small", interval)], ...(hasShrunk ? [rest] : [])];
   };
   const source = sourceAddress(scope, finding.before, finding.after);
   return [
     stackedTable(["Case", before, after, "Ratio", ...(hasShrunk ? [`Left of it, ${range.map(scope.label).join(" to ")}`] : [])], cases, cells, 10, "case"),
     chosen().page !== "operator" && modelsUsing(scope, finding.cause, 5),
     h("h4", "Reproduce it"),
-    commandBox(commandText(scope.track, "explain", before, after, "-b", cases[0][0])),
+    commandBox(commandText(scope.track, "explain", before, after, "-b", cases[0].name)),
     h("p.hint", INSTALL),
     h(
       "p.links",
@@ -93,12 +87,19 @@ function sweptTitle(name) {
 }
 
 function modelsUsing(scope, operator, first) {
-  const users = Object.entries(scope.track.uses).filter(([, shares]) => Object.hasOwn(shares, operator));
+  const users = Object.entries(scope.swept.uses).filter(([, shares]) => Object.hasOwn(shares, operator));
   users.sort(([, one], [, other]) => other[operator] - one[operator]);
   const cells = ([index, shares]) => [caseLink(scope, scope.track.cases[index]), `${digits(100 * shares[operator], 2)}%`];
-  return users.length > 0 && [h("h4", "Models that use it"), stackedTable(["Case", "Its share of the time"], users, cells, first, "case")];
+  return users.length > 0 && [h("h4", "Models that use it"), h("p.hint", OTHER_INPUTS), stackedTable(["Case", "Its share of the time"], users, cells, first, "case")];
 }
 
 function findingList(scope, findings, range) {
   return gradually(h("div"), byWhatIsLeft(findings, range), (one) => findingRow(scope, one, range), 10, "finding");
+}
+
+// The cases that failed on either side of these sweeps, or that the later side no longer has.
+function lostCases(scope, heading, sweeps) {
+  const rows = sweeps.flatMap((sweep) => sweep.lost.filter(({ name }) => scope.keepsSwept(name)).map((one) => ({ ...one, sweep })));
+  const cells = ({ name, verdict, reason, sweep }) => [h("span.name", sweptTitle(name)), sinceText(scope, sweep), [verdict, h("small", reason)]];
+  return rows.length > 0 && h("section.lost", h("h2", heading), stackedTable(["Case", "Sweep", "Why"], rows, cells, 6, "case"));
 }

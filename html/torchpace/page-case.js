@@ -29,7 +29,7 @@ function casePage(scope) {
     ],
     changes.length > 0 &&
       h("section", h("h2", "Where it changed"), gradually(h("div"), changes, (change) => changeRow(scope, change, { when: true }), 20, "change")),
-    operatorsUsed(scope, track.uses[index] ?? {}),
+    operatorsUsed(scope, scope.swept.uses[index] ?? {}),
     h("section", h("h2", "Each revision"), stackedTable(["Revision", "Drift taken out", "As measured", ...(one.onGpu ? ["On the GPU"] : []), "Notes"], tried, cells, 30, "revision")),
   ];
 }
@@ -42,12 +42,13 @@ function gpuText(gpu) {
 }
 
 function operatorsUsed(scope, shares) {
-  const byCause = Map.groupBy(scope.track.findings, (finding) => finding.cause);
+  const byCause = Map.groupBy(scope.swept.findings, (finding) => finding.cause);
   const cells = ([name, share]) => [
     h("span.name", operatorLink(name)),
     `${digits(100 * share, 2)}%`,
-    listed(lastingSlowdowns(byCause.get(name) ?? []).slice(0, 3).map((one) => `up to ${amount(TIMED, brings(one))} since ${scope.label(one.after)}`)),
+    lastingSlowdowns(byCause.get(name) ?? []).slice(0, 3).map((one) =>
+      h("div", `up to ${amount(TIMED, brings(one))} since ${scope.label(one.after)}`, h("small", one.types.join(", ")))),
   ];
   const rows = Object.entries(shares).sort(([, one], [, other]) => other - one);
-  return rows.length > 0 && h("section", h("h2", "The operators that it uses"), stackedTable(["Operator", "Share of its time", "By itself, it is still"], rows, cells, 8, "operator"));
+  return rows.length > 0 && h("section", h("h2", "The operators that it uses"), h("p.hint", OTHER_INPUTS), stackedTable(["Operator", "Share of its time", "By itself, it is still"], rows, cells, 8, "operator"));
 }

@@ -26,6 +26,13 @@ function comparePage(scope) {
   ];
   if (before === after) return [head, h("p.empty", "Both are one revision. Choose another for one of them.")];
 
+  const isSwept = (at) => scope.swept.sweeps.some((sweep) => sweep.before === at || sweep.after === at);
+  const onlySwept = [before, after].filter((at) => isSwept(at) && !track.cases.some((one) => stateAt(track, one, at)));
+  if (onlySwept.length) {
+    const link = h("a", { href: pageAddress("upgrade", { a: names[0], b: names[1] }) }, "See its findings");
+    return [head, h("p.empty", `Only the sweep has measured ${listed(onlySwept.map(scope.label))}. `, link, ".")];
+  }
+
   const rows = cases.flatMap((one) => comparisonRow(scope, one, before, after));
   if (!rows.length) return [head, withoutCases(scope) || emptyNote("No case has a number on either.")];
   rows.sort((one, other) => one.rank - other.rank || other.size - one.size);

@@ -33,14 +33,16 @@ function gapsPage(scope) {
     reasons.size > 0 &&
     h("section", h("h2", title), h("p.hint", hint), gradually(h("div"), [...reasons].sort((a, b) => b[1].size - a[1].size), reason, 20, "reason"));
   const labels = scope.line.revisions.toReversed().map((at) => [scope.label(at), scope.label(at)]);
+  const lost = lostCases(scope, "In the sweep", scope.swept.sweeps.filter(({ before, after }) => [undefined, before, after].includes(only)));
   return [
     h("h1", "Failed, skipped and unfused"),
     h("div.controls", picker("Revision", "at", [["", "All"], ...labels], only === undefined ? "" : scope.label(only))),
     section("Failed", "These should have run, and did not.", kinds.failed),
+    lost,
     section("Unfused", "These have a number, but the fuser that their mode names did nothing.", kinds.unfused),
     section("Skipped", "These can't run on this machine or revision.", kinds.skipped),
     section("Other notes", "These have a number, with something to know about it.", kinds.noted),
-    Object.values(kinds).every((reasons) => !reasons.size) &&
+    !lost && Object.values(kinds).every((reasons) => !reasons.size) &&
       (withoutCases(scope, false) || emptyNote("Nothing failed, and no skip or warning was recorded.")),
   ];
 }

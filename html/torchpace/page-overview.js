@@ -117,8 +117,7 @@ function meanText(level) {
 // By what is left of each, and one for each model and revision.
 function largestLasting(scope) {
   const all = scope.changes.filter((change) => isWorse(scope.track.cases[change.case], change.size));
-  const left = (change) => Math.min(Math.abs(change.size), Math.abs(change.now));
-  const lasting = all.filter((change) => change.fate !== "undone").sort((one, other) => left(other) - left(one));
+  const lasting = all.filter((change) => change.fate !== "undone").sort((one, other) => leftOf(other) - leftOf(one));
   const largest = [...lasting.filter((change) => change.interval), ...lasting.filter((change) => !change.interval)];
   // One cause often shows in each mode and pass of a model.
   const alike = Map.groupBy(largest, (change) => {

@@ -3,7 +3,7 @@
 
 function upgradePage(scope) {
   const { track, choices } = scope;
-  const swept = track.sweeps.flatMap((sweep) => [sweep.before, sweep.after]);
+  const swept = scope.swept.sweeps.flatMap((sweep) => [sweep.before, sweep.after]);
   const known = [...new Set([...scope.line.revisions, ...swept])].sort((a, b) => a - b);
   const title = h("h1", "Should I upgrade?");
   if (known.length < 2) return [title, h("p.empty", "It takes two measured revisions to tell.")];
@@ -14,24 +14,15 @@ function upgradePage(scope) {
   if (from === to) return [title, pickers, h("p.empty", "Both are one revision. Choose another for one of them.")];
 
   const models = upgradedCases(scope, from, to);
-  const within = scope.findings.filter((one) => one.after > from && one.after <= to);
-  const lasting = within.filter((one) => brings(one, [from, to]));
-  const [slower, faster] = [1, -1].map((way) => lasting.filter((one) => one.size * way > 0));
-  const passing = within.filter((one) => one.size > 0 && one.undoneAt !== null && one.undoneAt <= to && brings(one, [from, one.after]));
-  const sweeps = track.sweeps.filter((sweep) => sweep.after > from && sweep.before < to);
-  const section = (heading, findings, range) => findings.length > 0 && h("section", h("h2", heading), findingList(scope, findings, range));
-  const span = sweeps.length > 0 && `from ${scope.label(sweeps[0].before)} to ${scope.label(sweeps.at(-1).after)}`;
-  const isEmpty = !models && !within.length;
+  const operators = upgradedOperators(scope, from, to);
   return [
     h("h1", `Should I upgrade from ${scope.label(from)} to ${scope.label(to)}?`),
     pickers,
-    isEmpty && (withoutCases(scope) || (!span && emptyNote("No case has a number on two revisions in this range."))),
+    !models && !operators && (withoutCases(scope) || emptyNote("No case has a number on two revisions in this range.")),
     models && h("p.answer", models.summary),
-    span && h("p.answer", `By themselves, ${span}, ${plural(slower.length, "operator finding")} ${slower.length === 1 ? "is" : "are"} slower and ${faster.length} faster.`),
+    operators?.summary,
     models?.sections,
-    section("Operators that get slower", slower, [from, to]),
-    section("Operators that get faster", faster, [from, to]),
-    section("Slower in between, and mended by then", passing),
+    operators?.sections,
     h("h2", "For your own model"),
     h("p.hint", "Another model or machine may fare otherwise. In your project, this measures it:"),
     commandBox(SITE.upstream
@@ -39,6 +30,44 @@ function upgradePage(scope) {
       : commandText(track, "compare", scope.label(from), scope.label(to))),
     h("p.hint", INSTALL),
   ];
+}
+
+// A sweep that reaches past an end counts whole.
+function upgradedOperators(scope, from, to) {
+  const sweeps = scope.swept.sweeps.filter((sweep) => sweep.after > from && sweep.before < to);
+  if (!sweeps.length) return null;
+  const range = [from, sweeps.at(-1).after];
+  const isWithin = (one) => one.after > range[0] && one.after <= range[1];
+  const lastingOf = (findings) => findings.filter((one) => isWithin(one) && brings(one, range));
+  const lasting = lastingOf(scope.findings);
+  const hidden = lastingOf(scope.swept.findings).length - lasting.length;
+  const [slower, faster] = [1, -1].map((way) => lasting.filter((one) => one.size * way > 0));
+  const passing = scope.findings.filter((one) =>
+    isWithin(one) && one.size > 0 && one.fate === "undone" && one.nowSince <= range[1] && brings(one, [from, one.after]));
+  const spans = [];
+  for (const { before, after } of sweeps) {
+    if (spans.at(-1)?.[1] === before) spans.at(-1)[1] = after;
+    else spans.push([before, after]);
+  }
+  const where = listed(spans.map((ends) => `from ${ends.map(scope.label).join(" to ")}`));
+  const counted = (verdict) => sweeps.reduce((sum, sweep) => sum + (sweep.verdicts[verdict] ?? 0), 0);
+  const open = [["unsure", "could not be settled"], ["failed", "failed"]].filter(([verdict]) => counted(verdict));
+  const summary = [
+    h(
+      "p.answer",
+      `The sweep ${where} has ${plural(slower.length, "finding")} of slower operators and ${faster.length} of faster ones.`,
+      open.length > 0 && ` Of its comparisons, ${listed(open.map(([verdict, word]) => `${NUMBER.format(counted(verdict))} ${word}`))}.`,
+    ),
+    hidden > 0 && emptyNote(`The filters leave out ${plural(hidden, "finding")}.`),
+  ];
+  const section = (heading, findings, move) => findings.length > 0 && h("section", h("h2", heading), findingList(scope, findings, move));
+  const sections = [
+    section("Operators that get slower", slower, range),
+    lostCases(scope, "Operators that failed or were lost on the way", sweeps),
+    section("Operators that get faster", faster, range),
+    section("Slower in between, and mended by then", passing),
+  ];
+  return { summary, sections };
 }
 
 // Where an end has only a sweep, the nearest revisions around the two stand in.

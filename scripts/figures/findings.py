@@ -1,6 +1,7 @@
 """Write the findings that come with the package, from the recorded history in results/."""
 
 import math
+from collections import ChainMap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def largest_lasting(count: int) -> list[tuple[str, str, str]]:
     machine = _machine()
     sweeps = _in_order(machine)
     slower = [one for one in followed([s.cases for s in sweeps]) if one.verdict == "slower"]
-    slower.sort(key=lambda one: -max(min(left.values()) for left in one.left))
+    slower.sort(key=lambda one: -one.now)
     ends = [[_release(machine, commit) for commit in sweep.commits] for sweep in sweeps]
     return [(one.cause, ends[one.step][0], ends[one.step][1]) for one in slower[:count]]
 
@@ -73,7 +74,8 @@ def _of_explanations(machine: MachineHistory) -> Iterator[RecordedFinding]:
 def _finding(
     machine: MachineHistory, operator: str, ends: tuple[str, str], ratio: float
 ) -> RecordedFinding:
-    facts = machine.facts[ends[1]]
+    # A revision that only a sweep has lacks what the harness notes.
+    facts = ChainMap(*machine.facts.values())
     return RecordedFinding(
         operator=operator,
         good=_release(machine, ends[0]),

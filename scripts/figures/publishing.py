@@ -2,16 +2,19 @@
 
 The history is synthetic, and in the form that a nightly `torchpace run` leaves: each revision is
 paired with the one before it and with the first. The machine drifts by 5%, and each case has about
-two real steps in a thousand revisions.
+two real steps in a thousand revisions. The recorded history in html/ is opened five times, each
+in a new browser.
 """
 
 import argparse
 import math
 import os
+import statistics
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +30,7 @@ from .browser import PAGES, chromium
 from .lab import Lab, conclude, lab, table
 
 PROCESSES = 10
+RECORDED = Path(__file__).parents[2] / "html"
 SUITE: dict[str, Any] = {
     name: {
         **{"name": name, "type": "time", "unit": "seconds", "version": "1", "code": ""},
@@ -113,9 +117,9 @@ def publish(place: Lab, program: str) -> Cost:
     return Cost(time.monotonic() - start, usage.ru_maxrss / 1000)
 
 
-def time_the_page(place: Lab) -> tuple[float, float]:
+def time_the_page(site: Path) -> tuple[float, float]:
     """Until a first regression is open with its graph, and the slowest of the other views."""
-    address = (place.path / "html" / "index.html").as_uri()
+    address = (site / "index.html").as_uri()
     with chromium() as browser:
         page = browser.new_page()
         start = time.monotonic()
@@ -141,7 +145,7 @@ def main() -> None:
         with lab() as place:
             make_results(place, make_commits(place, count))
             stock, ours = publish(place, "asv"), publish(place, "torchpace")
-            usable, slowest = time_the_page(place)
+            usable, slowest = time_the_page(place.path / "html")
         costs.append(ours)
         ratio = ours.seconds / stock.seconds
         rows.append([count, len(CASES), stock, ours, f"{ratio:.2f}", f"{usable:.2f} s"])
@@ -150,8 +154,13 @@ def main() -> None:
     table([*head, "front page usable", "slowest other view"], rows)
     longer, larger = (getattr(costs[1], key) / getattr(costs[0], key) for key in vars(ours))
     print(f"Ten times the history: {longer:.1f} times as long, {larger:.1f} times the memory\n")
+    visits = [time_the_page(RECORDED) for _ in range(5)]
+    rows = [[f"{seconds:.2f} s" for seconds in visit] for visit in visits]
+    table(["the recorded history is usable", "slowest other view"], rows)
+    typical = statistics.median(seconds for seconds, _ in visits)
     conclude(
         {
+            "the recorded history is usable within 1 s": typical <= 1,
             "at most twice the time of stock asv": ratio <= 2,
             "the front page is usable within 2 s": usable <= 2,
             "time and memory grow no faster than the history": max(longer, larger) <= 10,

@@ -22,6 +22,10 @@ def shoot(page: Page, site: Path, folder: Path, suffix: str) -> None:
         if name != "overview" and page.locator("main summary").count():
             page.locator("main summary").first.click()
         save(name)
+    page.goto(f"{(site / 'index.html').as_uri()}#page=operators")
+    if (operators := page.locator("main a[href*='operator=']")).count():
+        operators.first.click()
+        save("operator")
     page.goto((site / "index.html").as_uri())
     if page.locator(".change").count():
         page.locator(".change summary").first.click()

@@ -15,6 +15,7 @@ from .verdicts import DecisionRule, Interval
 
 Step = tuple[str, str]
 """Two commits, the older first."""
+Fate = Literal["lasts", "partly undone", "undone"]
 
 JUDGED_STEPS = 30
 """The newest steps all get a verdict. Of older ones, only those that may be changes do."""
@@ -35,7 +36,7 @@ class Change:
     values: tuple[float, float]
     confirmed: Judgement | None
     """From pairs. Without it, the change is only suspected."""
-    fate: Literal["lasts", "partly undone", "undone"] = "lasts"
+    fate: Fate = "lasts"
     undone_at: str | None = None
     """None also where it faded in small steps."""
     now: float = 0.0

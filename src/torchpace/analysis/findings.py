@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
+from .changes import Fate
 from .comparison import CHANGED, Comparison
 from .screening import operator_in
 from .verdicts import Verdict
@@ -31,6 +32,40 @@ class Finding:
         """The step by which no case has more than `down_to` left."""
         steps = [[at for at, size in left.items() if size <= down_to] for left in self.left]
         return max(map(min, steps)) if all(steps) else None
+
+    @property
+    def size(self) -> float:
+        """The logarithm of its largest change."""
+        return _size(self.cases[0])
+
+    @property
+    def now(self) -> float:
+        """The most that is left of a case in the newest revision."""
+        return max(min(left.values()) for left in self.left)
+
+    @property
+    def fate(self) -> Fate:
+        if not self.now:
+            return "undone"
+        is_whole = abs(self.size) - self.now < math.log1p(self.cases[0].threshold)
+        return "lasts" if is_whole else "partly undone"
+
+    @property
+    def reverted(self) -> int | None:
+        """The step of its largest case's last change, if half of it only takes that one back."""
+        step, part = next(iter(self.undoes[0].items()), (None, 0.0))
+        return step if 2 * part >= abs(self.size) else None
+
+    def net(self, case: int) -> dict[int, dict[int, float]]:
+        """For each step of the case's `undoes`: its `left`, for a move that starts before that."""
+        least = math.log1p(self.cases[case].threshold)
+        return {
+            earlier: {
+                at: size - undone if size - undone >= least else 0.0
+                for at, size in self.left[case].items()
+            }
+            for earlier, undone in self.undoes[case].items()
+        }
 
     @property
     def operators(self) -> list[str]:

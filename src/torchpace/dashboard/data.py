@@ -20,6 +20,7 @@ from ..project.checks import threshold_of
 from ..project.selection import by_pattern
 from ..protocol.metrics import Metric
 from ..store.history import MachineHistory, State, StoredCase
+from ..store.sweeps import in_a_row
 from .facets import facets_of
 from .modes import ModeCase, mode_rows
 from .outline import Outline
@@ -85,24 +86,39 @@ class MachineData:
             for line, change in found:
                 changes[line].append(change)
         heads = self.outline.heads
+        swept, swept_of = self._sweeps({case["name"]: at for at, case in enumerate(cases)})
         return {
             "machine": self.machine.machine,
             "environment": self.machine.environment,
             "revisions": self._revisions(),
             "heads": {name: self.place[c] for name, c in heads.items() if c in self.place},
             "lines": [
-                {"name": name, "revisions": [self.place[c] for c in line], "changes": changes[name]}
+                {
+                    "name": name,
+                    "revisions": [self.place[c] for c in line],
+                    "changes": changes[name],
+                    "swept": swept_of[name],
+                }
                 for name, line in self.lines.items()
             ],
             "cases": cases,
             "complete": self._pairs.complete,
             "morePairs": self._pairs.more,
             "modes": self._modes(cases),
-            **sweep_data(
-                self.machine.sweeps, self.place, {c["name"]: at for at, c in enumerate(cases)}
-            ),
+            "swept": swept,
             "states": [state._asdict() for state in states],
         }
+
+    def _sweeps(self, cases: Mapping[str, int]) -> tuple[list[dict[str, Any]], dict[str, int]]:
+        """The lines' sweeps, and each line's place among them. Lines may share theirs."""
+        rows, steps_of = {}, {}
+        for name in self.lines:
+            line = [c for c in self.outline.lines.get(name, self.order) if c in self.place]
+            row = in_a_row(self.machine.sweeps, line)
+            steps_of[name] = tuple(sweep.commits for sweep in row)
+            rows[steps_of[name]] = row
+        places = {name: list(rows).index(steps) for name, steps in steps_of.items()}
+        return [sweep_data(row, self.place, cases) for row in rows.values()], places
 
     def _modes(self, facets: list[dict[str, Any]]) -> list[dict[str, Any]]:
         cases = list(map(ModeCase, range(len(facets)), self.cases, self._curves, facets))

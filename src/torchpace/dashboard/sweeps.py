@@ -1,19 +1,17 @@
-"""What the page is told about the sweeps of one machine."""
+"""What the page is told about the sweeps along one branch."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..analysis.findings import Finding, followed
-from ..store.sweeps import StoredSweep, in_a_row
+from ..store.sweeps import StoredSweep
 
 
 def sweep_data(
-    sweeps: Sequence[StoredSweep], place: Mapping[str, int], cases: Mapping[str, int]
+    row: Sequence[StoredSweep], place: Mapping[str, int], cases: Mapping[str, int]
 ) -> dict[str, Any]:
-    """`place` has the revisions, oldest first, and `cases` those that have a history."""
-    row = in_a_row(sweeps, list(place))
+    """Of sweeps that follow each other. `cases` are those that have a history."""
     ends = [[place[commit] for commit in sweep.commits] for sweep in row]
     findings = followed([sweep.cases for sweep in row])
     uses = {name: shares for sweep in row for name, shares in sweep.uses.items() if name in cases}
@@ -23,7 +21,11 @@ def sweep_data(
                 "before": before,
                 "after": after,
                 "verdicts": Counter(case.verdict for case in sweep.cases),
-                "failed": [[c.name, c.reason] for c in sweep.cases if c.verdict == "failed"],
+                "lost": [
+                    case.model_dump(include={"name", "verdict", "reason"})
+                    for case in sweep.cases
+                    if case.verdict == "failed" or case.newly_skipped
+                ],
             }
             for sweep, (before, after) in zip(row, ends, strict=True)
         ],
@@ -36,18 +38,27 @@ def _finding(finding: Finding, ends: Sequence[Sequence[int]]) -> dict[str, Any]:
     def by_revision(sizes: Mapping[int, float]) -> list[tuple[int, float]]:
         return [(ends[step][1], round(size, 3)) for step, size in sizes.items()]
 
-    undone_at = finding.undone_at()
+    def revision(step: int | None) -> int | None:
+        return None if step is None else ends[step][1]
+
     return {
         "cause": finding.cause,
         "before": ends[finding.step][0],
         "after": ends[finding.step][1],
-        "size": round(math.log(finding.cases[0].ratio or 1), 3),
-        "least": round(math.log1p(finding.cases[0].threshold), 3),
-        "undoneAt": None if undone_at is None else ends[undone_at][1],
+        "size": round(finding.size, 3),
+        "threshold": finding.cases[0].threshold,
+        "fate": finding.fate,
+        "now": round(finding.now, 3),
+        "nowSince": revision(finding.undone_at(finding.now)),
+        "reverts": revision(finding.reverted),
         "types": sorted(finding.values("dtype")),
         "operators": finding.operators,
         "cases": [
-            [one.name, one.before, one.ratio, one.low, one.high, *map(by_revision, sizes)]
-            for one, *sizes in zip(finding.cases, finding.left, finding.undoes, strict=True)
+            {
+                **one.model_dump(include={"name", "before", "ratio", "low", "high"}),
+                "left": by_revision(finding.left[at]),
+                "net": [(revision(step), by_revision(n)) for step, n in finding.net(at).items()],
+            }
+            for at, one in enumerate(finding.cases)
         ],
     }

@@ -4,6 +4,7 @@ import gzip
 import json
 import logging
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -100,11 +101,21 @@ def read_sweeps(results_dir: Path) -> Iterator[StoredSweep]:
 
 
 def in_a_row(sweeps: Iterable[StoredSweep], order: Sequence[str]) -> list[StoredSweep]:
-    """As many as don't overlap, oldest first."""
+    """Sweeps that don't overlap, oldest first.
+
+    They cover the most cases and revisions, and do so in the most steps.
+    """
     place = {commit: at for at, commit in enumerate(order)}
-    known = [sweep for sweep in sweeps if place.keys() >= set(sweep.commits)]
-    row: list[StoredSweep] = []
-    for sweep in sorted(known, key=lambda one: (place[one.commits[1]], -place[one.commits[0]])):
-        if not row or place[sweep.commits[0]] >= place[row[-1].commits[1]]:
-            row.append(sweep)
-    return row
+    ending: dict[str, list[StoredSweep]] = defaultdict(list)
+    for sweep in sweeps:
+        if place.get(sweep.commits[0], len(order)) < place.get(sweep.commits[1], 0):
+            ending[sweep.commits[1]].append(sweep)
+    best: list[tuple[int, list[StoredSweep]]] = []
+    for at, commit in enumerate(order):
+        rows = best[-1:] or [(0, [])]
+        for sweep in ending[commit]:
+            start = place[sweep.commits[0]]
+            covered, row = best[start]
+            rows.append((covered + (at - start) * len(sweep.cases), [*row, sweep]))
+        best.append(max(rows, key=lambda one: (one[0], len(one[1]))))
+    return best[-1][1] if best else []

@@ -20,8 +20,12 @@ function scopeOf(choices) {
       ["device", "mode", "pass"].every((key) => !choices[key] || one[key] === choices[key]) &&
       (!words.length || matches(searched(one))),
   );
-  const fits = ([name]) =>
-    (!choices.device || name.includes(`'${choices.device}'`)) && (!choices.pass || name.includes(`time_${choices.pass}(`));
+  const swept = track.swept[line.swept];
+  const keepsSwept = (name, cause = "") =>
+    (!choices.mode || choices.mode === "eager") &&
+    (!choices.device || name.includes(`'${choices.device}'`)) &&
+    (!choices.pass || name.includes(`time_${choices.pass}(`)) &&
+    matches(`${cause} ${name}`);
   const wanted = new Set(cases);
   return {
     choices,
@@ -32,8 +36,9 @@ function scopeOf(choices) {
     changes: line.changes.filter((change) => wanted.has(track.cases[change.case])),
     changesOf,
     matches,
-    findings: track.findings.filter((one) =>
-      [undefined, "eager"].includes(choices.mode) && one.cases.some((own) => fits(own) && matches(`${one.cause} ${own[0]}`))),
+    swept,
+    keepsSwept,
+    findings: swept.findings.filter((one) => one.cases.some(({ name }) => keepsSwept(name, one.cause))),
     label: (at) => track.revisions[at].label,
   };
 }
@@ -84,6 +89,11 @@ function isSpeed(one) {
 
 function isWorse(one, size) {
   return size > 0 !== one.higherIsBetter;
+}
+
+// What the newest revision has left of a change, as an absolute logarithm.
+function leftOf(change) {
+  return Math.min(Math.abs(change.size), Math.abs(change.now));
 }
 
 // The operators that have a part in a change worth naming.

@@ -13,44 +13,41 @@ function operatorsPage(scope) {
     const [findings, changes] = ["finding", "change"].map((key) => entries.map((entry) => entry[key]).filter(Boolean));
     const [worst] = bySize([
       ...lastingSlowdowns(findings).map((one) => ({ after: one.after, size: brings(one) })),
-      ...changes.filter((one) => one.size > 0 && one.fate !== "undone").map((one) => ({ after: one.after, size: Math.min(one.size, Math.abs(one.now)) })),
+      ...changes.filter((one) => one.size > 0 && one.fate !== "undone").map((one) => ({ after: one.after, size: leftOf(one) })),
     ]);
     return { name, findings, changes, worst };
   });
   rows.sort((one, other) => (other.worst?.size ?? 0) - (one.worst?.size ?? 0) || one.name.localeCompare(other.name));
-  const isSwept = scope.track.sweeps.length > 0;
+  const isSwept = scope.swept.sweeps.length > 0;
   const cells = ({ name, findings, changes, worst }) => [
     h("span.name", operatorLink(name)),
     worst && [h("b.worse", amount(TIMED, worst.size)), h("small", `since ${scope.label(worst.after)}`)],
     ...(isSwept ? [findings.length || ""] : []),
     listed([...new Set(changes.map((change) => scope.track.cases[change.case].model))]),
   ];
-  const isKnown = scope.track.findings.length > 0 || scope.line.changes.some((change) => change.why);
+  const isKnown = scope.swept.findings.length > 0 || scope.line.changes.some((change) => change.why);
   return [
     h("h1", `${plural(rows.length, "operator")} behind a change`),
     h("p.lead", isSwept ? "From the sweep, which times each operator by itself, and from" : "From", " the profiles of the cases that changed."),
     rows.length
-      ? stackedTable(["Operator", "Largest lasting slowdown of a case", ...(isSwept ? ["Findings of the sweep"] : []), "Felt in"], rows, cells, 50, "operator")
+      ? stackedTable(["Operator", "Still, at most", ...(isSwept ? ["Findings"] : []), "Felt in"], rows, cells, 50, "operator")
       : emptyNote(isKnown ? "No operator matches the filters." : "No change has been profiled, and no sweep has found one. torchpace explain profiles a change."),
     sweepTable(scope),
   ];
 }
 
 function sweepTable(scope) {
-  const cells = ({ before, after, verdicts, failed }) => [
+  const cells = ({ before, after, verdicts }) => [
     h("a", { href: pageAddress("upgrade", { a: scope.label(before), b: scope.label(after) }) }, `${scope.label(after)} against ${scope.label(before)}`),
-    ...["slower", "faster", "same", "unsure"].map((verdict) => NUMBER.format(verdicts[verdict] ?? 0)),
-    failed.length
-      ? disclosure("plain", `failed ${after}`, plural(failed.length, "case"), () => failed.map(([name, reason]) => h("p", sweptTitle(name), h("small", reason))))
-      : "0",
+    ...["slower", "faster", "same", "unsure", "failed"].map((verdict) => NUMBER.format(verdicts[verdict] ?? 0)),
   ];
-  const { sweeps } = scope.track;
+  const { sweeps } = scope.swept;
   return sweeps.length > 0 && h("section", h("h2", "The cases of each sweep"), stackedTable(["Sweep", "Slower", "Faster", "Same", "Unsure", "Failed"], sweeps.toReversed(), cells, 20, "sweep"));
 }
 
 function operatorPage(scope) {
   const name = scope.choices.operator ?? "";
-  const findings = scope.track.findings.filter((one) => one.cause === name || one.operators.includes(name));
+  const findings = scope.swept.findings.filter((one) => one.cause === name || one.operators.includes(name));
   const changes = bySize(scope.line.changes.filter((change) => blamed(change).some((operator) => operator.name === name)));
   const users = modelsUsing(scope, name, 20);
   return [
