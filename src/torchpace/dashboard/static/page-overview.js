@@ -34,14 +34,14 @@ function otherMachines(scope) {
   return longer.slice(0, 3).map((track) => {
     const other = scopeOf({ ...scope.choices, machine: track.machine, env: track.environment });
     const known = [
-      ...largestLasting(other).map((change) => [titleOf(track.cases[change.case]), changeAmount(track.cases[change.case], change), whenText(other, [change])]),
-      ...lastingSlowdowns(other.findings).map((one) => [one.cause, amount(TIMED, brings(one)), `in ${other.label(one.after)}`]),
+      ...largestLasting(other).slice(0, 3).map((change) => [titleOf(track.cases[change.case]), changeAmount(track.cases[change.case], change), whenText(other, [change])]),
+      ...lastingSlowdowns(other.findings).slice(0, 3).map((one) => [one.cause, amount(TIMED, brings(one)), `in ${other.label(one.after)}`]),
     ];
     const href = pageAddress("", { machine: track.machine, env: track.environment, branch: "", a: "", b: "" });
     return known.length > 0 && h(
       "section.card.elsewhere",
       h("h2", `Known regressions, from ${plural(track.revisions.length, "revision")} on ${track.machine}`),
-      h("ul", known.slice(0, 3).map(([name, size, when]) => h("li", `${name}: `, h("b.worse", size), ` ${when}`))),
+      h("ul", known.map(([name, size, when]) => h("li", `${name}: `, h("b.worse", size), ` ${when}`))),
       h("p.links", h("a", { href }, `Open the history of ${track.machine}`)),
     );
   });
