@@ -76,6 +76,19 @@ def test_changes_are_grouped_ranked_followed_up_and_the_right_way_up(page, site)
     assert lines(page, ".amount")[0] == "2.00× less memory"
 
 
+def test_an_open_change_explains_its_words_and_its_command_can_be_copied_again(page, site):
+    visit(page, site, "page=changes")
+    page.locator("main summary").first.click()
+    for text in ("“Output differs” means", "Where else aten::conv2d shows", "scripts/setup makes"):
+        expect(page.locator(".change .body")).to_contain_text(text)
+    button = page.locator(".command button")
+    button.click()
+    expect(button).not_to_have_text("Copy")
+    expect(button).to_have_text("Copy")
+    counts = "[1, 2].map(count => valueText({ unit: 'operators' }, count))"
+    assert page.evaluate(counts) == ["1 operator", "2 operators"]
+
+
 def test_html_in_a_name_or_a_subject_stays_text_on_every_page_and_in_commands(page, site):
     for name in PAGES:
         visit(page, site, f"page={name}")
