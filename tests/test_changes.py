@@ -137,6 +137,12 @@ def test_a_raw_value_or_two_past_both_longer_stretches_around_are_no_change(trut
     assert [(one.before, one.after, round(math.exp(one.size), 2)) for one in changes] == found
 
 
+def test_a_confirmed_regression_that_then_shrinks_by_about_the_threshold_is_listed_once():
+    history = nightly([1] * 5 + [5] + [4.79] * 4, random.Random(0), noise=0.005)
+    changes = changes_in(history, breaks=[5, 6])
+    assert [(one.before, one.after, bool(one.confirmed)) for one in changes] == [("4", "5", True)]
+
+
 def test_a_raw_step_to_other_hardware_is_no_change():
     history = nightly([1, 1, 2, 2], random.Random(0), drift=0, paired=False)
     order, rule = list(history.raw_values), DecisionRule(0.05)

@@ -90,6 +90,9 @@ class ChangeFinder:
             around = stretches[max(0, at - 1) : at + 2]
             if len(around) < 3 or len(around[1]) > SPIKE:
                 return False
+            ties = [{self.curve[commit].tie for commit in stretch} for stretch in around]
+            if (ties[1] - {None}) & (ties[0] | ties[2]):
+                return False  # pairs put it there, not the machine
             before, own, after = (statistics.median(self.curve[c].value for c in s) for s in around)
             is_shorter = len(around[1]) < min(len(around[0]), len(around[2]))
             return is_shorter and not min(before, after) <= own <= max(before, after)
