@@ -123,6 +123,16 @@ def test_a_run_replaces_samples_unless_it_appends_and_m_names_the_machine(histor
     assert sorted(path.parent.name for path in history.result_files()) == ["box", "other"]
 
 
+def test_compare_takes_its_own_machine_or_else_the_fullest_and_says_so(history):
+    history.asv("run", "v1..v4", "-m", "fullest")
+    history.asv("run", "v1..v3", "-m", "another")
+    done = history.asv("compare", "v3", "v4")
+    assert rows(done)[B] == ("-", 0.8)
+    assert "the results of fullest. -m chooses another: another." in done.err
+    history.asv("run", "v1^!")
+    assert "Nothing is measured for v3" in history.asv("compare", "v3", "v4", code=1).text
+
+
 def test_continuous_has_asvs_exit_codes(history):
     assert "NOT SIGNIFICANTLY CHANGED" in history.asv("continuous", "v1", "v2").out
     assert rows(history.asv("continuous", "v3", code=1)) == {A: ("+", 1.3)}

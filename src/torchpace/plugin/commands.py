@@ -1,5 +1,6 @@
 """Around each of asv's commands: the history is prepared, pairs are tried, errors stay short."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -70,9 +71,8 @@ def _prepare(conf: Any, args: Namespace) -> None:
         args.parallel = 1  # asv would install in other processes; uv is parallel by itself
     if hasattr(args, "launch_method"):
         args.launch_method = args.launch_method or conf.launch_method  # `asv find` forgets to
-    if hasattr(args, "revision1") and not args.machine:  # of several, asv insists on being told
-        has_own = Path(conf.results_dir, machine_name(), "machine.json").is_file()
-        args.machine = machine_name() if has_own else None
+    if hasattr(args, "revision1") and not args.machine:
+        args.machine = _machine_to_compare(Path(conf.results_dir))
     if conf.dvcs != Repository.dvcs:
         return
     repo = Repository(conf.repo, conf.project)
@@ -83,6 +83,19 @@ def _prepare(conf: Any, args: Namespace) -> None:
         for name in filter(None, (getattr(args, key, None) for key in REVISION_ARGUMENTS)):
             if not _may_be_stored_hash(name):
                 repo.history.resolve(name)
+
+
+def _machine_to_compare(results_dir: Path) -> str | None:
+    """Of several, asv insists on being told. This is our own, or else the one with most files."""
+    names = sorted(path.parent.name for path in results_dir.glob("*/machine.json"))
+    if machine_name() in names:
+        return machine_name()
+    if len(names) < 2:
+        return None
+    fullest = max(names, key=lambda name: len(list((results_dir / name).iterdir())))
+    others = ", ".join(name for name in names if name != fullest)
+    print(f"These are the results of {fullest}. -m chooses another: {others}.", file=sys.stderr)
+    return fullest
 
 
 def _may_be_stored_hash(name: str) -> bool:
