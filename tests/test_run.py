@@ -4,10 +4,12 @@ import re
 import pytest
 from projects import SUITE, A, B
 
+from torchpace.measure import hardware
 from torchpace.store.asv_format import read_results
 
 FAST = ["--budget", "3s"]
 DRIFTING = SUITE.replace("toy.COST[model]", "toy.COST[model] * float(os.environ['MACHINE'])")
+ON_EITHER_CPU = "(1 if 'NEW_CPU' in os.environ else toy.COST[model])"
 
 
 def test_a_range_is_stored_so_that_stock_asv_reads_it(releases):
@@ -49,6 +51,46 @@ def test_a_revision_added_later_is_tied_to_the_history_whatever_the_machine_did(
     (series,) = json.loads((project.path / "html" / "relative.json").read_text())["series"]
     assert [project.values(paths[point["commit"]])[A] for point in series["points"]] == [1, 2, 0.75]
     assert [point["ratio"] for point in series["points"]] == pytest.approx([1, 1, 1.5], rel=1e-4)
+
+
+def test_a_regression_that_another_cpu_measured_is_not_undone_by_one_that_lacks_it(project):
+    project.suite("import os\n" + SUITE.replace("toy.COST[model]", ON_EITHER_CPU))
+    for cost in (1, 2):
+        project.costs(a=cost)
+        done = project.torchpace("run", "-b", A, *FAST)
+    assert "Another model of CPU" not in done.text
+    for path in project.result_files():
+        notes = project.notes(path)
+        assert notes.environment["cpu_model"] == hardware.cpu_model()
+        notes.environment["cpu_model"] = "an older one"
+        path.with_suffix(".notes").write_text(notes.dumps())
+
+    texts = []
+    for _ in range(2):
+        project.commit()
+        texts.append(project.torchpace("run", "-b", A, *FAST, env={"NEW_CPU": "1"}).text)
+    assert "Another model of CPU measured 2 revisions" in texts[0]
+    assert "Another model of CPU" not in texts[1]
+    rows = project.torchpace("export", "--format=jsonl").out.splitlines()
+    assert [json.loads(row)["relative"] for row in rows] == pytest.approx([1, 2, 2, 2], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("info", "model"),
+    [
+        (
+            "vendor_id\t: AuthenticAMD\ncpu family\t: 25\nmodel\t\t: 17\nmodel name\t: AMD EPYC\n\n"
+            * 2,
+            "AuthenticAMD-25-17",
+        ),
+        ("processor\t: 0\nCPU implementer\t: 0x41\nCPU part\t: 0xd40\n", "0x41-0xd40"),
+        ("processor\t: 0\n", None),
+    ],
+)
+def test_a_cpus_model_is_told_by_its_numbers(info, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "CPU_INFO", tmp_path / "cpuinfo")
+    hardware.CPU_INFO.write_text(info)
+    assert hardware.cpu_model.__wrapped__() == model
 
 
 def test_work_already_done_is_skipped_case_by_case(project):

@@ -26,8 +26,8 @@ def anchors_for(
     A chain of neighbours alone would add an error at every link. With the oldest in each rotation
     no revision is more than one link from it, and the neighbour keeps each step sharp.
 
-    Revisions that an earlier method paired are joined at one place only. With two, whatever the
-    methods disagree on in between would show as a step.
+    Revisions that an earlier method or another CPU paired are joined at one place only. With two,
+    whatever then and now disagree on in between would show as a step.
     """
     known = [commit for commit in order if commit in measured]
     first = min(map(order.index, new))

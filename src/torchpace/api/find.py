@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from .._util.errors import BuildError
 from ..analysis.comparison import CHANGED, Judgement
 from ..analysis.measurements import Measurement
-from ..measure.gpus import gpu_facts
+from ..measure.hardware import hardware_facts
 from ..measure.outcomes import TIMED_OUT
 from ..measure.sides import Side
 from ..project.project import Project
@@ -109,7 +109,7 @@ class Find:
     ) -> None:
         """Those that have a number keep it, and serve the others as anchors."""
         new = {
-            one.key: {**gpu_facts(), "packages": side.target.packages}
+            one.key: {**hardware_facts(), "packages": side.target.packages}
             for one, side in zip(line, sides, strict=True)
             if not self._store.get(one.key, case).measured
         }

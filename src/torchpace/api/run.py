@@ -128,6 +128,7 @@ class Run:
         if unmeasured := unmeasured_change(self.entry, *ends):
             logger.warning(f"Note: {unmeasured}.")
         self._warn_of_other_packages()
+        self.before_this_cpu = self._up_to_other_cpu(wanted)
         cases = self._discover(wanted)
         cases, swept = self.planner.split_off_sweep(cases) if self.how.screens else (cases, {})
         self.selected -= swept.keys()
@@ -177,6 +178,18 @@ class Run:
                 f"{plural(len(older), 'revision')}. Paired ratios hold, but raw times can't be "
                 "compared with those; --force measures them again."
             )
+
+    def _up_to_other_cpu(self, wanted: list[str]) -> list[str]:
+        """The stored revisions, up to the last that another CPU measured under this name."""
+        models, stored = self.executor.cpu_models(), [c for c in self.order if c in self.stored]
+        other = [commit for commit in stored if self.store.has_other_cpu(commit, models)]
+        if set(other) & {*wanted, *stored[-1:]}:
+            logger.warning(
+                f"Another model of CPU measured {plural(len(other), 'revision')} under this "
+                "machine's name. Each step holds for the CPU that measured it. For a history of "
+                "this CPU alone, set TORCHPACE_MACHINE to another name."
+            )
+        return stored[: stored.index(other[-1]) + 1] if other else []
 
     def _discover(self, wanted: list[str]) -> list[Case]:
         """With the newest revision that can import the suite."""
@@ -257,7 +270,7 @@ class Run:
         stored = {c: one for c in usable if (one := self.store.get(c, case)).measured}
         calls = case.timed or case.one_shot
         trimmed = [c for c, one in stored.items() if one.paired and not one.method and calls]
-        return anchors_for(new, stored, self.order, trimmed)
+        return anchors_for(new, stored, self.order, {*trimmed, *self.before_this_cpu})
 
     def _measure_batch(
         self,

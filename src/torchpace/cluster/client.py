@@ -56,6 +56,7 @@ class Cluster:
             ) from None
         self.machines: dict[str, dict[str, Any]] = {}
         """Of every worker that has been seen."""
+        self.cpu_models: dict[str, str | None] = {}
         self._nodes: dict[str, Node] = {}
         self._refused: dict[str, str] = {}
 
@@ -128,7 +129,10 @@ class Cluster:
         name = found.machine["machine"]
         if found.torchpace != own:
             self.refuse(address, f"It has torchpace {found.torchpace}; install {own} there.")
-        elif self.machines.setdefault(name, found.machine) != found.machine:
+        elif (
+            self.machines.setdefault(name, found.machine) != found.machine
+            or self.cpu_models.setdefault(name, found.cpu_model) != found.cpu_model
+        ):
             reason = f"Other hardware is called {name!r} too; set TORCHPACE_MACHINE there."
             self.refuse(address, reason)
         else:

@@ -67,6 +67,9 @@ class DaskExecutor:
             self._cluster.workers()
         return self._cluster.machines
 
+    def cpu_models(self) -> dict[str, str | None]:
+        return {name: self._cluster.cpu_models[name] for name in self.machines()}
+
     def open(self, spec: TargetSpec, source: Source) -> Side:
         if not isinstance(spec, RevisionSpec):
             raise TorchpaceError("Only revisions can be sent to a cluster. Leave out --scheduler.")

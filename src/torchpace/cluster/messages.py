@@ -19,6 +19,7 @@ class Node:
     gpu: str | None
     """The GPU that `cuda` means for this worker, if it has one."""
     torchpace: str
+    cpu_model: str | None = None
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from ..config import cache_dir
 from ..measure.executor import LocalExecutor, Task, TaskResult, Work
 from ..measure.gpus import gpu_facts
+from ..measure.hardware import cpu_model
 from ..measure.sides import RecentSides, Side
 from ..measure.stopping import StoppingRule
 from ..measure.target import Target
@@ -84,7 +85,7 @@ def describe(gpu: int) -> Node:
     with suppress(OSError):
         identity = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     own = visible_gpu(gpu, len(gpu_facts()["gpus"]))
-    return Node(identity, this_machine(), own, version("torchpace"))
+    return Node(identity, this_machine(), own, version("torchpace"), cpu_model())
 
 
 def serve(

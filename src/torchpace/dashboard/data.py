@@ -36,7 +36,6 @@ FINE = 10_000
 MAX_OPERATORS = 8
 MODE_REVISIONS = 30
 """Modes are shown for the newest so many, and wherever they were paired."""
-HARDWARE = ("cpu", "gpus")
 EXPLAINED = {"cause", "ratio", "delta_seconds", "outside_operators_seconds", "counts"}
 
 
@@ -62,7 +61,7 @@ class MachineData:
         self._thresholds = {c: threshold_of(c, matched, settings.threshold) for c in cases}
         self._measured = Counter(commit for c in self.cases for commit in c.history.raw_values)
         self._rules = cache(self._rules_at)
-        self._hardware = {c: tuple(map(machine.facts[c].get, HARDWARE)) for c in self.order}
+        self._hardware = _hardware_of({c: machine.facts[c] for c in self.order})
         named = {c for c, one in outline.commits.items() if not c.startswith(one.label)}
         named.update(outline.heads.values())
         self._pairs = RevisionPairs(self.order, self.lines.values(), named, len(cases))
@@ -251,6 +250,16 @@ class MachineData:
             "undoneAt": change.undone_at and self.place[change.undone_at],
             "why": _explanation(explained) if explained and agrees else None,
         }
+
+
+def _hardware_of(facts: Mapping[str, Mapping[str, str]]) -> dict[str, object]:
+    """By commit. Results that don't note the CPU's model are taken to have their neighbour's."""
+    model = next((one["cpu_model"] for one in facts.values() if "cpu_model" in one), None)
+    hardware: dict[str, object] = {}
+    for commit, one in facts.items():
+        model = one.get("cpu_model", model)
+        hardware[commit] = one.get("cpu"), model, one.get("gpus")
+    return hardware
 
 
 def _explanation(case: Comparison) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from ..protocol.cases import Case
-from .gpus import gpu_facts
+from .hardware import cpu_model, hardware_facts
 from .servers import RestartPolicy
 from .sides import Side
 from .stopping import StoppingRule
@@ -36,12 +36,15 @@ class TaskResult(Generic[T]):
     value: T
     machine: str
     environments: list[dict[str, Any]]
-    """For each side, its packages and the GPUs of the machine."""
+    """For each side, its packages and the hardware of the machine."""
 
 
 class Executor(Protocol):
     def machines(self) -> dict[str, Machine]:
         """Each machine that has taken part or may, by name."""
+
+    def cpu_models(self) -> dict[str, str | None]:
+        """What each of those has now."""
 
     def open(self, spec: TargetSpec, source: Source) -> Side: ...
 
@@ -64,6 +67,9 @@ class LocalExecutor:
     def machines(self) -> dict[str, Machine]:
         return {self.machine["machine"]: self.machine}
 
+    def cpu_models(self) -> dict[str, str | None]:
+        return {self.machine["machine"]: cpu_model()}
+
     def open(self, spec: TargetSpec, source: Source) -> Side:
         return Side(spec.build(), source)
 
@@ -73,11 +79,11 @@ class LocalExecutor:
     def perform(
         self, work: Work[T], tasks: Sequence[Task], starting: Callable[[Case], None]
     ) -> Iterator[tuple[Task, TaskResult[T]]]:
-        gpus = gpu_facts()
+        hardware = hardware_facts()
         for task in tasks:
             starting(task.case)
             value = work(task.case, task.parts, task.stopping, self.restarts)
-            environments = [{**gpus, "packages": side.target.packages} for side in task.sides]
+            environments = [{**hardware, "packages": side.target.packages} for side in task.sides]
             yield task, TaskResult(value, self.machine["machine"], environments)
 
     def close(self) -> None:

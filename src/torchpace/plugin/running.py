@@ -13,7 +13,7 @@ from asv import util
 from asv.console import log
 from asv_runner.statistics import get_err
 
-from ..measure.gpus import gpu_facts
+from ..measure.hardware import hardware_facts
 from ..measure.outcomes import failure_reason, parse_output, skip_reason, timeout_reason
 from ..protocol.cases import Benchmark, unquoted
 from ..store.notes import CaseNote, case_note
@@ -32,7 +32,7 @@ def install() -> None:
 
 def _run_all(benchmarks: Any, env: Any, results: Any, **kwargs: Any) -> Any:
     results.provisional = bool(kwargs.get("quick"))
-    results.environment.update(gpu_facts())
+    results.environment.update(hardware_facts())
     if target := getattr(env, "target", None):
         results.environment["packages"] = target.packages
     return _run_benchmarks(benchmarks, env, results=results, **kwargs)

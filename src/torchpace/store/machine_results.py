@@ -129,6 +129,9 @@ class MachineResults:
     def packages(self, commit: str) -> dict[str, str]:
         return dict(self._read(commit)[1].environment.get("packages", {}))
 
+    def cpu_model(self, commit: str) -> str | None:
+        return self._read(commit)[1].environment.get("cpu_model")
+
     def _read(self, commit: str) -> tuple[ResultFile, Notes]:
         if commit not in self._files:
             self._files[commit] = self._record(commit).read()

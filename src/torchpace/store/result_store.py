@@ -36,6 +36,12 @@ class ResultStore:
         stored = (self._of(name).packages(commit) for name in self.machines)
         return any(one and one != packages for one in stored)
 
+    def has_other_cpu(self, commit: str, models: Mapping[str, str | None]) -> bool:
+        """`models` are by machine. One that isn't known is taken to be the same."""
+        return any(
+            self._of(name).cpu_model(commit) not in (None, now) for name, now in models.items()
+        )
+
     def home(self, commit: str, case: Case) -> str | None:
         """The machine that measured it."""
         return next((n for n in self.machines if self._of(n).get(commit, case).measured), None)
