@@ -4,7 +4,7 @@ import filecmp
 import json
 import re
 import shutil
-from itertools import pairwise
+from itertools import pairwise, product
 
 import pytest
 import stories
@@ -20,14 +20,14 @@ from torchpace.report.wording import remarks
 
 pytestmark = pytest.mark.xdist_group("browser")
 
-MACHINE = "epyc-2core"
-"""A user's own machines may stand beside it."""
+MACHINES = MACHINE, ZEN5 = "epyc-2core", "epyc-zen5-2core"
+"""A user's own machines may stand beside them. The page opens on the first."""
 
 
 @pytest.fixture(scope="module")
 def workspace(home, tmp_path_factory):
     path = tmp_path_factory.mktemp("recorded")
-    for name in ("benchmarks", f"results/{MACHINE}"):
+    for name in ("benchmarks", *(f"results/{machine}" for machine in MACHINES)):
         shutil.copytree(ROOT / name, path / name)
     for name in ("asv.conf.json", "releases.json", "results/benchmarks.json"):
         shutil.copy(ROOT / name, path / name)
@@ -54,6 +54,12 @@ def test_the_known_changes_are_found_at_their_releases(page, site):
     assert lines(page, "h2")[0] == "1 change began in v2.5.0"
     assert lines(page, ".amount")[0].endswith("faster")
     expect(page.locator(".cause").first).to_contain_text("aten::bmm")
+
+
+def test_each_machine_has_its_own_verdict_on_a_release(page, site):
+    for machine, verdict in ((MACHINE, "faster"), (ZEN5, "slower")):
+        visit(page, site, f"page=changes&show=all&q=sdpa_math&at=2.5.0&machine={machine}")
+        assert lines(page, ".amount")[0].endswith(verdict)
 
 
 def test_a_change_is_not_pinned_on_a_release_whose_parent_was_not_measured(page, site):
@@ -116,10 +122,10 @@ def test_the_shipped_page_says_what_a_new_one_would(page, site):
     """If this fails, run `torchpace publish` and commit html/."""
     names = [path.name for path in STATIC.iterdir() if path.suffix != ".html"]
     assert filecmp.cmpfiles(STATIC, ROOT / "html" / "torchpace", names, shallow=False)[0] == names
-    for name in PAGES:
+    for name, machine in product(PAGES, MACHINES):
         texts = []
         for one in (site, ROOT / "html"):
-            visit(page, one, f"page={name}&machine={MACHINE}")
+            visit(page, one, f"page={name}&machine={machine}")
             texts.append(lines(page, "main"))
         assert texts[0] == texts[1]
 
@@ -239,8 +245,8 @@ def test_each_of_the_ten_largest_regressions_has_a_script():
 
 
 def test_a_clone_carries_less_than_15_mb_of_history():
-    files = [*(ROOT / "results" / MACHINE).iterdir(), ROOT / "results" / "benchmarks.json"]
-    files += (ROOT / "html" / "torchpace").iterdir()
+    files = [path for machine in MACHINES for path in (ROOT / "results" / machine).iterdir()]
+    files += [ROOT / "results" / "benchmarks.json", *(ROOT / "html" / "torchpace").iterdir()]
     assert sum(path.stat().st_size for path in files) < 15e6
 
 
