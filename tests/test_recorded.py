@@ -79,6 +79,7 @@ def test_the_overview_gives_each_model_one_place_and_a_count_of_zero_a_verdict(p
 
 def test_a_regression_says_how_much_of_it_is_left(page, site):
     series = json.loads((site / "relative.json").read_text())["series"]
+    series = [one for one in series if one["machine"] == MACHINE]
     for query, name, fate, since in (
         ("dropout, forward", "time_forward('dropout'", "still there", 4),
         (
