@@ -1,25 +1,22 @@
 """The asv classes that turn a table of models into benchmarks."""
 
-import os
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from unittest import mock
+from collections.abc import Callable
+from contextlib import suppress
 
 import torch
 
 from ..protocol import messages
 from ..protocol.messages import GRADIENTS_COUNTED
 from ..protocol.metrics import GRAPH_BREAKS, KERNELS, MEMORY, OPERATORS, TIME, Metric
-from ..protocol.names import COMPILE_CACHES
 from ..protocol.outcomes import Skipped
 from . import compat
 from ._harness import prepared, trace
 from ._harness.cold import ColdCase
 from ._harness.current import CurrentCase, Method, announce, with_attributes
+from ._harness.first_call import FirstCallCase
 from ._harness.modes import MODE_TABLE, MODES, Compiled, TorchScript
 from ._harness.precisions import PRECISIONS
-from ._harness.prepared import PreparedCase
+from ._harness.prepared import PreparedCase, Timer, wall_seconds
 from .case import DEVICES, SIZES, Case
 from .table import ModelTable
 from .workload import takes_size
@@ -48,14 +45,19 @@ def _measures(
             return "the model's function takes no size"
         return owner.why_skipped(case) or prepared.why_not(case)
 
-    def setup(model: str, device: str, mode: str, size: str, precision: str) -> None:
+    def build(model: str, device: str, mode: str, size: str, precision: str) -> None:
         owner = _current.owner
         case = Case(model, device.lower(), mode, size, precision, pass_name)
         _current.switch(
             (type(owner), case),
             lambda: why_not(owner, model, device, mode, size, precision),
             lambda: _open(owner, case, cold),
-        ).prepare()
+        )
+
+    def setup(*params: str) -> None:
+        build(*params)
+        _start()
+        _current.held.prepare()
 
     def open_cold(owner: ModelTable, *params: str) -> ColdCase:
         if reason := why_not(owner, *params):
@@ -67,6 +69,8 @@ def _measures(
     axes = {"mode": len(MODES), "size": len(SIZES), "precision": len(PRECISIONS)}
     hooks: dict[str, object] = {"_why_not": why_not, "_output": _outputs, "_counts": _counts}
     hooks |= {"_first_use": _first_use}
+    if cold:  # in place of `setup`, so that the sides can make their first calls together
+        hooks |= {"_build": build, "_first_call": _start}
     hooks |= {"_launch": _launch, "_tolerance": _tolerance, "_open_cold": open_cold}
     return with_attributes(metric, axes, bool(only or cold), setup=setup, **hooks)
 
@@ -101,20 +105,22 @@ def _first_use() -> dict[str, float | None]:
 
 
 def _open(owner: ModelTable, case: Case, cold: bool) -> PreparedCase:
-    with _empty_compile_caches() if cold else nullcontext():
-        live = PreparedCase(owner.models[case.model], case, owner.batch_dim)
+    if cold:
+        return FirstCallCase(owner.models[case.model], case, owner.batch_dim)
+    return _announced(PreparedCase(owner.models[case.model], case, owner.batch_dim))
+
+
+def _start(timer: Timer = wall_seconds) -> float:
+    """Make the first call, unless it has been made. Returns its seconds."""
+    if not (live := _current.held).has_started:
+        live.start(timer)
+        _announced(live)
+    return live.first_call_seconds
+
+
+def _announced(live: PreparedCase) -> PreparedCase:
     announce(live.notes, compat.backend_flags(), live.samples, threads=torch.get_num_threads())
     return live
-
-
-@contextmanager
-def _empty_compile_caches() -> Iterator[None]:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch.dict(os.environ, dict.fromkeys(COMPILE_CACHES, folder)),
-        mock.patch.object(tempfile, "tempdir", folder),
-    ):
-        yield
 
 
 class ModelBenchmark(ModelTable):
@@ -165,7 +171,7 @@ class ModelBenchmark(ModelTable):
 
     @_measures("inference", metric=TIME, cold=True)
     def track_first_call(self, *params: str) -> float:
-        return _current.held.first_call_seconds
+        return _start()
 
     @_measures("inference", metric=OPERATORS)
     def track_operators(self, *params: str) -> int:

@@ -20,7 +20,7 @@ from .monitor import GpuMonitor
 from .outcomes import CaseError, WorkerMessages
 from .readings import Reading, Reply
 from .sides import Side
-from .traits import Traits, Unsuitable
+from .traits import MAX_CLOCK_READS, Traits, Unsuitable
 from .turns import Stalls, Turn
 from .workers import Pair, Replies, SideFailed
 
@@ -50,6 +50,8 @@ class Sample:
     signature: list[dict[str, Any]] | None = None
     pages: int | None = None
     messages: WorkerMessages = field(default_factory=WorkerMessages)
+    alone: bool = False
+    """Whether its value is a model's first call, and one thread did all the work."""
 
 
 class _Spoilt(Exception):
@@ -99,6 +101,7 @@ class PairRunner:
         self._clock_was_watched = False
         self._may_overlap = not long_turns and case.cache_key is None
         self._must_try_alone = is_killed_whole()
+        self._has_tried_slices = False
         self._always_busy = False
         self._setup_seconds = 0.0
         self._stalls: dict[Side, Stalls] = defaultdict(Stalls)
@@ -165,7 +168,7 @@ class PairRunner:
         if self._must_try_alone and len(sides) > 1:
             self._must_try_alone = False
             self.one_at_a_time = not (self.case.timed and self._would_fit(sides))
-        if not self.one_at_a_time and (self.case.timed or self.case.metric.exact):
+        if not self.one_at_a_time and (self.case.timed or self.case.metric.exact or self.sliced):
             try:
                 return self._together(order, overlap)
             except SideFailed as failure:
@@ -174,8 +177,30 @@ class PairRunner:
                 if overlap and self._may_overlap and self._traits.is_independent:
                     self._may_overlap = False
                     raise Unsuitable from None
-                self.one_at_a_time = True
-        return {side: self._together([side], False)[side] for side in order}
+                self.one_at_a_time, self.sliced = True, False
+        samples = {side: self._together([side], False)[side] for side in order}
+        if len(sides) > 1 and all(sample.alone for sample in samples.values()):
+            self._try_slices(order)
+        return samples
+
+    def _try_slices(self, sides: Sequence[Side]) -> None:
+        """First calls can take no turns, and one after the other they meet another machine.
+
+        It is tried once, with a pair that counts how often they read the clock.
+        """
+        if self._has_tried_slices or self.one_at_a_time:
+            return
+        self._has_tried_slices = True
+        with suppress(SideFailed), closing(self._fork(sides, self.count)) as pair:
+            self._set_up(pair)
+            pair.share_a_core()
+            replies = pair.ask_all("value", True, sliced=True, watched=True).values()
+            pair.ask_all("teardown", at_once=True)
+            self.sliced = turns.suits_slices([reply["value"] for reply in replies]) and all(
+                reply["alone"] and reply["clock_reads"] <= MAX_CLOCK_READS for reply in replies
+            )
+        if self.sliced:
+            raise Unsuitable  # the noise of that pair would outweigh that of many
 
     def _would_fit(self, sides: Sequence[Side]) -> bool:
         """By the peak of each alone, for where too much would end this process too."""
@@ -217,14 +242,24 @@ class PairRunner:
         if self.case.timed:
             self._time(pair, samples, overlap)
         else:
-            for side, reply in pair.ask_all("value", self.case.metric.exact).items():
-                samples[side].values.append(reply["value"])
+            self._ask_values(pair, samples)
         self.monitor.look(pair.workers.values(), last=True)
         if watches:
             self._read_memory(pair)
         if self.case.timed:
             self._observe(pair, samples)
         return samples
+
+    def _ask_values(self, pair: Pair, samples: dict[Side, Sample]) -> None:
+        if self.sliced:
+            pair.share_a_core()
+        replies = pair.ask_all("value", self.case.metric.exact or self.sliced, sliced=self.sliced)
+        for side, reply in replies.items():
+            samples[side].values.append(reply["value"])
+            samples[side].alone = bool(reply.get("alone")) and not pair.workers[side].has_children()
+        if self.sliced and not all(sample.alone for sample in samples.values()):
+            self.sliced = False
+            raise Unsuitable
 
     def _read_memory(self, pair: Pair) -> None:
         """If the further calls go wrong, the timed case is not to blame."""
@@ -248,7 +283,7 @@ class PairRunner:
         # Nothing is timed yet, so they may set up side by side, unless they are known to want more
         # than a core each. A case that measures itself may be doing that in its setup.
         small = self.case.timed and (self._traits.single_threaded or not self.costs)
-        at_once = self.case.self_contained and (small or self.case.metric.exact)
+        at_once = self.case.self_contained and (small or self.case.metric.exact or self.sliced)
         self._traits.after_setup(pair.set_up(at_once).values())
         self._setup_seconds = self.clock() - start
 

@@ -115,7 +115,7 @@ def measure(
         one_at_a_time=timed and pairs.one_at_a_time,
         method=Method(
             statistic="mean" if timed else "value",
-            turns=pairs.turns if timed else None,
+            turns=pairs.turns if timed or pairs.sliced else None,
             allocator="own" if own_allocator else "steadied" if steady else "default",
         ),
         seconds=spent(),

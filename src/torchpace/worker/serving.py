@@ -95,8 +95,10 @@ class Worker:
         layout.open_holes()
         return {"writes": self.adapter.holds_the_call or _has_written(before)}
 
-    def value(self) -> Reply:
+    def value(self, sliced: bool = False, watched: bool = False) -> Reply:
         """Run a case that gives one value a process."""
+        if self.case.first_call:
+            return timing.first_call(self.case.first_call, sliced, watched)
         if self.case.first_calls:
             self._fresh = False
             return {"value": self._timer.first_calls(self.case.first_calls)}

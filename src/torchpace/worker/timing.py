@@ -155,6 +155,25 @@ def time_once(call: Callable[[], object], timer: Callable[[], float] | None = No
     return seconds if timer or accelerators.started() else stopwatch.cost(seconds)
 
 
+def first_call(
+    make: Callable[[Callable[[Callable[[], object]], float]], float], sliced: bool, watched: bool
+) -> dict[str, Any]:
+    """A model's, and whether it could share a core. If `watched`, its seconds are of no use."""
+    profile, used = cProfile.Profile(), []
+
+    def timer(call: Callable[[], object]) -> float:
+        before = _cpu_seconds()
+        made = partial(profile.runcall, call) if watched else call
+        seconds = time_once(made, None if sliced else time.perf_counter)
+        used.append([now - then for now, then in zip(_cpu_seconds(), before, strict=True)])
+        return seconds
+
+    value = make(timer)
+    alone = _is_alone(*map(sum, zip(*used, strict=True))) and not accelerators.started()
+    reads = _clock_reads(profile)
+    return {"value": value, "alone": alone and scheduler.AVAILABLE, "clock_reads": reads}
+
+
 def observe(call: Callable[[], Any], count_clock_reads: bool) -> tuple[Any, dict[str, int]]:
     """A call's result, the pages of memory it needs, and how often it reads the time of day.
 
@@ -164,8 +183,11 @@ def observe(call: Callable[[], Any], count_clock_reads: bool) -> tuple[Any, dict
     profile, faults = cProfile.Profile(), page_faults()
     result = profile.runcall(call) if count_clock_reads else call()
     pages = page_faults() - faults
-    reads = (one.callcount for one in profile.getstats() if CLOCK_READ.fullmatch(str(one.code)))
-    return result, {"pages": pages, "clock_reads": sum(reads)}
+    return result, {"pages": pages, "clock_reads": _clock_reads(profile)}
+
+
+def _clock_reads(profile: cProfile.Profile) -> int:
+    return sum(one.callcount for one in profile.getstats() if CLOCK_READ.fullmatch(str(one.code)))
 
 
 def page_faults() -> int:
@@ -177,7 +199,10 @@ def _cpu_seconds() -> tuple[float, float]:
 
 
 def _ran_alone(since: tuple[float, float]) -> bool:
-    own, helpers = (now - then for now, then in zip(_cpu_seconds(), since, strict=True))
+    return _is_alone(*(now - then for now, then in zip(_cpu_seconds(), since, strict=True)))
+
+
+def _is_alone(own: float, helpers: float) -> bool:
     return helpers < 0.02 * own + 1e-4
 
 

@@ -5,7 +5,7 @@ import math
 import os
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
@@ -19,11 +19,20 @@ from . import verify
 from .devices import Device, device_named
 from .modes import MODE_TABLE
 from .passes import PASS_TABLE, Pass
-from .placed import PlacedWorkload
+from .placed import Forward, PlacedWorkload
 from .precisions import PRECISION_TABLE
 from .trees import tensors_in
 from .tuning import tuned_workload
 from .warmup import MAX_CALLS, warm_up
+
+Timer = Callable[[Callable[[], object]], float]
+"""Makes a call, and returns its seconds."""
+
+
+def wall_seconds(call: Callable[[], object]) -> float:
+    start = perf_counter()
+    call()
+    return perf_counter() - start
 
 
 def why_not(case: Case) -> str | None:
@@ -51,17 +60,28 @@ def build_and_place(
 
 
 class PreparedCase:
-    def __init__(self, build: Builder, case: Case, batch_dim: int = 0, seed: int = 0) -> None:
-        """`seed` is that of the weights and inputs."""
+    def __init__(
+        self, build: Builder, case: Case, batch_dim: int = 0, seed: int = 0, start: bool = True
+    ) -> None:
+        """`seed` is that of the weights and inputs. Without `start` the model is only built."""
         self.case, self.batch_dim, self.seed = case, batch_dim, seed
         self.device = device_named(case.device)
         self.mode = MODE_TABLE[case.mode]()
         self.notes: list[str] = []
+        self.has_started = False
         with with_plain_reasons():
             self.placed = self._build(build)
+        if start:
+            self.start()
+
+    def start(self, timer: Timer = wall_seconds) -> None:
+        """Apply the mode, warm up and check the result."""
+        self._timer = timer
+        with with_plain_reasons():
             self._warm_up()
+            self._timer = wall_seconds
             self._verify()
-        self._settled = self._changes()
+        self._settled, self.has_started = self._changes(), True
 
     @property
     def samples(self) -> int | None:
@@ -85,7 +105,7 @@ class PreparedCase:
 
     def check(self) -> None:
         """Raise Failed if a call since the warm-up wasn't the steady call."""
-        if self._changes() != self._settled:
+        if self.has_started and self._changes() != self._settled:
             raise Failed("a timed call compiled, or skipped its optimizer step, after the warm-up")
 
     def peak_bytes(self) -> int:
@@ -108,7 +128,8 @@ class PreparedCase:
         return tensors_in(self._pass.output)
 
     def close(self) -> None:
-        del self._pass, self.placed
+        del self.placed
+        vars(self).pop("_pass", None)
         gc.collect()
         self.device.release()
 
@@ -117,10 +138,9 @@ class PreparedCase:
 
     def _warm_up(self) -> None:
         self.device.synchronize()
-        start = perf_counter()
-        forward = self.mode.apply(self.placed)
-        applying = perf_counter() - start
-        self._pass = PASS_TABLE[self.case.pass_name](self.placed, forward)
+        applied: list[Forward] = []
+        applying = self._timer(lambda: applied.append(self.mode.apply(self.placed)))
+        self._pass = PASS_TABLE[self.case.pass_name](self.placed, applied.pop())
         seconds = warm_up(self._timed_call, self._changes, self.mode.settling_calls)
         # TorchScript compiles in later calls too: charge their excess to the first.
         early = seconds[: self.mode.settling_calls]
@@ -128,9 +148,7 @@ class PreparedCase:
 
     def _timed_call(self) -> float:
         self.prepare()
-        start = perf_counter()
-        self.call()
-        return perf_counter() - start
+        return self._timer(self.call)
 
     def _seeded_call(self) -> None:
         _seed()

@@ -35,6 +35,8 @@ class OpenCase:
     """If set, its value is the mean time of this many calls, with none before them."""
     value: Callable[[], Any] | None = None
     """For a case that measures itself."""
+    first_call: Callable[[Callable[[Callable[[], object]], float]], float] | None = None
+    """In place of `value`, for a model that has only been built. It is given what times a call."""
     output: Callable[..., Any] | None = None
     """Gives what a call computes, if `function` doesn't return that."""
     tolerance: float | None = None

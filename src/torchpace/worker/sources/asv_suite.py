@@ -3,11 +3,12 @@
 import json
 import os
 import pickle
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import Any
+from typing import Any, TypeVar
 
 from ...protocol.cases import HIGHER_IS_BETTER, SCREENED, Benchmark
 from ...protocol.outcomes import Skipped
@@ -19,6 +20,8 @@ discovery = import_module(f"{_RUNNER}.discovery")
 
 LISTED = "listed in the benchmark's skip_params"
 CACHE = Path("cache.pickle")
+
+T = TypeVar("T")
 
 
 class Adapter(BaseAdapter):
@@ -74,22 +77,25 @@ class Adapter(BaseAdapter):
 
     def open(self, name: str, params: list[str]) -> OpenCase:
         benchmark = self._with_params(name, params)
-        arguments = benchmark._build_params()
+        function, arguments = benchmark.func, benchmark._build_params()
+        build = getattr(function, "_build", None)
 
         def setup() -> None:
-            for function in benchmark._setups:
-                function(*arguments)
+            for step in benchmark._setups:
+                (build if build and step is function.setup else step)(*arguments)
 
         def reset() -> None:
             benchmark.do_teardown()
             setup()
 
-        try:
-            setup()
-        except NotImplementedError as reason:
-            benchmark.do_teardown()
-            raise Skipped(reason) from None
-        function = benchmark.func
+        def may_skip(step: Callable[..., T], *given: Any) -> T:
+            try:
+                return step(*given)
+            except NotImplementedError as reason:
+                benchmark.do_teardown()
+                raise Skipped(reason) from None
+
+        may_skip(setup)
         case = OpenCase(function, arguments, reset, bool(benchmark._setups))
         if _is_screened(benchmark):
             case = OpenCase(function, arguments)
@@ -97,6 +103,7 @@ class Adapter(BaseAdapter):
         case.value, case.output = benchmark.do_run, getattr(function, "_output", None)
         case.counts = getattr(function, "_counts", dict)
         case.first_use = getattr(function, "_first_use", None)
+        case.first_call = partial(may_skip, function._first_call) if build else None
         case.launch = getattr(function, "_launch", None)
         case.tolerance = getattr(function, "_tolerance", lambda: None)()
         if getattr(function, "_in_other_processes", False):

@@ -1,0 +1,31 @@
+"""A case that is built at once, and makes its first call on request, with empty compile caches."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest import mock
+
+from ...protocol.names import COMPILE_CACHES
+from ..case import Case
+from ..workload import Builder
+from .prepared import PreparedCase, Timer, wall_seconds
+
+
+class FirstCallCase(PreparedCase):
+    def __init__(self, build: Builder, case: Case, batch_dim: int = 0) -> None:
+        self._folder = tempfile.TemporaryDirectory(dir=os.environ.get("TORCHPACE_SCRATCH"))
+        with self._own_caches():
+            super().__init__(build, case, batch_dim, start=False)
+
+    def start(self, timer: Timer = wall_seconds) -> None:
+        with self._folder, self._own_caches():
+            super().start(timer)
+
+    @contextmanager
+    def _own_caches(self) -> Iterator[None]:
+        with (
+            mock.patch.dict(os.environ, dict.fromkeys(COMPILE_CACHES, self._folder.name)),
+            mock.patch.object(tempfile, "tempdir", self._folder.name),
+        ):
+            yield
