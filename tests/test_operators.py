@@ -62,6 +62,11 @@ def test_a_delay_in_python_is_blamed_on_no_operator():
     assert sum(bool(one.operators) for one in found) <= 5
 
 
+def test_an_operator_with_a_small_part_of_the_change_is_not_called_its_cause():
+    after = {**BASE, **{f"aten::new{number}": (1.0, 1) for number in range(8)}}
+    assert explain(after).cause.startswith("no one operator stands out; the largest clear part is")
+
+
 def test_a_new_graph_break_comes_before_the_operator_that_took_over():
     found = explain({**BASE, "aten::erf": (3.0, 1)}, counts={"graph breaks": (0, 1)})
     assert found.cause.startswith("a new graph break (0 to 1); aten::erf")

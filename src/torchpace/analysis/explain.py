@@ -12,6 +12,8 @@ from .recorded import RecordedFinding
 
 DATA_SHARE = 0.5
 """With more than this share of a change, waiting for data is its cause."""
+CAUSE_SHARE = 0.2
+"""A part that has less than this share of a change is not its cause."""
 NOTHING_TO_PROFILE = "it spends no time in torch or Python that a profile could show"
 
 Differences = dict[str, tuple[Any, Any]]
@@ -115,6 +117,14 @@ def _compiler_cause(counts: Differences, change: float) -> str:
 
 
 def _cause(operators: list[Operator], outside_share: float) -> str:
+    first = leading(operators)
+    largest = _largest_part(operators, outside_share)
+    if first and max(first.share, outside_share) < CAUSE_SHARE:
+        return f"no one operator stands out; the largest clear part is {largest}"
+    return largest
+
+
+def _largest_part(operators: list[Operator], outside_share: float) -> str:
     first = leading(operators)
     if _is_outside(operators, outside_share):
         return f"time outside operators, such as Python's own ({_of_the_change(outside_share)})"
