@@ -86,12 +86,12 @@ def _prepare(conf: Any, args: Namespace) -> None:
 
 
 def _machine_to_compare(results_dir: Path) -> str | None:
-    """Of several, asv insists on being told. This is our own, or else the one with most files."""
+    """Our own, or else the one with most files. Of several, asv insists on being told."""
     names = sorted(path.parent.name for path in results_dir.glob("*/machine.json"))
     if machine_name() in names:
         return machine_name()
     if len(names) < 2:
-        return None
+        return next(iter(names), None)
     fullest = max(names, key=lambda name: len(list((results_dir / name).iterdir())))
     others = ", ".join(name for name in names if name != fullest)
     print(f"These are the results of {fullest}. -m chooses another: {others}.", file=sys.stderr)

@@ -33,8 +33,7 @@ MAX_NAMED = 5
 
 def compare(conf: Any, args: Namespace) -> int:
     names, folder = [args.revision1, args.revision2], Path(conf.results_dir)
-    machines = [path.parent.name for path in folder.glob("*/machine.json")]
-    if (machine := args.machine or (machines[0] if len(machines) == 1 else None)) not in machines:
+    if not ((machine := args.machine) and (folder / machine / "machine.json").exists()):
         raise NotPaired  # asv says what is wrong
     if not any((folder / machine).glob(f"*{SUFFIX}")):
         _say(f"All rows are unpaired. {_remedy(names, args, machine, [])}")
