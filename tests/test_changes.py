@@ -11,6 +11,7 @@ from torchpace.analysis.comparison import Judgement
 from torchpace.analysis.history import CaseHistory, RawValue, curve_of
 from torchpace.analysis.relative import MIN_ERROR, relative_series
 from torchpace.analysis.verdicts import DecisionRule
+from torchpace.dashboard.data import _hardware_of
 
 
 def nightly(truth, rng, drift=0.2, noise=0.01, paired=True):
@@ -141,6 +142,12 @@ def test_a_confirmed_regression_that_then_shrinks_by_about_the_threshold_is_list
     history = nightly([1] * 5 + [5] + [4.79] * 4, random.Random(0), noise=0.005)
     changes = changes_in(history, breaks=[5, 6])
     assert [(one.before, one.after, bool(one.confirmed)) for one in changes] == [("4", "5", True)]
+
+
+def test_a_revision_that_notes_no_cpu_model_has_that_of_its_neighbour():
+    facts = {"a": {}, "b": {"cpu_model": "old"}, "c": {}, "d": {"cpu_model": "new"}, "e": {}}
+    a, b, c, d, e = _hardware_of(facts).values()
+    assert a == b == c != d == e
 
 
 def test_a_raw_step_to_other_hardware_is_no_change():

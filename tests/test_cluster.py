@@ -5,12 +5,15 @@ import os
 import subprocess
 from collections import Counter
 from contextlib import ExitStack
+from importlib.metadata import version
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from distributed import Client
 from projects import BIN, A, B, wait_for
 
+from torchpace.cluster import client
 from torchpace.cluster.messages import Node
 from torchpace.cluster.placement import DeviceLock, pick_worker
 from torchpace.protocol.cases import Case
@@ -141,6 +144,20 @@ def test_a_comparison_outlives_its_scheduler(project, cluster):
     second.add("two")
     cases = project.cases(*command, second.address)
     assert [case["machine"] for case in cases.values()] == ["one"] * 3 + ["two"] * 3
+
+
+def test_a_worker_with_another_cpu_under_a_known_name_is_refused(monkeypatch, caplog):
+    models = {"first": "AMD-25-1", "second": "AMD-26-2", "third": "AMD-25-1"}
+    nodes = {
+        address: Node(address, {"machine": "box"}, None, version("torchpace"), model)
+        for address, model in models.items()
+    }
+    dask = SimpleNamespace(status="running", nthreads=lambda: nodes, run=lambda *_, **__: nodes)
+    monkeypatch.setattr("distributed.Client", lambda *_, **__: dask)
+    found = client.Cluster("unused", 0)
+    assert list(found.workers()) == ["first", "third"]
+    assert found.cpu_models() == {"box": "AMD-25-1"}
+    assert "without the worker second. Other hardware is called 'box' too" in caplog.text
 
 
 def test_an_address_that_is_none_is_explained(project):

@@ -56,7 +56,7 @@ def test_a_revision_added_later_is_tied_to_the_history_whatever_the_machine_did(
 def test_a_regression_that_another_cpu_measured_is_not_undone_by_one_that_lacks_it(project):
     project.suite("import os\n" + SUITE.replace("toy.COST[model]", ON_EITHER_CPU))
     for cost in (1, 2):
-        project.costs(a=cost)
+        project.costs(a=cost, b=1)
         done = project.torchpace("run", "-b", A, *FAST)
     assert "Another model of CPU" not in done.text
     for path in project.result_files():
@@ -65,13 +65,15 @@ def test_a_regression_that_another_cpu_measured_is_not_undone_by_one_that_lacks_
         notes.environment["cpu_model"] = "an older one"
         path.with_suffix(".notes").write_text(notes.dumps())
 
+    project.torchpace("run", "-b", B, *FAST)  # which must not make A's CPU be forgotten
+
     texts = []
     for _ in range(2):
         project.commit()
         texts.append(project.torchpace("run", "-b", A, *FAST, env={"NEW_CPU": "1"}).text)
     assert "Another model of CPU measured 2 revisions" in texts[0]
     assert "Another model of CPU" not in texts[1]
-    rows = project.torchpace("export", "--format=jsonl").out.splitlines()
+    rows = project.torchpace("export", "--format=jsonl", "-b", A).out.splitlines()
     assert [json.loads(row)["relative"] for row in rows] == pytest.approx([1, 2, 2, 2], rel=1e-3)
 
 

@@ -56,7 +56,6 @@ class Cluster:
             ) from None
         self.machines: dict[str, dict[str, Any]] = {}
         """Of every worker that has been seen."""
-        self.cpu_models: dict[str, str | None] = {}
         self._nodes: dict[str, Node] = {}
         self._refused: dict[str, str] = {}
 
@@ -72,6 +71,10 @@ class Cluster:
         if present <= self._refused.keys():
             raise ClusterError(f"No worker is left. {self._refused[min(present)]}")
         return {a: n for a, n in self._nodes.items() if a in present and a not in self._refused}
+
+    def cpu_models(self) -> dict[str, str | None]:
+        """By machine."""
+        return {one.machine["machine"]: one.cpu_model for one in self._nodes.values()}
 
     def refuse(self, address: str, reason: str) -> None:
         self._refused[address] = reason
@@ -131,7 +134,7 @@ class Cluster:
             self.refuse(address, f"It has torchpace {found.torchpace}; install {own} there.")
         elif (
             self.machines.setdefault(name, found.machine) != found.machine
-            or self.cpu_models.setdefault(name, found.cpu_model) != found.cpu_model
+            or self.cpu_models().get(name, found.cpu_model) != found.cpu_model
         ):
             reason = f"Other hardware is called {name!r} too; set TORCHPACE_MACHINE there."
             self.refuse(address, reason)

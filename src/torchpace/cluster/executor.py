@@ -68,7 +68,7 @@ class DaskExecutor:
         return self._cluster.machines
 
     def cpu_models(self) -> dict[str, str | None]:
-        return {name: self._cluster.cpu_models[name] for name in self.machines()}
+        return {name: self._cluster.cpu_models()[name] for name in self.machines()}
 
     def open(self, spec: TargetSpec, source: Source) -> Side:
         if not isinstance(spec, RevisionSpec):

@@ -129,8 +129,10 @@ class MachineResults:
     def packages(self, commit: str) -> dict[str, str]:
         return dict(self._read(commit)[1].environment.get("packages", {}))
 
-    def cpu_model(self, commit: str) -> str | None:
-        return self._read(commit)[1].environment.get("cpu_model")
+    def cpu_models(self, commit: str) -> set[str | None]:
+        notes = self._read(commit)[1]
+        newest = notes.environment.get("cpu_model")
+        return {newest, *(note.cpu_model for note in notes.cases.values())}
 
     def _read(self, commit: str) -> tuple[ResultFile, Notes]:
         if commit not in self._files:
@@ -188,6 +190,7 @@ class MachineResults:
                 row.put(case.params, _cell(series, measured.timed, old.samples if old else None))
                 row.duration = self._seconds[commit, case.benchmark["name"]]
                 row.started_at = now
+                _keep_cpu_model(notes, environment.get("cpu_model"))
                 notes.cases[case.name] = note
                 notes.environment.update({**environment, **series.facts})
             self._files[commit] = results, notes
@@ -197,6 +200,13 @@ class MachineResults:
             if note := current_note(notes, case):
                 note.modes = ranked
         self._files[commit] = results, notes
+
+
+def _keep_cpu_model(notes: Notes, now: str | None) -> None:
+    """Before a revision takes another CPU's name, its cases get the one that measured them."""
+    if (earlier := notes.environment.get("cpu_model")) != now:
+        for note in notes.cases.values():
+            note.cpu_model = note.cpu_model or earlier
 
 
 def _cell(series: SideSamples, timed: bool, earlier: list[float] | None) -> Cell:

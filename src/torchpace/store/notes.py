@@ -64,6 +64,8 @@ class CaseNote(BaseModel):
     method: Method | None = None
     mean: float | None = None
     calls: int | None = None
+    cpu_model: str | None = None
+    """If the revision's has become another since."""
     gpu: GpuRecord | None = None
     gpu_seconds: float | None = None
     paired: Paired | None = None

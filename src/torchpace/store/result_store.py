@@ -38,9 +38,7 @@ class ResultStore:
 
     def has_other_cpu(self, commit: str, models: Mapping[str, str | None]) -> bool:
         """`models` are by machine. One that isn't known is taken to be the same."""
-        return any(
-            self._of(name).cpu_model(commit) not in (None, now) for name, now in models.items()
-        )
+        return any(self._of(name).cpu_models(commit) - {None, now} for name, now in models.items())
 
     def home(self, commit: str, case: Case) -> str | None:
         """The machine that measured it."""
