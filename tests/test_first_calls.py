@@ -5,7 +5,7 @@ import sys
 import pytest
 
 SUITE = """
-import subprocess, sys, threading, time
+import os, subprocess, sys, threading, time
 import torch
 from torchpace import bench
 import amount
@@ -26,6 +26,7 @@ def refuse():
 ONCE = {
     "works": lambda: spin(0.1),
     "grows": lambda: spin(amount.SECONDS),
+    "sleeps": lambda: time.sleep(float(os.environ["SET_BY_THE_BUILD"])),
     "polls": lambda: spin(0.03, time.perf_counter),
     "thread": in_a_thread,
     "child": lambda: subprocess.run([sys.executable, "-S", "-c", "sum(range(10**6))"]),
@@ -40,6 +41,7 @@ class Lazy(torch.nn.Identity):
 
 def lazy(name):
     def build():
+        os.environ["SET_BY_THE_BUILD"] = "0.02"
         model = Lazy()
         model.pending = [ONCE[name]]
         return model, torch.ones(2)
@@ -65,7 +67,7 @@ def test_first_calls_share_a_core_only_where_that_leaves_their_time_as_it_is(pro
     assert (refused["verdict"], refused["reason"]) == ("skipped", "not on this machine")
     assert {name: case["method"]["turns"] for name, case in cases.items()} == {
         "works": "sliced",
-        **dict.fromkeys(["grows", "polls", "thread", "child"]),
+        **dict.fromkeys(["grows", "sleeps", "polls", "thread", "child"]),
     }
     # Its CPU time is fixed. By the wall clock it would take twice as long beside the other side.
     assert 0.1 <= cases["works"]["before"] < 0.15 and cases["works"]["verdict"] == "same"

@@ -52,7 +52,8 @@ class Method(BaseModel):
     @property
     def raw_scale(self) -> str:
         """Raw values can be compared only where this is the same."""
-        return f"{self.statistic}, {self.allocator} allocator"
+        shares = ", on a shared core" * ((self.statistic, self.turns) == ("value", "sliced"))
+        return f"{self.statistic}, {self.allocator} allocator{shares}"
 
 
 class SideSamples(BaseModel):

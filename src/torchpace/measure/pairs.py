@@ -13,14 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 from .._util.containers import is_killed_whole
 from ..analysis.verdicts import SAME_PAIRS
 from ..protocol.cases import Case
-from . import turns
+from . import first_calls, turns
 from .growth import follow_up_seconds, keep, read_memory
 from .memory import system_memory
 from .monitor import GpuMonitor
 from .outcomes import CaseError, WorkerMessages
 from .readings import Reading, Reply
 from .sides import Side
-from .traits import MAX_CLOCK_READS, Traits, Unsuitable
+from .traits import Traits, Unsuitable
 from .turns import Stalls, Turn
 from .workers import Pair, Replies, SideFailed
 
@@ -184,23 +184,17 @@ class PairRunner:
         return samples
 
     def _try_slices(self, sides: Sequence[Side]) -> None:
-        """First calls can take no turns, and one after the other they meet another machine.
-
-        It is tried once, with a pair that counts how often they read the clock.
-        """
-        if self._has_tried_slices or self.one_at_a_time:
+        """First calls can take no turns, and one after the other they meet another machine."""
+        if self._has_tried_slices or self.one_at_a_time or self.count:
             return
         self._has_tried_slices = True
         with suppress(SideFailed), closing(self._fork(sides, self.count)) as pair:
             self._set_up(pair)
-            pair.share_a_core()
-            replies = pair.ask_all("value", True, sliced=True, watched=True).values()
+            replies = first_calls.on_one_core(pair, watched=True)
             pair.ask_all("teardown", at_once=True)
-            self.sliced = turns.suits_slices([reply["value"] for reply in replies]) and all(
-                reply["alone"] and reply["clock_reads"] <= MAX_CLOCK_READS for reply in replies
-            )
+            self.sliced = not first_calls.poll_the_clock(replies)
         if self.sliced:
-            raise Unsuitable  # the noise of that pair would outweigh that of many
+            raise Unsuitable  # the noise of the pair before would outweigh that of many
 
     def _would_fit(self, sides: Sequence[Side]) -> bool:
         """By the peak of each alone, for where too much would end this process too."""
@@ -252,14 +246,15 @@ class PairRunner:
 
     def _ask_values(self, pair: Pair, samples: dict[Side, Sample]) -> None:
         if self.sliced:
-            pair.share_a_core()
-        replies = pair.ask_all("value", self.case.metric.exact or self.sliced, sliced=self.sliced)
+            replies = first_calls.on_one_core(pair)
+            self.sliced = first_calls.suit_slices(pair, replies, is_first=not self.count)
+            if not self.sliced:
+                raise Unsuitable
+        else:
+            replies = pair.ask_all("value", self.case.metric.exact)
         for side, reply in replies.items():
             samples[side].values.append(reply["value"])
-            samples[side].alone = bool(reply.get("alone")) and not pair.workers[side].has_children()
-        if self.sliced and not all(sample.alone for sample in samples.values()):
-            self.sliced = False
-            raise Unsuitable
+            samples[side].alone = first_calls.ran_alone(pair.workers[side], reply)
 
     def _read_memory(self, pair: Pair) -> None:
         """If the further calls go wrong, the timed case is not to blame."""

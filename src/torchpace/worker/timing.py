@@ -13,7 +13,7 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from . import accelerators, layout, scheduler
-from .sources import OpenCase
+from .sources import FirstCall, OpenCase
 
 BATCHES = 16
 """A turn of many calls is timed in this many parts, whose median is its typical call."""
@@ -143,9 +143,13 @@ class CallTimer:
         return batches
 
 
-def time_once(call: Callable[[], object], timer: Callable[[], float] | None = None) -> float:
+def time_once(
+    call: Callable[[], object],
+    timer: Callable[[], float] | None = None,
+    stopwatch: scheduler.Stopwatch | None = None,
+) -> float:
     """By default the wall time, less what the machine did. The call may start a device."""
-    stopwatch, clock = scheduler.Stopwatch(), timer or time.perf_counter
+    stopwatch, clock = stopwatch or scheduler.Stopwatch(), timer or time.perf_counter
     accelerators.synchronize()
     stopwatch.start()
     start = clock()
@@ -155,23 +159,25 @@ def time_once(call: Callable[[], object], timer: Callable[[], float] | None = No
     return seconds if timer or accelerators.started() else stopwatch.cost(seconds)
 
 
-def first_call(
-    make: Callable[[Callable[[Callable[[], object]], float]], float], sliced: bool, watched: bool
-) -> dict[str, Any]:
+def first_call(make: FirstCall, sliced: bool, watched: bool) -> dict[str, Any]:
     """A model's, and whether it could share a core. If `watched`, its seconds are of no use."""
-    profile, used = cProfile.Profile(), []
+    profile, stopwatch, used = cProfile.Profile(), scheduler.Stopwatch(), []
 
     def timer(call: Callable[[], object]) -> float:
         before = _cpu_seconds()
         made = partial(profile.runcall, call) if watched else call
-        seconds = time_once(made, None if sliced else time.perf_counter)
+        seconds = time_once(made, None if sliced else time.perf_counter, stopwatch)
         used.append([now - then for now, then in zip(_cpu_seconds(), before, strict=True)])
         return seconds
 
     value = make(timer)
     alone = _is_alone(*map(sum, zip(*used, strict=True))) and not accelerators.started()
-    reads = _clock_reads(profile)
-    return {"value": value, "alone": alone and scheduler.AVAILABLE, "clock_reads": reads}
+    return {
+        "value": value,
+        "alone": alone and scheduler.AVAILABLE,
+        "slept": stopwatch.slept,
+        "clock_reads": _clock_reads(profile),
+    }
 
 
 def observe(call: Callable[[], Any], count_clock_reads: bool) -> tuple[Any, dict[str, int]]:

@@ -24,8 +24,13 @@ class FirstCallCase(PreparedCase):
 
     @contextmanager
     def _own_caches(self) -> Iterator[None]:
-        with (
-            mock.patch.dict(os.environ, dict.fromkeys(COMPILE_CACHES, self._folder.name)),
-            mock.patch.object(tempfile, "tempdir", self._folder.name),
-        ):
-            yield
+        """Any other variable that the build sets has to last until the first call."""
+        usual = {name: os.environ[name] for name in COMPILE_CACHES if name in os.environ}
+        os.environ.update(dict.fromkeys(COMPILE_CACHES, self._folder.name))
+        try:
+            with mock.patch.object(tempfile, "tempdir", self._folder.name):
+                yield
+        finally:
+            for name in COMPILE_CACHES:
+                os.environ.pop(name, None)
+            os.environ.update(usual)

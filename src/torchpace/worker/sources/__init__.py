@@ -10,6 +10,9 @@ from typing import Any, Protocol
 from ...protocol.cases import Benchmark
 from ...protocol.outcomes import Skipped
 
+FirstCall = Callable[[Callable[[Callable[[], object]], float]], float]
+"""Given a function that times a call, it makes a model's first call and returns its seconds."""
+
 
 def _nothing() -> None:
     pass
@@ -35,8 +38,8 @@ class OpenCase:
     """If set, its value is the mean time of this many calls, with none before them."""
     value: Callable[[], Any] | None = None
     """For a case that measures itself."""
-    first_call: Callable[[Callable[[Callable[[], object]], float]], float] | None = None
-    """In place of `value`, for a model that has only been built. It is given what times a call."""
+    first_call: FirstCall | None = None
+    """In place of `value`, for a model that has only been built."""
     output: Callable[..., Any] | None = None
     """Gives what a call computes, if `function` doesn't return that."""
     tolerance: float | None = None
