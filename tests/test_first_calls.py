@@ -53,6 +53,7 @@ class Models(bench.ModelBenchmark):
 """
 
 
+@pytest.mark.xdist_group("own bytecode")
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a wait for a core")
 def test_first_calls_share_a_core_only_where_that_leaves_their_time_as_it_is(project):
     project.suite(SUITE)

@@ -22,6 +22,18 @@ pytestmark = pytest.mark.xdist_group("browser")
 
 MACHINES = MACHINE, ZEN5 = "epyc-2core", "epyc-zen5-2core"
 """A user's own machines may stand beside them. The page opens on the first."""
+RELEASES = [
+    "v2.0.1",
+    "v2.2.2",
+    "v2.4.1",
+    "v2.5.0",
+    "v2.6.0",
+    "v2.7.0",
+    "v2.9.1",
+    "v2.12.1",
+    "v2.15.0",
+    "v2.16.0",
+]
 
 
 @pytest.fixture(scope="module")
@@ -117,6 +129,18 @@ def test_each_confirmed_regression_has_a_cause(page, site):
         more.click()
     count = int(lines(page, "h1")[0].split()[0])
     assert len(lines(page, ".cause")) == count > 0
+
+
+def test_the_second_cpu_has_few_unsure_steps_and_regressions_of_its_own(page, site):
+    visit(page, site, f"machine={ZEN5}&q=sdpa_math")
+    assert lines(page, ".cause")[0].startswith("aten::bmm")
+    unsure = judged = 0
+    for before, after in pairwise(RELEASES):
+        visit(page, site, f"machine={ZEN5}&page=compare&a={before}&b={after}")
+        counts = re.findall(r"(\d+) (slower|faster|same|unsure)", lines(page, ".lead")[0])
+        unsure += sum(int(count) for count, verdict in counts if verdict == "unsure")
+        judged += sum(int(count) for count, _ in counts)
+    assert judged >= 599 and 0 < unsure <= 0.05 * judged
 
 
 def test_the_shipped_page_says_what_a_new_one_would(page, site):
