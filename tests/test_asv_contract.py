@@ -25,6 +25,7 @@ REPLACED = {
     "commands.publish": "Benchmarks Publish.run",
     "commands.run": "Machine Results iter_results_for_machine_and_hash run_benchmarks "
     "skip_benchmarks",
+    "plugins.github": "GithubPages.run Publish.run",
     "results": "Results",
     "runner": "log_benchmark_result run_benchmark",
 }

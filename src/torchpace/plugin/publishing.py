@@ -45,7 +45,7 @@ def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
     results_dir = Path(conf.results_dir)
     if not (any(result_paths(results_dir)) or sweep_paths(results_dir)):
         raise TorchpaceError(f"There are no results in {results_dir}/. Run `asv run` first.")
-    keep = [Path(), results_dir, Path(conf.benchmark_dir)]
+    keep = [Path(), Path(conf.benchmark_dir), results_dir, *results_dir.glob("*/machine.json")]
     repo = get_repo(conf)
     if pull:
         repo.pull()
