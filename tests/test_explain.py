@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from torchpace.cli.files import output_path
+
 pytestmark = pytest.mark.xdist_group("torch")
 
 SUITE = """
@@ -49,6 +51,8 @@ def test_a_new_operator_is_named_traced_scripted_and_stored(project, torch_cache
     # Both sides have the same torch, so the operator by itself has not changed.
     assert not case["reproduction"]["reproduces"]
     (script,) = (tmp_path / "bug").glob("*/reproduce.py")
+    for path in (*(tmp_path / "traces").iterdir(), *script.parent.iterdir()):
+        assert output_path(path) == path  # the same command may be run again
     text = script.with_name("report.md").read_text()
     assert text.startswith("# suite.Models")
     assert "did **not** reproduce" in text

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 KEPT_SECONDS = 7 * 86400
+DIGEST_NAMES = "[0-9a-f]" * 24
+"""A glob for the folders that torchpace names by a digest, and for none of a user's."""
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -85,8 +85,9 @@ def command(
     from ..report.terminal import print_report
     from .files import output_folder, output_path, write_report
 
-    json, traces, reproduce = output_path(json), output_folder(traces), output_folder(reproduce)
-    flame_graph, html = output_path(flame_graph), output_path(html)
+    json, flame_graph, html = map(output_path, (json, flame_graph, html))
+    traces = output_folder(traces, "*.before.json", "*.after.json")
+    reproduce = output_folder(reproduce, "*.*/reproduce.py", "*.*/report.md")
     options = CommonOptions(
         config=config,
         bench=bench,

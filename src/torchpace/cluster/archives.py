@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
-from .._util.files import remove_stale
+from .._util.files import DIGEST_NAMES, remove_stale
 from ..vcs.git import GitRepo, git
 
 MAX_BYTES = 2**30
@@ -46,8 +46,8 @@ def pack_revision(repo: GitRepo, commit: str) -> SourceArchive:
 
 def unpack(archive: SourceArchive, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    remove_stale(folder.iterdir())
-    scratch = Path(tempfile.mkdtemp(dir=folder))
+    remove_stale(folder.glob(f"{DIGEST_NAMES}*"))
+    scratch = Path(tempfile.mkdtemp(dir=folder, prefix=f"{archive.name}-"))
     try:
         with tarfile.open(fileobj=io.BytesIO(archive.content)) as tar:
             # Links may lead anywhere, as in a checkout. Whoever sent this can run code here anyway.

@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 COMPLETE = "torchpace-complete"
 """Written last and removed first. Its modification time is the entry's last use."""
+TALLY = "torchpace-size"
 
 
 class Lease:
@@ -54,7 +55,7 @@ class Cache:
                 with _alone(lease.path):
                     if not marker.exists():
                         self._build(lease.path, build)
-                        with FileLock(self.root / "size.lock"):
+                        with FileLock(self.entries / f"{TALLY}.lock"):
                             self._trim(lease.path, evicted)
             marker.touch()
         except BaseException:
@@ -68,8 +69,9 @@ class Cache:
         return [marker.parent for marker in markers]
 
     def _build(self, path: Path, build: Callable[[Path], None]) -> None:
-        # An entry with no marker and no lease was left by a process that was killed.
-        for entry in self.entries.iterdir():
+        # An entry with no marker that nobody leases was left by a process that was killed.
+        # Each entry has a lease file before it exists, so a folder without one is a user's.
+        for entry in [lease.with_suffix("") for lease in self.entries.glob("*.lease")]:
             if entry.is_dir() and not (entry / COMPLETE).exists():
                 _remove_unless_leased(entry, lambda entry: None)
         try:
@@ -82,7 +84,7 @@ class Cache:
 
     def _trim(self, added: Path, evicted: Callable[[Path], None]) -> None:
         # Walking the whole cache takes seconds, so do it only when a running total says so.
-        tally = self.root / "size"
+        tally = self.entries / TALLY
         try:
             size = int(tally.read_text()) + disk_usage(added)
         except (OSError, ValueError):

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
-from .._util.files import remove_stale, write_atomically
+from .._util.files import DIGEST_NAMES, remove_stale, write_atomically
 
 FORMAT = 2
 """Part of the key, so a journal in another format is never read."""
@@ -22,7 +22,7 @@ class Journal(Generic[Entry]):
         """`inputs` is all that the command's outcome depends on."""
         self.kind = kind
         self.folder = cache / "journals" / _digest([FORMAT, version("torchpace"), *inputs])
-        remove_stale(self.folder.parent.glob("*"))
+        remove_stale(self.folder.parent.glob(DIGEST_NAMES))
 
     def get(self, name: str) -> Entry | None:
         try:

@@ -1,6 +1,7 @@
 """The suite as it was last discovered: asv's benchmarks.json, and beside it what asv can't run."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,19 @@ from ..protocol.commands import COMMAND, TESTS
 ASV_FORMAT = 2
 PROGRAMS = "benchmarks.programs"
 """The cases of commands and of pytest suites. Not .json, which asv would read as results."""
+SUITE = re.compile(rb'"param_names"|\A(\{\s*"version": \d+\s*\})?\s*\Z')
+"""In a benchmarks.json of asv's, even one that is damaged or has no benchmarks."""
 
 
 def save_suite(results_dir: Path, benchmarks: Mapping[str, Benchmark]) -> None:
     """A command or a test that is no longer named stays, with its results."""
+    path = results_dir / "benchmarks.json"
+    if path.exists() and not SUITE.search(path.read_bytes()):
+        raise TorchpaceError(f'{path} is not asv\'s. Move it, or change "results_dir".')
     programs = {name: one for name, one in benchmarks.items() if COMMAND in one or TESTS in one}
     own = {name: one for name, one in benchmarks.items() if name not in programs}
     text = json.dumps({**own, "version": ASV_FORMAT}, indent=1, sort_keys=True)
-    write_atomically(results_dir / "benchmarks.json", text)
+    write_atomically(path, text)
     if programs:
         stored = {"format": 1, "benchmarks": read_programs(results_dir) | programs}
         write_atomically(results_dir / PROGRAMS, json.dumps(stored, indent=1, sort_keys=True))

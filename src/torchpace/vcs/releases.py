@@ -73,4 +73,4 @@ def write_releases(path: Path, listed: ReleaseList) -> None:
     data = listed.model_dump(mode="json", exclude_none=True)
     rows = ",\n".join(f"    {json.dumps(release)}" for release in data.pop("releases"))
     head = "".join(f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in data.items())
-    write_atomically(path, f'{{\n{head}  "releases": [\n{rows}\n  ]\n}}\n')
+    write_atomically(path.resolve(), f'{{\n{head}  "releases": [\n{rows}\n  ]\n}}\n')
