@@ -1,92 +1,138 @@
-"""What worked in a release goes on working. All of fixtures/f9ff8b1 was written by that release."""
+"""What worked in a release goes on working. Each release wrote its own folder of fixtures."""
 
 import json
 import math
 import shutil
 from pathlib import Path
 
+import golden
 import pytest
 import released
 from projects import ROOT, A, add_wheel, snapshot
+from visits import PAGES, visit
 
 from torchpace.analysis.changes import ChangeFinder
 from torchpace.analysis.history import CaseHistory, RawValue, curve_of
 from torchpace.analysis.relative import relative_series
 from torchpace.analysis.verdicts import DecisionRule
-from torchpace.cli.app import app
-from torchpace.config.settings import Settings
 from torchpace.protocol.metrics import MEMORY
 from torchpace.worker.sources import adapter_for
 
-RELEASE = Path(__file__).parent / "fixtures" / "f9ff8b1"
-SURFACE = json.loads((RELEASE / "surface.json").read_text())
+FIXTURES = Path(__file__).parent / "fixtures"
+FIRST, SECOND = RELEASES = [FIXTURES / "f9ff8b1", FIXTURES / "9bf2e6e"]
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+def frozen(release, name):
+    return json.loads((release / f"{name}.json").read_text())
+
+
+def restore(workspace, release):
+    """The same three releases of toy, with the suite and the results as they were then."""
+    for name in ("benchmarks", "results"):
+        shutil.copytree(release / name, workspace.path / name, dirs_exist_ok=True)
+    if (release / "results" / "benchmarks.programs").exists():
+        workspace.settings(**released.PROGRAMS)
+    return workspace
 
 
 @pytest.fixture
-def stored(releases):
-    """The same three releases, with the suite and the results as they were then."""
-    for name in ("benchmarks", "results"):
-        shutil.copytree(RELEASE / name, releases.path / name, dirs_exist_ok=True)
-    return releases
+def stored(releases, release):
+    return restore(releases, release)
 
 
-def test_commands_keep_their_arguments_and_options_and_need_no_new_one():
-    now = released.commands(app)
-    for name, parameters in SURFACE["commands"].items():
+@each_release
+def test_commands_keep_their_arguments_and_options_and_need_no_new_one(release):
+    now = released.surface()["commands"]
+    for name, parameters in frozen(release, "surface")["commands"].items():
         for one, (*form, is_required) in parameters.items():
             assert now[name][one] in ([*form, is_required], [*form, False]), (name, one)
         added = now[name].keys() - parameters.keys()
         assert not [one for one in added if now[name][one][2] or one.startswith("argument")]
 
 
-def test_settings_keep_their_names():
-    assert set(SURFACE["settings"]) <= Settings.model_fields.keys()
-
-
-def test_bench_keeps_its_names_methods_fields_and_values():
-    now = released.bench_names()
-    for name, members in SURFACE["bench"].items():
-        assert [member for member in now[name] if member in members] == members, name
+@each_release
+def test_settings_keep_their_names(release):
+    assert set(frozen(release, "surface")["settings"]) <= set(released.surface()["settings"])
 
 
 @pytest.mark.parametrize(
-    ("command", "code"),
-    [("compare 1.1.0 2.0.0 -b Toy", 1), ("bisect 1.0.0 2.0.0 -b track_size", 0)],
+    ("release", "module"), [(FIRST, "bench"), (SECOND, "bench"), (SECOND, "python")]
 )
-def test_reports_keep_their_keys_verdicts_and_exit_codes(stored, command, code):
-    then = json.loads((RELEASE / f"{command.split()[0]}.json").read_text())
-    now = stored.report(*command.split(), "--budget=1s", code=code)
-    assert released.keys(then) <= released.keys(now)
-    assert (now["format"], now["before"], now["after"]) == (1, then["before"], then["after"])
-    assert [case["verdict"] for case in now["cases"]] == [case["verdict"] for case in then["cases"]]
-    for found, known in zip(now.get("culprits", []), then.get("culprits", []), strict=True):
-        assert known.items() <= found.items()
+def test_python_keeps_its_names_parameters_methods_fields_and_values(release, module):
+    now = released.surface()[module]
+    for name, members in frozen(release, "surface")[module].items():
+        assert [member for member in now[name] if member in members] == members, name
 
 
-def test_an_explanation_keeps_its_keys():
+@pytest.mark.parametrize("name", released.SCRIPTED)
+def test_reports_keep_their_keys_verdicts_and_exit_codes(releases, name):
+    shutil.copytree(SECOND / "benchmarks", releases.path / "benchmarks", dirs_exist_ok=True)
+    released.add_environments(releases)
+    arguments, code = released.SCRIPTED[name]
+    now = releases.report(*arguments, code=code)
+
+    def decisions(report):
+        kept = report["cases"][: released.KEPT_CASES]
+        cases = [(case["name"], case["verdict"], case.get("place")) for case in kept]
+        return report["format"], report["before"], report["after"], cases
+
+    for release in RELEASES if (FIRST / f"{name}.json").exists() else [SECOND]:
+        then = frozen(release, name)
+        assert released.keys(then) <= released.keys(now)
+        assert decisions(then) == decisions(now)
+        for found, known in zip(now.get("culprits", []), then.get("culprits", []), strict=True):
+            assert known.items() <= found.items()
+
+
+@pytest.mark.parametrize(
+    ("release", "name", "key"),
+    [
+        (FIRST, "explain", "cases.operators.sites.line"),
+        (SECOND, "explain", "cases.operators.sites.line"),
+        (SECOND, "script", "cases.steps"),
+    ],
+)
+def test_reports_of_real_torch_are_read_and_written_with_all_their_keys(release, name, key):
     from torchpace.analysis.comparison import Report
 
-    then = (RELEASE / "explain.json").read_text()
-    now = Report.model_validate_json(then).model_dump(mode="json")
-    assert released.keys(json.loads(then)) <= released.keys(now)
-    assert "cases.operators.sites.line" in released.keys(now)
+    then = frozen(release, name)
+    now = Report.model_validate(then).model_dump(mode="json")
+    assert key in released.keys(then) <= released.keys(now)
+
+
+def test_the_seeded_simulation_takes_the_same_pairs_to_the_same_verdicts():
+    assert golden.decisions() == frozen(SECOND, "simulation")
 
 
 @pytest.mark.smoke
-def test_stored_results_export_as_they_did_and_are_not_rewritten(stored):
+@each_release
+def test_stored_results_export_as_they_did_and_are_not_rewritten(stored, release):
     before = snapshot(stored.path / "results")
-    now = map(json.loads, stored.torchpace("export", "--format=jsonl").out.splitlines())
-    for row, line in zip(now, (RELEASE / "export.jsonl").read_text().splitlines(), strict=True):
+    now = map(json.loads, stored.torchpace(*released.EXPORT).out.splitlines())
+    for row, line in zip(now, (release / "export.jsonl").read_text().splitlines(), strict=True):
         then = json.loads(line)
         assert {key: row[key] for key in then} == pytest.approx(then)
     assert snapshot(stored.path / "results") == before
 
 
-@pytest.mark.smoke
-def test_stored_results_reach_the_dashboard_asv_and_the_next_run(stored):
+@pytest.mark.xdist_group("browser")
+@each_release
+def test_stored_results_open_on_every_page_of_the_dashboard(stored, release, page):
     stored.torchpace("publish")
-    page = (stored.path / "html" / "torchpace" / "data.js").read_text()
-    assert all(text in page for text in ("aten::sort", "no such layer", "track_skipped"))
+    shown = ""
+    for name in PAGES:
+        visit(page, stored.path / "html", f"page={name}")
+        shown += page.locator("main").text_content()
+    expected = ["3.0× more memory", "aten::sort at benchmarks/more.py", "no such layer", "NaN"]
+    if release == SECOND:
+        expected += ["1 case of op1", "hello", "2.000× eager's speed"]
+    assert [text for text in expected if text not in shown] == []
+
+
+@pytest.mark.smoke
+@each_release
+def test_stored_results_reach_asv_and_the_next_run(stored):
     assert f"{A} " in stored.asv("compare", "1.1.0", "2.0.0").out
     done = stored.torchpace("run", "ALL", "-b", "Toy")
     assert "Keeping 6 stored results" in done.err
@@ -104,7 +150,8 @@ def test_the_bundled_suite_continues_its_recorded_series():
         ]
 
 
-def test_a_new_revision_joins_the_stored_series_through_one_anchor(stored):
+def test_a_new_revision_joins_the_stored_series_through_one_anchor(releases):
+    stored = restore(releases, FIRST)
     listed = json.loads((stored.path / "releases.json").read_text())
     listed["releases"].append({"version": "2.1.0", "date": "2024-01-04"})
     stored.write("releases.json", json.dumps(listed))
