@@ -108,7 +108,7 @@ def served(tmp_path):
 
 @pytest.fixture(scope="module")
 def browser():
-    from scripts.figures.browser import chromium
+    from browser import chromium
 
     with chromium() as browser:
         yield browser

@@ -12,8 +12,8 @@ from playwright.sync_api import expect
 from projects import ROOT, Project
 from visits import PAGES, lines, visit
 
-from scripts.figures.findings import largest_lasting, recorded_findings
 from scripts.figures.reproductions import SCRIPTS, claim
+from scripts.generators.findings import largest_lasting, recorded_findings
 from torchpace.analysis import recorded
 from torchpace.dashboard.page import STATIC
 from torchpace.report.wording import remarks
@@ -261,7 +261,7 @@ def test_the_overview_tells_of_slower_operators_that_no_model_feels(page, site):
 
 
 def test_the_findings_that_come_with_the_package_are_those_of_the_history():
-    """If this fails, run scripts/findings."""
+    """If this fails, run scripts/generate findings."""
     assert recorded.FINDINGS.validate_json(recorded.PATH.read_bytes()) == recorded_findings()
 
 

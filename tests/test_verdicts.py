@@ -36,7 +36,7 @@ def test_the_mean_counts_a_slow_turn_in_full():
 @pytest.mark.slow
 @pytest.mark.parametrize("noise", noises.ALL)
 def test_both_error_rates_hold(noise):
-    """`scripts/calibrate --part simulated` does the same with more cases."""
+    """`scripts/evaluate calibrate --part simulated` does the same with more cases."""
     rates = noises.error_rates(noise, 40)
     assert rates[noises.FALSE_ALARMS] <= ERROR_RATE
     assert max(rates[noises.SAME_MISSES], rates[noises.SAME_AT_THRESHOLD]) <= SAME_ERROR_RATE

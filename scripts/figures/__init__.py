@@ -1,1 +1,1 @@
-"""The measurements behind the figures in the docs. Each has a launcher of its name in scripts/."""
+"""The measurements behind the figures in the docs, which `scripts/evaluate` takes."""

@@ -12,7 +12,7 @@ import statistics
 import sys
 from dataclasses import dataclass
 
-from .lab import TORCH, Lab, conclude, lab, neighbour, table
+from .lab import TORCH, Lab, Targets, lab, neighbour, table
 
 COMMITS = 64
 MODEL = """
@@ -98,8 +98,7 @@ def one_run(rng: random.Random, flat: bool) -> tuple[Outcome, Outcome]:
     return ours, Outcome(found, right, done.seconds)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("scripts/bisection", description=__doc__)
+def main(parser: argparse.ArgumentParser) -> Targets:
     parser.add_argument("--runs", type=int, default=20, help="with a step; a quarter more are flat")
     runs, rng = parser.parse_args().runs, random.Random(0)
     with neighbour():
@@ -113,13 +112,7 @@ def main() -> None:
             rows[-1] += [str(sum(one.right for one in tool)), f"{seconds:.0f} s"]
     table(["history", "runs", "right", "a run, median", "asv find: right", "asv find: a run"], rows)
     right = sum(ours.right for ours, _ in stepped)
-    conclude(
-        {
-            "right in at least 19 of 20 runs": runs >= 20 and right >= 0.95 * runs,
-            "no culprit in a flat history": all(ours.right for ours, _ in flat),
-        }
-    )
-
-
-if __name__ == "__main__":
-    main()
+    return {
+        "right in at least 19 of 20 runs": runs >= 20 and right >= 0.95 * runs,
+        "no culprit in a flat history": all(ours.right for ours, _ in flat),
+    }

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from .lab import Lab, conclude, lab, table
+from .lab import Lab, Targets, lab, table
 
 MODEL = """
 import time
@@ -163,8 +163,8 @@ def planted(place: Lab, number: int, slowdown: Slowdown) -> dict[str, Any]:
     return explained(place, tag, slowdown.method, slowdown.mode)
 
 
-def main() -> None:
-    argparse.ArgumentParser("scripts/causes", description=__doc__).parse_args()
+def main(parser: argparse.ArgumentParser) -> Targets:
+    parser.parse_args()
     with lab() as place:
         place.with_history()
         place.with_own_suite(SUITE)
@@ -186,14 +186,8 @@ def main() -> None:
     table(["planted", "ratio", "the line of cause", "true"], rows)
     accused = sum(bool(case["operators"]) or "outside" in case["cause"] for case in unchanged)
     print(f"On identical code something was blamed in {accused} of {len(unchanged)} cases.\n")
-    conclude(
-        {
-            "the true cause is first in at least nine of ten": right >= 0.9 * len(SLOWDOWNS),
-            "a delay in Python is not blamed on an operator": not any(blamed),
-            "on identical code nothing is blamed": not accused,
-        }
-    )
-
-
-if __name__ == "__main__":
-    main()
+    return {
+        "the true cause is first in at least nine of ten": right >= 0.9 * len(SLOWDOWNS),
+        "a delay in Python is not blamed on an operator": not any(blamed),
+        "on identical code nothing is blamed": not accused,
+    }

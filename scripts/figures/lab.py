@@ -4,7 +4,6 @@ import json
 import math
 import multiprocessing
 import os
-import platform
 import random
 import shutil
 import statistics
@@ -18,7 +17,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from asv.util import get_cpu_info
 from scipy.special import stdtrit
 from uv import find_uv_bin
 
@@ -26,6 +24,11 @@ ROOT = Path(__file__).resolve().parents[2]
 TORCH = "2.16.0"
 
 Variables = dict[str, str] | None
+Targets = dict[str, bool]
+"""Whether each was met."""
+
+TABLES: list[dict[str, object]] = []
+"""Those printed so far."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,6 @@ class Lab:
 
     @contextmanager
     def asv_unpaired(self) -> Iterator[None]:
-        """Only for a while, as the first release doesn't know the setting."""
         self.configure(paired_asv=False)
         yield
         del self.config["torchpace"]["paired_asv"]
@@ -92,11 +94,16 @@ class Lab:
         return subprocess.check_output(["git", *args], cwd=self.path, text=True).strip()
 
     def run(
-        self, program: str, *args: str, codes: Sequence[int] = (0,), variables: Variables = None
+        self,
+        program: str,
+        *args: str,
+        codes: Sequence[int] = (0,),
+        variables: Variables = None,
+        python: str = sys.executable,
     ) -> Run:
         start = time.monotonic()
         done = subprocess.run(
-            [sys.executable, "-m", program, *args],
+            [python, "-m", program, *args],
             cwd=self.path,
             env=os.environ | (variables or {}),
             stdin=subprocess.DEVNULL,
@@ -109,10 +116,14 @@ class Lab:
         return Run(done.returncode, done.stdout, time.monotonic() - start)
 
     def report(
-        self, *args: str, codes: Sequence[int] = (0, 1), variables: Variables = None
+        self,
+        *args: str,
+        codes: Sequence[int] = (0, 1),
+        variables: Variables = None,
+        python: str = sys.executable,
     ) -> tuple[dict[str, Any], Run]:
         words = [args[0], "--json", "report.json", *args[1:]]
-        done = self.run("torchpace", *words, codes=codes, variables=variables)
+        done = self.run("torchpace", *words, codes=codes, variables=variables, python=python)
         return json.loads((self.path / "report.json").read_text()), done
 
 
@@ -175,13 +186,7 @@ def geometric_interval(log_ratios: Sequence[float]) -> tuple[float, float, float
 
 def table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """In Markdown, ready for the docs."""
+    TABLES.append({"head": head, "rows": rows})
     for cells in (head, ["---"] * len(head), *rows):
         print(f"| {' | '.join(map(str, cells))} |")
     print(flush=True)
-
-
-def conclude(targets: dict[str, bool]) -> None:
-    for target, met in targets.items():
-        print(f"{'met' if met else 'MISSED'}: {target}")
-    print(f"{get_cpu_info()}, {os.cpu_count()} cores, Python {platform.python_version()}")
-    sys.exit(not all(targets.values()))

@@ -1,5 +1,6 @@
 """`asv run` and `asv compare` at their defaults, with the plugin and without. Run nothing else."""
 
+import argparse
 import compileall
 import json
 import shutil
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from .calibrate import projects
 from .calibrate.tools import Tally, asv_tally
-from .lab import Lab, conclude, neighbour, table
+from .lab import Lab, Targets, neighbour, table
 
 REPORTS = {"same": 10, "plus15": 4}
 """Of ten cases each. The neighbour runs beside every second one."""
@@ -43,7 +44,8 @@ def _start(place: Lab, **keys: object) -> None:
     place.write("asv.conf.json", json.dumps(place.config | keys))
 
 
-def main() -> None:
+def main(parser: argparse.ArgumentParser) -> Targets:
+    parser.parse_args()
     # Or, where Python may write no bytecode, each of stock asv's processes compiles torch again.
     compileall.compile_dir(sysconfig.get_path("purelib"), quiet=2)
     found: dict[tuple[str, str], Tally] = defaultdict(Tally)
@@ -70,13 +72,8 @@ def main() -> None:
         for name in ("with_plugin", "without_plugin")
     )
     planted = found["with_plugin", "plus15"]
-    conclude(
-        {
-            "no identical case is flagged": not flagged["with_plugin", "same"],
-            "95% of the planted are": planted.verdicts["slower"] >= 0.95 * len(planted.cases),
-            f"it takes no longer than asv ({ours / theirs:.2f} times as long)": ours <= theirs,
-        }
-    )
-
-
-main()
+    return {
+        "no identical case is flagged": not flagged["with_plugin", "same"],
+        "95% of the planted are": planted.verdicts["slower"] >= 0.95 * len(planted.cases),
+        f"it takes no longer than asv ({ours / theirs:.2f} times as long)": ours <= theirs,
+    }

@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from tests.support.browser import PAGES, chromium
 from torchpace.protocol.cases import cases_of
 from torchpace.store.asv_format import Cell, ResultFile
 from torchpace.store.machine import save_machine
@@ -26,8 +27,7 @@ from torchpace.store.notes import SUFFIX, CaseNote, Notes, Paired
 from torchpace.store.suite import save_suite
 from torchpace.vcs.git import git
 
-from .browser import PAGES, chromium
-from .lab import Lab, conclude, lab, table
+from .lab import Lab, Targets, lab, table
 
 PROCESSES = 10
 RECORDED = Path(__file__).parents[2] / "html"
@@ -136,8 +136,7 @@ def time_the_page(site: Path) -> tuple[float, float]:
     return usable, slowest
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("scripts/publishing", description=__doc__)
+def main(parser: argparse.ArgumentParser) -> Targets:
     parser.add_argument("--revisions", type=int, default=1000)
     most = parser.parse_args().revisions
     rows, costs = [], []
@@ -158,15 +157,9 @@ def main() -> None:
     rows = [[f"{seconds:.2f} s" for seconds in visit] for visit in visits]
     table(["the recorded history is usable", "slowest other view"], rows)
     typical = statistics.median(seconds for seconds, _ in visits)
-    conclude(
-        {
-            "the recorded history is usable within 1 s": typical <= 1,
-            "at most twice the time of stock asv": ratio <= 2,
-            "the front page is usable within 2 s": usable <= 2,
-            "time and memory grow no faster than the history": max(longer, larger) <= 10,
-        }
-    )
-
-
-if __name__ == "__main__":
-    main()
+    return {
+        "the recorded history is usable within 1 s": typical <= 1,
+        "at most twice the time of stock asv": ratio <= 2,
+        "the front page is usable within 2 s": usable <= 2,
+        "time and memory grow no faster than the history": max(longer, larger) <= 10,
+    }

@@ -6,7 +6,7 @@ import sys
 from itertools import pairwise
 
 from .calibrate.projects import template
-from .lab import TORCH, conclude, lab, table
+from .lab import TORCH, Targets, lab, table
 
 RUNS, BESIDE = 20, 5
 """The four comparisons are made beside the first few runs."""
@@ -68,12 +68,8 @@ def modes() -> dict[str, bool]:
     return met
 
 
-def main() -> None:
+def main(parser: argparse.ArgumentParser) -> Targets:
     parts = {"planted": planted, "modes": modes}
-    parser = argparse.ArgumentParser("scripts/ranking", description=__doc__)
     parser.add_argument("--part", action="append", choices=parts, help="by default both")
     chosen = parser.parse_args().part or parts
-    conclude({target: met for part in chosen for target, met in parts[part]().items()})
-
-
-main()
+    return {target: met for part in chosen for target, met in parts[part]().items()}

@@ -1,5 +1,6 @@
 """Whether each script in reproductions/ shows its regression, in lone processes."""
 
+import argparse
 import re
 import statistics
 import subprocess
@@ -12,7 +13,7 @@ from torchpace.measure.target import Target
 from torchpace.project.options import CommonOptions
 from torchpace.project.project import Project
 
-from .lab import ROOT, TORCH, conclude, table
+from .lab import ROOT, TORCH, Targets, table
 
 SCRIPTS = sorted((ROOT / "reproductions").glob("*.py"))
 PROCESSES, LEAST_RATIO = 3, 2
@@ -31,7 +32,8 @@ def _microseconds(target: Target, script: Path) -> float:
     return statistics.median(float(output.split()[-2]) for output in outputs)
 
 
-def main() -> None:
+def main(parser: argparse.ArgumentParser) -> Targets:
+    parser.parse_args()
     releases = {script: (*claim(script)[1:], TORCH) for script in SCRIPTS}
     times = {}
     with closing(Project(CommonOptions(config=ROOT / "asv.conf.json"))) as project:
@@ -45,8 +47,4 @@ def main() -> None:
         rows.append([f"`{script.name}`", good, bad, *(f"{ratio:.1f}" for ratio in ratios)])
         targets[f"{script.name} takes {LEAST_RATIO} times as long"] = min(ratios) >= LEAST_RATIO
     table(["script", "good", "bad", "ratio", f"in {TORCH}"], rows)
-    conclude(targets)
-
-
-if __name__ == "__main__":
-    main()
+    return targets

@@ -10,7 +10,7 @@ from pathlib import Path
 from torchpace.analysis.comparison import Comparison, Report
 from torchpace.analysis.findings import findings_of
 
-from .lab import ROOT, TORCH, Lab, conclude, geometric_interval, lab, table, virtualenv
+from .lab import ROOT, TORCH, Lab, Targets, geometric_interval, lab, table, virtualenv
 
 OLD = "2.11.0"
 OPTIONS = ["--preset", "sweep", "--device", "cpu"]
@@ -89,17 +89,13 @@ def _lone(place: Lab, case: Comparison, pythons: list[str]) -> tuple[float, floa
     return geometric_interval([pair[pythons[1]] - pair[pythons[0]] for pair in pairs])
 
 
-def main() -> None:
+def main(parser: argparse.ArgumentParser) -> Targets:
     parts = {"releases": two_releases, "installs": two_installs}
-    parser = argparse.ArgumentParser("scripts/sweep", description=__doc__)
     parser.add_argument("--part", action="append", choices=list(parts), help="by default all")
     wanted = parser.parse_args().part or parts
-    targets: dict[str, bool] = {}
+    targets: Targets = {}
     with lab() as place:
         place.with_suite()
         for part in wanted:
             targets |= parts[part](place)
-    conclude(targets)
-
-
-main()
+    return targets

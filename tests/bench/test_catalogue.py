@@ -10,7 +10,7 @@ from torch import nn
 
 from benchmarks import _transformer, _zoo, language, vision
 from benchmarks.generative import Gan, minimax
-from scripts.figures import models
+from scripts.generators import models
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +43,7 @@ def test_models_have_their_published_numbers_of_parameters():
 
 
 def test_the_docs_table_is_what_the_code_gives():
-    assert models.PAGE.read_text() == models.page(), "run scripts/models"
+    assert models.PAGE.read_text() == models.page(), "run scripts/generate models"
 
 
 @pytest.mark.parametrize("model", [model for model in OWN if model != "vgg19"])

@@ -10,7 +10,7 @@ from projects import ROOT
 
 from benchmarks.sweep._family import path_of
 from benchmarks.sweep._inputs import IMAGES, Form, X
-from scripts.figures.uncovered import families, uncovered
+from scripts.generators.uncovered import families, uncovered
 from torchpace.project.selection import select
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -21,7 +21,7 @@ PROCESSES = 6
 
 
 def lone(folder: Path) -> dict[str, bool]:
-    place, tool = projects.plain(folder, "lone"), Torchpace.today()
+    place, tool = projects.plain(folder, "lone"), Torchpace()
     work = dict.fromkeys(CHANGES, 0) | _work_for_a_fifth(place)
     for new, tag in enumerate(("base", "new")):
         place.write("change.py", f"NEW, WORK = {new}, {work}\n")

@@ -1,6 +1,7 @@
 """Identical code, planted slowdowns and stalls: a part prints a table, and returns its targets."""
 
 import math
+import random
 import re
 import statistics
 from collections import defaultdict
@@ -8,13 +9,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from scipy.stats import binom
+from scipy.stats import binom, fisher_exact, mannwhitneyu
 
-from ..lab import Lab, neighbour, table
+from ..lab import Lab, Targets, neighbour, table
 from . import projects
 from .tools import StockAsv, Tally, Torchpace
 
-Targets = dict[str, bool]
 Visit = tuple[Lab, bool]
 """A project, and whether the neighbour runs."""
 Tallies = dict[tuple[str, str, bool], Tally]
@@ -25,11 +25,10 @@ LONG_CALLS = "r3d_18|resnet18|dlrm|attention|convolutions"
 
 
 class Calibration:
-    def __init__(self, folder: Path, reports: int, alone: bool) -> None:
-        self.folder, self.reports, self.today = folder, reports, Torchpace.today()
-        self.others: list[Torchpace | StockAsv] = []
-        if not alone:
-            self.others = [Torchpace.released(folder / "release"), StockAsv()]
+    def __init__(self, folder: Path, reports: int, alone: bool, against: Path | None) -> None:
+        self.folder, self.reports, self.today = folder, reports, Torchpace()
+        self.asv = None if alone else StockAsv()
+        self.other = Torchpace("the other torchpace", str(against.absolute())) if against else None
 
     @cached_property
     def both(self) -> list[Lab]:
@@ -49,6 +48,7 @@ class Calibration:
             "identical code is never slower or faster": not verdicts["slower"] + verdicts["faster"],
             "at most 3% unsure": verdicts["unsure"] <= 0.03 * count,
             "intervals cover as they claim": binom.sf(misses - 1, count, claimed) > 0.05,
+            **self._no_worse(tallies, "same", 1),
         }
 
     def planted(self) -> Targets:
@@ -57,7 +57,10 @@ class Calibration:
         tallies = self._measure("plus5", 3, visits, [(own, True), (plain, False)])
         self._table("5% slower, at 3%", tallies, 1.05)
         ours = self._total(tallies)
-        return {"5% is slower in 98%": ours.verdicts["slower"] >= 0.98 * len(ours.cases)}
+        return {
+            "5% is slower in 98%": ours.verdicts["slower"] >= 0.98 * len(ours.cases),
+            **self._no_worse(tallies, "slower", 1.05),
+        }
 
     def small(self) -> Targets:
         tallies: Tallies = {}
@@ -77,11 +80,7 @@ class Calibration:
         self._table("identical code at 5%", tallies, 1)
         ours = self._total(tallies)
         share = sum(case["timed_seconds"] for case in ours.cases) / ours.seconds
-        targets = {f"65% of the wall time is in timed calls ({share:.0%})": share >= 0.65}
-        for tool in self.others[:1]:
-            sooner = self._total(tallies, tool.name).seconds / ours.seconds
-            targets[f"a verdict comes 3 times sooner ({sooner:.1f})"] = sooner >= 3
-        return targets
+        return {f"65% of the wall time is in timed calls ({share:.0%})": share >= 0.65}
 
     def stalls(self) -> Targets:
         place = projects.plain(self.folder, "stalls")
@@ -116,17 +115,35 @@ class Calibration:
         beside: Sequence[Visit],
         more: Sequence[str] = (),
     ) -> Tallies:
-        """The other tools follow today's on its first visit to each of `beside`."""
+        """Stock asv joins the first visit to each of `beside`."""
         tallies: Tallies = defaultdict(Tally)
         for at, (place, busy) in enumerate(visits):
-            shared = (place, busy) in beside and (place, busy) not in visits[:at]
-            tools: list[Torchpace | StockAsv] = [self.today, *self.others * shared]
+            tools: list[Torchpace | StockAsv] = [self.today]
+            if self.other:
+                tools.append(self.other)
+                random.shuffle(tools)  # so that neither gains from going first
+            if self.asv and (place, busy) in beside and (place, busy) not in visits[:at]:
+                tools.append(self.asv)
             for tool in tools:
                 tool.install(place, after)
                 with neighbour(busy):
                     tally = tool.compare(place, after, percent, more)
                 tallies[tool.name, place.path.name, busy] += tally
         return tallies
+
+    def _no_worse(self, tallies: Tallies, verdict: str, truth: float) -> Targets:
+        """Whether this torchpace is no worse than the other one, in one-sided tests at 5%."""
+        if not self.other:
+            return {}
+        both = [self._total(tallies), self._total(tallies, self.other.name)]
+        counts = [[one.verdicts[verdict], len(one.cases) - one.verdicts[verdict]] for one in both]
+        fewer = fisher_exact(counts, alternative="less").pvalue
+        larger = mannwhitneyu(*(one.errors(truth) for one in both), alternative="greater").pvalue
+        right = f"{counts[0][0]} against {counts[1][0]}"
+        return {
+            f"no fewer cases are {verdict} than with {self.other.name} ({right})": fewer > 0.05,
+            f"the ratios of {verdict} cases are no further off than its ratios": larger > 0.05,
+        }
 
     def _total(self, tallies: Tallies, tool: str | None = None) -> Tally:
         return sum(
@@ -139,7 +156,7 @@ class Calibration:
             own = {key[1:]: tally for key, tally in tallies.items() if key[0] == tool}
             parts = {f"{name}{', neighbour' * busy}": tally for (name, busy), tally in own.items()}
             for label, tally in (parts | {"all": self._total(tallies, tool)}).items():
-                errors = [math.log(case["ratio"] / truth) for case in tally.cases]
+                errors = tally.errors(truth)
                 timed = sum(case.get("timed_seconds", 0) for case in tally.cases) / tally.seconds
                 row = [tool, label, len(errors)]
                 row += [tally.verdicts[one] for one in ("slower", "faster", "unsure")]

@@ -1,19 +1,16 @@
-"""One comparison of two revisions, by today's torchpace, by its first release, or by stock asv."""
+"""One comparison of two revisions, by an installed torchpace or by stock asv."""
 
-import io
+import math
 import re
-import subprocess
 import sys
-import tarfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..lab import ROOT, Lab, Run
+from ..lab import Lab, Run
 
-RELEASE = "f9ff8b1"
 ASV_ROW = re.compile(r"^\| +([-+]?) +\|[^|]+\|[^|]+\| +~?([\d.]+) +\| (\S.*?) +\|$", re.MULTILINE)
 ASV_VERDICTS = {"+": "slower", "-": "faster", "": "same"}
 PROGRESS = "  {verdict:6} {ratio:.3f} ({low:.3f} to {high:.3f}) {pairs:3} pairs {seconds:5.1f} s"
@@ -40,6 +37,9 @@ class Tally:
     def a_case(self) -> float:
         return self.seconds / len(self.cases)
 
+    def errors(self, truth: float) -> list[float]:
+        return [abs(math.log(case["ratio"] / truth)) for case in self.cases]
+
     def covering(self, truth: float) -> int | None:
         if "low" not in self.cases[0]:
             return None
@@ -47,31 +47,19 @@ class Tally:
 
 
 class Torchpace:
-    def __init__(self, name: str, source: Path) -> None:
-        self.name, self.variables = name, {"PYTHONPATH": str(source)}
+    def __init__(self, name: str = "torchpace", python: str = sys.executable) -> None:
+        self.name, self.python = name, python
         self._installed: set[tuple[Path, str]] = set()
-
-    @classmethod
-    def today(cls) -> "Torchpace":
-        return cls("torchpace", ROOT / "src")
-
-    @classmethod
-    def released(cls, folder: Path) -> "Torchpace":
-        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(folder, filter="data")
-        return cls(RELEASE, folder / "src")
 
     def install(self, place: Lab, after: str) -> None:
         for tag in ("base", after):
             if (place.path, tag) not in self._installed:
-                place.run("torchpace", "list", tag, variables=self.variables)
+                place.run("torchpace", "list", tag, python=self.python)
                 self._installed.add((place.path, tag))
 
     def compare(self, place: Lab, after: str, percent: float, more: Sequence[str] = ()) -> Tally:
-        options = ["base", after, "--threshold", f"{percent}%", *more]
-        options += [] if self.name == RELEASE else ["--no-checks"]
-        report, done = place.report("compare", *options, variables=self.variables)
+        options = ["base", after, "--threshold", f"{percent}%", "--no-checks", *more]
+        report, done = place.report("compare", *options, python=self.python)
         print(f"{self.name}, {after} at {percent}%: {done.seconds:.0f} s", file=sys.stderr)
         for case in report["cases"]:
             call = f"{1000 * case['before']:7.2f} ms {case['name'].rpartition('.')[2]}"

@@ -89,5 +89,6 @@ def _release(machine: MachineHistory, commit: str) -> str:
     return machine.facts[commit]["torch"].partition("+")[0]
 
 
-if __name__ == "__main__":
+def main() -> None:
     PATH.write_bytes(FINDINGS.dump_json(recorded_findings(), indent=1, exclude_none=True) + b"\n")
+    print(f"Wrote {PATH}")

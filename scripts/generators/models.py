@@ -1,8 +1,6 @@
 """Write docs/models.md from the suite's code."""
 
-import argparse
 import importlib
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,7 +19,7 @@ CLASSES = [
 ]
 HEAD = """# Models
 
-`scripts/models` writes this page from the code. The input is the first tensor that a model takes.
+`scripts/generate` writes this page from the code. The input is the first tensor that a model takes.
 [The suite](suite.md) says what the models are, and how they are run.
 
 | class | model | parameters, `small` | `full` | input, `small` | `full` |
@@ -61,8 +59,6 @@ def page() -> str:
     return HEAD + "".join(lines)
 
 
-if __name__ == "__main__":
-    argparse.ArgumentParser("scripts/models", description=__doc__).parse_args()
-    sys.path.insert(0, str(ROOT))
+def main() -> None:
     PAGE.write_text(page())
     print(f"Wrote {PAGE.relative_to(ROOT)}")

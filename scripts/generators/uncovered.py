@@ -2,11 +2,9 @@
 
 import inspect
 import pkgutil
-import sys
 import textwrap
 from importlib import import_module
 from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -48,7 +46,6 @@ def _operators(module: Any) -> list[str]:
     return found
 
 
-if __name__ == "__main__":
-    sys.path.insert(0, str(Path(__file__).parents[2]))
+def main() -> None:
     for title, names in uncovered().items():
         print(f"{title}: {len(names)}", *textwrap.wrap(" ".join(names), 98), sep="\n  ")

@@ -1,12 +1,13 @@
-"""Pictures of every view of a published site, wide and narrow, light and dark."""
+"""Pictures of every view of the site in html/, wide and narrow, light and dark."""
 
-import argparse
 from pathlib import Path
 
 from playwright.sync_api import Page
 
-from .browser import PAGES, chromium
+from tests.support.browser import PAGES, chromium
 
+ROOT = Path(__file__).resolve().parents[2]
+FOLDER = ROOT / ".asv" / "shots"
 WIDTHS = {"wide": 1200, "narrow": 390}
 
 
@@ -38,18 +39,11 @@ def shoot(page: Page, site: Path, folder: Path, suffix: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("scripts/screenshots", description=__doc__)
-    parser.add_argument("site", type=Path, help="an absolute path")
-    parser.add_argument("folder", type=Path, help="for the pictures; an absolute path")
-    options = parser.parse_args()
     with chromium() as browser:
         for size, width in WIDTHS.items():
             for scheme in ("light", "dark"):
                 page = browser.new_page(viewport={"width": width, "height": 800})
                 page.emulate_media(color_scheme="dark" if scheme == "dark" else "light")
                 page.on("pageerror", lambda error: print(error.stack))
-                shoot(page, options.site, options.folder, f"{size}-{scheme}")
-
-
-if __name__ == "__main__":
-    main()
+                shoot(page, ROOT / "html", FOLDER, f"{size}-{scheme}")
+    print(f"Wrote {FOLDER.relative_to(ROOT)}")

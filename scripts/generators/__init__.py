@@ -1,0 +1,1 @@
+"""What `scripts/generate` writes. Each module is one of its commands, and has a `main`."""
