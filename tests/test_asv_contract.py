@@ -11,6 +11,7 @@ from torchpace.plugin.commands import PAIRED
 CALLED = {
     "commands.compare:_is_result_better": "a b a_ss b_ss factor use_stats",
     "commands.run:Run.format_durations": "durations num_durations",
+    "environment:get_env_name": "tool_name python requirements tagged_env_vars build",
     "environment:get_environments": "conf env_specifiers verbose",
     "repo:Repo.filter_date_period": "self commits period old_commits",
     "repo:Repo.get_new_branch_commits": "self branches existing",
@@ -26,6 +27,8 @@ REPLACED = {
     "commands.run": "Machine Results iter_results_for_machine_and_hash run_benchmarks "
     "skip_benchmarks",
     "plugins.github": "GithubPages.run Publish.run",
+    "console": "log._message",
+    "environment": "get_env_name",
     "results": "Results",
     "runner": "log_benchmark_result run_benchmark",
 }

@@ -4,11 +4,16 @@ import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from .masking import masked
+
 
 class TorchpaceError(Exception):
     """Wrong usage or configuration. The message names the cause and the remedy."""
 
     exit_code = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__(masked(message))
 
 
 class BuildError(TorchpaceError):

@@ -34,4 +34,5 @@ def is_same_index(one: str, other: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
+    """For a URL that is compared or used. One that is shown is masked."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)

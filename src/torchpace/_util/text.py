@@ -4,12 +4,14 @@ import os
 import re
 from pathlib import Path
 
+from .masking import masked
+
 MAX_LINE = 400
 
 
 def one_line(text: str) -> str:
-    """Without a terminal's colours or other control characters."""
-    line = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", without_colours(text)).split())
+    """Without secrets, a terminal's colours or other control characters."""
+    line = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", masked(without_colours(text))).split())
     return line if len(line) <= MAX_LINE else line[:MAX_LINE] + "..."
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from packaging.version import Version
 
 from .._util.errors import TorchpaceError
+from .._util.masking import masked
 from .._util.text import plural
 from ..analysis.bisect import BisectReport, BisectStep, Culprit, accounts_for
 from ..analysis.comparison import CHANGED, Judgement, Report, Revision
@@ -52,7 +53,7 @@ def bisect(options: CommonOptions, args: CompareArgs) -> BisectReport:
             how = _over_environments if args.pythons else _over_releases
             report = how(search, args, revision)
     search.journal.discard()
-    return report
+    return masked(report)
 
 
 def line_of_commits(project: Project, commits: Sequence[str]) -> list[Candidate]:

@@ -11,6 +11,7 @@ from functools import partial
 
 from .._util.deadline import TimeUp, time_limit
 from .._util.errors import BuildError
+from .._util.masking import masked
 from .._util.quantities import parse_seconds
 from .._util.text import plural
 from ..analysis.comparison import Comparison, Report
@@ -107,7 +108,7 @@ def compare(
     tidy(report)
     store_explanations(project, setup, report)
     journal.discard()
-    return report
+    return masked(report)
 
 
 def _torch_versions(setup: ComparisonSetup) -> list[str | None]:

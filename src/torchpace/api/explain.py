@@ -1,5 +1,6 @@
 """Finding the operators behind a change, with traces and a script that shows it by itself."""
 
+import json
 import logging
 import re
 import tempfile
@@ -9,6 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
+from .._util.files import write_atomically
+from .._util.masking import masked
 from ..analysis.comparison import Comparison, Report
 from ..analysis.explain import Reproduction, leading
 from ..analysis.reproducer import script
@@ -90,7 +93,7 @@ def explain(
                     logger.warning(f"On {failure.side.label}: {failure.problem.reason}")
                 store_explanations(project, setup, report)
     tidy(report)
-    return result
+    return masked(result)
 
 
 def file_stem(name: str) -> str:
@@ -119,7 +122,17 @@ def _write_traces(task: Task, folder: Path) -> list[Path]:
     paths = [folder.absolute() / f"{stem}.{when}.json" for when in ("before", "after")]
     for side, path in zip(task.parts, paths, strict=True):
         profiling.export(side, path)
+        _mask_trace(path)
     return paths
+
+
+def _mask_trace(path: Path) -> None:
+    text = path.read_text(errors="replace")
+    try:
+        text = json.dumps(masked(json.loads(text)))
+    except ValueError:  # the profiler doesn't escape every label
+        text = masked(text)
+    write_atomically(path, text)
 
 
 def _reproduction(task: Task, compared: Comparison, settings: Settings) -> Reproduction | None:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
+from .._util.masking import masked
 from .._util.quantities import parse_seconds, parse_share
 from .._util.text import one_line
 from ..analysis.comparison import Report
@@ -60,7 +61,7 @@ def compare_functions(
     compared.machine = machine_name()
     report = ComparisonSetup(sides, [case]).empty_report()
     report.cases = [compared]
-    return report
+    return masked(report)
 
 
 def rank_functions(

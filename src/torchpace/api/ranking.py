@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._util.masking import masked
 from .._util.text import plural
 from ..analysis.comparison import Revision, compare
 from ..analysis.measurements import Measurement, SideSamples
@@ -68,7 +69,7 @@ def ranking_of(variants: list[Variant], sides: Sequence[Side]) -> Ranking:
         Revision(label=label, commit=commit)
         for label in (first.baseline or sides[0].label, first.variant)
     )
-    return Ranking(before=before, after=after, cases=variants)
+    return masked(Ranking(before=before, after=after, cases=variants))
 
 
 def _in_order(

@@ -23,7 +23,7 @@ from ..project.project import Project
 from ..protocol.cases import Case, cases_of
 from ..protocol.commands import NOT_APPLICABLE
 from ..store.asv_format import stored_prefixes
-from ..store.suite import save_suite
+from ..store.suite import save_suite, with_stored_versions
 from ..vcs.ranges import commits_in, oldest_first, steps_to
 from .cases import skip_missing_api
 from .checks import applies, takes_time
@@ -198,7 +198,7 @@ class Run:
             with ExitStack() as stack:
                 for side in self._open([commit], stack).values():
                     try:
-                        benchmarks = side.discover()
+                        benchmarks = with_stored_versions(self.results_dir, side.discover())
                     except BuildError as error:
                         problem = error
                         continue

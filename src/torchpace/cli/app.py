@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from .._util.errors import TorchpaceError, describe_os_error
+from .._util.masking import masked, remember
 from .._util.text import one_line
 from . import (
     bisect,
@@ -74,6 +75,7 @@ app.command("doctor")(doctor.command)
 def main() -> None:
     """Exit code 1 is for a verdict. Python and libraries would give it for any trouble."""
     try:
+        remember(sys.argv)
         show_log()
         app(prog_name="torchpace")
     except compare.SomethingIsSlower:
@@ -102,11 +104,11 @@ def _crash_message(error: BaseException) -> str:
     with suppress(OSError):
         descriptor, path = tempfile.mkstemp(".log", "torchpace-crash-")
         with os.fdopen(descriptor, "w", errors="backslashreplace") as file:
-            traceback.print_exception(error, file=file)
+            file.write(masked("".join(traceback.format_exception(error))))
         text += f" That is a bug. Please report it, with {path}."
     return text
 
 
 def _fail(message: str, exit_code: int) -> None:
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {masked(message)}", file=sys.stderr)
     sys.exit(exit_code)

@@ -9,11 +9,12 @@ def command(config: Config = CONFIG) -> None:
     from rich.table import Table
     from rich.text import Text
 
+    from .._util.masking import masked
     from ..api.doctor import doctor
     from ..report.console import out
 
     table = Table.grid(padding=(0, 2))
-    for finding in doctor(config):
+    for finding in map(masked, doctor(config)):
         mark = Text("warn", style="yellow") if finding.remedy else Text("ok", style="green")
         text = Text(finding.fact)
         if finding.remedy:

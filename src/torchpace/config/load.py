@@ -13,6 +13,7 @@ import json5
 
 from .._util.errors import TorchpaceError, suggestion
 from . import Config, cache_dir
+from .secrets import remember_secrets
 from .settings import Settings, parse_settings
 
 logger = logging.getLogger(__name__)
@@ -95,7 +96,9 @@ def config_from(keys: Mapping[str, Any], folder: Path) -> Config:
     given = {key: tuple(v) if isinstance(v, list) else v for key, v in given.items()}
     settings = parse_settings(keys.get("torchpace", {}))
     cache = cache_dir(folder, settings.cache_dir)
-    return Config(folder=folder, cache_dir=cache, settings=settings, keys=dict(keys), **given)
+    config = Config(folder=folder, cache_dir=cache, settings=settings, keys=dict(keys), **given)
+    remember_secrets(config)
+    return config
 
 
 def misspelt_keys(keys: Collection[str]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from .._util.masking import masked
 from ..config import Config
 from ..protocol.cases import cases_of
 from ..protocol.metrics import MEMORY, TIME
@@ -104,4 +105,4 @@ def _stamped(page: str, site: Path) -> str:
 
 
 def _web_address(url: str | None) -> str | None:
-    return url if url and re.match("https?://", url) else None
+    return masked(url) if url and re.match("https?://", url) else None

@@ -11,7 +11,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from .._util.errors import BuildError
-from .._util.indexes import without_credentials
 from .._util.text import without_colours
 from ..config import Config
 from .cache import Lease
@@ -68,7 +67,7 @@ def run(command: Sequence[str], config: Config) -> str:
     except subprocess.TimeoutExpired:
         raise BuildError(f'{name} took too long. Raise "install_timeout".') from None
     if done.returncode:
-        said = without_colours(without_credentials(done.stdout + done.stderr))
+        said = without_colours(done.stdout + done.stderr)
         tail = "\n".join(said.strip().splitlines()[-15:])
         raise BuildError(f"{name} says:\n{tail}\nCorrect that, or use --python.")
     return done.stdout

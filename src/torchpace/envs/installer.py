@@ -14,7 +14,8 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from .._util.errors import BuildError, TorchpaceError
-from .._util.indexes import PYPI, pip_settings, without_credentials
+from .._util.indexes import PYPI, pip_settings
+from .._util.masking import masked
 from .distributions import Distribution, write_metadata
 from .indexes import Indexes
 from .interpreters import MIN_VERSION
@@ -227,14 +228,14 @@ class Installer:
         return done.stderr if is_dry_run else done.stdout
 
     def _explain(self, output: str) -> str:
-        text = without_credentials(" ".join(re.sub("[×╰─▶├│]", " ", output).split()))
+        text = masked(" ".join(re.sub("[×╰─▶├│]", " ", output).split()))
         if re.search("No space left|Disk quota exceeded", text):
             return (
                 f"the disk of {self.downloads.parent} is full. Free some space, lower the "
                 "`cache_size` setting, or move the cache with TORCHPACE_CACHE."
             )
         if re.search("error sending request|Request failed after|network was disabled", text, re.I):
-            host = re.search(r"https?://([^/\s`)]+)", text)
+            host = re.search(r"https?://(?:[^/\s]*@)?([^/\s`)]+)", text)
             return (
                 f"the package index{f' at {host[1]}' if host else ''} can't be reached. Check "
                 "the network and the `index` setting; revisions installed before still run."
@@ -254,9 +255,7 @@ class Installer:
                 "drops builds after about 60 days. Its stored results stay."
             )
         if "build backend returned an error" in text:
-            printed = re.split(r"(?m)^\W*(?:error: )?Failed to build", without_credentials(output))[
-                0
-            ]
+            printed = re.split(r"(?m)^\W*(?:error: )?Failed to build", output)[0]
             return "its build failed:\n" + "\n".join(printed.strip().splitlines()[-20:] or [text])
         text = re.sub(
             r"A compatible version may be available on a subsequent .*?defined\.", _PRIVATE, text

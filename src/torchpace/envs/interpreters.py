@@ -14,6 +14,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from .._util.errors import TorchpaceError
+from .._util.masking import masked
 from .._util.text import one_line
 
 MIN_VERSION = (3, 10)
@@ -62,7 +63,7 @@ def find_interpreter(typed: str) -> Interpreter:
     try:
         executable, prefix, own_version, found, sites = json.loads(printed.rpartition("\n")[2])
     except (ValueError, TypeError):
-        detail = one_line(printed[-300:]) or "it printed nothing"
+        detail = one_line(masked(printed)[-300:]) or "it printed nothing"
         raise TorchpaceError(f"{typed} doesn't work as a Python ({detail}). {REMEDY}") from None
     # Of two installed copies, the first on the path is the one that is imported.
     packages = {str(canonicalize_name(name)): str(own) for name, own in reversed(found) if name}

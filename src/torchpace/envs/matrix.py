@@ -9,6 +9,7 @@ from asv import environment
 
 from .._util.errors import TorchpaceError
 from ..config import CONDA_TYPES, ENVIRONMENT_TYPE, Config
+from ..config.secrets import masked_environment
 from .interpreters import Interpreter
 from .variables import identity_variables
 
@@ -45,6 +46,7 @@ def matrix_entry(
 ) -> MatrixEntry:
     tagged = with_identity(config, tagged)
     name = environment.get_env_name(tool, python, requirements, tagged)
+    name = masked_environment(name, requirements, environment._untag_env_vars(tagged))
     variables = (environment._untag_env_vars(tagged, build) for build in (False, True))
     return MatrixEntry(name, str(python), requirements, *variables)
 
@@ -53,7 +55,8 @@ def existing_entry(config: Config, interpreter: Interpreter) -> MatrixEntry:
     """As in asv, the matrix doesn't apply, and the interpreter's path stands for its Python."""
     python, tagged = str(interpreter.python), with_identity(config, {})
     name = environment.get_env_name("existing", python.replace(os.sep, "_"), {}, tagged)
-    return MatrixEntry(name, python, {}, environment._untag_env_vars(tagged), {}, interpreter)
+    variables = environment._untag_env_vars(tagged)
+    return MatrixEntry(masked_environment(name, variables), python, {}, variables, {}, interpreter)
 
 
 def with_identity(config: Config, tagged: Tagged) -> Tagged:

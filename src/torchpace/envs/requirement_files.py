@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from pip_requirements_parser import RequirementsFile
 
 from .._util.errors import BuildError
-from .._util.indexes import without_credentials
+from .._util.masking import masked
 from .needs import Needs, applies, versions_of
 
 _FOR_UV = {
@@ -55,7 +55,7 @@ class RequirementsReader:
         except UnicodeDecodeError:
             raise BuildError(f"its {name} is not UTF-8 text. Save it as UTF-8.") from None
         for invalid in file.invalid_lines:
-            line = without_credentials(invalid.line)[:200]
+            line = masked(invalid.line)[:200]
             raise BuildError(f"its {name} has a line that is no requirement: {line!r}. Correct it.")
         needs = Needs()
         for requirement in file.requirements:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from .._util.masking import masked
 from .._util.text import one_line
 from ..analysis.measurements import SideSamples
 from ..protocol.messages import PREFIX
@@ -64,8 +65,14 @@ class WorkerMessages:
         self.gpu = message.get("gpu", self.gpu)
 
 
+def decoded_output(tail: bytes, limit: int) -> str:
+    """If its start was cut off at `limit`, the first word may be half a secret, and is dropped."""
+    text = tail.decode(errors="replace")
+    return text if len(tail) < limit else re.sub(r"^\S{,4096}", "", text)
+
+
 def parse_output(output: str) -> WorkerMessages:
-    messages = WorkerMessages(MESSAGE.sub("", output).strip())
+    messages = WorkerMessages(masked(MESSAGE.sub("", output).strip()))
     for line in MESSAGE.findall(output):
         with suppress(ValueError):  # cut short by a crash
             messages.add(json.loads(line))

@@ -25,6 +25,7 @@ from .outcomes import (
     CaseFailed,
     CaseSkipped,
     WorkerMessages,
+    decoded_output,
     failure_reason,
     timeout_reason,
 )
@@ -123,7 +124,7 @@ class _Process:
             self._drain()
             time.sleep(0.005)
         code = self.close()
-        output = self._tail.decode(errors="replace")
+        output = decoded_output(self._tail, KEPT_OUTPUT)
         return CaseFailed(failure_reason(output, 1 if code is None else code), output)
 
 

@@ -14,7 +14,7 @@ from asv.util import git_default_branch
 
 from ..config import Config
 from ..vcs.repository import open_repository
-from . import commands, environment, github_pages, publishing, results, selection
+from . import commands, environment, github_pages, masking, publishing, results, selection
 from .configs import asv_config
 from .repo import use_history
 
@@ -24,7 +24,7 @@ __all__ = ["environment", "publish_site", "setup"]
 @functools.cache
 def setup() -> None:
     """asv calls this once it has imported the plugin."""
-    for part in (commands, github_pages, publishing, results, selection):
+    for part in (commands, github_pages, masking, publishing, results, selection):
         part.install()
 
 

@@ -13,6 +13,7 @@ from asv.console import log
 from .._util.errors import TorchpaceError, describe_os_error
 from ..config import ENVIRONMENT_TYPE
 from ..store.machine import machine_name
+from ..store.renaming import rename_files_with_secrets
 from . import own_way, paired_compare, paired_find, paired_run
 from .configs import config_of
 from .pairing import NotPaired
@@ -38,6 +39,8 @@ def install() -> None:
 
 def _paired_or(paired: Callable[..., int], own: Callable[..., Any]) -> Callable[..., Any]:
     def either(conf: Any, args: Namespace, **kwargs: Any) -> Any:
+        if not getattr(args, "dry_run", False):
+            rename_files_with_secrets(Path(conf.results_dir))
         try:
             if config_of(conf).settings.paired_asv:
                 return paired(conf, args, **kwargs)

@@ -20,6 +20,7 @@ from asv.util import ProcessError
 
 from .._util.errors import TorchpaceError
 from .._util.lifetime import die_with_parent
+from .._util.masking import masked
 from ..dashboard.data import Breaks
 from ..dashboard.explorer import install_explorer
 from ..dashboard.outline import Outline, outline_of
@@ -79,6 +80,7 @@ def _die_quietly() -> None:
 def _publish_graphs(conf: Any, site: Path, range_spec: Any) -> Breaks:
     """In a process of its own, with its own copy of `conf`."""
     conf.html_dir = str(site)
+    conf.project_url, conf.show_commit_url = masked((conf.project_url, conf.show_commit_url))
     try:
         _run(conf, range_spec=range_spec, pull=False)
     except ProcessError as error:  # which can't be unpickled
@@ -137,7 +139,7 @@ class _MeasuredBenchmarks:
     @staticmethod
     def load(conf: Any) -> Any:
         """The suite, with only those parameter values for which some result has a case."""
-        suite = Benchmarks.load(conf)
+        suite = masked(dict(Benchmarks.load(conf)))
         measured: dict[str, set[Params]] = {name: set() for name in suite}
         for path in result_paths(Path(conf.results_dir)):
             try:

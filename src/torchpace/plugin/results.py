@@ -12,12 +12,16 @@ import asv.commands.run
 import asv.results
 from asv.runner import BenchmarkResult
 
+from .._util.masking import masked
 from ..measure.outcomes import failure_reason
 from ..protocol.cases import Benchmark, case_name
 from ..protocol.versions import case_version, is_current
-from ..store.asv_format import NOT_RUN, Cell, Params
+from ..store.asv_format import NOT_RUN, Cell, Params, masked_header
 from ..store.notes import CaseNote
 from ..store.revision_files import RevisionFiles
+
+TABLES = ("_results", "_samples", "_stats", "_benchmark_params", "_benchmark_version")
+"""The attributes of asv's Results that publishing reads, by the benchmark's name."""
 
 _stored_for_commit = asv.results.iter_results_for_machine_and_hash
 
@@ -38,6 +42,8 @@ class _Fresh:
 class CaseResults(asv.results.Results):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
+        for key, value in masked_header(self._header()).items():
+            setattr(self, f"_{key}", value)
         self.fresh: dict[str, _Fresh] = {}
         """What this process measured. Only that is saved, into the file as it is by then."""
         self.environment: dict[str, Any] = {}
@@ -46,13 +52,25 @@ class CaseResults(asv.results.Results):
         self.attempted: dict[str, CaseNote] | None = None
         """When set, a benchmark counts as done only if all its selected cases are in here."""
 
+    @classmethod
+    def load(cls, path: str, machine_name: str | None = None) -> Any:
+        """The cases of an earlier release's file may have secrets in their names."""
+        results = super().load(path, machine_name)
+        if masked(results._benchmark_params, is_name=True) != results._benchmark_params:
+            for table in TABLES:
+                setattr(results, table, masked(getattr(results, table), is_name=True))
+        return results
+
     def load_data(self, result_dir: str) -> None:
         self.record(result_dir).read()  # sets a damaged file aside
         super().load_data(result_dir)
 
     def record(self, result_dir: str) -> RevisionFiles:
+        return RevisionFiles(Path(result_dir), self._header())
+
+    def _header(self) -> dict[str, Any]:
         keys = ("commit_hash", "env_name", "date", "params", "python", "requirements", "env_vars")
-        return RevisionFiles(Path(result_dir), {key: getattr(self, f"_{key}") for key in keys})
+        return {key: getattr(self, f"_{key}") for key in keys}
 
     def add_result(
         self,

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from asv.benchmarks import Benchmarks
 from asv.console import log
 
+from .._util.masking import masked
 from ..config.settings import Rule, Settings
 from ..project.selection import matching, select, warn_if_many
 from ..protocol.cases import Benchmark, cases_of
@@ -31,6 +32,8 @@ def _discover_and_select(
     if regex == ["just-discover"]:
         return _discover(conf, *args, regex=regex, **kwargs)
     benchmarks = _discover(conf, *args, **kwargs)
+    for benchmark in benchmarks.values():  # asv passes parameters on by their index
+        benchmark["params"] = masked(benchmark["params"], is_name=True)
     patterns = [regex] if isinstance(regex, str) else regex or []
     presets = _asv_presets(config_of(conf).settings, benchmarks.values())
     cases = select(benchmarks.values(), patterns, presets)

@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from .._util.errors import TorchpaceError
-from .._util.indexes import without_credentials
+from .._util.masking import masked
 from ..envs.needs import parsed, requirement_name
 from ..envs.overrides import LATEST, Package
 from .options import CompareArgs
@@ -30,7 +30,7 @@ def option_of(args: CompareArgs) -> str:
 
 
 def label_of(package: Package) -> str:
-    version = without_credentials(package.version)
+    version = masked(package.version)
     return f"{package.name} {version.rpartition('/')[2]}"
 
 

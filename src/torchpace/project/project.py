@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .._util.errors import TorchpaceError
+from .._util.masking import remember, tell_apart
 from .._util.text import shown
 from ..cluster.executor import DaskExecutor
 from ..config import Config
@@ -46,6 +47,8 @@ class Project:
         self, options: CommonOptions, args: CompareArgs | None = None, given: Chosen | None = None
     ) -> None:
         args, self._given = args or CompareArgs(), given
+        remember([options, args])
+        tell_apart(list(args.commands or ()))
         typed = typed_programs(options, args)
         self.packages = typed_packages(args)
         self.added = typed_additions(options.added, self.packages)

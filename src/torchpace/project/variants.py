@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .._util.errors import TorchpaceError
+from .._util.masking import tell_apart
 from .._util.text import plural
 from ..envs.variables import THREADS
 from ..protocol.cases import Case, unquoted
@@ -30,6 +31,7 @@ class VariantSpec:
 
 def check_variants(args: RankArgs) -> None:
     """Before anything is installed."""
+    tell_apart(list(args.commands))
     lists = {"--modes": args.modes, "--precisions": args.precisions, "--threads": args.threads}
     lists |= {"--batch-sizes": args.batch_sizes, "--commands": args.commands}
     for option, values in lists.items():

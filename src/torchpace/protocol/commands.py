@@ -8,8 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._util.masking import masked
+
 COMMAND, TESTS = "torchpace_command", "torchpace_tests"
 """Keys of a benchmark: the name of its command, and that it is a test of a pytest suite."""
+MASKED_VERSION, UNMASKED_VERSION = "torchpace_masked_version", "torchpace_unmasked_version"
+"""Keys for a command with a secret. Earlier releases hashed it with the secret in its text."""
 
 WHOLE_RUN = {"wall_time": "seconds", "cpu_time": "seconds", "peak_memory": "bytes"}
 OF_STEPS = {
@@ -46,11 +50,15 @@ class Command:
 
 
 def benchmarks_of(name: str, command: Command) -> Iterator[dict[str, Any]]:
-    """Another text makes another series, as other code does in asv."""
-    version = hashlib.sha256(ascii(command.text).encode()).hexdigest()
+    """Another text makes another series, as other code does in asv. Another secret doesn't."""
+    texts = masked(command).text, command.text
+    version, unmasked = (hashlib.sha256(ascii(text).encode()).hexdigest() for text in texts)
+    with_secret = (
+        {MASKED_VERSION: version, UNMASKED_VERSION: unmasked} if version != unmasked else {}
+    )
     for figure, unit in (WHOLE_RUN | OF_STEPS).items():
         described = {"name": f"{name}.{figure}", "type": "track", "unit": unit, COMMAND: name}
-        yield described | {"params": [], "param_names": [], "version": version}
+        yield described | {"params": [], "param_names": [], "version": version} | with_secret
 
 
 def number_of(kind: str) -> int:

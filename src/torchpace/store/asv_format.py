@@ -8,6 +8,7 @@ import itertools
 import json
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from typing import Any
 from asv.results import get_filename
 
 from .._util.errors import TorchpaceError
+from .._util.masking import masked
+from ..config.secrets import masked_environment
 from ..protocol.cases import Benchmark
 from ..protocol.versions import is_current
 
@@ -112,16 +115,33 @@ def read_results(path: Path) -> ResultFile:
             remedy = "Run `asv update`." if data["version"] < ASV_FORMAT else "Upgrade torchpace."
             raise TorchpaceError(f"{path} is in asv's format {data['version']}. {remedy}")
         columns = data.pop("result_columns")
-        rows = {
-            name: _decode(dict(zip(columns, values, strict=False)))
-            for name, values in data.pop("results").items()
+        stored = {
+            n: dict(zip(columns, row, strict=False)) for n, row in data.pop("results").items()
         }
+        axes = masked({name: {"params": row.get("params")} for name, row in stored.items()})
+        rows = {n: _decode(row | axes[n]) for n, row in zip(axes, stored.values(), strict=True)}
         for key in ("commit_hash", "env_name", "date", "params", "python", "requirements"):
             data[key]
+        data = masked_header(data)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise Damaged(f"{type(error).__name__}: {error}") from None
     del data["version"]
     return ResultFile(data, rows)
+
+
+def masked_header(header: dict[str, Any]) -> dict[str, Any]:
+    parts = header["requirements"], header.get("env_vars") or {}
+    return masked(header | {"env_name": masked_environment(header["env_name"], *parts)})
+
+
+def former_names(machine_dir: Path) -> dict[str, str]:
+    """The environments that an earlier release named with a secret, and their present names."""
+    names = {}
+    for path in {path.name[9:]: path for path in machine_dir.glob("????????-*.json")}.values():
+        with suppress(ValueError, LookupError, TypeError, AttributeError):  # damaged
+            header = json.loads(path.read_bytes()) | {"results": None}
+            names[header["env_name"]] = masked_header(header)["env_name"]
+    return {old: new for old, new in names.items() if old != new}
 
 
 def result_paths(results_dir: Path, machine: str | None = None) -> Iterator[Path]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._util.errors import TorchpaceError
+from .._util.masking import masked
 from ..analysis.relative import RelativePoint
 from ..protocol.cases import SCREENED, Case, case_name, cases_of, derived_benchmarks
 from ..protocol.commands import NOT_APPLICABLE
@@ -104,4 +105,4 @@ def read_suite(path: Path) -> dict[str, Any]:
         raise TorchpaceError(
             f"{path} is missing or damaged. `asv run -b just-discover` writes it again."
         ) from None
-    return suite | read_programs(path.parent)
+    return masked(suite) | read_programs(path.parent)

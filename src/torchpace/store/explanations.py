@@ -2,13 +2,15 @@
 
 import glob
 import logging
+from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock
 
 from .._util.files import set_aside, write_atomically
+from .._util.masking import masked
 from ..analysis.comparison import Comparison, Report
-from .asv_format import Damaged
+from .asv_format import Damaged, former_names
 from .notes import read_side_file
 
 logger = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ def save_explanations(
             earlier = []
         kept = {case.name: case for case in earlier}
         merged = kept | cases if replace else cases | kept
-        whole = report.model_copy(update={"cases": list(merged.values())})
+        whole = masked(report.model_copy(update={"cases": list(merged.values())}))
         write_atomically(path, whole.model_dump_json(exclude={"cases": {"__all__": {"samples"}}}))
 
 
@@ -47,9 +49,11 @@ def read_explanations(
 ) -> dict[str, dict[tuple[str, str], Comparison]]:
     """By case, and by the two commits."""
     found: dict[str, dict[tuple[str, str], Comparison]] = {}
-    for path in machine_dir.glob(f"{'?' * 8}-{'?' * 8}-{glob.escape(environment)}{SUFFIX}"):
+    former = [old for old, new in former_names(machine_dir).items() if new == environment]
+    patterns = (f"{'?' * 8}-{'?' * 8}-{glob.escape(n)}{SUFFIX}" for n in [*former, environment])
+    for path in chain.from_iterable(map(machine_dir.glob, patterns)):
         try:
-            report = read_side_file(path, Report)
+            report = masked(read_side_file(path, Report))
         except Damaged:
             logger.warning(f"{path} is damaged, and is left out.")
             continue

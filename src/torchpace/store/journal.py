@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel
 
 from .._util.files import DIGEST_NAMES, remove_stale, write_atomically
+from .._util.masking import masked
 
 FORMAT = 2
 """Part of the key, so a journal in another format is never read."""
@@ -31,7 +32,7 @@ class Journal(Generic[Entry]):
             return None
 
     def put(self, name: str, entry: Entry) -> None:
-        write_atomically(self.folder / _digest(name), entry.model_dump_json())
+        write_atomically(self.folder / _digest(name), masked(entry).model_dump_json())
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

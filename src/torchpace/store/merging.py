@@ -62,7 +62,7 @@ class Merger:
             save_machine(self.results_dir, machine)
         for path in result_paths(folder):
             try:
-                self._add_file(path, read_results(path), read_notes(path))
+                self.add_file(path, read_results(path), read_notes(path))
             except Damaged as damage:
                 self.left.append(f"{path}: it or its notes are damaged ({damage})")
         for path in sorted(folder.glob(f"*/*{explanations.SUFFIX}")):
@@ -81,7 +81,7 @@ class Merger:
         )
         return {machine["machine"]: machine for machine in renamed}
 
-    def _add_file(self, path: Path, theirs: ResultFile, their_notes: Notes) -> None:
+    def add_file(self, path: Path, theirs: ResultFile, their_notes: Notes) -> None:
         theirs.header["params"]["machine"] = self.rename or path.parent.name
         with RevisionFiles(self.results_dir, theirs.header).edit() as (results, notes):
             taken = set()

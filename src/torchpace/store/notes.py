@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from .._util.errors import TorchpaceError
+from .._util.masking import masked
 from ..analysis.measurements import GpuRecord, Method, Status
 from .asv_format import Damaged
 
@@ -93,16 +94,26 @@ class Notes(BaseModel):
     environment: dict[str, Any] = {}
     cases: dict[str, CaseNote] = {}
 
+    def mask(self) -> None:
+        """Only what holds text is looked at, as a long history has a million notes."""
+        texts = {name: (note.reason, note.notes) for name, note in self.cases.items()}
+        self.environment, without = masked((self.environment, texts))
+        if without != texts:
+            self.cases = masked(self.cases)
+
     def dumps(self) -> str:
+        self.mask()
         data = {"format": self.format, **self.model_dump(exclude_defaults=True)}
         return json.dumps(data, sort_keys=True, separators=(",", ":"))
 
 
 def read_notes(result_path: Path) -> Notes:
     try:
-        return read_side_file(result_path.with_suffix(SUFFIX), Notes)
+        notes = read_side_file(result_path.with_suffix(SUFFIX), Notes)
     except FileNotFoundError:
         return Notes()
+    notes.mask()
+    return notes
 
 
 def read_side_file(path: Path, kind: type[Model]) -> Model:

@@ -14,8 +14,9 @@ from pydantic import BaseModel, ValidationError
 
 from .._util.errors import TorchpaceError
 from .._util.files import set_aside, write_atomically
+from .._util.masking import masked
 from ..analysis.comparison import Comparison
-from .asv_format import Damaged
+from .asv_format import Damaged, masked_header
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,9 @@ class StoredSweep(BaseModel):
         data["cases"] = [
             case.model_dump(include=KEPT, exclude_defaults=True) for case in self.cases
         ]
-        rounded = json.loads(json.dumps(data), parse_float=lambda text: float(f"{float(text):.4g}"))
+        rounded = json.loads(
+            json.dumps(masked(data)), parse_float=lambda text: float(f"{float(text):.4g}")
+        )
         return gzip.compress(json.dumps(rounded, separators=(",", ":")).encode(), mtime=0)
 
 
@@ -83,13 +86,15 @@ def save_sweep(results_dir: Path, sweep: StoredSweep, replace: bool = True) -> i
 
 def read_sweep(path: Path) -> StoredSweep:
     try:
-        return StoredSweep.model_validate_json(gzip.decompress(path.read_bytes()))
+        sweep = StoredSweep.model_validate_json(gzip.decompress(path.read_bytes()))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise Damaged(str(error)) from None
     except ValidationError as invalid:
         if invalid.errors()[0]["loc"] == ("format",):
             raise TorchpaceError(f"{path} is in a newer format. Upgrade torchpace.") from None
         raise Damaged(invalid.errors()[0]["msg"]) from None
+    sweep.headers = masked_header(sweep.headers[0]), masked_header(sweep.headers[1])
+    return masked(sweep)
 
 
 def read_sweeps(results_dir: Path) -> Iterator[StoredSweep]:

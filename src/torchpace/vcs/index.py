@@ -18,7 +18,7 @@ from pypi_simple import (
 from remotezip import RemoteZip, RemoteZipError
 
 from .._util.errors import TorchpaceError
-from .._util.indexes import default_index, without_credentials
+from .._util.indexes import default_index
 from .releases import Release, ReleaseList
 
 TIMEOUT = 30
@@ -39,12 +39,12 @@ def new_releases(
                 yield _describe(listed.package, version, wheels[version])
     except NoSuchProjectError:
         raise TorchpaceError(
-            f"{without_credentials(url)} has no package {listed.package!r}. "
+            f"{url} has no package {listed.package!r}. "
             'Check "package" in the release list and the `index` setting.'
         ) from None
     except (requests.RequestException, RemoteZipError, UnsupportedContentTypeError) as error:
         raise TorchpaceError(
-            f"Could not read {without_credentials(url)} ({type(error).__name__}). "
+            f"Could not read {url} ({type(error).__name__}). "
             "Check the network and the `index` setting. The release list is unchanged."
         ) from None
 

@@ -20,7 +20,7 @@ import numpy as np
 from ...analysis.steps import StepLog
 from ...protocol import channel, commands
 from ...protocol.commands import HOLD_FORMAT, NEVER
-from ..outcomes import CaseFailed, failure_reason
+from ..outcomes import CaseFailed, decoded_output, failure_reason
 from ..processes import KEPT_OUTPUT
 from .sides import CommandSide
 from .tree import ProcessTree
@@ -255,7 +255,7 @@ class Run:
         return bool(chunk)
 
     def _output(self) -> str:
-        return self._tail.decode(errors="replace")
+        return decoded_output(self._tail, KEPT_OUTPUT)
 
     def _read_events(self) -> None:
         *lines, self._unread = (self._unread + self._events.read()).split(b"\n")

@@ -10,6 +10,7 @@ from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any, TypeVar
 
+from ..._util.masking import masked
 from ...protocol.cases import HIGHER_IS_BETTER, SCREENED, Benchmark
 from ...protocol.outcomes import Skipped
 from . import BaseAdapter, ColdCase, OpenCase
@@ -139,6 +140,7 @@ def _described(benchmark: Any) -> dict[str, Any]:
     """As in asv's benchmarks.json, with what only torchpace reads."""
     plain = (str, int, float, list, dict)
     entry = {k: v for k, v in vars(benchmark).items() if isinstance(v, plain) and k[0] != "_"}
+    entry["params"] = masked(entry["params"], is_name=True)
     said = (getattr(source, HIGHER_IS_BETTER, None) for source in benchmark._attr_sources)
     if (higher := next((value for value in said if value is not None), None)) is not None:
         if not isinstance(higher, bool):
@@ -182,6 +184,7 @@ def _values(benchmark: Any, params: list[str]) -> tuple[Any, ...]:
 
 
 def _position(name: str, names: list[str]) -> int:
+    names = names if name in names else masked(names, is_name=True)
     if name in names or "{" not in name:
         return names.index(name)
     return [sorted(other) for other in names].index(sorted(name))  # a set, in this process's order

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._util.lifetime import adopt_orphans, end_descendants
+from ..._util.masking import masked, remember
 from ...protocol.cases import Benchmark
 from ...protocol.commands import TESTS
 from ...protocol.outcomes import Failed, Skipped
@@ -56,6 +57,7 @@ class Adapter(BaseAdapter):
             sys.path.insert(0, self.path)
         words = [*json.loads(os.environ["TORCHPACE_PYTEST"]), "--capture=no"]
         sys.argv = ["pytest", *words]
+        remember(words)
         try:
             config = import_module("_pytest.config")._prepareconfig(words)
         except pytest.UsageError as error:
@@ -69,7 +71,7 @@ class Adapter(BaseAdapter):
             config.hook.pytest_collection(session=session)
         except pytest.UsageError as error:
             self._missing = f"pytest: {error}"
-        self._items = {item.nodeid: item for item in session.items if _is_benchmark(item)}
+        self._items = masked({item.nodeid: item for item in session.items if _is_benchmark(item)})
         for name in ("benchmark", "codspeed"):  # they would mind another fixture than theirs
             if config.pluginmanager.has_plugin(name):
                 config.pluginmanager.unregister(name=name)
@@ -89,7 +91,7 @@ class Adapter(BaseAdapter):
         self.preload()
         if problem := self._missing or next(iter(self._errors.values()), None):
             raise Failed(problem)
-        return [self._described(item) for item in (self._items or {}).values()]
+        return [self._described(name, item) for name, item in (self._items or {}).items()]
 
     def around(self, name: str, body: Callable[[], None]) -> None:
         def with_case(case: OpenCase) -> None:
@@ -109,12 +111,17 @@ class Adapter(BaseAdapter):
         os.chdir(self._folder)
         return self._case
 
-    def _described(self, item: Any) -> Benchmark:
+    def _described(self, name: str, item: Any) -> Benchmark:
         source = ""
         with suppress(OSError, TypeError):
             source = inspect.getsource(item.function)
         version = hashlib.sha256(ascii(source).encode()).hexdigest()
-        described = {"name": item.nodeid, "type": "time", "unit": "seconds", "version": version}
+        described: dict[str, Any] = {
+            "name": name,
+            "type": "time",
+            "unit": "seconds",
+            "version": version,
+        }
         described |= {"params": [], "param_names": [], "code": source, TESTS: True}
         return described | (
             {"one_shot": True} if "pedantic" in source and self._is_cold(item) else {}

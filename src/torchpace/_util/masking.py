@@ -1,0 +1,210 @@
+"""Masking secrets. Text passes through `masked` before it is stored or shown."""
+
+import copy
+import hashlib
+import html
+import json
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
+from functools import lru_cache, partial
+from typing import Any, TypeVar, cast
+from urllib.parse import quote, quote_plus, unquote
+
+from .secret_names import is_distinctive, is_random, kind_of, secrets_in
+
+T = TypeVar("T")
+Span = tuple[int, int]
+Change = Callable[[str, str, bool], str]
+"""Takes the key or option that a string is the value of, the string, and whether it is a name."""
+
+MASK = "***"
+NAME_KEYS = ("name", "params")
+"""The keys whose values identify a case."""
+MIN_FRAGMENT = 8
+"""So many characters before `...` identify a secret that was cut short."""
+
+# TorchBench has models with names like hf_BertForMaskedLM.
+_TOKENS = r"""(?x)
+    hf_(?![A-Za-z0-9]*(?:For[A-Z][a-z]|Model)|(?:[A-Z][a-z]{2,}\d*)+\b)[A-Za-z0-9]{20,}
+  | gh[pousr]_[A-Za-z0-9]{20,} | github_pat_\w{20,} | glpat-[\w-]{20,} | pypi-Ag[\w-]{20,}
+  | npm_[A-Za-z0-9]{30,} | wandb_v1_\w{20,} | xox[abeprs]-[\w-]{10,} | dapi[0-9a-f]{32}
+  | A[KS]IA[A-Z0-9]{16} | AIza[\w-]{30,} | ya29\.[\w-]{20,} | nvapi-[\w-]{20,}
+  | sk-(?<![a-z]sk-)(?=[\w-]{,40}?[A-Za-z0-9]{16})[\w-]{20,}
+  | eyJ[\w-]{8,400}\.eyJ[\w-]{8,}\.[\w-]*
+  | -----BEGIN[A-Z ]*PRIVATE\ KEY-----(?s:.*?)(?:-----END[A-Z ]*-----|\Z)
+"""
+_URL_USER = r"""://([^\s/:"'<>]*)(?::([^\s/"<>]*))?@"""
+_HEADER = (
+    r"""(?i)(?:authorization\\?["']?[:=] *\\?["']?(?:[a-z]+ +)?|bearer +(?!auth))([\w.~+/=*-]+)"""
+)
+_USER_OPTION = r"""(?<!\S)(?:-u|--user)[ =]["']?[\w.@-]+:([^\s"']+)"""
+_NAME = r"""(?<![\w.-])([\w.-]{3,80})(\\?["']? *[:=](?![:=]) *|["'], (?=["'])| +)"""
+_VALUE = r"""(\\?["'])(.{,4096}?)\1|()([^\s"'`\\&;,|<>()\[\]{}]{1,4096})"""
+_ASSIGNMENT = r"(-[\w.-]+)=(\S*|(?:(?! -).)*)|\+*([\w.]+)=([^\s=]\S*[^\s,;)])"
+
+_remembered: set[str] = set()
+_told_apart: set[str] = set()
+"""Secrets that are all that distinguishes two commands, or two values of the matrix."""
+
+
+def masked(value: T, is_name: bool = False) -> T:
+    """A string, or a copy of a container, dataclass or model, with `***` in place of each secret.
+
+    In a name, which includes a dict's key, four digits of the secret's hash follow, so that two
+    names stay different. Mask before escaping or shortening. Masking twice changes nothing.
+    """
+    change = _masker(tuple(os.environ.items()), frozenset(_remembered), frozenset(_told_apart))
+    return cast(T, _changed(value, change, "", is_name))
+
+
+def remember(value: object) -> None:
+    """Mask the secrets in these arguments or settings also where they turn up by themselves."""
+    _remembered.update(_secrets_of(value))
+
+
+def tell_apart(alternatives: list[Any]) -> None:
+    """Keep strings different that differ in nothing but a secret."""
+    if len(set(map(repr, masked(alternatives)))) < len(set(map(repr, alternatives))):
+        _told_apart.update(_secrets_of(alternatives))
+
+
+def _changed(value: Any, change: Change, key: str, is_name: bool) -> Any:
+    if isinstance(value, str):
+        return value if key == "version" else change("" if is_name else key, value, is_name)
+    if value is None or isinstance(value, (int, float)):
+        return value
+    if isinstance(value, (list, tuple)):
+        items, option = [], key
+        for item in value:
+            is_option = isinstance(item, str) and item.startswith("--")
+            items.append(_changed(item, change, key if is_option else option, is_name))
+            option = item if is_option and "=" not in item else key
+        return getattr(value, "_make", type(value))(items)
+    if isinstance(value, dict):
+        result = copy.copy(value)
+        result.clear()
+        for name, item in value.items():
+            names_case = is_name or (name in NAME_KEYS and not isinstance(item, dict))
+            new = _changed(item, change, name if isinstance(name, str) else "", names_case)
+            result[_changed(name, change, "", True)] = new
+        return result
+    if is_dataclass(value) or hasattr(value, "model_copy"):  # pydantic can't be imported here
+        result = copy.copy(value)
+        for name, item in vars(value).items():
+            vars(result)[name] = _changed(item, change, name, name in NAME_KEYS)
+        return result
+    return value
+
+
+def _secrets_of(value: object) -> set[str]:
+    found: set[str] = set()
+
+    def collect(key: str, text: str, is_name: bool) -> str:
+        found.update(secrets_in(key, text))
+        found.update(text[start:end] for start, end in _recognised(text))
+        # A whole argument shows where a value ends that has spaces or punctuation.
+        if assigned := re.fullmatch(_ASSIGNMENT, text):
+            found.update(secrets_in(assigned[1] or assigned[3], assigned[2] or assigned[4] or ""))
+        if " " in text and len(words := _shell_words(text)) > 1:
+            _changed(words, collect, "", False)
+        return text
+
+    _changed(value, collect, "", False)
+    return {secret for secret in found if MASK not in secret}
+
+
+def _shell_words(line: str) -> list[str]:
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        return list(lexer)
+    except ValueError:  # an unclosed quote
+        return []
+
+
+@lru_cache(maxsize=1)
+def _masker(
+    environment: tuple[tuple[str, str], ...], remembered: frozenset[str], apart: frozenset[str]
+) -> Change:
+    secrets = remembered | _secrets_of(dict(environment))
+    known = {form for secret in secrets for form in _forms(secret) if is_distinctive(form)}
+    return lru_cache(maxsize=2**16)(partial(_mask, known, apart))
+
+
+def _forms(secret: str) -> Iterator[str]:
+    """As programs print it: escaped in the usual ways, or line by line."""
+    yield from (secret, unquote(secret), html.escape(secret), html.escape(secret, quote=False))
+    yield from (json.dumps(secret)[1:-1], repr(secret)[1:-1], secret.replace("'", "'\"'\"'"))
+    encoded = os.fsencode(secret)
+    yield from (quote(encoded), quote(encoded, safe=""), quote_plus(encoded), repr(encoded)[2:-1])
+    yield from filter(is_random, secret.split())
+
+
+def _mask(known: set[str], apart: frozenset[str], key: str, text: str, is_name: bool) -> str:
+    spans = [*_recognised(text)]
+    spans += [span for secret in known for span in _occurrences(secret, text)]
+    for secret in secrets_in(key, text):
+        if MASK not in secret:
+            spans.append((text.index(secret), text.index(secret) + len(secret)))
+    pieces, done = [], 0
+    for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if start >= done:
+            secret = text[start:end]
+            pieces += [text[done:start], MASK]
+            if is_name or secret in apart:
+                pieces.append(hashlib.sha256(ascii(secret).encode()).hexdigest()[:4])
+        done = max(done, end)
+    return "".join([*pieces, text[done:]]) if spans else text
+
+
+def _occurrences(secret: str, text: str) -> Iterator[Span]:
+    if secret[:MIN_FRAGMENT] not in text:
+        return
+    yield from (match.span() for match in re.finditer(re.escape(secret), text))
+    for match in re.finditer(rf"{re.escape(secret[:MIN_FRAGMENT])}\S*?(?=\.\.\.)", text):
+        if secret.startswith(match[0]):
+            yield match.span()
+
+
+def _recognised(text: str) -> Iterator[Span]:
+    """The secrets that their shape or their surroundings give away."""
+    spans = [match.span() for match in re.finditer(_TOKENS, text)]
+    for match in re.finditer(_URL_USER, text):
+        user, password = match.groups()
+        if is_random(user) or (len(user) >= 16 and password in (None, "", "x-oauth-basic")):
+            spans.append(match.span(1))
+        if password:
+            spans.append(match.span(2))
+    for pattern in (_HEADER, _USER_OPTION):
+        spans += [match.span(1) for match in re.finditer(pattern, text) if is_distinctive(match[1])]
+    for start, end in (*spans, *_named_values(text)):
+        if not re.search(r"\*\*\*|^\$[{(A-Z_]|^\{\w*\}$", text[start:end]):
+            yield start, end
+
+
+def _named_values(text: str) -> Iterator[Span]:
+    """As in `--token X`, `api_key=X` and `"password": "X"`."""
+    done = 0
+    for named in re.finditer(_NAME, text):
+        if named.start() < done:
+            continue
+        name, separator = named.groups()
+        value = re.compile(_VALUE).match(text, named.end()) if kind_of(name) else None
+        is_option = name.startswith("-")
+        if not value or not (is_option or separator.strip("\"', ")):
+            continue
+        group = 2 if value[1] else 4
+        found, start = value[group], value.start(group)
+        if not value[1] and is_option and separator != "=" and found.startswith("-"):
+            continue  # the next option
+        if not (value[1] or is_option or is_random(found)):
+            is_code = re.match(r"[A-Za-z_.]+[,()\[]", text[start : value.end() + 1])
+            is_prose = separator != "=" and not re.search(r"\d", found)
+            if is_code or is_prose:
+                continue
+        for secret in secrets_in(name, found):
+            done = start + found.index(secret) + len(secret)
+            yield done - len(secret), done
