@@ -197,7 +197,7 @@ def test_old_explanations_and_sweeps_are_read_and_then_renamed(tmp_path):
     old, new, folder = f"py-MY_TOKEN{SHAPELESS}", "py-MY_TOKEN___", tmp_path / "box"
     header = {"commit_hash": COMMIT, "env_name": old, "date": 0, "params": {"machine": "box"}}
     header |= {"python": "3.11", "requirements": {}, "env_vars": {"MY_TOKEN": SHAPELESS}}
-    case = Comparison(name="a", verdict="slower", threshold=0.1, delta_seconds=1, reason=HUB)
+    case = Comparison(name="a", verdict="slower", threshold=0.1, delta_seconds=1, reason=SHAPELESS)
     side = Revision(label="main", commit=COMMIT)
     sweep = StoredSweep(headers=(header, header), environments=({}, {}), cases=[case])
     folder.mkdir()
@@ -215,7 +215,7 @@ def test_old_explanations_and_sweeps_are_read_and_then_renamed(tmp_path):
 
     assert read() == (new, "***", "***")
     rename_files_with_secrets(tmp_path)
-    assert read() == (new, "***", "***") and leaks(tmp_path, SHAPELESS, HUB) == []
+    assert read() == (new, "***", "***") and leaks(tmp_path, SHAPELESS) == []
 
 
 def test_a_command_gets_its_secret_and_no_report_does(bare, tmp_path):

@@ -16,7 +16,7 @@ from typing import Any
 from asv.results import get_filename
 
 from .._util.errors import TorchpaceError
-from .._util.masking import masked
+from .._util.masking import masked, remember
 from ..config.secrets import masked_environment
 from ..protocol.cases import Benchmark
 from ..protocol.versions import is_current
@@ -131,6 +131,7 @@ def read_results(path: Path) -> ResultFile:
 
 def masked_header(header: dict[str, Any]) -> dict[str, Any]:
     parts = header["requirements"], header.get("env_vars") or {}
+    remember(parts)  # the notes may quote a token that the config no longer has
     return masked(header | {"env_name": masked_environment(header["env_name"], *parts)})
 
 

@@ -94,7 +94,9 @@ def read_sweep(path: Path) -> StoredSweep:
             raise TorchpaceError(f"{path} is in a newer format. Upgrade torchpace.") from None
         raise Damaged(invalid.errors()[0]["msg"]) from None
     sweep.headers = masked_header(sweep.headers[0]), masked_header(sweep.headers[1])
-    return masked(sweep)
+    # Going through every field of thousands of cases would double the time of publishing.
+    texts = sweep.environments, [(case.name, case.reason) for case in sweep.cases]
+    return sweep if masked(texts) == texts else masked(sweep)
 
 
 def read_sweeps(results_dir: Path) -> Iterator[StoredSweep]:
