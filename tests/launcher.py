@@ -44,8 +44,10 @@ def _main(program, args, cwd, env, folder):
     import_module("torchpace.measure.commands.trials").WHOLE_SECONDS = 0.5
     import_module("torchpace.measure.commands.profiles").PAIRS = 2
     if "WITHOUT_OVERLAY" in env:
-        import_module("torchpace.measure.commands.views").View._can_overlay = lambda _: False
-        import_module("torchpace.measure.commands.copies").MAX_BYTES = 2 * 10**6
+        sandbox = import_module("torchpace.sandbox.sandbox").Sandbox
+        why_not = sandbox._why_not
+        sandbox._why_not = lambda self: "turned off" if self.is_overlay else why_not(self)
+        import_module("torchpace.sandbox.project_copy").MAX_BYTES = 2 * 10**6
     if "SIMULATED_GPU" in env:
         import_module("simulated_nvml").install()
     sys.argv = [program, *args]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ._util.errors import TorchpaceError
+from ._util.temporary import cleaning_up
 from .analysis import comparison, ranking
 from .api.compare import compare as compare_suite
 from .api.functions import Function, compare_functions, rank_functions
@@ -41,6 +42,7 @@ class Ranking(ranking.Ranking):
         return ranking_as_html(self)
 
 
+@cleaning_up()
 def rank(
     *functions: Function | Mapping[str, Function],
     threshold: str | float | None = None,
@@ -56,6 +58,7 @@ def rank(
     return Ranking(**dict(rank_functions(listed, threshold, budget, precision)))
 
 
+@cleaning_up()
 def compare(
     a: Function | str | None = "",
     b: Function | str | None = "",
@@ -73,6 +76,7 @@ def compare(
     command: str | Sequence[StrPath] | None = None,
     commands: Sequence[str] | None = None,
     read_only: Sequence[StrPath] | None = None,
+    writable: Sequence[StrPath] | None = None,
     build: bool | None = None,
     bench: str | Sequence[str] | None = None,
     preset: str | None = None,
@@ -96,7 +100,8 @@ def compare(
             "with_": with_,
             "modes": modes,
         }
-        given |= {"command": command, "commands": commands, "read_only": read_only}
+        given |= {"command": command, "commands": commands}
+        given |= {"read_only": read_only, "writable": writable}
         chosen = {
             "build": build,
             "bench": bench,
@@ -128,6 +133,7 @@ def compare(
         precision=precision,
         command=None if command is None else _words(command),
         read_only=_words(read_only or ()),
+        writable=_words(writable or ()),
         build=bool(build),
         added=_words(with_ or ()),
     )

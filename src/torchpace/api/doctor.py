@@ -6,7 +6,7 @@ import shutil
 import statistics
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -15,6 +15,7 @@ import psutil
 from asv.util import get_cpu_info
 
 from .._util.containers import usable_cores
+from .._util.temporary import TemporaryFolder
 from .._util.text import plural, shown
 from ..config import Config
 from ..config.load import load_config
@@ -25,6 +26,8 @@ from ..envs.environments import pins_of
 from ..envs.needs import versions_of
 from ..measure import gpus
 from ..measure.memory import system_memory
+from ..sandbox.project_files import ProjectFiles
+from ..sandbox.sandbox import REMEDY_FOR_NONE, NoSandbox, Sandbox
 from ..store.asv_format import Damaged, read_results, result_paths
 from ..store.machine import machine_name
 
@@ -46,6 +49,7 @@ def doctor(path: Path) -> list[Finding]:
         *hardware(config.settings),
         *gpu(config.settings.gpu),
         *software(config),
+        sandbox(),
         *noise(psutil.cpu_percent(0.5), timing_spread(), CPU),
         *(stored_results(config.results_dir) if path.exists() else []),
     ]
@@ -132,6 +136,15 @@ def software(config: Config) -> Iterator[Finding]:
     free = shutil.disk_usage(next(path for path in (root, *root.parents) if path.exists())).free
     remedy = "A torch release takes up to 6 GB. Free some, or move the cache with TORCHPACE_CACHE."
     yield Finding("disk", f"{free / 1e9:.0f} GB free", remedy if free < 2 * RELEASE_BYTES else None)
+
+
+def sandbox() -> Finding:
+    with TemporaryFolder() as project:
+        try:
+            with closing(Sandbox(ProjectFiles(project, Path()))) as tried:
+                return Finding("sandbox", tried.protection)
+        except NoSandbox as error:
+            return Finding("sandbox", error.protection, REMEDY_FOR_NONE)
 
 
 def noise(busy_percent: float, spread: float, cpu: Path) -> Iterator[Finding]:

@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-import tempfile
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,6 +11,7 @@ from pathlib import Path
 from .._util.errors import TorchpaceError
 from .._util.files import write_atomically
 from .._util.masking import masked
+from .._util.temporary import TemporaryFolder
 from ..analysis.comparison import Comparison, Report
 from ..analysis.explain import Reproduction, leading
 from ..analysis.reproducer import script
@@ -166,7 +166,7 @@ def _reproduction(task: Task, compared: Comparison, settings: Settings) -> Repro
 
 
 def _compare_script(text: str, task: Task) -> Comparison:
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+    with TemporaryFolder() as folder, ExitStack() as stack:
         suite = Path(folder, "suite")
         suite.mkdir()
         (suite / "__init__.py").touch()

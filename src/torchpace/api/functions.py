@@ -3,7 +3,6 @@
 import functools
 import inspect
 import math
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -12,6 +11,7 @@ from pathlib import Path
 from .._util.errors import TorchpaceError
 from .._util.masking import masked
 from .._util.quantities import parse_seconds, parse_share
+from .._util.temporary import TemporaryFolder
 from .._util.text import one_line
 from ..analysis.comparison import Report
 from ..analysis.ranking import Ranking
@@ -105,7 +105,7 @@ def _stopping(case: Case, threshold: object, budget: object, precision: object) 
 def _sides(
     case: Case, functions: Mapping[str, Function]
 ) -> Iterator[tuple[list[Side], RestartPolicy]]:
-    with tempfile.TemporaryDirectory(prefix="torchpace-") as scratch, ExitStack() as stack:
+    with TemporaryFolder() as scratch, ExitStack() as stack:
         sides = []
         for at, (label, function) in enumerate(functions.items()):
             folder = Path(scratch, str(at))

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._util.masking import masked
+from .._util.temporary import TemporaryFolder
 from .._util.text import plural
 from ..analysis.comparison import Revision, compare
 from ..analysis.measurements import Measurement, SideSamples
@@ -38,7 +39,7 @@ def rank_case(
 ) -> list[Variant]:
     """Best first, and last those without a number. The first side with one is the baseline."""
     samples, costs = dict[Side, SideSamples](), dict[Side, Costs]()
-    with tempfile.TemporaryDirectory(prefix="torchpace-", ignore_cleanup_errors=True) as caches:
+    with TemporaryFolder() as caches:
         for side in sides:
             if reason := side.why_not(case):
                 samples[side] = SideSamples(status="skipped", reason=reason)

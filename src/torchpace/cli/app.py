@@ -11,6 +11,7 @@ import typer
 
 from .._util.errors import TorchpaceError, describe_os_error
 from .._util.masking import masked, remember
+from .._util.temporary import cleaning_up
 from .._util.text import one_line
 from . import (
     bisect,
@@ -77,7 +78,8 @@ def main() -> None:
     try:
         remember(sys.argv)
         show_log()
-        app(prog_name="torchpace")
+        with cleaning_up():
+            app(prog_name="torchpace")
     except compare.SomethingIsSlower:
         sys.exit(1)
     except TorchpaceError as error:

@@ -25,6 +25,7 @@ from .options import (
     Threshold,
     Torch,
     With,
+    Writable,
 )
 from .programs import typed_command
 
@@ -50,6 +51,7 @@ def command(
     environment: Environment = None,
     build: Build = False,
     read_only: ReadOnly = None,
+    writable: Writable = None,
     config: Config = CONFIG,
 ) -> None:
     """Find the revisions, releases or packages with which a case changed."""
@@ -74,6 +76,7 @@ def command(
         build=build,
         added=added or (),
         read_only=read_only or (),
+        writable=writable or (),
         threshold=threshold,
         budget=budget,
     )

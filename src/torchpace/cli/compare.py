@@ -33,6 +33,7 @@ from .options import (
     Threshold,
     Torch,
     With,
+    Writable,
 )
 from .programs import typed_command
 
@@ -81,6 +82,7 @@ def command(
     environment: Environment = None,
     build: Build = False,
     read_only: ReadOnly = None,
+    writable: Writable = None,
     config: Config = CONFIG,
 ) -> None:
     """Say for each case whether B is slower than A.
@@ -108,6 +110,7 @@ def command(
         build=build,
         added=added or (),
         read_only=read_only or (),
+        writable=writable or (),
         threshold=threshold,
         budget=budget,
         precision=precision,

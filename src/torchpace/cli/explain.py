@@ -32,6 +32,7 @@ from .options import (
     Threshold,
     Torch,
     With,
+    Writable,
 )
 from .programs import typed_command
 
@@ -74,6 +75,7 @@ def command(
     environment: Environment = None,
     build: Build = False,
     read_only: ReadOnly = None,
+    writable: Writable = None,
     config: Config = CONFIG,
 ) -> None:
     """Say which operators and functions account for the change from A to B."""
@@ -100,6 +102,7 @@ def command(
         build=build,
         added=added or (),
         read_only=read_only or (),
+        writable=writable or (),
         threshold=threshold,
         budget=budget,
         precision=precision,

@@ -94,6 +94,10 @@ ReadOnly = Annotated[
     list[Path] | None,
     typer.Option(metavar="PATH", help="The command only reads this, so it needs no copy."),
 ]
+Writable = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="Let the command really write here. May be repeated."),
+]
 Build = Annotated[
     bool, typer.Option("--build", help="Build an environment for each revision's dependencies.")
 ]

@@ -23,6 +23,7 @@ from .options import (
     ReadOnly,
     Threshold,
     With,
+    Writable,
 )
 from .programs import typed_command
 
@@ -66,6 +67,7 @@ def command(
     added: With = None,
     build: Build = False,
     read_only: ReadOnly = None,
+    writable: Writable = None,
     config: Config = CONFIG,
 ) -> None:
     """Put modes, precisions, thread counts, batch sizes or commands in order."""
@@ -92,6 +94,7 @@ def command(
         build=build,
         added=added or (),
         read_only=read_only or (),
+        writable=writable or (),
         threshold=threshold,
         budget=budget,
         precision=precision,

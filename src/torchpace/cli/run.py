@@ -18,6 +18,7 @@ from .options import (
     ReadOnly,
     Scheduler,
     Threshold,
+    Writable,
 )
 
 
@@ -40,6 +41,7 @@ def command(
     python: Python = None,
     environment: Environment = None,
     read_only: ReadOnly = None,
+    writable: Writable = None,
     config: Config = CONFIG,
 ) -> None:
     """Measure revisions in rotation, into results/."""
@@ -56,6 +58,7 @@ def command(
         python=python,
         environment=environment,
         read_only=read_only or (),
+        writable=writable or (),
         threshold=threshold,
         budget=budget,
         scheduler=scheduler,

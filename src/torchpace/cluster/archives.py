@@ -13,6 +13,7 @@ from pathlib import Path
 
 from .._util.errors import TorchpaceError
 from .._util.files import DIGEST_NAMES, remove_stale
+from .._util.temporary import TemporaryFolder
 from ..vcs.git import GitRepo, git
 
 MAX_BYTES = 2**30
@@ -33,7 +34,7 @@ def pack_suite(folder: Path) -> SourceArchive:
 
 def pack_revision(repo: GitRepo, commit: str) -> SourceArchive:
     """Its files, with those of submodules and any edits, as a repository one commit deep."""
-    with tempfile.TemporaryDirectory(prefix="torchpace-") as scratch:
+    with TemporaryFolder() as scratch:
         folder = Path(scratch, "project")
         repo.check_out(commit, folder)
         for borrowing in sorted(folder.rglob(".git"), reverse=True):

@@ -65,6 +65,7 @@ class Settings(BaseModel):
     commands: dict[str, str | list[str]] = {}
     pytest: list[str] | None = None
     read_only: list[Path] = []
+    writable: list[Path] = []
     budget: Seconds | None = None
     cache_dir: Path | None = None
     cache_size: ByteSize = ByteSize(30 * 10**9)

@@ -7,7 +7,6 @@ import os
 import posixpath
 import re
 import shutil
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ import yaml
 
 from .._util.errors import BuildError
 from .._util.files import write_atomically
+from .._util.temporary import TemporaryFolder
 from ..config import CONDA_TYPES, Config
 from ..vcs.git import NamedCommit
 from . import conda, locks
@@ -133,7 +133,7 @@ def _from_pixi(config: Config, revision: NamedCommit, folder: str) -> CondaPlan:
     key = hashlib.sha256(json.dumps([texts, chosen]).encode()).hexdigest()[:16]
     if not (memo := config.cache_dir / "pins" / key).exists():
         with ExitStack() as stack:
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-"))
+            scratch = stack.enter_context(TemporaryFolder())
             for name, text in texts.items():
                 if text is not None:
                     Path(scratch, name).write_text(text, errors="surrogateescape")
@@ -142,7 +142,7 @@ def _from_pixi(config: Config, revision: NamedCommit, folder: str) -> CondaPlan:
                 pixi = str(stack.enter_context(closing(lease)).path / "bin" / "pixi")
             options = ["--frozen", "--no-install", "--json", f"--environment={chosen}"]
             listed = conda.run([pixi, "list", *options, f"--manifest-path={scratch}"], config)
-            write_atomically(memo, listed.replace(scratch, "."))
+            write_atomically(memo, listed.replace(str(scratch), "."))
     packages = json.loads(memo.read_text())
     urls = [package["url"] for package in packages if package["kind"] == "conda"]
     lines = [line for one in packages if one["kind"] != "conda" for line in _for_pip(one)]

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from uv import find_uv_bin
 from .._util.errors import BuildError, TorchpaceError
 from .._util.indexes import PYPI, pip_settings
 from .._util.masking import masked
+from .._util.temporary import TemporaryFolder
 from .distributions import Distribution, write_metadata
 from .indexes import Indexes
 from .interpreters import MIN_VERSION
@@ -168,7 +168,7 @@ class Installer:
         preferred: Sequence[str],
         installed: Collection[Distribution],
     ) -> list[str]:
-        with tempfile.TemporaryDirectory(prefix="torchpace-") as scratch:
+        with TemporaryFolder() as scratch:
 
             def written(name: str, lines: Sequence[str]) -> str:
                 Path(scratch, name).write_text("\n".join(lines))

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from pip_requirements_parser import RequirementsFile
 
 from .._util.errors import BuildError
 from .._util.masking import masked
+from .._util.temporary import TemporaryFolder
 from .needs import Needs, applies, versions_of
 
 _FOR_UV = {
@@ -45,7 +45,7 @@ class RequirementsReader:
 
     def lines(self, lines: Sequence[str], origin: str) -> Needs:
         """As if they were a file in the project's folder."""
-        with tempfile.TemporaryDirectory(prefix="torchpace-") as folder:
+        with TemporaryFolder() as folder:
             (path := Path(folder, "lines.txt")).write_text("\n".join(lines))
             return self._read(path, self.project, origin, False, 0)
 

@@ -2,10 +2,8 @@
 
 import os
 import select
-import shutil
 import signal
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -17,6 +15,7 @@ from typing import Any
 
 import psutil
 
+from .._util.temporary import TemporaryFolder
 from .._util.text import one_line
 from ..protocol import channel
 from .outcomes import (
@@ -135,7 +134,8 @@ class ForkServer(_Process):
         self, target: Target, source: Source, variables: Mapping[str, str], steady: bool = False
     ) -> None:
         super().__init__()
-        self.scratch = Path(tempfile.mkdtemp(prefix="torchpace-"))
+        self._temporary = TemporaryFolder()
+        self.scratch = self._temporary.path
         self.spawns = source.launch_method == "spawn"
         self.obstacle: str | None = None
         """Once it is ready: what importing has started, if that keeps a fork from working."""
@@ -189,7 +189,7 @@ class ForkServer(_Process):
                 self._process.wait(5)
         self._signal(signal.SIGKILL)
         code = self._process.wait()
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        self._temporary.close()
         return code
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .._util.files import write_atomically
 from ..analysis.functions import Samples
 from ..analysis.operators import Profile
 from ..protocol.cases import Case
@@ -99,6 +100,5 @@ class Profiling:
             return list(ask(side, "recipes", name=name, inputs=inputs)["recipes"])
 
     def export(self, side: Side, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
         with self.pairs.live([side]) as ask:
-            ask(side, "export", path=str(path))
+            write_atomically(path, ask(side, "export")["trace"])

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .._util.errors import BuildError
+from .._util.temporary import TemporaryFolder
 from ..protocol.cases import Benchmark, Case
 from .allocator import IS_GLIBC
 from .outcomes import CaseError
@@ -36,12 +37,12 @@ class Side:
         self.case_overrides: dict[Case, Case] = {}
         """What this side runs in place of a case, when the sides differ in a parameter."""
         self.layers: Sequence[Path] = ()
-        """If it runs in a view of the project, the folders that its files come from."""
+        """If it runs in a sandbox, the folders that its files come from."""
         self.compile_cache: str | None = None
         """A folder that takes the place of its environment's."""
         self._reasons: dict[Case, str | None] = {}
         self._caches: dict[str, Path | CaseError] = {}
-        self._folders: list[str] = []
+        self._folders: list[TemporaryFolder] = []
 
     def first_pools(self) -> list[ForkServerPool]:
         """Those that are worth starting before any case is known."""
@@ -119,7 +120,7 @@ class Side:
         for pool in (*self.pools.values(), self.fresh_pool):
             pool.close()
         while self._folders:
-            shutil.rmtree(self._folders.pop(), ignore_errors=True)
+            self._folders.pop().close()
 
     def close(self) -> None:
         self.stop()
@@ -130,12 +131,11 @@ class Side:
         if (key := case.cache_key) is None:
             return None
         if key not in self._caches:
-            folder = tempfile.mkdtemp(prefix="torchpace-")
-            self._folders.append(folder)
+            self._folders.append(folder := TemporaryFolder())
             limit = case.cache_timeout or timeout
             try:
-                self.ask_once("fill_cache", limit, name=case.function, folder=folder)
-                self._caches[key] = Path(folder)
+                self.ask_once("fill_cache", limit, name=case.function, folder=str(folder.path))
+                self._caches[key] = folder.path
             except CaseError as error:
                 self._caches[key] = type(error)(f"setup_cache: {error.reason}", error.output)
         cached = self._caches[key]

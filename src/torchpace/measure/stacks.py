@@ -5,7 +5,6 @@ import json
 import re
 import signal
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -13,6 +12,7 @@ from importlib.metadata import files
 from pathlib import Path
 from typing import Any
 
+from .._util.temporary import TemporaryFolder
 from .._util.text import one_line
 from ..analysis.functions import LOADER, WAITING, Frame, Samples, Stack
 from ..protocol.frames import is_users, short_path
@@ -61,7 +61,7 @@ def sampled(
     """Filled when the block ends. `own_part` gives what counts of a stack of the main thread."""
     samples = Samples()
     program = next(file.locate() for file in files("py-spy") or () if file.name == "py-spy")
-    with tempfile.TemporaryDirectory(prefix="torchpace-") as folder:
+    with TemporaryFolder() as folder:
         output = Path(folder, "profile.json")
         words = [str(program), "record", *OPTIONS, f"--rate={RATE}", f"--pid={pid}", f"-o{output}"]
         with Path(folder, "errors").open("w+", errors="replace") as errors:

@@ -11,6 +11,7 @@ from asv.commands import Command
 from asv.console import log
 
 from .._util.errors import TorchpaceError, describe_os_error
+from .._util.temporary import cleaning_up
 from ..config import ENVIRONMENT_TYPE
 from ..store.machine import machine_name
 from ..store.renaming import rename_files_with_secrets
@@ -56,8 +57,9 @@ def _paired_or(paired: Callable[..., int], own: Callable[..., Any]) -> Callable[
 def _guarded(run: Callable[..., Any]) -> Callable[..., Any]:
     def guarded(conf: Any, args: Namespace, **kwargs: Any) -> Any:
         try:
-            _prepare(conf, args)
-            return run(conf, args, **kwargs)
+            with cleaning_up():
+                _prepare(conf, args)
+                return run(conf, args, **kwargs)
         except TorchpaceError as error:
             raise util.UserError(str(error)) from None
         except OSError as error:

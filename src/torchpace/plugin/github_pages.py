@@ -5,7 +5,6 @@ It is given a folder of its own: the branch as it is, with the new site in place
 
 import copy
 import shutil
-import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -14,6 +13,7 @@ import asv.plugins.github
 from asv.plugins.github import GithubPages
 
 from .._util.errors import TorchpaceError
+from .._util.temporary import TemporaryFolder
 from ..dashboard.site import copy_site
 from ..vcs.git import GitRepo, git
 from .publishing import publish
@@ -36,7 +36,7 @@ def _update_branch(conf: Any, no_push: bool, rewrite: bool) -> None:
             "FOLDER` on that checkout, and commit and push there."
         )
     publish(conf)
-    with tempfile.TemporaryDirectory(prefix="torchpace-") as scratch:
+    with TemporaryFolder() as scratch:
         folder = Path(scratch, "gh-pages").resolve()
         if commit := repo.find(BRANCH):
             repo.check_out(commit, folder)

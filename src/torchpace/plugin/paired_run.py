@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import tempfile
 from argparse import Namespace
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -15,6 +14,7 @@ from asv.results import get_existing_hashes
 from asv.util import pick_n
 
 from .._util.errors import TorchpaceError
+from .._util.temporary import TemporaryFolder
 from ..analysis.comparison import CHANGED
 from ..api.run import Run, RunOptions, RunResult
 from ..config import ENVIRONMENT_TYPE
@@ -48,7 +48,7 @@ def run(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
     shown, broken = RunLog(args.show_stderr), False
     with ExitStack() as stack:
         if args.dry_run:
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-")))
+            copy = stack.enter_context(TemporaryFolder())
             shutil.copytree(setup.config.results_dir, copy, dirs_exist_ok=True)
             setup.config = replace(setup.config, results_dir=copy)
         for env in setup.environments:

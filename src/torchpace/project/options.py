@@ -26,6 +26,7 @@ class CommonOptions:
     command: Sequence[str] | None = None
     """What follows `--`."""
     read_only: Sequence[str | Path] = ()
+    writable: Sequence[str | Path] = ()
     build: bool = False
     added: Sequence[str] = ()
     """The requirements of `--with`."""

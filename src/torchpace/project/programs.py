@@ -1,5 +1,6 @@
 """The user's own commands and pytest suite: typed after `--`, or named in the config."""
 
+import filecmp
 import logging
 import os
 import re
@@ -9,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
@@ -17,12 +19,12 @@ from ..config import Config
 from ..envs.environments import Environments
 from ..envs.existing import check_out
 from ..envs.variables import THREADS
-from ..measure.commands.files import Files
 from ..measure.commands.sides import CombinedSide, CommandSide, TestSide
 from ..measure.sides import Side
 from ..measure.target import Source, Target
 from ..protocol.commands import Command
 from ..protocol.devices import visible_gpu
+from ..sandbox.project_files import ProjectFiles
 from ..vcs.git import NamedCommit
 from ..vcs.worktree import tracked_files
 from .options import CommonOptions, CompareArgs
@@ -105,21 +107,16 @@ class ProgramSides:
     """Makes the sides of a project that has programs."""
 
     def __init__(
-        self, programs: Programs, config: Config, read_only: Sequence[str | Path], owns_python: bool
+        self, programs: Programs, config: Config, options: CommonOptions, owns_python: bool
     ) -> None:
         if sys.platform != "linux":
             raise TorchpaceError("Commands and pytest suites need Linux. Use an asv suite here.")
         self.programs, self.config, self.owns_python = programs, config, owns_python
         self.sets_threads = "threads" in config.settings.model_fields_set
         self.start = (Path.cwd() if programs.is_typed else config.folder).resolve()
-        named = [*map(Path, read_only), *(config.folder / p for p in config.settings.read_only)]
-        if missing := [path for path in named if not path.expanduser().exists()]:
-            raise TorchpaceError(f"--read-only: there is no {shown(missing[0].absolute())}.")
-        self.read_only = [path.expanduser().resolve() for path in named]
-        logger.info(
-            f"{'pytest' if programs.tests is not None else 'The command'} runs many times. What it "
-            "writes under the project is thrown away. What it writes elsewhere is not contained."
-        )
+        self.read_only = _existing("--read-only", options.read_only, config)
+        self.writable = _existing("--writable", options.writable, config)
+        self._announced: set[str] = set()
 
     def open(
         self, target: Target, revision: NamedCommit | None, suite: Source | None, at: int
@@ -129,6 +126,7 @@ class ProgramSides:
         with ExitStack() as unless_done:
             unless_done.enter_context(closing(side))
             files, programs = self._files(side, revision), self.programs
+            _refuse_shared_code(files, side.label)
             own = self._as_the_user_runs_it(target)
             side.suite = Side(target, suite) if suite else None
             if programs.tests is not None:
@@ -136,7 +134,15 @@ class ProgramSides:
             for name, commands in programs.commands.items():
                 side.commands[name] = CommandSide(own, files, name, commands[at], self.owns_python)
             unless_done.pop_all()
+        self._announce(side)
         return side
+
+    def _announce(self, side: CombinedSide) -> None:
+        for part in filter(None, [side.tests, *side.commands.values()]):
+            if (protection := part.sandbox.protection) not in self._announced:
+                self._announced.add(protection)
+                subject = "pytest" if part is side.tests else "The command"
+                logger.info(f"{subject} runs many times. Its sandbox is {protection}.")
 
     def _as_the_user_runs_it(self, target: Target) -> Target:
         """A suite of asv's gets one thread unless a setting says otherwise; a program doesn't."""
@@ -148,11 +154,16 @@ class ProgramSides:
             variables.pop("TORCHPACE_GPU", None)
         return replace(target, variables=variables)
 
-    def _files(self, side: Side, revision: NamedCommit | None) -> Files:
+    def _files(self, side: Side, revision: NamedCommit | None) -> ProjectFiles:
         config, root = self.config, self.config.repo_path.resolve()
         is_local = (root / ".git").exists() and not config.release_list
         within = is_local and self.start.is_relative_to(root)
-        files = partial(Files, read_only=self.read_only, cache=config.cache_dir.resolve())
+        files = partial(
+            ProjectFiles,
+            read_only=self.read_only,
+            writable=self.writable,
+            cache=config.cache_dir.resolve(),
+        )
         if revision is None or config.release_list:
             project = root if within else self.start
             return files(project, self.start.relative_to(project))
@@ -165,6 +176,33 @@ class ProgramSides:
         _make_newer_than_any_build(Path(checkout), tracked)
         tracked += _hiding_a_module(project, Path(checkout))
         return files(project, folder, Path(checkout), tracked)
+
+
+def _existing(option: str, typed: Sequence[str | Path], config: Config) -> list[Path]:
+    """The paths of an option, and of the setting of the same name."""
+    configured = getattr(config.settings, option.removeprefix("--").replace("-", "_"))
+    paths = [Path(path).expanduser() for path in typed]
+    paths += [config.folder / path.expanduser() for path in configured]
+    if missing := [path for path in paths if not path.exists()]:
+        raise TorchpaceError(
+            f"{option}: there is no {shown(missing[0].absolute())}. Correct it, or make it first."
+        )
+    return [path.resolve() for path in paths]
+
+
+def _refuse_shared_code(files: ProjectFiles, label: str) -> None:
+    """A writable place is the real one on both sides, so it can't hold what differs."""
+    for place in filter(files.is_inside, files.writable):
+        remedy = "Name a folder for outputs, which git doesn't track."
+        if place == files.project:
+            raise TorchpaceError(
+                f"--writable: both sides would run the project's own files. {remedy}"
+            )
+        inner = place.relative_to(files.project)
+        names = [name for name in files.tracked if Path(name).is_relative_to(inner)]
+        _, *differing = filecmp.cmpfiles(files.layers[0], files.project, names, shallow=False)
+        for name in chain(*differing):
+            raise TorchpaceError(f"--writable: {label} would not get its own {name}. {remedy}")
 
 
 def _make_newer_than_any_build(checkout: Path, names: Sequence[str]) -> None:

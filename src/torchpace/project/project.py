@@ -69,8 +69,9 @@ class Project:
         if not (self.has_suite or programs):
             remedy = 'Add it, or correct "benchmark_dir".'
             raise TorchpaceError(f"There is no {shown(config.benchmark_dir)}/__init__.py. {remedy}")
-        if options.read_only and not programs:
-            raise TorchpaceError("--read-only is for a command or a pytest suite. Leave it out.")
+        if (options.read_only or options.writable) and not programs:
+            option = "--read-only" if options.read_only else "--writable"
+            raise TorchpaceError(f"{option} is for a command or a pytest suite. Leave it out.")
         if programs and options.scheduler is not None:
             if not self.has_suite:
                 raise TorchpaceError("Commands and tests run on this machine. Drop --scheduler.")
@@ -79,7 +80,7 @@ class Project:
         # A Python that was only taken for granted leaves the command free to start another.
         owns_python = chosen is options or bool(typed.python or self.packages or self.added)
         self._program_sides = (
-            ProgramSides(programs, config, options.read_only, owns_python) if programs else None
+            ProgramSides(programs, config, options, owns_python) if programs else None
         )
         if config.images and not (options.scheduler or config.images.is_dir()):
             images = config.settings.images

@@ -80,6 +80,17 @@ class Worker:
     def owns(self, modules: list[str]) -> Reply:
         return {"owns": any(map(missing.is_the_projects, modules))}
 
+    def run_once(self, name: str) -> Reply:
+        """For a source that holds the call."""
+
+        def call() -> None:
+            case = self.adapter.open(name, [])
+            case.function(*case.arguments)
+            case.teardown()
+
+        self.adapter.around(name, call)
+        return {}
+
     def fill_cache(self, name: str, folder: str) -> Reply:
         os.chdir(folder)
         self.adapter.fill_cache(name)
@@ -230,12 +241,13 @@ class Worker:
         self._call()
         return {"recipes": self._profiler().recipes(name, inputs)}
 
-    def export(self, path: str) -> Reply:
+    def export(self) -> Reply:
         self._call()
         if "torch" not in sys.modules:
             raise Skipped("the benchmark runs no torch code to trace")
-        self._profiler().export(path)
-        return {}
+        with tempfile.TemporaryDirectory(dir=os.environ["TORCHPACE_SCRATCH"]) as folder:
+            self._profiler().export(f"{folder}/trace.json")
+            return {"trace": Path(folder, "trace.json").read_text(errors="replace")}
 
     def teardown(self) -> Reply:
         self.case.teardown()

@@ -213,7 +213,7 @@ def _replies(runs: list[Run], plan: Plan, steady: bool) -> dict[CommandSide, Rep
             "values": values,
             "steps": run.steps,
             "step": run.kind,
-            "notes": notes,
+            "notes": [*notes, *run.side.sandbox.notes()],
             "at_least": AT_LEAST.format(run.steps) if run.was_ended and has_whole_runs else None,
             "turns": turns,
             "steady": steady,

@@ -104,7 +104,7 @@ class CommandProfiling:
         }
 
     def _sampled(self, run: Run, pid: int) -> AbstractContextManager[Samples]:
-        return sampled(pid, Sources(str(run.side.view.root), *run.side.layers), unless_held)
+        return sampled(pid, Sources(str(run.side.sandbox.root), *run.side.layers), unless_held)
 
 
 def _advance(run: Run, count: int, task: int = commands.RUN) -> None:

@@ -7,7 +7,6 @@ import re
 import select
 import signal
 import subprocess
-import tempfile
 import time
 from collections import defaultdict
 from contextlib import ExitStack, suppress
@@ -17,14 +16,15 @@ from typing import Any
 
 import numpy as np
 
+from ..._util.temporary import TemporaryFolder
 from ...analysis.steps import StepLog
 from ...protocol import channel, commands
 from ...protocol.commands import HOLD_FORMAT, NEVER
+from ...sandbox.enter import helper
 from ..outcomes import CaseFailed, decoded_output, failure_reason
 from ..processes import KEPT_OUTPUT
 from .sides import CommandSide
 from .tree import ProcessTree
-from .views import helper
 
 SITE = Path(__file__).parents[2] / "worker" / "site"
 POLL_SECONDS = 0.002
@@ -181,8 +181,7 @@ class Run:
         self._stack.close()
 
     def _start(self, stack: ExitStack, steady: bool, sampled: bool) -> None:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-")))
-        (folder / "tmp").mkdir()
+        folder = stack.enter_context(TemporaryFolder())
         (folder / commands.HOLD).write_bytes(HOLD_FORMAT.pack(NEVER, 0, commands.RUN))
         with (folder / commands.HOLD).open("r+b") as file:
             self._hold = stack.enter_context(mmap.mmap(file.fileno(), 0))
@@ -208,9 +207,10 @@ class Run:
         variables["PYTHONPATH"] = f"{SITE}{os.pathsep}{variables['PYTHONPATH']}"
         variables |= {commands.RUN_FOLDER: str(folder), "TMPDIR": str(folder / "tmp")}
         variables |= {"TORCHPACE_SAMPLED": "1"} if sampled else {}
-        self.side.view.renew()
+        self.side.sandbox.renew()
         order = {"words": self.side.words(), "variables": variables}
-        channel.send(self._control, order | {"view": self.side.view.layout(folder)})
+        layout = self.side.sandbox.layout(folder, is_warm_up=self.side.trial is None)
+        channel.send(self._control, order | {"layout": layout})
         self._receive()
 
     def _dismiss(self) -> None:

@@ -3,21 +3,24 @@
 import json
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..._util.errors import BuildError, TorchpaceError
 from ...protocol.cases import Benchmark, Case
 from ...protocol.commands import Command, benchmarks_of
-from ..outcomes import CaseError
-from ..processes import IMPORT_TIMEOUT
+from ...sandbox import daemons
+from ...sandbox.project_files import ProjectFiles
+from ..outcomes import CaseError, CaseFailed
+from ..processes import IMPORT_TIMEOUT, WorkerHandle
 from ..servers import ForkServerPool
 from ..sides import Side
 from ..target import Source, Target
-from .files import Files
-from .variables import in_view
-from .views import View
+from .variables import in_sandbox, sandbox_for
 
 
 @dataclass
@@ -40,14 +43,14 @@ class Trial:
 
 class CommandSide(Side):
     def __init__(
-        self, target: Target, files: Files, name: str, command: Command, owns_python: bool
+        self, target: Target, files: ProjectFiles, name: str, command: Command, owns_python: bool
     ) -> None:
         """With `owns_python`, the program must run in the target's Python and in no other."""
-        self.view, self.name, self.command = View(files), name, command
+        self.sandbox, self.name, self.command = sandbox_for(target, files), name, command
         self.owns_python = owns_python
-        target = in_view(target, self.view)
+        target = in_sandbox(target, self.sandbox)
         target = target if owns_python else replace(target, programs=())
-        super().__init__(target, Source("command", self.view.root))
+        super().__init__(target, Source("command", self.sandbox.root))
         self.layers = files.layers
         self.trial: Trial | CaseError | None = None
         self.logs: set[str] = set()
@@ -65,7 +68,9 @@ class CommandSide(Side):
 
     def discover(self) -> list[Benchmark]:
         program = self.command.words[0]
-        if not (self.command.shell or self._which(program) or self.view.has(program)):
+        if not self.command.shell and (daemon := daemons.by_program(self.command.words)):
+            raise daemons.HandedOver(daemon)
+        if not (self.command.shell or self._which(program) or self.sandbox.has(program)):
             raise TorchpaceError(
                 f"There is no program {program!r} for {self.label}. Correct the command, or "
                 "install the program in that environment."
@@ -74,7 +79,7 @@ class CommandSide(Side):
 
     def words(self) -> list[str]:
         """A console script names its own Python, which need not be the side's."""
-        words = list(map(self.view.from_project, self.command.words))
+        words = list(map(self.sandbox.from_project, self.command.words))
         if self.command.shell:
             return ["bash", *["-o", "pipefail"] * self.has_pipefail, "-c", *words]
         if self.owns_python and "/" not in words[0] and (program := self._which(words[0])):
@@ -85,30 +90,39 @@ class CommandSide(Side):
 
     def stop(self) -> None:
         super().stop()
-        self.view.close()
+        self.sandbox.close()
 
     def _which(self, program: str) -> str | None:
         return shutil.which(program, path=self.target.environ()["PATH"])
 
 
 class TestSide(Side):
-    """A pytest suite. Its fork servers start in the view."""
+    """A pytest suite. Its fork servers start in the sandbox."""
 
-    def __init__(self, target: Target, files: Files, words: Sequence[str], as_module: bool) -> None:
-        self.view = view = View(files)
-        view.renew()
-        target = in_view(target, view)
+    def __init__(
+        self, target: Target, files: ProjectFiles, words: Sequence[str], as_module: bool
+    ) -> None:
+        self.sandbox = sandbox = sandbox_for(target, files)
+        sandbox.renew()
+        target = in_sandbox(target, sandbox)
         own = {
-            "TORCHPACE_PYTEST": json.dumps([*map(view.from_project, words)]),
+            "TORCHPACE_PYTEST": json.dumps([*map(sandbox.from_project, words)]),
             "TORCHPACE_PYTEST_AS_MODULE": "1" * as_module,
         }
-        source = Source("pytest_suite", view.root / files.folder, launcher=view.launcher)
+        source = Source("pytest_suite", sandbox.root / files.folder, launcher=sandbox.launcher)
         super().__init__(replace(target, variables={**target.variables, **own}), source)
         self.layers = files.layers
+        watched = replace(source, launcher=partial(sandbox.launcher, is_warm_up=True))
+        self._warm_up_pool = ForkServerPool(self.target, watched, self.steady)
+        self._warmed_up: set[str] = set()
+
+    def first_pools(self) -> list[ForkServerPool]:
+        return [self._warm_up_pool]
 
     def discover(self) -> list[Benchmark]:
         try:
-            benchmarks: list[Benchmark] = self.ask_once("discover", IMPORT_TIMEOUT)["benchmarks"]
+            reply = self._warm_up(lambda worker: worker.ask("discover"), IMPORT_TIMEOUT)
+            benchmarks: list[Benchmark] = reply["benchmarks"]
         except CaseError as error:
             raise BuildError(f"No tests were collected with {self.label}: {error.reason}") from None
         if not benchmarks:
@@ -118,9 +132,44 @@ class TestSide(Side):
             )
         return benchmarks
 
+    @contextmanager
+    def worker(
+        self, case: Case, timeout: float, turn: int, seed: int, steady: bool, fresh: bool
+    ) -> Iterator[tuple[WorkerHandle, Path]]:
+        if case.function not in self._warmed_up:
+            self._warmed_up.add(case.function)
+            with suppress(CaseError):  # the pair meets the same error, and reports it
+                self._warm_up(lambda worker: worker.ask("run_once", name=case.function), timeout)
+        with super().worker(case, timeout, turn, seed, steady, fresh) as (worker, folder):
+            worker.messages.notes += self.sandbox.notes()
+            yield worker, folder
+
     def stop(self) -> None:
+        self._warm_up_pool.close()
         super().stop()
-        self.view.close()
+        self.sandbox.close()
+
+    def _warm_up(
+        self, ask: Callable[[WorkerHandle], dict[str, Any]], timeout: float
+    ) -> dict[str, Any]:
+        """While the sandbox watches. After a failure, again if the sandbox has learned from it."""
+        while True:
+            try:
+                with closing(WorkerHandle(self._warm_up_pool.get(), timeout)) as worker:
+                    reply = ask(worker)
+            except CaseFailed as failure:
+                if not self._learn(failure.reason):
+                    raise
+                self._warm_up_pool.close()
+            else:
+                self._learn(None)
+                return reply
+
+    def _learn(self, failure: str | None) -> bool:
+        if has_learned := self.sandbox.learn(failure):
+            for pool in (*self.pools.values(), self.fresh_pool):
+                pool.close()
+        return has_learned
 
 
 class CombinedSide(Side):
@@ -129,8 +178,8 @@ class CombinedSide(Side):
     def __init__(self, target: Target, source: Source) -> None:
         super().__init__(target, source)
         self.suite: Side | None = None
-        self.tests: Side | None = None
-        self.commands: dict[str, Side] = {}
+        self.tests: TestSide | None = None
+        self.commands: dict[str, CommandSide] = {}
 
     def first_pools(self) -> list[ForkServerPool]:
         return self._parts()[0].first_pools()

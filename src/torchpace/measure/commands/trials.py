@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from ..._util.text import one_line
 from ...analysis.steps import figures_of
 from ...protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER
 from ..memory import system_memory
+from ..outcomes import CaseFailed
 from .runs import Run
 from .sides import CommandSide, Trial
 
@@ -41,6 +43,7 @@ def try_out(side: CommandSide, window: float, timeout: float) -> Trial:
         while run.is_going and not run.is_held and run.tree:
             run.wait(POLL_SECONDS)
             run.weigh()
+            side.sandbox.refuse_daemons()
             if polls % PORT_POLLS == 0:
                 trial.ports |= run.tree.ports()
                 has_gpu_open |= run.tree.has_gpu_open()
@@ -53,10 +56,11 @@ def try_out(side: CommandSide, window: float, timeout: float) -> Trial:
         run.pause()
         if run.is_going:
             run.end()
-        if run.failure:
-            raise run.failure
-    if run.was_cut_short:
+    has_learned = side.sandbox.learn(_last_words(run.failure) if run.failure else None)
+    if run.was_cut_short or (run.failure and run.outcome and has_learned):
         return try_out(side, window, timeout)
+    if run.failure:
+        raise run.failure
     log = run.log
     trial.kind = kind = log.main_kind()
     figures = figures_of(log, kind, run.own, NEVER)
@@ -68,6 +72,10 @@ def try_out(side: CommandSide, window: float, timeout: float) -> Trial:
     trial.cpu_seconds = run.outcome["cpu_seconds"] if run.outcome else 0.0
     trial.waits = idle > max(1, IDLE_SHARE * polls)
     return trial
+
+
+def _last_words(failure: CaseFailed) -> str:
+    return one_line(failure.output.strip().rpartition("\n")[2]) or failure.reason
 
 
 def _due_to_end(run: Run, window: float) -> str | None:

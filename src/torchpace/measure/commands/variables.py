@@ -1,4 +1,4 @@
-"""The variables under which the user's own program runs in a view."""
+"""The variables under which the user's own program runs in a sandbox."""
 
 import json
 import os
@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from ...sandbox.caches import cache_folders
+from ...sandbox.project_files import ProjectFiles
+from ...sandbox.sandbox import Sandbox
 from ..target import Target
-from .views import View
 
 OFFLINE = {
     "WANDB_MODE": "offline",
@@ -23,39 +25,49 @@ OFFLINE = {
 OF_THE_ENVIRONMENT = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
 
 
-def in_view(target: Target, view: View) -> Target:
+def sandbox_for(target: Target, files: ProjectFiles) -> Sandbox:
+    target.bytecode.mkdir(parents=True, exist_ok=True)
+    caches = cache_folders(target.environ(), files.project / files.folder)
+    return Sandbox(files, [target.bytecode.resolve(), *caches])
+
+
+def in_sandbox(target: Target, sandbox: Sandbox) -> Target:
     """It borrows the leases of `target`."""
     # uv would point the real environment's editable install at a copy.
-    defaults = OFFLINE if view.is_overlay else OFFLINE | {"UV_NO_SYNC": "1"}
+    defaults = OFFLINE if sandbox.is_overlay else OFFLINE | {"UV_NO_SYNC": "1"}
     variables = defaults | {
-        name: value if name in OF_THE_ENVIRONMENT else view.from_project(value)
+        name: value if name in OF_THE_ENVIRONMENT else sandbox.from_project(value)
         for name, value in os.environ.items()
     }
-    variables |= {name: view.from_checkout(value) for name, value in target.variables.items()}
-    variables["TORCHPACE_CHECKOUT"] = str(view.root)
-    variables["PWD"] = str(view.root / view.files.folder)
-    variables["PYTHONPYCACHEPREFIX"] = _own_bytecode(target, view)
+    variables |= {name: sandbox.from_checkout(value) for name, value in target.variables.items()}
+    variables["TORCHPACE_CHECKOUT"] = str(sandbox.root)
+    variables["PWD"] = str(sandbox.root / sandbox.files.folder)
+    variables["PYTHONPYCACHEPREFIX"] = _own_bytecode(target, sandbox)
     variables["PYTHONDONTWRITEBYTECODE"] = ""
+    # A build goes by its source's path and time, so one side would load the other's.
+    variables["TORCH_EXTENSIONS_DIR"] = str(sandbox.scratch / "extensions")
     variables.pop("TORCHPACE_IMPORTS", None)
-    if order := _import_order(target.variables, view):
+    if order := _import_order(target.variables, sandbox):
         variables["TORCHPACE_IMPORTS"] = json.dumps(order)
-    programs = [*_python_as_the_target(target, view), *target.programs]
+    programs = [*_python_as_the_target(target, sandbox), *target.programs]
     return replace(target, variables=variables, programs=programs, leases=())
 
 
-def _import_order(variables: Mapping[str, str], view: View) -> dict[str, object]:
+def _import_order(variables: Mapping[str, str], sandbox: Sandbox) -> dict[str, object]:
     given = json.loads(variables.get("TORCHPACE_IMPORTS", "{}"))
-    if "checkout" not in given and view.is_overlay:
+    if "checkout" not in given and sandbox.is_overlay:
         return {}
-    order: dict[str, object] = {"repo": str(view.files.project), "checkout": str(view.root)}
-    order |= {key: [*map(view.from_checkout, given.get(key, []))] for key in ("first", "packages")}
+    order: dict[str, object] = {"repo": str(sandbox.files.project), "checkout": str(sandbox.root)}
+    order |= {
+        key: [*map(sandbox.from_checkout, given.get(key, []))] for key in ("first", "packages")
+    }
     # With a suite, a path that the program adds is kept from leading to the user's own files.
-    return order if view.is_overlay else order | {"suite": str(view.root)}
+    return order if sandbox.is_overlay else order | {"suite": str(sandbox.root)}
 
 
-def _own_bytecode(target: Target, view: View) -> str:
+def _own_bytecode(target: Target, sandbox: Sandbox) -> str:
     """Two revisions' files have one path, so only the environment's bytecode can be shared."""
-    own = view.scratch / "bytecode"
+    own = sandbox.scratch / "bytecode"
     shared = target.bytecode
     programs = [target.python.resolve().parent, target.python.parent, *target.programs]
     for library in sorted({(folder.parent / "lib").relative_to("/") for folder in programs}):
@@ -67,9 +79,9 @@ def _own_bytecode(target: Target, view: View) -> str:
     return str(own)
 
 
-def _python_as_the_target(target: Target, view: View) -> list[Path]:
+def _python_as_the_target(target: Target, sandbox: Sandbox) -> list[Path]:
     """Beside a python3.12, `python` may be missing or another. A link would lose a venv."""
-    folder = view.scratch / "bin"
+    folder = sandbox.scratch / "bin"
     folder.mkdir(exist_ok=True)
     for name in ("python", "python3"):
         if target.python.with_name(name).resolve() != target.python.resolve():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Files:
+class ProjectFiles:
     """All paths are resolved."""
 
     project: Path
@@ -18,6 +18,8 @@ class Files:
     tracked: Collection[str] = ()
     """The files of the project for which the checkout has the say."""
     read_only: Sequence[Path] = ()
+    writable: Sequence[Path] = ()
+    """What the user lets a command really write, in the project or elsewhere."""
     cache: Path | None = None
     """torchpace's own, which stays as it is."""
 
@@ -36,13 +38,10 @@ class Files:
         return sorted(name for name in self.tracked_folders if (self.project / name).is_symlink())
 
     @cached_property
-    def git_folders(self) -> list[Path]:
-        """That of a worktree or a submodule lies elsewhere."""
-        if self.checkout or not (pointer := self.project / ".git").is_file():
-            return []
-        own = self.project / os.fsdecode(pointer.read_bytes()).removeprefix("gitdir:").strip()
-        common = own.parents[1] if (own / "commondir").exists() else own
-        return [common.resolve()] if common.is_dir() else []
+    def absent(self) -> list[Path]:
+        """The tracked files that the revision lacks."""
+        missing = (name for name in self.tracked if not os.path.lexists(self.layers[0] / name))
+        return [self.project / name for name in missing]
 
     def is_inside(self, path: Path) -> bool:
         return path.is_relative_to(self.project)
@@ -57,16 +56,10 @@ class Files:
         return Path(os.path.realpath(link))
 
     def is_left_alone(self, path: Path) -> bool:
-        """An environment is only read, as its bytecode is kept elsewhere. git only adds objects."""
+        """Whether it needs no copy. An environment is only read, as its bytecode is elsewhere."""
         if path == self.cache or (path.parent.name == ".git" and path.name in ("objects", "lfs")):
             return True
         if any(map(path.is_relative_to, self.read_only)) and not self.is_checked_out(path):
             return True
         marks = () if path in self.layers else ("pyvenv.cfg", "conda-meta")
         return any(os.path.lexists(path / mark) for mark in marks)
-
-    def needs_protection(self, target: Path) -> bool:
-        """For where a link leads."""
-        is_data = os.path.isdir(target) or os.path.isfile(target)  # noqa: PTH112, PTH113
-        is_data |= not os.path.lexists(target) and os.path.isdir(target.parent)  # noqa: PTH112
-        return is_data and not (self.is_inside(target) or self.is_left_alone(target))

@@ -6,7 +6,6 @@ the run.
 
 import os
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from multiprocessing.connection import Connection
 
 from .._util.lifetime import adopt_orphans, end_descendants, kill_children
 from ..protocol import channel
-from . import mounts
+from .enter import enter
 
 NOT_FOUND = 127
 
@@ -27,14 +26,13 @@ def main() -> None:
     order = channel.receive(control)
     try:
         with suppress(EOFError, ConnectionError):
-            mounts.enter(order["view"])
+            enter(order["layout"])
             adopt_orphans()
             channel.send(control, {})
             channel.receive(control)
             _supervise(control, order["words"], order["variables"])
     finally:
         end_descendants()
-        shutil.rmtree(order["view"]["scratch"], ignore_errors=True)  # the host may have been killed
     os._exit(0)
 
 

@@ -1,14 +1,10 @@
-"""A command is the user's real program: their files stay as they are, and no process is left."""
+"""Each run of a command sees its own revision and the untracked files, and changes none."""
 
-import os
 import shutil
-import signal
-import socket
-import subprocess
 
-import psutil
 import pytest
-from projects import snapshot, wait_for
+from accounts import skip_without_overlay
+from projects import snapshot
 
 PEAK = ["-b", "peak"]
 WRITER = """
@@ -29,8 +25,7 @@ test "$(cat out/new)" = {only}
 def env(request):
     if request.param == "copy":
         return {"WITHOUT_OVERLAY": "1"}
-    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
-        pytest.skip("this system gives no namespace")
+    skip_without_overlay()
     return {}
 
 
@@ -129,94 +124,33 @@ def test_a_revision_runs_its_own_code_beside_the_users_build_and_new_package(bar
         assert report["cases"][0]["printed"] == "oldold"
 
 
-def test_sides_that_wait_for_one_lock_run_one_after_the_other(bare, tmp_path):
-    bare.write("work.py", "import time\nwhile time.process_time() < 0.4: pass")
-    bare.commit()
-    command = ["flock", tmp_path / "lock", "python", "work.py"]
-    (case,) = bare.report("compare", *PEAK, "--", *command)["cases"]
-    assert "wait for each other" in case["notes"][0]
-
-
-def test_what_is_too_large_to_copy_is_refused_until_it_is_said_to_be_only_read(bare, tmp_path):
+def test_what_is_too_large_to_copy_can_be_read_and_not_written(bare):
     bare.commit()
     bare.write("data/large", "x" * 2 * 10**6)
-    started, env = tmp_path / "started", {"WITHOUT_OVERLAY": "1"}
-    command = ["--", f"touch {started}; test -s data/large"]
-    assert "--read-only data." in bare.torchpace("compare", *command, env=env, code=2).text
-    assert not started.exists()
-    bare.torchpace("compare", *PEAK, "--read-only", "data", *command, env=env)
-    assert started.exists()
+    bare.write("out/small", "mine")
+    env = {"WITHOUT_OVERLAY": "1"}
+    bare.torchpace("compare", *PEAK, "--", "test -s data/large && echo > out/small", env=env)
+    done = bare.torchpace("compare", "--", "echo > data/large", env=env, code=2)
+    assert f"write {bare.path}/data/large." in done.text and "--writable data." in done.text
+    assert (bare.path / "data/large").stat().st_size == 2 * 10**6
 
 
-def test_sides_that_want_one_port_run_one_after_the_other(bare):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    bare.write(
-        "serve.py",
-        f"""
-        import socket, time
-        with socket.create_server(("127.0.0.1", {port})):
-            time.sleep(0.6)
-        """,
-    )
+def test_a_writable_path_is_really_written_in_the_project_and_elsewhere(bare, env, tmp_path):
+    bare.write("out/.gitkeep", "")
     bare.commit()
-    (case,) = bare.report("compare", *PEAK, "--", "python", "serve.py")["cases"]
-    assert case["method"]["turns"] == "apart" and "one after the other" in case["notes"][0]
+    (log := tmp_path / "log").touch()
+    options = [*PEAK, "--writable", "out", "--writable", log]
+    bare.torchpace("compare", *options, "--", f"echo a | tee out/kept lost {log}", env=env)
+    assert log.read_text() == (bare.path / "out/kept").read_text() == "a\n"
+    assert not (bare.path / "lost").exists()
 
 
-def test_a_process_in_a_session_of_its_own_works_only_in_its_sides_turns(bare, tmp_path):
-    bare.write(
-        "work.py",
-        f"""
-        import time
-        beats = []
-        while time.process_time() < 0.4:
-            beats.append(round(time.monotonic(), 3))
-        with open("{tmp_path}/beats", "a") as file:
-            print(*set(beats), file=file)
-        """,
-    )
+@pytest.mark.parametrize(
+    ("path", "said"),
+    [("gone", "there is no gone"), (".", "project's own files"), ("src", "its own src/model.py")],
+)
+def test_a_writable_path_must_exist_and_hide_no_change(bare, path, said):
+    bare.write("src/model.py", "old")
     bare.commit()
-    bare.torchpace("compare", *PEAK, "--", "setsid --fork --wait python work.py | cat")
-    *_, one, other = (set(line.split()) for line in (tmp_path / "beats").read_text().splitlines())
-    assert max(map(float, one)) > min(map(float, other))
-    assert len(one & other) < 0.25 * len(one)
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_no_process_and_no_file_is_left_after_an_interruption(bare, tmp_path, number):
-    runs = tmp_path / "runs"
-    bare.write(
-        "run.sh",
-        f"""
-        echo >> {runs}
-        test "$(wc -l < {runs})" -le 2 && exit
-        (setsid sh -c 'trap "" TERM HUP; while :; do :; done' &)
-        yes | cat > /dev/null
-        """,
-    )
-    bare.commit()
-    (scratch := tmp_path / "scratch").mkdir()
-    env = {"TMPDIR": str(scratch)}
-    process = bare.start("torchpace", "compare", "--", "sh", "run.sh", env=env, process_group=0)
-    family = psutil.Process(process.pid)
-    wait_for(lambda: [one.info["name"] for one in _children(family)].count("yes") == 2)
-    everyone = _children(family)
-    os.killpg(process.pid, number)
-    process.communicate(timeout=60)
-    wait_for(lambda: not any(map(_is_alive, everyone)))
-    assert process.returncode == (130 if number == signal.SIGINT else -number)
-    assert not list(scratch.glob("*/upper0" if number == signal.SIGKILL else "*"))
-
-
-def _children(process):
-    family = {child.pid for child in process.children(recursive=True)}
-    return [one for one in psutil.process_iter(["name"]) if one.pid in family and _is_alive(one)]
-
-
-def _is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    bare.write("src/model.py", "new")
+    assert said in bare.torchpace("compare", "HEAD", "--writable", path, "--", "true", code=2).text

@@ -1,15 +1,15 @@
-"""A view that is a copy, for a system that gives no copy-on-write one."""
+"""A copy of the project for each run, where no overlay can be mounted."""
 
 import os
 import shutil
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from ..._util.errors import TorchpaceError
-from ..._util.text import shown
-from .files import Files
+from .._util.temporary import remove_tree
+from .project_files import ProjectFiles
 
 MAX_BYTES = 200 * 10**6
 """Of what is not checked out."""
@@ -17,20 +17,33 @@ FILE_BYTES = 10_000
 """Added for each file, as many small ones take long too."""
 
 
-class Copy:
-    """Raises TorchpaceError if there is too much to copy."""
+class _TooLarge(Exception):
+    pass
 
-    def __init__(self, files: Files, root: Path) -> None:
-        self.files, self.root = files, root
+
+class ProjectCopy:
+    """What is too large to copy gets links, through which it can only be read."""
+
+    def __init__(self, files: ProjectFiles, root: Path, writable: Collection[Path]) -> None:
+        self.files, self.root, self._writable = files, root, writable
         self._entries: dict[Path, tuple[Literal["link", "folder", "file"], Path]] = {}
         self._sizes: Counter[str] = Counter()
         self._tracked = set(map(Path, files.tracked))
-        for name in files.linked_folders:
-            self._add(name, files.project / name, ())
-        for layer in files.layers:
-            self._add_all(Path(), layer, ())
+        self._too_large: set[str] = set()
+        """Names at the top of the project."""
+        while True:
+            try:
+                for name in files.linked_folders:
+                    self._add(name, files.project / name, ())
+                for layer in files.layers:
+                    self._add_all(Path(), layer, ())
+                return
+            except _TooLarge:
+                self._too_large.add(self._sizes.most_common(1)[0][0])
+                self._entries, self._sizes = {}, Counter()
 
-    def make(self) -> None:
+    def renew(self) -> None:
+        remove_tree(self.root)
         self.root.mkdir(parents=True)
         for name, (kind, source) in self._entries.items():
             (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -65,11 +78,18 @@ class Copy:
     def _add(self, name: Path, source: Path, through: tuple[Path, ...]) -> None:
         files, is_link = self.files, source.is_symlink()
         target = files.target_of(source) if is_link else source
-        if is_link and files.is_inside(target):
+        is_too_large = name.parts[0] in self._too_large and not files.is_checked_out(target)
+        if not is_link and files.project / name in self._writable:
+            self._entries[name] = "link", files.project / name
+        elif is_link and files.is_inside(target):
             self._entries[name] = "link", self.root / target.relative_to(files.project)
-        elif not os.path.lexists(target):  # writing through the link would make a real file
+        elif any(map(target.is_relative_to, self._writable)) and not files.is_checked_out(target):
+            self._entries[name] = "link", target
+        elif not os.path.lexists(target):  # so that a new file can take the link's place
             return
-        elif target in through or files.is_left_alone(target) or not _is_data(target):
+        elif (
+            is_too_large or target in through or files.is_left_alone(target) or not _is_data(target)
+        ):
             self._entries[name] = "link", target
         elif target.is_dir():
             self._entries[name] = "folder", target
@@ -82,12 +102,7 @@ class Copy:
     def _count(self, name: Path, size: int) -> None:
         self._sizes[name.parts[0]] += size
         if self._sizes.total() > MAX_BYTES:
-            path = shown(self.files.project / self._sizes.most_common(1)[0][0])
-            raise TorchpaceError(
-                f"{path} is too large to copy for each run, and no copy-on-write view "
-                "can be had here, so the command could change it. If the command only reads "
-                f"it, say so with --read-only {path}. Otherwise move it out of the project."
-            )
+            raise _TooLarge
 
 
 def _is_data(path: Path) -> bool:

@@ -1,0 +1,75 @@
+"""Entering a sandbox, which then holds this process and all that it starts.
+
+`main` goes on to become another program. Its arguments are a `Layout` as JSON, and that program's.
+"""
+
+import json
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypedDict
+
+from . import landlock, mounts, seccomp
+
+
+class Layout(TypedDict):
+    scratch: str
+    """This process's own folder, which is removed afterwards."""
+    folder: str
+    """Where it starts."""
+    writable: list[str]
+    overlay: mounts.Overlay | None
+    """Without one, writes to any other place fail."""
+    watched: list[seccomp.Effect]
+    listener: str
+    """The folder of the host's `Listener`."""
+
+
+def helper(module: str) -> list[str]:
+    """How to run the `main` of a module of this package, untouched by a side's variables."""
+    start = f"import sys; sys.path.append(sys.argv.pop(1)); import {__package__}.{module} as m"
+    return [sys.executable, "-ISBc", f"{start}; m.main()", str(Path(__file__).parents[2])]
+
+
+def enter(layout: Layout) -> None:
+    """Raises OSError if the system doesn't allow it."""
+    scratch = Path(layout["scratch"])
+    writable = [scratch, *map(Path, layout["writable"])]
+    if overlay := layout["overlay"]:
+        mounts.enter_overlay(overlay, writable, scratch / "layers")
+    else:
+        landlock.restrict_writes([*writable, *mounts.DEVICES])
+    Path(layout["folder"]).mkdir(parents=True, exist_ok=True)
+    os.chdir(layout["folder"])
+    (scratch / "tmp").mkdir(exist_ok=True)
+    if layout["watched"]:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as host:
+            with address_in(Path(layout["listener"])) as address:
+                host.connect(address)
+            descriptor = seccomp.notify_of(layout["watched"])
+            socket.send_fds(host, [b"."], [descriptor])
+            os.close(descriptor)
+
+
+@contextmanager
+def address_in(folder: Path) -> Iterator[str]:
+    """A socket's address may have 108 bytes, and the folder's path may have more."""
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{descriptor}/listener"
+    finally:
+        os.close(descriptor)
+
+
+def main() -> None:
+    layout: Layout = json.loads(Path(sys.argv[1]).read_bytes())
+    try:
+        enter(layout)
+    except OSError as error:
+        sys.exit(f"{error.strerror}: {error.filename}" if error.filename else error.strerror)
+    if program := sys.argv[2:]:
+        os.chdir(layout["scratch"])  # or `python -m` would put the project on its path
+        os.execve(program[0], program, os.environ | {"TMPDIR": f"{layout['scratch']}/tmp"})

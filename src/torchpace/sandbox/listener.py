@@ -1,0 +1,141 @@
+"""The host's end of seccomp.py: a thread that reads each system call, and allows or denies it."""
+
+import errno
+import fcntl
+import os
+import select
+import socket
+import struct
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count, takewhile
+from pathlib import Path
+
+from .enter import address_in
+from .seccomp import BY_NUMBER, Call
+
+RECEIVE, REPLY, CONTINUE = 0xC0502100, 0xC0182101, 1
+NOTIFICATION, RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+AT_FDCWD, AT_SYMLINK_NOFOLLOW = -100, 0x100
+MAX_PATH, MAX_LINKS = 4096, 40
+
+
+@dataclass(frozen=True)
+class Request:
+    """A system call that a thread of the command waits to make."""
+
+    pid: int
+    call: Call
+    arguments: list[int]
+
+    @property
+    def open_flags(self) -> int:
+        return self._argument("f", default=os.O_CREAT | os.O_TRUNC)
+
+    def paths(self) -> list[Path]:
+        """Resolved, as far as the call follows links."""
+        follows = not self._argument("a", default=0) & AT_SYMLINK_NOFOLLOW
+        paths, start = [], "/proc/self/cwd"
+        for letter, value in zip(self.call.arguments, self.arguments, strict=False):
+            if letter == "d":
+                (descriptor,) = struct.unpack("i4x", struct.pack("Q", value))
+                own = "cwd" if descriptor == AT_FDCWD else f"fd/{descriptor}"
+                start = f"/proc/self/{own}"
+            elif letter in "pl" and value:
+                path = Path(start, self.text(value))
+                if letter == "p" and follows:
+                    paths.append(self._resolved(path))
+                else:
+                    paths.append(self._resolved(path.parent) / path.name)
+        return paths or [self._resolved(Path(start))]
+
+    def program_words(self) -> list[str]:
+        """Of `execve`, with the program's file name first."""
+        pointers = (self.read(self.arguments[1] + 8 * number, 8) for number in count(1))
+        addresses = takewhile(bool, (int.from_bytes(one, "little") for one in pointers))
+        return [Path(self.text(self.arguments[0])).name, *map(self.text, addresses)]
+
+    def socket_address(self) -> Path | int | None:
+        """Of `connect`: a file or a port."""
+        address = self.read(self.arguments[1], min(self.arguments[2], MAX_PATH))
+        family = int.from_bytes(address[:2], "little")
+        if family in (socket.AF_INET, socket.AF_INET6):
+            return int.from_bytes(address[2:4], "big")
+        if family == socket.AF_UNIX and (name := os.fsdecode(address[2:].partition(b"\0")[0])):
+            return self._resolved(Path("/proc/self/cwd", name))
+        return None
+
+    def text(self, address: int) -> str:
+        return os.fsdecode(self.read(address, MAX_PATH).partition(b"\0")[0])
+
+    def read(self, address: int, size: int) -> bytes:
+        with Path(f"/proc/{self.pid}/mem").open("rb", buffering=0) as memory:
+            return os.pread(memory.fileno(), size, address)
+
+    def _argument(self, letter: str, default: int) -> int:
+        return dict(zip(self.call.arguments, self.arguments, strict=False)).get(letter, default)
+
+    def _resolved(self, path: Path) -> Path:
+        """`os.path.realpath`, with the links that the process sees."""
+        resolved, parts, links = Path("/"), list(path.parts), 0
+        while parts and links < MAX_LINKS:
+            step = Path(os.path.normpath(resolved / parts.pop(0)))
+            if step == Path("/proc/self"):
+                step = Path(f"/proc/{self.pid}")
+            try:
+                parts[:0] = Path(f"/proc/{self.pid}/root{step}").readlink().parts
+                links += 1
+            except OSError:
+                resolved = step
+        return resolved
+
+
+class Listener:
+    """Each process that enters the sandbox sends its descriptor to a socket in `folder`."""
+
+    def __init__(self, folder: Path, allows: Callable[[Request], bool]) -> None:
+        self._allows = allows
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        with address_in(folder) as address:
+            self._socket.bind(address)
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._socket.shutdown(socket.SHUT_RD)
+            self._thread.join()
+
+    def _serve(self) -> None:
+        poll, descriptors = select.poll(), set[int]()
+        poll.register(self._socket, select.POLLIN)
+        try:
+            while True:
+                for descriptor, events in poll.poll():
+                    if descriptor == self._socket.fileno():
+                        if not (received := socket.recv_fds(self._socket, 1, 1)[1]):
+                            return
+                        descriptors.add(received[0])
+                        poll.register(received[0], select.POLLIN)
+                    elif events & select.POLLIN:
+                        with suppress(OSError):  # a signal has interrupted the call
+                            self._answer(descriptor)
+                    else:  # all its processes have ended
+                        poll.unregister(descriptor)
+                        descriptors.remove(descriptor)
+                        os.close(descriptor)
+        finally:
+            self._socket.close()
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def _answer(self, descriptor: int) -> None:
+        notification = fcntl.ioctl(descriptor, RECEIVE, bytes(NOTIFICATION.size))
+        identity, pid, _, number, _, _, *arguments = NOTIFICATION.unpack(notification)
+        response = RESPONSE.pack(identity, 0, 0, CONTINUE)
+        with suppress(OSError, OverflowError):  # the kernel will refuse such arguments too
+            if not self._allows(Request(pid, BY_NUMBER[number], arguments)):
+                response = RESPONSE.pack(identity, 0, -errno.EACCES, 0)
+        fcntl.ioctl(descriptor, REPLY, response)

@@ -1,0 +1,194 @@
+"""The sandbox of one side's command or tests."""
+
+import json
+import os
+import re
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from .._util.errors import TorchpaceError
+from .._util.temporary import TemporaryFolder, remove_tree
+from .._util.text import one_line, shown
+from .accesses import Accesses
+from .daemons import HandedOver
+from .early_copies import EarlyCopies
+from .enter import Layout, helper
+from .listener import Listener
+from .mounts import SHARED_MEMORY, Overlay
+from .project_copy import ProjectCopy
+from .project_files import ProjectFiles
+from .seccomp import WRITES, Effect
+
+OVERLAY = "an overlay: what a command writes is thrown away"
+LANDLOCK = (
+    "Landlock, as no overlay can be mounted ({}): a command runs in a copy of the project, and "
+    "its writes to any other place fail"
+)
+NONE = "none: no overlay can be mounted ({}), and Landlock can't be used ({})"
+REMEDY_FOR_NONE = (
+    "Commands and pytest suites can't run here without putting your files at risk. Use Linux 5.13 "
+    "or later with Landlock, or allow user namespaces."
+)
+_PATH = re.compile(r"(?<![\w/.-])(~|\$HOME|\$\{HOME\})?(/[\w/.@+-]*)")
+
+
+class NoSandbox(TorchpaceError):
+    def __init__(self, protection: str) -> None:
+        super().__init__(f"This machine's sandbox is {protection}. {REMEDY_FOR_NONE}")
+        self.protection = protection
+
+
+class Sandbox:
+    """An overlay of all files if possible, or else Landlock and a copy of the project.
+
+    A side first makes a warm-up run, in which the sandbox watches what it writes and starts.
+    Raises NoSandbox.
+    """
+
+    def __init__(self, files: ProjectFiles, caches: Iterable[Path] = ()) -> None:
+        self.files, self.root = files, files.project
+        self._temporary = TemporaryFolder()
+        self.scratch = self._temporary.path
+        self._writable = {self.scratch, *files.writable, *caches}
+        self._accesses = Accesses([*self._writable], is_overlay=True)
+        self._listener = Listener(self.scratch, self._accesses.allows)
+        self._early_copies = EarlyCopies(self.scratch / "early", files)
+        self._copy: ProjectCopy | None = None
+        self._can_watch = True
+        try:
+            self.protection = self._choose_protection()
+            if not self.is_overlay:
+                self._copy = ProjectCopy(files, self.root, self._writable)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_overlay(self) -> bool:
+        return self._accesses.is_overlay
+
+    def close(self) -> None:
+        self._listener.close()
+        self._temporary.close()
+
+    def has(self, name: str) -> bool:
+        """Whether a path, from where the program starts, leads to a file."""
+        return any((layer / self.files.folder / name).is_file() for layer in self.files.layers)
+
+    def from_checkout(self, text: str) -> str:
+        """With the paths of the checkout leading into the sandbox."""
+        checkout = self.files.checkout
+        return text.replace(str(checkout), str(self.root)) if checkout else text
+
+    def from_project(self, text: str) -> str:
+        """The same for the paths of the user's own folder."""
+        project = re.escape(str(self.files.project))
+        text = re.sub(rf"(?<![\w/.-]){project}(?![\w.-])", lambda _: str(self.root), text)
+        return text if self.is_overlay else _PATH.sub(self._by_another_name, text)
+
+    def renew(self) -> None:
+        """Throw away what was written. An overlay starts afresh by itself."""
+        if self._copy:
+            self._copy.renew()
+
+    def layout(self, scratch: Path, is_warm_up: bool) -> Layout:
+        """`scratch` takes what is written, and is the caller's to remove."""
+        self._accesses.writable.append(scratch)
+        self._early_copies.renew()
+        return Layout(
+            scratch=str(scratch),
+            folder=str(self.root / self.files.folder),
+            writable=[*map(str, self._writable)],
+            overlay=self._overlay() if self.is_overlay else None,
+            watched=self._watched(is_warm_up),
+            listener=str(self.scratch),
+        )
+
+    def launcher(self, scratch: Path, is_warm_up: bool = False) -> list[str]:
+        """The words to put before a program's, to run it in the sandbox."""
+        (file := scratch / "layout.json").write_text(json.dumps(self.layout(scratch, is_warm_up)))
+        return [*helper("enter"), str(file)]
+
+    def refuse_daemons(self) -> None:
+        if self._accesses.daemon:
+            raise HandedOver(self._accesses.daemon)
+
+    def learn(self, failure: str | None) -> bool:
+        """After a warm-up run. Returns whether the next run's sandbox will differ.
+
+        Raises TorchpaceError if the run has failed, and one of its writes was refused.
+        """
+        self.refuse_daemons()
+        if failure and self._accesses.refused:
+            path = [*self._accesses.refused][-1]
+            raise TorchpaceError(f"{self._refusal(path)} The command then failed: {failure}")
+        return self._early_copies.learn([*self._accesses.writes], failed=bool(failure))
+
+    def notes(self) -> list[str]:
+        """On a refused write that the command has got over."""
+        return [self._refusal(path) for path in [*self._accesses.refused][-1:]]
+
+    def _refusal(self, path: Path) -> str:
+        why = "it is outside the sandbox, and no overlay can be mounted here"
+        if self.is_overlay:
+            why = "it is a pipe to a process outside the sandbox"
+        existing = next(one for one in (path, *path.parents) if one.exists())
+        folder = existing.parent if existing.is_file() else existing
+        if folder in (self.files.project, *self.files.project.parents):
+            folder = path  # which names less
+        return (
+            f"The command tried to write {path}. That was refused, as {why}. Have it write in the "
+            f"project by a relative path, or allow real writes with --writable {shown(folder)}."
+        )
+
+    def _choose_protection(self) -> str:
+        if not (no_overlay := self._why_not()):
+            return OVERLAY
+        self._can_watch = False  # some containers use seccomp's notifications themselves
+        if not self._why_not():
+            return OVERLAY
+        self._can_watch, self._accesses.is_overlay = True, False
+        self.root = self.scratch / "copy" / self.files.project.name
+        if no_landlock := self._why_not():
+            raise NoSandbox(NONE.format(no_overlay, no_landlock))
+        return LANDLOCK.format(no_overlay)
+
+    def _why_not(self) -> str | None:
+        """Enter the sandbox as it is now."""
+        (scratch := self.scratch / "probe").mkdir()
+        try:
+            done = subprocess.run(self.launcher(scratch, True), capture_output=True, text=True)
+        finally:
+            remove_tree(scratch)
+        return (one_line(done.stderr) or "it crashed") if done.returncode else None
+
+    def _overlay(self) -> Overlay:
+        files = self.files
+        links = (files.project / name for name in files.linked_folders)
+        return Overlay(
+            project=str(files.project),
+            layers=[*map(str, files.layers)],
+            absent=[*map(str, files.absent)],
+            links={str(link): str(link.readlink()) for link in links},
+            copies=str(self._early_copies.folder),
+        )
+
+    def _watched(self, is_warm_up: bool) -> list[Effect]:
+        """Watching takes time, so a timed run gets only what Landlock can't refuse by itself."""
+        if is_warm_up and self._can_watch:
+            return [*WRITES, "attributes", "execute", "connect"]
+        if self.is_overlay:
+            return []
+        if any(path.is_relative_to(SHARED_MEMORY) for path in [*self._accesses.refused]):
+            return [*WRITES, "attributes"]
+        return ["attributes"]
+
+    def _by_another_name(self, match: re.Match[str]) -> str:
+        """The project may be named through a link, or from the home folder."""
+        parts = match[2].split("/")
+        for count in range(1, len(parts) + 1):
+            start = (str(Path.home()) if match[1] else "") + "/".join(parts[:count])
+            if start and Path(os.path.realpath(start)) == self.files.project:
+                return "/".join([str(self.root), *parts[count:]])
+        return match[0]
