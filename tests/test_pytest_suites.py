@@ -10,8 +10,9 @@ def pytest_addoption(parser):
     parser.addoption("--unit", type=float, default=0)
 
 def pytest_collection_finish():
-    with open(os.environ["COLLECTIONS"], "a") as file:
-        file.write(".")
+    if os.path.exists(os.environ["COLLECTIONS"]):
+        with open(os.environ["COLLECTIONS"], "a") as file:
+            file.write(".")
 
 @pytest.fixture
 def unit(request):
@@ -81,7 +82,9 @@ def suite(bare, tmp_path, monkeypatch):
 
 
 def test_each_benchmark_is_a_case_with_its_fixtures_options_and_skips(suite, tmp_path):
-    cases = suite.cases("compare", "v1", *WIDE, "--", "pytest", "checks", "--unit=0.002", code=3)
+    (tmp_path / "collections").touch()
+    options = [*WIDE, "--writable", tmp_path / "collections"]
+    cases = suite.cases("compare", "v1", *options, "--", "pytest", "checks", "--unit=0.002", code=3)
     cases = {name.removeprefix(f"{FILE}::"): case for name, case in cases.items()}
     slower = ["test_call[b.c]", "TestOthers::test_pedantic", "TestOthers::test_once", "test_marked"]
     assert {name: case["verdict"] for name, case in cases.items()} == {
@@ -145,7 +148,7 @@ def test_the_session_is_finished_no_process_is_left_and_an_async_test_is_refused
     )
     bare.write("test_it.py", "import pytest\n@pytest.mark.benchmark\nasync def test_it(): pass")
     bare.commit()
-    (case,) = bare.report("compare", "--", "pytest", code=3)["cases"]
+    (case,) = bare.report("compare", "--writable", tmp_path, "--", "pytest", code=3)["cases"]
     assert "async function doesn't run it" in case["reason"]
     started, finished = ((tmp_path / name).read_text().split() for name in ("started", "finished"))
     assert finished and not [pid for pid in started if psutil.pid_exists(int(pid))]

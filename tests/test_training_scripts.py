@@ -153,7 +153,7 @@ def test_an_endless_run_is_ended_between_checkpoints_and_its_loader_is_blamed(ba
     bare.write("train.py", TRAIN.format(loading=0.03))
     (saved := tmp_path / "saved").mkdir()
     args = ["-b", "wall|step_time", "--threshold=30%", "--budget=20s"]
-    cases = bare.cases("explain", *args, "--", "python", "train.py", saved)
+    cases = bare.cases("explain", *args, "--writable", saved, "--", "python", "train.py", saved)
     step, wall = cases["command.step_time"], cases["command.wall_time"]
     assert step["verdict"] == "slower" and step["after"] > 0.02 and step["data_share"][1] > 0.5
     assert step["step"] == "calls of Linear" and step["steps"][0] == step["steps"][1]

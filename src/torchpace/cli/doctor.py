@@ -5,7 +5,7 @@ from .options import Config
 
 
 def command(config: Config = CONFIG) -> None:
-    """Show hardware, versions and sources of noise, with remedies."""
+    """Show hardware, versions, the sandbox and sources of noise, with remedies."""
     from rich.table import Table
     from rich.text import Text
 

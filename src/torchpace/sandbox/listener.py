@@ -84,10 +84,10 @@ class Request:
             step = Path(os.path.normpath(resolved / parts.pop(0)))
             if step == Path("/proc/self"):
                 step = Path(f"/proc/{self.pid}")
-            try:
-                parts[:0] = Path(f"/proc/{self.pid}/root{step}").readlink().parts
-                links += 1
-            except OSError:
+            seen = Path(f"/proc/{self.pid}/root{step}")
+            if step.name and os.path.islink(seen):  # noqa: PTH114
+                parts[:0], links = seen.readlink().parts, links + 1
+            else:
                 resolved = step
         return resolved
 
