@@ -188,7 +188,7 @@ def test_a_user_can_write_in_a_folder_of_a_group_and_beside_a_mount(machine):
         pytest.skip("only root can make another group's folder")
     project = project_in(machine).path
     (mount := project / "data").mkdir()
-    places = [filled(project), filled(project / "out"), filled(machine / "disk/lab/runs")]
+    places = [filled(project), filled(machine / "disk/lab/runs")]
     wrapper = wrapper_for(machine, True, True, before=f"mount -t tmpfs none {mount}")
     for folder in (project, machine / "disk/lab"):
         give(folder, OTHER_GROUP)

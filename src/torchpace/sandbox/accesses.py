@@ -15,7 +15,8 @@ class Write(NamedTuple):
     path: Path
     keeps_content: bool
     """False if the file is only overwritten or removed."""
-    moves: bool = False
+    removes: bool = False
+    """Whether the path is gone afterwards."""
 
 
 class Accesses:
@@ -72,12 +73,12 @@ def _shared_memory_at_start() -> frozenset[Path]:
 def _writes(request: Request) -> Iterator[Write]:
     effect, (path, *more) = request.call.effect, request.paths()
     if effect == "move":
-        yield Write(path, True, moves=True)
+        yield Write(path, True, removes=True)
         yield Write(more[0], False)
     elif effect == "open":
         yield Write(path, not request.open_flags & os.O_TRUNC)
     else:
-        yield Write(path, effect == "attributes")
+        yield Write(path, effect == "attributes", removes=effect == "remove")
 
 
 def _could_succeed(request: Request, write: Write) -> bool:
@@ -90,5 +91,5 @@ def _could_succeed(request: Request, write: Write) -> bool:
     if effect == "open":
         creates = bool(request.open_flags & os.O_CREAT)
     else:
-        creates = effect == "create" or (effect == "move" and not write.moves)
+        creates = effect == "create" or (effect == "move" and not write.removes)
     return creates and os.access(path.parent, os.W_OK)

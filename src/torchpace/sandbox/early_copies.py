@@ -12,9 +12,8 @@ from pathlib import Path
 
 from .._util.temporary import remove_tree
 from .accesses import Write
+from .mounts import SMALL_BYTES
 from .project_files import ProjectFiles
-
-LARGE_BYTES = 10**6
 
 
 class EarlyCopies:
@@ -23,32 +22,32 @@ class EarlyCopies:
     def __init__(self, folder: Path, files: ProjectFiles) -> None:
         self.folder, self._files = folder, files
         self._paths: set[Path] = set()
-        self._whole: set[Path] = set()
-        """Folders that the command renames. In a user namespace, it can only rename a new one."""
+        self.whole: set[Path] = set()
+        """Folders that the command renames or removes, which may work only for a new one."""
 
     def learn(self, writes: Iterable[Write], failed: bool) -> bool:
         """Whether there is a new one. Costly ones may not be needed, and wait for a failure."""
-        known = len(self._paths) + len(self._whole)
+        known = len(self._paths) + len(self.whole)
         for write in writes:
             path = next(one for one in (write.path, *write.path.parents) if self._sources(one))
             source = self._sources(path)[0]
             if source.is_dir() and os.access(source, os.W_OK):
                 self._paths.add(path)
-                if failed and write.moves and path == write.path:
-                    self._whole.add(path)
+                if failed and write.removes and path == write.path:
+                    self.whole.add(path)
             elif source.is_file() and os.access(source, os.R_OK | os.W_OK):
-                is_needed = failed or write.keeps_content or source.stat().st_size < LARGE_BYTES
+                is_needed = failed or write.keeps_content or source.stat().st_size < SMALL_BYTES
                 self._paths.add(path if is_needed else path.parent)
             elif os.access(source.parent, os.W_OK):
                 self._paths.add(path.parent)
-        return len(self._paths) + len(self._whole) > known
+        return len(self._paths) + len(self.whole) > known
 
     def renew(self) -> None:
         """A file that the last run left unchanged is not copied again."""
         for path in sorted(self._paths):
             copy, sources = self.folder / path.relative_to("/"), self._sources(path)
             copy.parent.mkdir(parents=True, exist_ok=True)
-            if path in self._whole:
+            if path in self.whole:
                 remove_tree(copy)
                 for source in reversed(sources):
                     shutil.copytree(source, copy, symlinks=True, dirs_exist_ok=True)

@@ -18,6 +18,7 @@ LOCKED_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 """A user namespace may not clear them. `mount` has the same numbers for them."""
 DEVICES = (Path("/dev"), Path("/proc"), Path("/sys"))
 SHARED_MEMORY = Path("/dev/shm")
+SMALL_BYTES = 10**6
 
 
 class Overlay(TypedDict):
@@ -30,13 +31,15 @@ class Overlay(TypedDict):
     """They take the place of the revision's folders."""
     copies: str
     """The folder of `EarlyCopies`."""
+    whole: list[str]
+    """The folders that it has with all their files."""
 
 
 def enter_overlay(overlay: Overlay, writable: Sequence[Path], scratch: Path) -> None:
     """`scratch` takes what is written. Raises OSError if the system doesn't allow it."""
     options = _own_namespace()
     project = Path(overlay["project"])
-    root = _Root(scratch, Path(overlay["copies"]), options, [project, Path.home(), *writable])
+    root = _Root(scratch, overlay, options, [project, Path.home(), *writable])
     root.cover(Path("/"), [Path("/")])
     for place in sorted([SHARED_MEMORY, project, *_sockets(), *writable]):  # outer ones first
         if place == project:
@@ -50,8 +53,9 @@ def enter_overlay(overlay: Overlay, writable: Sequence[Path], scratch: Path) -> 
 
 
 class _Root:
-    def __init__(self, scratch: Path, copies: Path, options: str, needed: list[Path]) -> None:
-        self._scratch, self._copies, self._options = scratch, copies, options
+    def __init__(self, scratch: Path, overlay: Overlay, options: str, needed: list[Path]) -> None:
+        self._scratch, self._options = scratch, options
+        self._copies, self._whole = Path(overlay["copies"]), overlay["whole"]
         self._mounts = _mount_table()
         self._needed = [*needed, *self._mounts]
         """They are found even below a folder that can't be listed."""
@@ -161,6 +165,10 @@ class _Root:
                 (folder / name).symlink_to(own[0].readlink())
             elif (copy / name).is_file():
                 os.link(copy / name, folder / name)
+            elif str(place / name) in self._whole:  # a mount can't be renamed or removed
+                shutil.copytree(copy / name, folder / name, symlinks=True)
+            elif copy.is_dir() and _is_small_and_writable(own[0]):  # spares a warm-up run
+                shutil.copy2(own[0], folder / name)
             else:
                 (folder / name).mkdir() if own[0].is_dir() else (folder / name).touch()
                 with suppress(PermissionError, FileNotFoundError):
@@ -215,6 +223,11 @@ def _sockets() -> set[Path]:
 
 def _is_socket(path: Path) -> bool:
     return os.access(path, os.W_OK) and path.is_socket()
+
+
+def _is_small_and_writable(path: Path) -> bool:
+    is_file = os.access(path, os.R_OK | os.W_OK) and path.is_file()
+    return is_file and path.stat().st_size < SMALL_BYTES
 
 
 def _layers_of(layers: list[Path], name: Path) -> list[Path]:

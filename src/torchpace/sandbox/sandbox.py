@@ -172,6 +172,7 @@ class Sandbox:
             absent=[*map(str, files.absent)],
             links={str(link): str(link.readlink()) for link in links},
             copies=str(self._early_copies.folder),
+            whole=[*map(str, self._early_copies.whole)],
         )
 
     def _watched(self, is_warm_up: bool) -> list[Effect]:
