@@ -9,6 +9,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import requests
 from projects import ROOT, add_wheel
 
 from torchpace._util.errors import BuildError, TorchpaceError
@@ -19,7 +20,8 @@ from torchpace.envs.installer import Installer
 from torchpace.envs.variables import identity_variables
 from torchpace.vcs.generated import generated_repo
 from torchpace.vcs.git import GitRepo
-from torchpace.vcs.releases import read_releases
+from torchpace.vcs.index import new_releases
+from torchpace.vcs.releases import ReleaseList, read_releases
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +128,31 @@ def test_update_appends_new_final_releases_with_their_upstream_commits(releases,
         assert "up to date" in releases.torchpace("releases", "--update").out
     assert releases.torchpace("releases").out.split()[-3:] == ["v2.1.0", "2024-02-03", "a" * 40]
     assert "Check the network" in releases.torchpace("releases", "--update", code=2).err
+
+
+def test_new_releases_are_read_from_an_index_in_a_folder(tmp_path):
+    add_wheel(tmp_path, "toy", "1.0", {"toy/version.py": f"git_version = '{'a' * 40}'"})
+    listed = ReleaseList(format=1, package="toy", releases=[])
+    (release,) = new_releases(listed, tmp_path.as_uri(), None)
+    assert (release.version, str(release.date), release.commit) == ("1.0", "2024-02-03", "a" * 40)
+    with pytest.raises(TorchpaceError, match="has no package 'toy'"):
+        list(new_releases(listed, (tmp_path / "empty").as_uri(), None))
+
+
+def test_new_releases_are_read_with_pips_certificates(tmp_path, monkeypatch):
+    def send(session, request, **options):
+        trusted[request.url.endswith(".whl")] = options["verify"]
+        return real(session, request, **options)
+
+    trusted, real = {}, requests.Session.send
+    monkeypatch.setattr(requests.Session, "send", send)
+    monkeypatch.setattr("torchpace.vcs.index.pip_settings", lambda: {"cert": "company.pem"})
+    for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    add_wheel(tmp_path, "toy", "1.0", {})
+    with serving(tmp_path) as url:
+        list(new_releases(ReleaseList(format=1, package="toy", releases=[]), url, None))
+    assert trusted == {False: "company.pem", True: "company.pem"}
 
 
 def test_an_index_names_the_series_but_its_host_and_password_do_not():

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 KEPT_SECONDS = 7 * 86400
 DIGEST_NAMES = "[0-9a-f]" * 24
@@ -40,3 +41,7 @@ def remove_stale(folders: Iterable[Path]) -> None:
         with suppress(OSError):
             if time.time() - folder.stat().st_mtime > KEPT_SECONDS:
                 shutil.rmtree(folder)
+
+
+def path_of(file_url: str) -> Path:
+    return Path(unquote(urlsplit(file_url).path))

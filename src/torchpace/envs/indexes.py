@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
+from pypi_simple import DistributionPackage
 
 from .._util.indexes import PYPI, default_index, is_same_index, pip_settings
-from ..vcs.index_pages import files_on
+from ..vcs.index import by_version, files_on
 from .needs import Needs
 from .overrides import is_torchs
 
@@ -54,7 +55,7 @@ class Indexes:
             *([f"--default-index={self.default}"] if self.default else []),
             *(f"--find-links={place}" for place in pip.get("find-links", "").split()),
             *(f"--allow-insecure-host={host}" for host in pip.get("trusted-host", "").split()),
-            *["--no-index"] * self._has_only_folders,
+            *(["--no-index"] if self._has_only_folders else []),
             *map(os.path.expandvars, self.needs.options),
         ]
 
@@ -75,16 +76,11 @@ class Indexes:
         name = canonicalize_name(package)
         first = (url for url in self.others if files_on(url, name))
         index = self._source(name) or next(first, self.default or PYPI)
-        versions = set()
-        for file in files_on(index, name) or []:
-            try:
-                version = Version(Version(file.version or "").public)
-                fits = python in SpecifierSet(file.requires_python or "")
-            except (InvalidVersion, ValueError):
-                continue
-            if fits and not (file.is_yanked or version.is_prerelease):
-                versions.add(version)
-        return sorted(versions)
+        return sorted(
+            version
+            for version, files in by_version(files_on(index, name) or []).items()
+            if not version.is_prerelease and any(_supports(file, python) for file in files)
+        )
 
     def _source(self, name: str) -> str | None:
         is_chosen_otherwise = is_torchs(name) and bool(self.setting or torch_backend())
@@ -99,3 +95,10 @@ class Indexes:
         public = {file.digests.get("sha256") for file in files_on(default, name) or []} - {None}
         own = {file.digests.get("sha256") for page in pages for file in page or []}
         return default if own <= public else None
+
+
+def _supports(file: DistributionPackage, python: str) -> bool:
+    try:
+        return python in SpecifierSet(file.requires_python or "")
+    except ValueError:
+        return False
