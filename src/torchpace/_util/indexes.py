@@ -3,9 +3,10 @@
 import ast
 import os
 import re
-import subprocess
 import sys
 from functools import cache
+
+from .tools import run_tool
 
 PYPI = "https://pypi.org/simple"
 
@@ -13,8 +14,7 @@ PYPI = "https://pypi.org/simple"
 @cache
 def pip_settings() -> dict[str, str]:
     """What `pip install` would take from its files and variables. uv reads none of them."""
-    command = [sys.executable, "-m", "pip", "config", "list"]
-    lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+    lines = run_tool([sys.executable, "-m", "pip", "config", "list"]).stdout.splitlines()
     return {
         match[1]: ast.literal_eval(match[2])
         for section in ("global", "install", ":env:")

@@ -1,7 +1,6 @@
 """Suites and revisions as archives, for workers that share no file system with the command."""
 
 import gzip
-import hashlib
 import io
 import shutil
 import tarfile
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from .._util.digests import digest
 from .._util.errors import TorchpaceError
 from .._util.files import DIGEST_NAMES, remove_stale
 from .._util.temporary import TemporaryFolder
@@ -25,7 +25,7 @@ class SourceArchive:
 
     @cached_property
     def name(self) -> str:
-        return hashlib.sha256(self.content).hexdigest()[:24]
+        return digest(self.content, length=24)
 
 
 def pack_suite(folder: Path) -> SourceArchive:

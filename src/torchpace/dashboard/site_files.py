@@ -1,6 +1,5 @@
 """Which files of a site's folder were published, and so may be replaced. The rest are a user's."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 import asv
 from asv.graph import Graph
 
+from .._util.digests import digest
 from .._util.files import write_atomically
 
 LIST = ".torchpace-files"
@@ -25,18 +25,17 @@ Version = tuple[str, str]
 
 
 def version_of(site: Path, name: str) -> Version:
-    with (site / name).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:8], name
+    return digest((site / name).read_bytes(), length=8), name
 
 
 def write_list(site: Path, versions: Iterable[Version]) -> None:
-    lines = sorted(f"{name} {digest}\n" for digest, name in versions)
+    lines = sorted(f"{name} {stamp}\n" for stamp, name in versions)
     write_atomically(site / LIST, "".join(lines))
 
 
 def listed(site: Path) -> set[Version]:
     lines = (line.rpartition(" ") for line in _text(site / LIST).split("\n") if line)
-    return {(digest, name) for name, _, digest in lines}
+    return {(stamp, name) for name, _, stamp in lines}
 
 
 def published(site: Path) -> set[Version]:
@@ -48,7 +47,7 @@ def published(site: Path) -> set[Version]:
     pages = [name for name in PAGES if is_published_page(site / name)]
     known = listed(site)
     for page in pages:
-        known |= {(digest, name) for name, digest in STAMPED.findall(_text(site / page))}
+        known |= {(stamp, name) for name, stamp in STAMPED.findall(_text(site / page))}
     described = {*pages, *_of_asv(site), *_of_explorer(site)}
     names = described | {name for _, name in known}
     present = (version_of(site, name) for name in names if is_plain_file(site, name))

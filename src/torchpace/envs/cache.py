@@ -1,15 +1,19 @@
 """A folder of environments that is safe to share, never half-built, and capped in size."""
 
 import fcntl
+import hashlib
 import logging
 import os
 import platform
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+from .._util.digests import digest
+from .._util.files import write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -145,3 +149,26 @@ def _remove_unless_leased(entry: Path, before: Callable[[Path], None]) -> bool:
         before(entry)
         shutil.rmtree(entry)
     return True
+
+
+def memoized(cache: Path, key: str, compute: Callable[[], str]) -> str:
+    """For what a resolver or a lock file's tool says. A rerun gets the same, with no network."""
+    if not (path := cache / "pins" / key).exists():
+        write_atomically(path, compute())
+    return path.read_text()
+
+
+def kept_copies(files: Sequence[Path], cache: Path) -> Path:
+    """A folder that outlasts the checkout, and has another name if a file differs."""
+    folder = cache / "files" / digest(*map(_name_and_hash, files))
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in files:
+        if not (folder / path.name).exists():
+            shutil.copy(path, partial := folder / f".{os.getpid()}")
+            partial.rename(folder / path.name)
+    return folder
+
+
+def _name_and_hash(path: Path) -> bytes:
+    with path.open("rb") as file:  # a wheel may have gigabytes
+        return os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest()

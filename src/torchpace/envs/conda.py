@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from .._util.errors import BuildError
 from .._util.text import without_colours
+from .._util.tools import run_tool
 from ..config import Config
 from .cache import Lease
 from .environments import Environments
@@ -55,17 +55,8 @@ def run(command: Sequence[str], config: Config) -> str:
     name = Path(command[0]).name
     # Unregistered, it doesn't show in `conda env list`.
     variables = {"CONDA_REGISTER_ENVS": "false", "MAMBA_REGISTER_ENVS": "false"}
-    try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            env=os.environ | variables,
-            timeout=config.install_timeout,
-        )
-    except subprocess.TimeoutExpired:
-        raise BuildError(f'{name} took too long. Raise "install_timeout".') from None
+    too_long = BuildError(f'{name} took too long. Raise "install_timeout".')
+    done = run_tool(command, env=os.environ | variables, timeout=(config.install_timeout, too_long))
     if done.returncode:
         said = without_colours(done.stdout + done.stderr)
         tail = "\n".join(said.strip().splitlines()[-15:])

@@ -1,6 +1,5 @@
 """Whether a revision takes packages from conda, and which: by asv's config, a file or pixi."""
 
-import hashlib
 import json
 import logging
 import os
@@ -16,12 +15,13 @@ from urllib.parse import parse_qs
 
 import yaml
 
+from .._util.digests import digest
 from .._util.errors import BuildError
-from .._util.files import write_atomically
 from .._util.temporary import TemporaryFolder
 from ..config import CONDA_TYPES, Config
 from ..vcs.git import NamedCommit
 from . import conda, locks
+from .cache import memoized
 from .conda import FORGE, CondaNeeds
 from .manifest import REQUIREMENTS
 from .matrix import MatrixEntry
@@ -130,8 +130,8 @@ def _is_locked_by_pixi(config: Config, names: Sequence[str]) -> bool:
 def _from_pixi(config: Config, revision: NamedCommit, folder: str) -> CondaPlan:
     texts = {n: revision.repo.read(revision.commit, posixpath.join(folder, n)) for n in PIXI}
     chosen = next(iter(config.settings.groups), "default")
-    key = hashlib.sha256(json.dumps([texts, chosen]).encode()).hexdigest()[:16]
-    if not (memo := config.cache_dir / "pins" / key).exists():
+
+    def list_packages() -> str:
         with ExitStack() as stack:
             scratch = stack.enter_context(TemporaryFolder())
             for name, text in texts.items():
@@ -142,8 +142,10 @@ def _from_pixi(config: Config, revision: NamedCommit, folder: str) -> CondaPlan:
                 pixi = str(stack.enter_context(closing(lease)).path / "bin" / "pixi")
             options = ["--frozen", "--no-install", "--json", f"--environment={chosen}"]
             listed = conda.run([pixi, "list", *options, f"--manifest-path={scratch}"], config)
-            write_atomically(memo, listed.replace(str(scratch), "."))
-    packages = json.loads(memo.read_text())
+            return listed.replace(str(scratch), ".")
+
+    key = digest(json.dumps([texts, chosen]))
+    packages = json.loads(memoized(config.cache_dir, key, list_packages))
     urls = [package["url"] for package in packages if package["kind"] == "conda"]
     lines = [line for one in packages if one["kind"] != "conda" for line in _for_pip(one)]
     return CondaPlan(CondaNeeds(urls), lines, folder)

@@ -1,6 +1,5 @@
 """The packages that are installed in a folder, read from their metadata."""
 
-import hashlib
 import os
 import re
 import shlex
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from .._util.digests import digest
 from .._util.files import write_atomically
 
 LINKS = "zz-torchpace-base.pth"
@@ -45,12 +45,12 @@ class Distribution:
             names = (own.read_text("top_level.txt") or self.name.replace("-", "_")).split()
             listed = dict.fromkeys([*names, *(f"{name}.py" for name in names)], "")
         inside = {f: h for f, h in listed.items() if not f.startswith(("..", "/", self.info.name))}
-        return {file: digest for file, digest in inside.items() if not file.endswith(".pyc")}
+        return {file: hashed for file, hashed in inside.items() if not file.endswith(".pyc")}
 
     @cached_property
     def build(self) -> str:
         """Differs if its files do."""
-        return hashlib.sha256(ascii(sorted(self.files.items())).encode()).hexdigest()
+        return digest(ascii(sorted(self.files.items())))
 
     @property
     def is_compiled(self) -> bool:

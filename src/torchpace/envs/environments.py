@@ -1,6 +1,5 @@
 """Virtualenvs keyed by the packages that they hold, so equal dependencies share one install."""
 
-import hashlib
 import json
 import logging
 from collections.abc import Callable, Sequence
@@ -8,21 +7,20 @@ from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
+from .._util.digests import digest
 from .._util.errors import BuildError
-from .._util.files import write_atomically
+from .._util.files import path_of
 from .._util.text import plural
 from ..config import Config
-from .cache import Cache, Lease
+from .cache import Cache, Lease, kept_copies, memoized
 from .cuda_builds import mismatch, other_build, this_gpu
 from .distributions import Distribution, copy_scripts, distributions, link_sites
 from .indexes import RUNNER, Indexes, torch_backend
 from .installer import Installer
 from .interpreters import Interpreter
-from .needs import Needs, requirement_name, unpinned, versions_of
+from .needs import Needs, requirement_name, unpinned, versions_of, without
 from .overrides import TIED_TO_TORCH, Overrides
-from .requirement_files import kept_copies
 from .resolution import Resolution
 from .wheels import wheel_name, wheel_requirements
 
@@ -67,8 +65,7 @@ class Environments:
 
     def key(self, *parts: object) -> str:
         below = [self.below.packages, list(map(str, self.below.sites))] if self.below else []
-        text = json.dumps([self.python, self.settings.index, *below, *parts])
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+        return digest(json.dumps([self.python, self.settings.index, *below, *parts]))
 
     @cached_property
     def _installed(self) -> dict[str, Distribution]:
@@ -79,7 +76,7 @@ class Environments:
         if (package := overrides.package) is None or package.is_release:
             return overrides
         if package.version.startswith("file:"):
-            wheel = Path(unquote(urlsplit(package.version).path))
+            wheel = path_of(package.version)
             exact = (kept_copies([wheel], self.cache.root) / wheel.name).as_uri()
         else:
             pin = self.installer.newest(self.python, package.requirement)
@@ -102,7 +99,8 @@ class Environments:
         hashes = [needs.hashes[pin] for pin in pins if pin in needs.hashes]
         others = installer.indexes.others
         origins = [hashes, needs.sources, others, needs.default_index, needs.options]
-        return self.entry(self.key(pins, *filter(None, origins), *[False] * (not compiled)), build)
+        uncompiled = [] if compiled else [False]
+        return self.entry(self.key(pins, *filter(None, origins), *uncompiled), build)
 
     def _fitting_pins(self, needs: Needs, local: Sequence[Path]) -> tuple[list[str], str | None]:
         """The default index's torch, unless the GPU can't run it. Resolving downloads no wheel."""
@@ -136,8 +134,8 @@ class Environments:
         described = [(wheel.name, wheel_requirements(wheel)) for wheel in local]
         asked = [needs.model_dump(exclude={"local", "hashes"}), self.overrides.requirements]
         origins = self.installer.indexes.others, backend or torch_backend()
-        key = self.key(asked, conditions, described, origins)
-        if not (memo := self.cache.root / "pins" / key).exists():
+
+        def resolve() -> str:
             names = set(map(wheel_name, local))
             own = Needs(locked=[f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in local])
             # torch finds its libraries only beside itself, so a new one brings them all.
@@ -148,9 +146,10 @@ class Environments:
             resolution = Resolution(
                 installer, self.python, self.overrides, conditions, installed, backend
             )
-            pins = resolution.pins(needs | own)
-            write_atomically(memo, "\n".join(p for p in pins if requirement_name(p) not in names))
-        return memo.read_text().splitlines()
+            return "\n".join(without(resolution.pins(needs | own), names))
+
+        key = self.key(asked, conditions, described, origins)
+        return memoized(self.cache.root, key, resolve).splitlines()
 
     def _forget_downloads(self, evicted: Path) -> None:
         kept = {pin for entry in self.cache.complete_entries() for pin in pins_of(entry)}

@@ -1,10 +1,11 @@
 """Folders of links that offer torchpace to another Python, without what is installed beside it."""
 
-import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+
+from .._util.digests import digest
 
 PRIVATE_RUNNER = "_torchpace_asv_runner"
 """Our asv_runner, under a name that hides nobody's."""
@@ -27,7 +28,7 @@ def _folder_of(package: str) -> Path:
 
 
 def _links(cache: Path, packages: Mapping[str, Path]) -> Path:
-    folder = cache / "harness" / hashlib.sha256(ascii(packages).encode()).hexdigest()[:12]
+    folder = cache / "harness" / digest(ascii(packages), length=12)
     folder.mkdir(parents=True, exist_ok=True)
     for name, path in packages.items():
         with suppress(FileExistsError):

@@ -1,11 +1,11 @@
 """Making sure that a side imports the version of a package that it was asked to."""
 
-import subprocess
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
 from .._util.errors import BuildError
+from .._util.tools import run_tool
 from ..measure.target import Target
 from .distributions import distributions, site_of
 from .overrides import Package
@@ -32,8 +32,7 @@ def require_imported(target: Target, package: Package, environment: Path, folder
         raise BuildError(f"it would import {package.name} {version}. {_REMEDY}")
     tops = {file.split("/")[0].removesuffix(".py") for file in installed.files}
     modules = [name for name in tops if name.isidentifier() and name not in _NOT_ITS_OWN]
-    command = [str(target.python), "-c", _PROBE, *modules]
-    done = subprocess.run(command, cwd=folder, env=target.environ(), capture_output=True, text=True)
+    done = run_tool([target.python, "-c", _PROBE, *modules], folder=folder, env=target.environ())
     for line in done.stdout.splitlines():
         origin = line.partition("origin: ")[2]
         if origin and not Path(origin).is_relative_to(installed.site):

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -16,6 +15,7 @@ from .._util.errors import BuildError, TorchpaceError
 from .._util.indexes import PYPI, pip_settings
 from .._util.masking import masked
 from .._util.temporary import TemporaryFolder
+from .._util.tools import run_tool
 from .distributions import Distribution, write_metadata
 from .indexes import Indexes
 from .interpreters import MIN_VERSION
@@ -46,8 +46,7 @@ def find_python(version: str) -> str:
         raise TorchpaceError(f'Python {version} is too old. Name 3.10 or later under "pythons".')
     if version == "{}.{}".format(*sys.version_info):
         return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-    command = [find_uv_bin(), "python", "find", "--system", "--no-project", version]
-    found = subprocess.run(command, capture_output=True, text=True)
+    found = run_tool([find_uv_bin(), "python", "find", "--system", "--no-project", version])
     if found.returncode:
         raise TorchpaceError(
             f'Python {version} was not found. Install it, or change "pythons" in asv.conf.json.'
@@ -61,11 +60,6 @@ class Installer:
     """uv's cache. It sits beside the environments, so that they can be hard links into it."""
     indexes: Indexes = field(default_factory=Indexes)
     timeout: float = 600
-
-    @property
-    def folder(self) -> Path:
-        """Where uv runs: away from any project whose uv settings would apply."""
-        return self.downloads.parent
 
     def for_needs(self, needs: Needs) -> "Installer":
         return replace(self, indexes=replace(self.indexes, needs=needs))
@@ -114,7 +108,7 @@ class Installer:
         args = ["export", "--frozen", "--format=pylock.toml", "--no-emit-project", *selection]
         return self._uv(*args, "--no-default-groups", "--python", python, folder=project)
 
-    def run_tool(self, args: Sequence[str], folder: Path, variables: Mapping[str, str]) -> str:
+    def run_program(self, args: Sequence[str], folder: Path, variables: Mapping[str, str]) -> str:
         """A program from the default index."""
         own = ["tool", "run", "--no-config", "--python", sys.executable]
         indexes = Indexes().arguments(Indexes().default or PYPI)
@@ -134,7 +128,8 @@ class Installer:
             by_source[sources.get(requirement_name(pin))].append(" ".join([pin, *hashes]))
         for number, (source, lines) in enumerate(by_source.items(), 1):
             args = ["pip", "install", "-r", "-", "--no-deps", "--python", str(python)]
-            args += ["--compile-bytecode"] * (compiled and number == len(by_source))
+            if compiled and number == len(by_source):
+                args.append("--compile-bytecode")
             args += [*self.indexes.arguments(source), *_backend(backend)]
             self._uv(*args, stdin="\n".join(lines))
 
@@ -208,21 +203,17 @@ class Installer:
         if args[0] != "build" and not is_dry_run:  # only a build's own output says why it failed
             command.append("--quiet")
         of_pip = {own: pip_settings().get(name) for name, own in _PIP_VARIABLES.items()}
-        try:
-            done = subprocess.run(
-                [*command, *args],
-                input=stdin,
-                capture_output=True,
-                text=True,
-                env={**{k: v for k, v in of_pip.items() if v}, **os.environ, **(variables or {})},
-                timeout=self.timeout,
-                cwd=folder or self.folder,
-            )
-        except subprocess.TimeoutExpired:
-            raise BuildError(
-                f'installing took over {self.timeout:.0f} s. Raise "install_timeout" in '
-                "asv.conf.json; what was downloaded is kept."
-            ) from None
+        too_long = BuildError(
+            f'installing took over {self.timeout:.0f} s. Raise "install_timeout" in '
+            "asv.conf.json; what was downloaded is kept."
+        )
+        done = run_tool(
+            [*command, *args],
+            stdin=stdin.encode(),
+            folder=folder or self.downloads.parent,  # away from any project's settings for uv
+            env={**{k: v for k, v in of_pip.items() if v}, **os.environ, **(variables or {})},
+            timeout=(self.timeout, too_long),
+        )
         if done.returncode:
             raise UvFailed(self._explain(done.stderr), done.stderr)
         return done.stderr if is_dry_run else done.stdout

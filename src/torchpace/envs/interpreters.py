@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from packaging.utils import canonicalize_name
 from .._util.errors import TorchpaceError
 from .._util.masking import masked
 from .._util.text import one_line
+from .._util.tools import run_tool
 
 MIN_VERSION = (3, 10)
 TIMEOUT = 20
@@ -89,20 +89,11 @@ def _locate(typed: str) -> Path:
 
 
 def _run(typed: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> str:
+    too_long = TorchpaceError(f"{typed} gave no answer in {TIMEOUT} s. {REMEDY}")
     try:
-        return subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            env=env,
-            timeout=TIMEOUT,
-        ).stdout
+        return run_tool(command, env=env, timeout=(TIMEOUT, too_long), interleaved=True).stdout
     except OSError as error:
         raise TorchpaceError(f"{typed} can't be run ({error.strerror}). {REMEDY}") from None
-    except subprocess.TimeoutExpired:
-        raise TorchpaceError(f"{typed} gave no answer in {TIMEOUT} s. {REMEDY}") from None
 
 
 def _search_path(python: Path) -> list[str]:

@@ -3,7 +3,6 @@
 import logging
 import os
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from .._util.errors import BuildError
+from .._util.tools import run_tool
 from ..config import Config
 from ..vcs.git import NamedCommit
 from . import locks
@@ -22,7 +22,7 @@ from .distributions import copy_scripts, distributions, link_sites, site_of
 from .environments import Environments
 from .indexes import torch_backend
 from .manifest import Manifest, read_manifest
-from .needs import Needs, applies, requirement_name, unpinned
+from .needs import Needs, applies, requirement_name, unpin
 from .requirement_files import RequirementsReader
 from .sources import direct_names, refuse_namesakes
 from .wheels import wheel_extras, wheel_name, wheel_requirements
@@ -107,8 +107,8 @@ class ProjectLayerBuilder:
         installer = self.environments.installer.for_needs(declared)
 
         def with_dependencies(lines: Sequence[str]) -> Needs:
-            own = direct_names(manifest.folders)  # as in uv, a source takes the place of a version
-            lines = [unpinned(line) if requirement_name(line) in own else line for line in lines]
+            # As in uv, a source takes the place of a version.
+            lines = unpin(lines, direct_names(manifest.folders))
             needs = self._with_local(layer, declared | reader.lines(lines, "pyproject.toml"))
             asked = needs | Needs(requirements=list(config.settings.requirements))
             refuse_namesakes(manifest.folders, asked, [*map(wheel_name, (layer / LOCAL).iterdir())])
@@ -248,18 +248,9 @@ class ProjectLayerBuilder:
         env.pop("PYTHONPATH", None)
         if args[0] == "pip":  # the script belongs to the shared environment, and would change it
             args = ["python", "-m", *args]
-        try:
-            done = subprocess.run(
-                args,
-                cwd=folder or str(names["build_dir"]),
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                timeout=self.config.install_timeout,
-            )
-        except subprocess.TimeoutExpired:
-            raise BuildError(f'`{command}` took too long. Raise "install_timeout".') from None
+        too_long = BuildError(f'`{command}` took too long. Raise "install_timeout".')
+        folder, timeout = folder or names["build_dir"], (self.config.install_timeout, too_long)
+        done = run_tool(args, folder=str(folder), env=env, timeout=timeout, interleaved=True)
         if codes is not None and done.returncode not in codes:
-            tail = "\n".join(done.stdout.decode(errors="replace").splitlines()[-15:])
+            tail = "\n".join(done.stdout.splitlines()[-15:])
             raise BuildError(f"`{command}` exited with status {done.returncode}:\n{tail}")

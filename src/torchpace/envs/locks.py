@@ -1,26 +1,24 @@
 """Lock files. Each is exported by the tool that wrote it."""
 
-import hashlib
 import json
 import os
 import re
-import shutil
-import subprocess
 import tomllib
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from .._util.digests import digest
 from .._util.errors import BuildError
-from .._util.files import write_atomically
+from .._util.files import path_of
 from .._util.indexes import PYPI, default_index, is_same_index
 from ..config.settings import Settings
+from .cache import memoized
 from .installer import Installer
 from .needs import Needs, applies, python_version
 from .requirement_files import RequirementsReader, find_links
@@ -30,11 +28,8 @@ NAMES = (*OF_TOOLS, "pylock.toml")
 """The first that a project has counts."""
 OTHERS = ("requirements*.lock", "pylock.*.toml", "Pipfile.lock", "conda-lock.yml")
 REMEDY = 'Set `"lock_file": false` to resolve without it, or use --python.'
-_ROOT = "${PROJECT_ROOT}"
-_TOOLS = {
-    "poetry": ["--from=poetry", "--with=poetry-plugin-export"],
-    "pdm": ["--from=pdm"],
-}
+_TOOLS = {"poetry": ["--with=poetry-plugin-export", "poetry"], "pdm": ["pdm"]}
+_VARIABLES = {"POETRY_VIRTUALENVS_CREATE": "false", "PDM_CHECK_UPDATE": "0", "PDM_USE_VENV": "0"}
 
 
 def read_lock(
@@ -123,50 +118,29 @@ def _uv(lock: Path, reader: RequirementsReader, installer: Installer, settings: 
 def _exported(
     lock: Path, reader: RequirementsReader, installer: Installer, settings: Settings
 ) -> Needs:
-    """The tool takes seconds to start, so what it says of the same files is remembered."""
+    """By Poetry or PDM. They take seconds to start, so what they say of the same files is kept."""
     if (tool := lock.stem) == "poetry":
-        args = [
-            *(f"--extras={e}" for e in settings.extras),
-            *(f"--with={g}" for g in settings.groups),
-        ]
+        args = [f"--extras={extra}" for extra in settings.extras]
+        args += [f"--with={group}" for group in settings.groups]
     else:
         args = [f"--group={name}" for name in [*settings.extras, *settings.groups]]
-        args += ["--prod"] * (not settings.groups)
-    files = (
-        path.read_bytes().hex()
-        for path in (lock, lock.with_name("pyproject.toml"))
-        if path.exists()
-    )
-    key = hashlib.sha256(json.dumps([*files, args]).encode()).hexdigest()[:16]
-    if not (memo := reader.cache / "pins" / key).exists():
-        text = _run_tool(tool, ["export", *args], lock.parent, installer)
+        if not settings.groups:
+            args.append("--prod")
+
+    def export() -> str:
+        text = installer.run_program([*_TOOLS[tool], "export", *args], lock.parent, _VARIABLES)
         checkouts = re.escape(reader.cache.resolve().as_uri())
-        text = re.sub(rf"{checkouts}/[^\s;#]+", partial(_from_the_root, reader.project), text)
-        write_atomically(memo, text)
-    return reader.lines(memo.read_text().splitlines(), lock.name)
+        return re.sub(rf"{checkouts}/[^\s;#]+", partial(_from_the_root, reader.project), text)
+
+    files = (lock, lock.with_name("pyproject.toml"))
+    key = digest(json.dumps([*(path.read_bytes().hex() for path in files if path.exists()), args]))
+    return reader.lines(memoized(reader.cache, key, export).splitlines(), lock.name)
 
 
 def _from_the_root(project: Path, url: re.Match[str]) -> str:
     """So that it leads into the checkout of any commit."""
-    path = os.path.relpath(unquote(urlsplit(url[0]).path), project.resolve())
-    return f"file:///{_ROOT}/{quote(path)}"
-
-
-def _run_tool(tool: str, args: Sequence[str], folder: Path, installer: Installer) -> str:
-    """The user's own copy if it can, and otherwise one from the index."""
-    variables = {"POETRY_VIRTUALENVS_CREATE": "false", "PDM_CHECK_UPDATE": "0", "PDM_USE_VENV": "0"}
-    if own := shutil.which(tool):
-        done = subprocess.run(
-            [own, *args],
-            cwd=folder,
-            env=os.environ | variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
-        if not done.returncode:
-            return done.stdout
-    return installer.run_tool([*_TOOLS[tool], tool, *args], folder, variables)
+    path = os.path.relpath(path_of(url[0]), project.resolve())
+    return f"file:///${{PROJECT_ROOT}}/{quote(path)}"
 
 
 def _other_versions(lock: Path) -> list[str]:

@@ -1,8 +1,7 @@
 """What a revision asks to have installed, whichever files it says that in."""
 
 import re
-import subprocess
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,8 @@ from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pydantic import BaseModel
+
+from .._util.tools import run_tool
 
 
 class Needs(BaseModel):
@@ -65,6 +66,15 @@ def unpinned(line: str) -> str:
     return requirement.name + extras + (f"; {requirement.marker}" if requirement.marker else "")
 
 
+def unpin(lines: Iterable[str], names: Collection[str]) -> list[str]:
+    """The lines of these packages lose their versions."""
+    return [unpinned(line) if requirement_name(line) in names else line for line in lines]
+
+
+def without(lines: Iterable[str], names: Collection[str]) -> list[str]:
+    return [line for line in lines if requirement_name(line) not in names]
+
+
 def versions_of(lines: Iterable[str]) -> dict[str, str]:
     """From package name to version, for the lines that pin exactly."""
     return {
@@ -77,7 +87,7 @@ def versions_of(lines: Iterable[str]) -> dict[str, str]:
 
 @cache
 def python_version(python: str) -> str:
-    return subprocess.check_output([python, "-V"], text=True).split()[1]
+    return run_tool([python, "-V"]).stdout.split()[1]
 
 
 def applies(marker: Marker | str | None, python: str, **more: str | frozenset[str]) -> bool:

@@ -1,8 +1,6 @@
 """Requirements files, read with pip's own parser."""
 
-import hashlib
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +13,7 @@ from pip_requirements_parser import RequirementsFile
 from .._util.errors import BuildError
 from .._util.masking import masked
 from .._util.temporary import TemporaryFolder
+from .cache import kept_copies
 from .needs import Needs, applies, versions_of
 
 _FOR_UV = {
@@ -117,18 +116,3 @@ def find_links(files: Sequence[Path], cache: Path) -> Needs:
         versions.setdefault(canonicalize_name(name), []).append(version)
     only = [f"{name}=={own[0]}" for name, own in versions.items() if len(set(own)) == 1]
     return Needs(options=[f"--find-links={kept_copies(files, cache)}"], constraints=only)
-
-
-def kept_copies(files: Sequence[Path], cache: Path) -> Path:
-    """A folder that outlasts the checkout, and has another name if a file differs."""
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
-    folder = cache / "files" / digest.hexdigest()[:16]
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in files:
-        if not (folder / path.name).exists():
-            shutil.copy(path, partial := folder / f".{os.getpid()}")
-            partial.rename(folder / path.name)
-    return folder

@@ -11,7 +11,7 @@ from .._util.errors import BuildError
 from .distributions import Distribution
 from .indexes import torch_backend
 from .installer import Installer
-from .needs import Needs, applies, parsed, requirement_name, unpinned, versions_of
+from .needs import Needs, applies, parsed, requirement_name, unpin, unpinned, versions_of, without
 from .overrides import BROUGHT_BY_TORCH, Overrides, is_torchs
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Resolution:
         for field in ("requirements", "locked", "constraints", "overrides"):
             lines = getattr(needs, field)
             lines = self.overrides.package.freed(lines) if self.overrides.package else lines
-            lists[field] = _without(lines, added, keep_names=True)
+            lists[field] = unpin(lines, added)
             if field in ("constraints", "overrides"):
                 lists[field] = [line for line in lists[field] if line != unpinned(line)]
         lists["requirements"] += self.overrides.requirements
@@ -74,12 +74,12 @@ class Resolution:
                 logger.warning(f"{asked} is asked for, so its locked {versions[name]} gives way.")
                 moved.add(name)
         local = {requirement_name(line) for line in locked if " @ file:" in line}
-        locked = _without(locked, moved)
+        locked = without(locked, moved)
         # Another build of torch needs other libraries, or none.
         required = [r for r in locked if not BROUGHT_BY_TORCH.fullmatch(requirement_name(r))]
         lists = {
-            "requirements": [*_without(needs.requirements, local, True), *required],
-            "constraints": [*_without(needs.constraints, moved), *(r for r in locked if "==" in r)],
+            "requirements": [*unpin(needs.requirements, local), *required],
+            "constraints": [*without(needs.constraints, moved), *(r for r in locked if "==" in r)],
             "locked": locked,
         }
         if self.backend:
@@ -112,10 +112,3 @@ class Resolution:
 
 def _is_build_of_torch(line: str) -> bool:
     return is_torchs(requirement_name(line)) and "==" in line
-
-
-def _without(lines: Sequence[str], names: Collection[str], keep_names: bool = False) -> list[str]:
-    """With `keep_names`, such a line only loses its versions."""
-    if keep_names:
-        return [unpinned(line) if requirement_name(line) in names else line for line in lines]
-    return [line for line in lines if requirement_name(line) not in names]

@@ -1,6 +1,5 @@
 """The cases of a command, and what its processes and torchpace tell each other."""
 
-import hashlib
 import shlex
 import struct
 import zlib
@@ -8,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._util.digests import digest
 from .._util.masking import masked
 
 COMMAND, TESTS = "torchpace_command", "torchpace_tests"
@@ -52,7 +52,7 @@ class Command:
 def benchmarks_of(name: str, command: Command) -> Iterator[dict[str, Any]]:
     """Another text makes another series, as other code does in asv. Another secret doesn't."""
     texts = masked(command).text, command.text
-    version, unmasked = (hashlib.sha256(ascii(text).encode()).hexdigest() for text in texts)
+    version, unmasked = (digest(ascii(text), length=64) for text in texts)
     with_secret = (
         {MASKED_VERSION: version, UNMASKED_VERSION: unmasked} if version != unmasked else {}
     )

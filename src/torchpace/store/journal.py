@@ -1,6 +1,5 @@
 """The cases that an unfinished command has done, kept in the cache until it has done them all."""
 
-import hashlib
 import json
 import shutil
 from importlib.metadata import version
@@ -9,6 +8,7 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
+from .._util.digests import digest
 from .._util.files import DIGEST_NAMES, remove_stale, write_atomically
 from .._util.masking import masked
 
@@ -50,4 +50,4 @@ def source_digest(source: Path) -> str:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, default=repr).encode()).hexdigest()[:24]
+    return digest(json.dumps(value, default=repr), length=24)

@@ -3,7 +3,6 @@
 Results are stored under these commits' hashes, so nothing that enters a commit may ever change.
 """
 
-import hashlib
 import shutil
 import tempfile
 from datetime import UTC, datetime, time
@@ -12,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 from packaging.version import Version
 
+from .._util.digests import digest
 from .._util.errors import TorchpaceError
 from .git import git
 from .releases import Release, ReleaseList, read_releases
@@ -22,7 +22,7 @@ def generated_repo(list_path: Path, cache: Path) -> Path:
     if not listed.releases:
         raise TorchpaceError(f"{list_path} lists no release. Run `torchpace releases --update`.")
     stream = _import_stream(listed)
-    path = cache / "histories" / f"{listed.package}-{hashlib.sha256(stream).hexdigest()[:12]}.git"
+    path = cache / "histories" / f"{listed.package}-{digest(stream, length=12)}.git"
     if not path.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.parent / ".lock"):

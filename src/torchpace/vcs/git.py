@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from .._util.errors import TorchpaceError, suggestion
 from .._util.text import one_line
+from .._util.tools import run_tool
 
 
 class GitError(TorchpaceError):
@@ -22,15 +22,15 @@ def git(folder: Path, *args: str, stdin: bytes = b"") -> str:
     local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     env = {name: value for name, value in os.environ.items() if name not in local}
     try:
-        done = subprocess.run(
-            ["git", "-C", folder, *args], input=stdin, capture_output=True, env=env
+        done = run_tool(
+            ["git", "-C", folder, *args], stdin=stdin, env=env, errors="surrogateescape"
         )
     except FileNotFoundError:
         raise TorchpaceError("git was not found. Install it and put it on PATH.") from None
     if done.returncode:
         command = next(arg for arg in args if re.fullmatch("[a-z][a-z-]*", arg))
-        raise GitError(f"git {command} failed: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout.decode(errors="surrogateescape")
+        raise GitError(f"git {command} failed: {done.stderr.strip()}")
+    return done.stdout
 
 
 @dataclass(frozen=True)

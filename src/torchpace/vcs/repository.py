@@ -1,6 +1,5 @@
 """The git repository that a config's "repo" names."""
 
-import hashlib
 import logging
 import os
 import re
@@ -9,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from .._util.digests import digest
 from .._util.errors import TorchpaceError
 from ..config import Config
 from .generated import generated_repo
@@ -34,9 +34,7 @@ def open_repository(config: Config) -> GitRepo:
         )
     mirror = config.folder / config.project
     if mirror.exists() and not is_repository(mirror):  # such as the project's own package
-        mirror = (
-            config.cache_dir / "mirrors" / hashlib.sha256(config.repo.encode()).hexdigest()[:16]
-        )
+        mirror = config.cache_dir / "mirrors" / digest(config.repo)
     if is_repository(mirror):
         logger.info(f"Fetching {config.project}")
         git(mirror, "fetch", "--quiet", "origin")

@@ -1,6 +1,5 @@
 """The user's working tree as a revision. It is only ever read: not even git's index is touched."""
 
-import hashlib
 import logging
 import os
 import posixpath
@@ -9,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .._util.digests import digest
 from .._util.errors import TorchpaceError
 from .git import GitRepo, git
 
@@ -36,11 +36,11 @@ class WorkingTree(GitRepo):
 
     @property
     def state(self) -> str:
-        digest = hashlib.sha256()
+        parts: list[str | bytes] = []
         for name, file in sorted(self.edits.items()):
-            digest.update(ascii((name, file and (file.kind, len(file.content)))).encode())
-            digest.update(file.content if file else b"")
-        return digest.hexdigest() if self.edits else ""
+            parts.append(ascii((name, file and (file.kind, len(file.content)))))
+            parts.append(file.content if file else b"")
+        return digest(*parts, length=64) if parts else ""
 
     def label(self, commit: str) -> str:
         return LABEL
@@ -88,7 +88,8 @@ def snapshot(root: Path, outputs: Sequence[Path], untracked: bool = True) -> Wor
         if any(map(path.is_relative_to, skipped)):
             continue
         if not (tracked or untracked):
-            shared += [name] * name.endswith(".py")
+            if name.endswith(".py"):
+                shared.append(name)
             continue
         if path.is_symlink():
             edits[name] = File(os.fsencode(path.readlink()), "link")
