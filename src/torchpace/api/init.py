@@ -13,7 +13,7 @@ from typing import Any
 from .._util.errors import TorchpaceError
 from ..config.load import load_config
 from ..project.workflows import TEMPLATES, workflows
-from ..vcs.git import GitError, GitRepo, git
+from ..vcs.git import GitError, GitRepo, checkout_root, git
 
 ASV_CONFIGS = [
     f"{folder}asv.conf.{suffix}"
@@ -162,7 +162,7 @@ def _is_free(folder: Path) -> bool:
 def _git_root(folder: Path) -> Path:
     try:
         nearest = next(path for path in (folder, *folder.parents) if path.is_dir())
-        return Path(git(nearest, "rev-parse", "--show-toplevel").rstrip("\n"))
+        return checkout_root(nearest)
     except GitError:
         raise TorchpaceError(
             f"{folder} is in no git repository, so it has no commits to compare. Run `git init` "

@@ -7,7 +7,7 @@ import os
 import platform
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -38,6 +38,14 @@ class Lease:
         self._file.close()
 
 
+@contextmanager
+def closed_on_error() -> Iterator[Callable[[Lease], Lease]]:
+    """Yields a function to pass leases through. They stay open only if the block succeeds."""
+    with ExitStack() as stack:
+        yield lambda lease: stack.enter_context(closing(lease))
+        stack.pop_all()
+
+
 class Cache:
     def __init__(self, root: Path, max_bytes: int) -> None:
         self.root = root
@@ -52,19 +60,15 @@ class Cache:
         `evicted` is called for each entry that is about to be removed to make room.
         """
         self.entries.mkdir(parents=True, exist_ok=True)
-        lease = Lease(self.entries / key)
-        marker = lease.path / COMPLETE
-        try:
-            if not marker.exists():
+        with closed_on_error() as hold:
+            lease = hold(Lease(self.entries / key))
+            if not (marker := lease.path / COMPLETE).exists():
                 with _alone(lease.path):
                     if not marker.exists():
                         self._build(lease.path, build)
                         with FileLock(self.entries / f"{TALLY}.lock"):
                             self._trim(lease.path, evicted)
             marker.touch()
-        except BaseException:
-            lease.close()
-            raise
         return lease
 
     def complete_entries(self) -> list[Path]:

@@ -85,8 +85,8 @@ def _environment_file(
     if named == "IGNORE":
         return None
     candidates = [posixpath.join(folder, name) for name in FILES if name in names]
-    declared = {REQUIREMENTS, "setup.py", *locks.NAMES} & set(names) or "dependencies" in (
-        revision.repo.read(revision.commit, posixpath.join(folder, "pyproject.toml")) or ""
+    declared = {REQUIREMENTS, "setup.py", *locks.NAMES} & set(names) or (
+        "dependencies" in (revision.read(folder, "pyproject.toml") or "")
     )
     if kind in ("virtualenv", "uv") or (declared and not (named or kind in CONDA_TYPES)):
         if unused := named or next(iter(candidates), None):
@@ -128,7 +128,7 @@ def _is_locked_by_pixi(config: Config, names: Sequence[str]) -> bool:
 
 
 def _from_pixi(config: Config, revision: NamedCommit, folder: str) -> CondaPlan:
-    texts = {n: revision.repo.read(revision.commit, posixpath.join(folder, n)) for n in PIXI}
+    texts = {name: revision.read(folder, name) for name in PIXI}
     chosen = next(iter(config.settings.groups), "default")
 
     def list_packages() -> str:

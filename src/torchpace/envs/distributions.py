@@ -12,7 +12,6 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from .._util.digests import digest
 from .._util.files import write_atomically
 
 LINKS = "zz-torchpace-base.pth"
@@ -47,10 +46,11 @@ class Distribution:
         inside = {f: h for f, h in listed.items() if not f.startswith(("..", "/", self.info.name))}
         return {file: hashed for file, hashed in inside.items() if not file.endswith(".pyc")}
 
-    @cached_property
-    def build(self) -> str:
-        """Differs if its files do."""
-        return digest(ascii(sorted(self.files.items())))
+    def differs_from(self, other: "Distribution") -> bool:
+        """In its version or its files."""
+        if self.version != other.version:
+            return True
+        return self.info != other.info and self.files != other.files
 
     @property
     def is_compiled(self) -> bool:
@@ -76,6 +76,10 @@ def distributions(sites: Iterable[Path]) -> dict[str, Distribution]:
             own = Distribution(canonicalize_name(name), version, info)
             found.setdefault(own.name, own)
     return found
+
+
+def installed_versions(sites: Iterable[Path]) -> dict[str, str]:
+    return {name: one.version for name, one in distributions(sites).items()}
 
 
 def write_metadata(installed: Iterable[Distribution], virtualenv: Path) -> None:

@@ -13,6 +13,7 @@ from .._util.errors import BuildError
 from .._util.files import path_of
 from .._util.text import plural
 from ..config import Config
+from ..measure.target import Target
 from .cache import Cache, Lease, kept_copies, memoized
 from .cuda_builds import mismatch, other_build, this_gpu
 from .distributions import Distribution, copy_scripts, distributions, link_sites
@@ -159,3 +160,13 @@ class Environments:
 def pins_of(environment: Path) -> list[str]:
     path = environment / PINS
     return path.read_text().splitlines() if path.exists() else []
+
+
+def in_virtualenv(target: Target, path: Path) -> Target:
+    """With that one's Python and programs, and its own cache of compiled models."""
+    return replace(
+        target,
+        python=path / "bin" / "python",
+        variables={**target.variables, "TORCHINDUCTOR_CACHE_DIR": str(path / "inductor")},
+        programs=[path / "bin", *target.programs],
+    )

@@ -7,7 +7,6 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -15,10 +14,10 @@ from pathlib import Path
 from .._util.errors import BuildError
 from ..config import Config
 from ..measure.target import Target
-from ..vcs.git import GitError, NamedCommit, git
-from .cache import Lease
-from .distributions import distributions, site_of
-from .environments import Environments
+from ..vcs.git import GitError, NamedCommit, git_paths
+from .cache import Lease, closed_on_error
+from .distributions import installed_versions, site_of
+from .environments import Environments, in_virtualenv
 from .harness import PRIVATE_RUNNER, fallback_path, harness_path
 from .imports import require_imported
 from .interpreters import Interpreter
@@ -46,15 +45,15 @@ class ExistingSpec:
     def build(self) -> Target:
         config, interpreter, revision = self.config, self.interpreter, self.revision
         environments = Environments(config, str(interpreter.python))
-        with ExitStack() as unless_done:
+        with closed_on_error() as hold:
             key = environments.key("scratch", interpreter.packages)
-            leases = [unless_done.enter_context(closing(environments.entry(key, Path.mkdir)))]
+            leases = [hold(environments.entry(key, Path.mkdir))]
             if revision:
-                leases.append(unless_done.enter_context(closing(check_out(environments, revision))))
+                leases.append(hold(check_out(environments, revision)))
             target = Target(
                 self.label,
                 interpreter.python,
-                self._variables(leases[0].path, leases[-1].path / "project"),
+                self._variables(leases[0].path, leases[-1].path.resolve() / "project"),
                 [interpreter.python.parent],
                 interpreter.packages,
                 revision.commit if revision else None,
@@ -65,7 +64,6 @@ class ExistingSpec:
             )
             if self.overrides:
                 target = with_overrides(config, target, interpreter, self.overrides)
-            unless_done.pop_all()
         return target
 
     def _variables(self, scratch: Path, checkout: Path) -> dict[str, str]:
@@ -82,13 +80,13 @@ class ExistingSpec:
         }
         order: dict[str, object] = {"last": last}
         if self.revision:
-            first = _code_folders(checkout.resolve() / config.repo_subdir, config.project)
+            first = _code_folders(checkout / config.repo_subdir, config.project)
             repo = self.revision.repo.path.resolve()
-            order |= {"first": first, "repo": str(repo), "checkout": str(checkout.resolve())}
+            order |= {"first": first, "repo": str(repo), "checkout": str(checkout)}
             order["suite"] = str(config.benchmark_dir.resolve())
-            order["packages"] = list(_packages_below(checkout.resolve() / config.repo_subdir))
+            order["packages"] = list(_packages_below(checkout / config.repo_subdir))
             variables["ASV_COMMIT"] = self.revision.commit
-            variables["TORCHPACE_CHECKOUT"] = str(checkout.resolve())
+            variables["TORCHPACE_CHECKOUT"] = str(checkout)
         elif config.repo_path.is_dir():
             last[:0] = _code_folders(config.repo_path / config.repo_subdir, config.project)
         if interpreter.packages.get("asv-runner") != version("asv-runner"):
@@ -105,20 +103,13 @@ def with_overrides(
 ) -> Target:
     """They go into a virtualenv that has the target's sites on its path, after its own."""
     try:
-        with ExitStack() as unless_done:
+        with closed_on_error() as hold:
             environments = Environments(config, str(below.python), overrides, below)
-            lease = unless_done.enter_context(closing(environments.obtain_overrides(target.label)))
-            site, programs = site_of(lease.path), lease.path / "bin"
-            own = {name: one.version for name, one in distributions([site]).items()}
+            lease = hold(environments.obtain_overrides(target.label))
+            site = site_of(lease.path)
             target = replace(
-                target,
-                python=programs / "python",
-                variables={
-                    **target.variables,
-                    "TORCHINDUCTOR_CACHE_DIR": str(lease.path / "inductor"),
-                },
-                programs=[programs, *target.programs],
-                packages={**target.packages, **own},
+                in_virtualenv(target, lease.path),
+                packages={**target.packages, **installed_versions([site])},
                 leases=[*target.leases, lease],
                 sites=[site, *target.sites],
             )
@@ -126,7 +117,6 @@ def with_overrides(
                 require_imported(
                     target, package, lease.path, lease.path if target.commit else Path()
                 )
-            unless_done.pop_all()
     except BuildError as error:
         raise BuildError(f"Can't install {target.label}: {error}") from None
     return target
@@ -184,6 +174,6 @@ def _generated_modules(root: Path) -> list[str]:
     """An editable install may have written some, such as _version.py, that git ignores."""
     if not (root / ".git").exists():
         return []
-    options = ["--others", "--ignored", "--exclude-standard", "--directory", "-z"]
-    names = git(root, "ls-files", *options).split("\0")
+    options = ["--others", "--ignored", "--exclude-standard", "--directory"]
+    names = git_paths(root, "ls-files", *options)
     return [name for name in names if name.endswith(".py") and (root / name).is_file()]

@@ -4,7 +4,7 @@ import logging
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +17,12 @@ from .._util.tools import run_tool
 from ..config import Config
 from ..vcs.git import NamedCommit
 from . import locks
-from .cache import Lease
+from .cache import Lease, closed_on_error
 from .distributions import copy_scripts, distributions, link_sites, site_of
 from .environments import Environments
 from .indexes import torch_backend
 from .manifest import Manifest, read_manifest
-from .needs import Needs, applies, requirement_name, unpin
+from .needs import Needs, applies, requirement_name, unpin, with_extras
 from .requirement_files import RequirementsReader
 from .sources import direct_names, refuse_namesakes
 from .wheels import wheel_extras, wheel_name, wheel_requirements
@@ -69,12 +69,10 @@ class ProjectLayerBuilder:
         packages = [self.requirements, self.for_pip, chosen, environments.overrides.requirements]
         code = [revision.commit, revision.repo.state]
         key = environments.key(FORMAT, code, commands, packages, torch_backend(), self.variables)
-        with ExitStack() as unless_done:
-            layer = unless_done.enter_context(closing(environments.entry(key, build)))
+        with closed_on_error() as hold:
+            layer = hold(environments.entry(key, build))
             needs = Needs.model_validate_json((layer.path / NEEDS).read_bytes())
-            base = self._base(layer.path, needs, label)
-            unless_done.pop_all()
-        return [layer, base]
+            return [layer, self._base(layer.path, needs, label)]
 
     def _base(self, layer: Path, needs: Needs, label: str) -> Lease:
         base = self.environments.obtain(needs, label, sorted((layer / LOCAL).glob("*.whl")))
@@ -101,7 +99,7 @@ class ProjectLayerBuilder:
                 )
         manifest = read_manifest(root, reader, self.environments.installer, settings, more)
         has_commands = bool(config.build_command or config.install_command)
-        tools = [*BUILD_TOOLS, *manifest.build_requirements] * has_commands
+        tools = [*BUILD_TOOLS, *manifest.build_requirements] if has_commands else []
         declared = Needs(requirements=[*self.requirements, *tools]) | manifest.needs
         declared = self._with_local(layer, declared)
         installer = self.environments.installer.for_needs(declared)
@@ -159,8 +157,7 @@ class ProjectLayerBuilder:
                     installer.build_wheel(self.environments.python, path, built, self._environ([]))
                 wheel = Path(shutil.copy(next(built.glob("*.whl")), layer / LOCAL))
                 installer.install(layer / "bin" / "python", [wheel.as_uri()])
-            name = wheel_name(next(built.glob("*.whl")))
-            names.append(f"{name}[{','.join(extras)}]" if extras else name)
+            names.append(with_extras(wheel_name(next(built.glob("*.whl"))), extras))
         return needs.model_copy(update={"local": {}}) | Needs(requirements=names)
 
     def _needed_by(self, wheel: Path, manifest: Manifest) -> list[str]:
@@ -225,7 +222,7 @@ class ProjectLayerBuilder:
         """`pip wheel` also leaves the wheels of the dependencies there."""
         wheels = {wheel_name(path): path for path in folder.glob("*.whl")}
         needed = {
-            canonicalize_name(Requirement(line).name)
+            requirement_name(line)
             for wheel in wheels.values()
             for line in wheel_requirements(wheel)
             if "extra ==" not in line

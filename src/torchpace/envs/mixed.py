@@ -11,8 +11,15 @@ from packaging.utils import canonicalize_name
 from .._util.errors import BuildError
 from ..config import Config
 from ..measure.target import Target
-from .distributions import LINKS, Distribution, copy_scripts, distributions, site_of
-from .environments import Environments
+from .distributions import (
+    LINKS,
+    Distribution,
+    copy_scripts,
+    distributions,
+    installed_versions,
+    site_of,
+)
+from .environments import Environments, in_virtualenv
 from .needs import applies, parsed, python_version
 
 _Owners = dict[str, set[str]]
@@ -28,15 +35,9 @@ class Difference:
     def names(self) -> set[str]:
         """Of the packages that differ, if only in their build."""
         before, after = self.before, self.after
-        both = before.keys() & after.keys()
-        return {
-            *(before.keys() ^ after.keys()),
-            *(name for name in both if before[name].version != after[name].version),
-            *(name for name in both if self._is_rebuilt(before[name], after[name])),
+        return (before.keys() ^ after.keys()) | {
+            name for name in before.keys() & after.keys() if before[name].differs_from(after[name])
         }
-
-    def _is_rebuilt(self, old: Distribution, new: Distribution) -> bool:
-        return old.info != new.info and old.build != new.build
 
     @property
     def has_other_python(self) -> bool:
@@ -116,21 +117,11 @@ class MixedSpec:
         ]
         key = environments.key("mixed", identity, sorted(self.moved), list(map(str, old.sites)))
         lease = environments.entry(key, lambda path: self._build(path, environments))
-        site, programs = site_of(lease.path), lease.path / "bin"
-        self._share_bytecode(site)
-        packages = {name: one.version for name, one in distributions([site]).items()}
+        self._share_bytecode(site := site_of(lease.path))
         variables = {"PYTHONPYCACHEPREFIX": str(old.bytecode), "PYTHONDONTWRITEBYTECODE": ""}
-        variables["TORCHINDUCTOR_CACHE_DIR"] = str(lease.path / "inductor")
-        return replace(
-            old,
-            label=self.label,
-            python=programs / "python",
-            variables={**old.variables, **variables},
-            programs=[programs, *old.programs],
-            packages=packages,
-            leases=[lease],
-            sites=[site],
-        )
+        target = replace(old, label=self.label, variables={**old.variables, **variables})
+        target = in_virtualenv(target, lease.path)
+        return replace(target, packages=installed_versions([site]), leases=[lease], sites=[site])
 
     def _build(self, path: Path, environments: Environments) -> None:
         difference, installer = self.difference, environments.installer
@@ -181,9 +172,8 @@ class MixedSpec:
         for path in site.iterdir():
             own = folder / path.relative_to("/")
             if path.is_symlink() and path.name.isidentifier() and not os.path.lexists(own):
-                (shared := folder / path.readlink().relative_to("/")).mkdir(
-                    parents=True, exist_ok=True
-                )
+                shared = folder / path.readlink().relative_to("/")
+                shared.mkdir(parents=True, exist_ok=True)
                 own.parent.mkdir(parents=True, exist_ok=True)
                 own.symlink_to(shared)
 

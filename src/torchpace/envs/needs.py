@@ -62,8 +62,12 @@ def unpinned(line: str) -> str:
     """Its name, extras and marker."""
     if (requirement := parsed(line)) is None:
         return line
-    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-    return requirement.name + extras + (f"; {requirement.marker}" if requirement.marker else "")
+    name = with_extras(requirement.name, requirement.extras)
+    return f"{name}; {requirement.marker}" if requirement.marker else name
+
+
+def with_extras(name: str, extras: Collection[str]) -> str:
+    return f"{name}[{','.join(sorted(extras))}]" if extras else name
 
 
 def unpin(lines: Iterable[str], names: Collection[str]) -> list[str]:

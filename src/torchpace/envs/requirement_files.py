@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 from pip_requirements_parser import RequirementsFile
 
 from .._util.errors import BuildError
+from .._util.files import path_of
 from .._util.masking import masked
 from .._util.temporary import TemporaryFolder
 from .cache import kept_copies
-from .needs import Needs, applies, versions_of
+from .needs import Needs, applies, versions_of, with_extras
 
 _FOR_UV = {
     "pre": "--prerelease=allow",
@@ -78,14 +78,12 @@ class RequirementsReader:
             return
         url = given.link.url.replace("${PROJECT_ROOT}", str(self.project)) if given.link else ""
         if url.startswith("file:") or (url and "://" not in url):
-            path = unquote(urlsplit(url).path) if url.startswith("file:") else url.partition("#")[0]
-            needs.local[Path(os.path.normpath(self.project / path.replace("//", "/")))] = sorted(
-                given.extras
-            )
+            path = str(path_of(url)) if url.startswith("file:") else url.partition("#")[0]
+            local = Path(os.path.normpath(self.project / path.replace("//", "/")))
+            needs.local[local] = sorted(given.extras)
             return
-        extras = f"[{','.join(sorted(given.extras))}]" if given.extras else ""
         version = f" @ {url}" if url else given.specifier or ""
-        line = f"{given.name}{extras}{version}" if given.name else url
+        line = f"{with_extras(given.name, given.extras)}{version}" if given.name else url
         (needs.constraints if as_constraint else needs.requirements).append(line)
         for name, version in versions_of([line]).items() if given.hash_options else ():
             needs.hashes[f"{name}=={version}"] = given.hash_options

@@ -1,8 +1,8 @@
 """Targets in cached virtualenvs, which hold one revision and what it asks for."""
 
 import json
-import posixpath
-from contextlib import ExitStack, closing
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .._util.errors import BuildError, TorchpaceError, describe_os_error
@@ -10,9 +10,9 @@ from ..config import CONDA_TYPES, Config
 from ..measure.target import Target
 from ..vcs.git import GitError, NamedCommit
 from . import conda
-from .cache import Lease
+from .cache import Lease, closed_on_error
 from .conda_files import CondaPlan, conda_plan
-from .distributions import distributions, site_of
+from .distributions import installed_versions, site_of
 from .environments import Environments
 from .imports import require_imported
 from .installer import find_python
@@ -36,34 +36,28 @@ class RevisionSpec:
         name, package = self.revision.repo.label(self.revision.commit), self.overrides.package
         name += f" with {package.name} {package.version}" if package else ""
         try:
-            with ExitStack() as unless_done:
-                target = self._target(name, unless_done)
-                unless_done.pop_all()
+            with closed_on_error() as hold:
+                return self._target(name, hold)
         except (BuildError, GitError) as error:
             raise BuildError(f"Can't install {name}: {error}") from None
         except OSError as error:
             raise BuildError(f"Can't install {name}. {describe_os_error(error)}") from None
-        return target
 
-    def _target(self, name: str, stack: ExitStack) -> Target:
+    def _target(self, name: str, hold: Callable[[Lease], Lease]) -> Target:
         config, repo, commit = self.config, self.revision.repo, self.revision.commit
-        folder = posixpath.normpath(f"./{config.repo_subdir}")
+        folder = os.path.normpath(f"./{config.repo_subdir}")
         folder = "" if folder == "." else folder
         if not (names := repo.files(commit, folder)):
             raise BuildError(f'it has no files in {folder or "its root"}. Check "repo_subdir".')
         plan = conda_plan(config, self.entry, self.revision, folder, names)
-        under = (
-            [stack.enter_context(closing(conda.obtain(config, plan.needs, name)))] if plan else []
-        )
+        under = [hold(conda.obtain(config, plan.needs, name))] if plan else []
         try:
             below = find_interpreter(str(under[0].path)) if under else None
         except TorchpaceError as error:
             raise BuildError(f"its conda environment has no Python that will do. {error}") from None
         python = str(below.python) if below else find_python(self.entry.python)
         environments = Environments(config, python, self.overrides, below)
-        leases = self._leases(environments, plan, name, folder, names)
-        for lease in leases:
-            stack.enter_context(closing(lease))
+        leases = list(map(hold, self._leases(environments, plan, name, folder, names)))
         own, shared = leases[0].path, leases[-1].path
         variables = benchmark_variables(config, self.entry.name, self.entry.variables, shared)
         places = {"repo": repo.path, "suite": config.benchmark_dir}
@@ -72,7 +66,7 @@ class RevisionSpec:
         )
         variables |= {"ASV_ENV_DIR": str(own), "ASV_COMMIT": commit}
         sites = [site_of(lease.path) for lease in leases]
-        packages = {name: one.version for name, one in distributions(sites).items()}
+        packages = installed_versions(sites)
         if (own / OWN).exists():
             packages.pop((own / OWN).read_text(), None)
         target = Target(
@@ -100,14 +94,14 @@ class RevisionSpec:
         names: list[str],
     ) -> list[Lease]:
         """The virtualenv to run in comes first, and the one with the dependencies last."""
-        config, repo, commit = self.config, self.revision.repo, self.revision.commit
+        config = self.config
         matrix = [
             _requirement(package, version)
             for package, version in self.entry.requirements.items()
             if package.startswith("pip+") or config.environment_type not in CONDA_TYPES
         ]
         if names == [REQUIREMENTS] and not plan:  # as in a history of releases
-            lines = (repo.read(commit, posixpath.join(folder, REQUIREMENTS)) or "").splitlines()
+            lines = (self.revision.read(folder, REQUIREMENTS) or "").splitlines()
             if all(map(parsed, lines)):
                 return [environments.obtain(Needs(requirements=[*matrix, *lines]), name)]
         variables = {**self.entry.build_variables, **asv_variables(config, self.entry.name)}

@@ -15,7 +15,7 @@ from asv.plugins.github import GithubPages
 from .._util.errors import TorchpaceError
 from .._util.temporary import TemporaryFolder
 from ..dashboard.site import copy_site
-from ..vcs.git import GitRepo, git
+from ..vcs.git import GitRepo, checkout_root, git
 from .publishing import publish
 
 BRANCH = "refs/heads/gh-pages"
@@ -29,7 +29,7 @@ def install() -> None:
 
 
 def _update_branch(conf: Any, no_push: bool, rewrite: bool) -> None:
-    repo, site = GitRepo(Path(git(Path(), "rev-parse", "--show-toplevel")[:-1])), conf.html_dir
+    repo, site = GitRepo(checkout_root(Path())), conf.html_dir
     if f"branch {BRANCH}\n" in git(repo.path, "worktree", "list", "--porcelain"):
         raise TorchpaceError(
             "The branch gh-pages is checked out, so asv can't update it. Run `asv publish -o "

@@ -3,12 +3,11 @@
 Results are stored under these commits' hashes, so nothing that enters a commit may ever change.
 """
 
-import shutil
 import tempfile
+from contextlib import suppress
 from datetime import UTC, datetime, time
 from pathlib import Path
 
-from filelock import FileLock
 from packaging.version import Version
 
 from .._util.digests import digest
@@ -25,21 +24,13 @@ def generated_repo(list_path: Path, cache: Path) -> Path:
     path = cache / "histories" / f"{listed.package}-{digest(stream, length=12)}.git"
     if not path.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.parent / ".lock"):
-            if not path.is_dir():
-                _create(path, stream)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".new-") as scratch:
+            options = ["--bare", "--template=", "--object-format=sha1", "--initial-branch=main"]
+            git(Path(scratch), "init", *options, "new")
+            git(new := Path(scratch, "new"), "fast-import", "--quiet", stdin=stream)
+            with suppress(OSError):  # another process has made the same one meanwhile
+                new.rename(path)
     return path
-
-
-def _create(path: Path, stream: bytes) -> None:
-    scratch = Path(tempfile.mkdtemp(dir=path.parent, prefix=".new-"))
-    try:
-        options = ["--bare", "--template=", "--object-format=sha1", "--initial-branch=main"]
-        git(scratch, "init", *options)
-        git(scratch, "fast-import", "--quiet", stdin=stream)
-        scratch.rename(path)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _import_stream(listed: ReleaseList) -> bytes:

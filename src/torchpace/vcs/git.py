@@ -21,16 +21,24 @@ def git(folder: Path, *args: str, stdin: bytes = b"") -> str:
     # Inside a git hook these would point every command at the hook's repository.
     local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     env = {name: value for name, value in os.environ.items() if name not in local}
+    command = ["git", "-C", str(folder), *args]
     try:
-        done = run_tool(
-            ["git", "-C", folder, *args], stdin=stdin, env=env, errors="surrogateescape"
-        )
+        done = run_tool(command, stdin=stdin, env=env, errors="surrogateescape")
     except FileNotFoundError:
         raise TorchpaceError("git was not found. Install it and put it on PATH.") from None
     if done.returncode:
-        command = next(arg for arg in args if re.fullmatch("[a-z][a-z-]*", arg))
-        raise GitError(f"git {command} failed: {done.stderr.strip()}")
+        action = next(arg for arg in args if re.fullmatch("[a-z][a-z-]*", arg))
+        raise GitError(f"git {action} failed: {done.stderr.strip()}")
     return done.stdout
+
+
+def checkout_root(folder: Path) -> Path:
+    return Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n"))
+
+
+def git_paths(folder: Path, *args: str) -> list[str]:
+    """Those that a command lists. It doesn't refresh the user's index."""
+    return git(folder, "--no-optional-locks", args[0], "-z", *args[1:]).split("\0")[:-1]
 
 
 @dataclass(frozen=True)
@@ -99,10 +107,9 @@ class GitRepo:
 
     def files(self, commit: str, folder: str) -> list[str]:
         try:
-            listing = git(self.path, "ls-tree", "--name-only", "-z", f"{commit}:{folder}")
+            return git_paths(self.path, "ls-tree", "--name-only", f"{commit}:{folder}")
         except GitError:
             return []
-        return listing.split("\0")[:-1]
 
     def check_out(self, commit: str, folder: Path) -> None:
         """Into a clone that borrows this repository's objects, and changes nothing in it."""
@@ -111,7 +118,7 @@ class GitRepo:
             git(folder, "fetch", "--quiet", "--update-shallow", "origin", commit)
         git(folder, "checkout", "--quiet", "--detach", commit)
         if (folder / ".gitmodules").exists():
-            for entry in git(folder, "ls-files", "--stage", "-z").split("\0"):
+            for entry in git_paths(folder, "ls-files", "--stage"):
                 if entry.startswith("160000 "):
                     self._check_out_submodule(entry.partition("\t")[2], entry.split()[1], folder)
 
@@ -157,8 +164,11 @@ class NamedCommit:
     commit: str
     label: str
 
+    def read(self, folder: str, name: str) -> str | None:
+        return self.repo.read(self.commit, str(Path(folder, name)))
+
 
 def changed_files(one: NamedCommit, other: NamedCommit) -> list[str]:
-    listing = git(one.repo.path, "diff-tree", "-r", "--name-only", "-z", one.commit, other.commit)
+    changed = git_paths(one.repo.path, "diff-tree", "-r", "--name-only", one.commit, other.commit)
     edited = set(one.repo.edited_files()) ^ set(other.repo.edited_files())
-    return sorted({*listing.split("\0")[:-1], *edited})
+    return sorted({*changed, *edited})

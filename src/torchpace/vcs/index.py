@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from functools import cache
+from typing import cast
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -90,7 +91,8 @@ def _open_wheel(url: str) -> zipfile.ZipFile:
     """Of a remote one, only the parts that are read are downloaded."""
     if url.startswith("file:"):
         return zipfile.ZipFile(path_of(url))
-    return RemoteZip(url, timeout=TIMEOUT, support_suffix_range=False, verify=_certificates())
+    remote = RemoteZip(url, timeout=TIMEOUT, support_suffix_range=False, verify=_certificates())
+    return cast(zipfile.ZipFile, remote)
 
 
 def _certificates() -> str | bool:

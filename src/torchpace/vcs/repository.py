@@ -12,7 +12,7 @@ from .._util.digests import digest
 from .._util.errors import TorchpaceError
 from ..config import Config
 from .generated import generated_repo
-from .git import GitError, GitRepo, git
+from .git import GitError, GitRepo, checkout_root, git
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def with_own_clone(config: Config, revisions: Sequence[str]) -> Config:
 def own_clone(config: Config) -> Path | None:
     """The checkout that holds the config, unless "repo" is the URL of something else."""
     with suppress(GitError):
-        root = Path(git(config.folder, "rev-parse", "--show-toplevel").rstrip("\n"))
+        root = checkout_root(config.folder)
         remotes = {_address(line.split()[1]) for line in git(root, "remote", "-v").splitlines()}
         if not _is_url(config) or _address(config.repo) in remotes:
             return root

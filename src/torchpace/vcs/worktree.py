@@ -2,7 +2,6 @@
 
 import logging
 import os
-import posixpath
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from .._util.digests import digest
 from .._util.errors import TorchpaceError
-from .git import GitRepo, git
+from .git import GitRepo, git_paths
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +56,7 @@ class WorkingTree(GitRepo):
     def files(self, commit: str, folder: str) -> list[str]:
         names = set(super().files(commit, folder))
         for path, edit in self.edits.items():
-            first, *rest = posixpath.relpath(path, folder or ".").split("/")
+            first, *rest = os.path.relpath(path, folder or ".").split("/")
             if edit and first != "..":
                 names.add(first)
             elif not edit and not rest:
@@ -115,17 +114,17 @@ def snapshot(root: Path, outputs: Sequence[Path], untracked: bool = True) -> Wor
 
 def tracked_files(root: Path) -> list[str]:
     """With those of its submodules."""
-    return _names(root, "ls-files", "--recurse-submodules")
+    return git_paths(root, "ls-files", "--recurse-submodules")
 
 
 def _changed(root: Path, everything: bool = False) -> Iterator[tuple[Path, bool]]:
     """Each path that differs from HEAD, and whether git tracks it."""
     if everything:
-        tracked = _names(root, "ls-files")
+        tracked = git_paths(root, "ls-files")
     else:
         options = ["--no-renames", "--untracked-files=no", "--ignore-submodules=none"]
-        tracked = [line[3:] for line in _names(root, "status", "--porcelain", *options)]
-    others = _names(root, "ls-files", "--others", "--exclude-standard")
+        tracked = [line[3:] for line in git_paths(root, "status", "--porcelain", *options)]
+    others = git_paths(root, "ls-files", "--others", "--exclude-standard")
     virtualenvs = tuple(
         name.removesuffix("pyvenv.cfg") for name in others if name.endswith("/pyvenv.cfg")
     )
@@ -136,10 +135,6 @@ def _changed(root: Path, everything: bool = False) -> Iterator[tuple[Path, bool]
             yield path, names is tracked
             if not path.is_symlink() and (path / ".git").exists():  # a submodule: take all of it
                 yield from _changed(path, everything=True)
-
-
-def _names(root: Path, *command: str) -> list[str]:
-    return git(root, "--no-optional-locks", *command, "-z").split("\0")[:-1]
 
 
 def _write(path: Path, file: File) -> None:
