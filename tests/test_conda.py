@@ -8,7 +8,7 @@ import pytest
 from torchpace._util.errors import BuildError
 from torchpace.config.load import load_config
 from torchpace.envs import conda
-from torchpace.envs.conda_files import _for_pip, conda_plan
+from torchpace.envs.conda import _for_pip, conda_plan
 from torchpace.envs.matrix import matrix_entries
 from torchpace.vcs.git import GitRepo, NamedCommit
 
@@ -91,7 +91,7 @@ def test_without_a_conda_program_it_says_how_to_get_one(project, monkeypatch):
     config = load_config(project.path / "asv.conf.json")
     monkeypatch.setattr(shutil, "which", lambda _: None)
     with pytest.raises(BuildError, match="micromamba is one file"):
-        conda.obtain(config, conda.CondaNeeds(["python=3.9"]), "main")
+        conda.obtain(config, conda.CondaRequirements(["python=3.9"]), "main")
 
 
 def test_pixis_git_dependency_keeps_its_commit_and_its_folder():

@@ -275,11 +275,11 @@ def test_an_old_copy_of_a_public_package_does_not_hide_its_newer_releases(place,
     script = """
         import json, sys
         from pathlib import Path
-        from torchpace.envs.indexes import Indexes
+        from torchpace.envs.index_choice import Indexes
         from torchpace.envs.installer import Installer
-        from torchpace.envs.needs import Needs
+        from torchpace.envs.requirements import Requirements
         installer = Installer(Path(sys.argv[1], "downloads"), Indexes(sys.argv[2]))
-        print(json.dumps(installer.resolve(sys.executable, Needs(requirements=["dep"]))))
+        print(json.dumps(installer.resolve(sys.executable, Requirements(requirements=["dep"]))))
     """
     place.write("resolve.py", script)
     variables = {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf")}

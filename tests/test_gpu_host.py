@@ -10,9 +10,9 @@ from simulated_gpu import plug_in, uuid
 from torchpace._util.errors import BuildError
 from torchpace.api import doctor
 from torchpace.config.load import load_config
-from torchpace.envs.environments import Environments
 from torchpace.envs.installer import Installer
-from torchpace.envs.needs import Needs
+from torchpace.envs.requirements import Requirements
+from torchpace.envs.virtualenvs import Environments
 from torchpace.measure import gpus
 
 BUILDS = {
@@ -51,10 +51,10 @@ def obtain(tmp_path, monkeypatch):
 
     def run(**changes):
         config = replace(load_config(Path("asv.conf.json"), required=False), **changes)
-        Environments(config, "python").obtain(Needs(requirements=["torch"]), "main").close()
+        Environments(config, "python").obtain(Requirements(requirements=["torch"]), "main").close()
 
     monkeypatch.setattr(Installer, "_uv", uv)
-    monkeypatch.setattr("torchpace.envs.indexes.pip_settings", dict)
+    monkeypatch.setattr("torchpace.envs.index_choice.pip_settings", dict)
     run.installs = installs
     return run
 

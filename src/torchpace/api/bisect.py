@@ -23,7 +23,7 @@ from ..project.project import Project
 from ..protocol.cases import Case
 from ..vcs.git import NamedCommit
 from ..vcs.ranges import line_between
-from ..vcs.upstream import upstream_link
+from ..vcs.release_history import upstream_link
 from .bisect_packages import PackageBisection, release_culprit, releases_between
 from .commands import follows_another, sharing_note, tidy
 from .searching import Candidate, Search

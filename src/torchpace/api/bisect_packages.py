@@ -18,11 +18,11 @@ from ..analysis.functions import Samples
 from ..analysis.packages import Finding, Moved, PackageSearch
 from ..config import Config
 from ..envs.existing import with_overrides
-from ..envs.indexes import Indexes
+from ..envs.index_choice import Indexes
 from ..envs.interpreters import Interpreter
 from ..envs.mixed import Difference, MixedSpec
-from ..envs.needs import python_version
 from ..envs.overrides import Overrides, Package
+from ..envs.requirements import python_version
 from ..measure.commands.profiles import CommandProfiling
 from ..measure.commands.sides import CommandSide
 from ..measure.profiles import Profiling

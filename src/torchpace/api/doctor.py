@@ -22,8 +22,8 @@ from ..config.load import load_config
 from ..config.settings import Settings
 from ..envs.cache import Cache, disk_usage
 from ..envs.cuda_builds import CUDA_BUILDS, this_gpu
-from ..envs.environments import pins_of
-from ..envs.needs import versions_of
+from ..envs.requirements import versions_of
+from ..envs.virtualenvs import pins_of
 from ..measure import gpus
 from ..measure.memory import system_memory
 from ..sandbox.project_files import ProjectFiles

@@ -27,7 +27,7 @@ from ..project.programs import typed_programs
 from ..project.project import Project
 from ..protocol.cases import Case, cases_of
 from ..store.machine import this_machine
-from ..vcs.upstream import upstream_link
+from ..vcs.release_history import upstream_link
 from .cases import compare_case, explain_case
 from .checks import in_phases
 from .commands import tidy

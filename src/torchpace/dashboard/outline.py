@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from .._util.text import one_line
 from ..vcs.git import GitRepo, git
-from ..vcs.upstream import upstream_commit
+from ..vcs.release_history import upstream_commit
 
 
 @dataclass

@@ -15,7 +15,7 @@ from ..protocol.metrics import MEMORY, TIME
 from ..store.explanations import read_explanations
 from ..store.history import MachineHistory
 from ..store.machine import machine_name
-from ..vcs.upstream import upstream_of
+from ..vcs.release_history import upstream_of
 from .data import Breaks, MachineData
 from .outline import Outline
 from .relative import AddSeries

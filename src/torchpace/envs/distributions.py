@@ -1,4 +1,4 @@
-"""The packages that are installed in a folder, read from their metadata."""
+"""Packages as their metadata describes them: installed in a folder, or in a wheel."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from email.parser import HeaderParser
 from functools import cached_property
 from importlib.metadata import PathDistribution
 from pathlib import Path
+from zipfile import Path as ZipPath
 
 from packaging.utils import canonicalize_name
 
@@ -113,3 +114,21 @@ def copy_scripts(virtualenv: Path, folders: Iterable[Path]) -> None:
             code = script.read_bytes()[head.end() :].decode(errors="replace")
             write_atomically(copy, f"#!/bin/sh\n'''exec' {python} \"$0\" \"$@\"\n' '''\n{code}")
             copy.chmod(0o755)
+
+
+def wheel_name(wheel: Path) -> str:
+    return canonicalize_name(wheel.name.split("-")[0])
+
+
+def wheel_requirements(wheel: Path) -> list[str]:
+    """With those of its extras."""
+    return _metadata(wheel).requires or []
+
+
+def wheel_extras(wheel: Path) -> set[str]:
+    return set(map(canonicalize_name, _metadata(wheel).metadata.get_all("Provides-Extra") or []))
+
+
+def _metadata(wheel: Path) -> PathDistribution:
+    info = next(path for path in ZipPath(wheel).iterdir() if path.name.endswith(".dist-info"))
+    return PathDistribution(info)  # type: ignore[arg-type, unused-ignore]

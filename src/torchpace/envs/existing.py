@@ -15,15 +15,19 @@ from .._util.errors import BuildError
 from ..config import Config
 from ..measure.target import Target
 from ..vcs.git import GitError, NamedCommit, git_paths
+from .benchmark_variables import (
+    PRIVATE_RUNNER,
+    benchmark_variables,
+    fallback_path,
+    harness_path,
+    is_opted_in,
+)
 from .cache import Lease, closed_on_error
 from .distributions import installed_versions, site_of
-from .environments import Environments, in_virtualenv
-from .harness import PRIVATE_RUNNER, fallback_path, harness_path
-from .imports import require_imported
 from .interpreters import Interpreter
 from .matrix import MatrixEntry
-from .overrides import Overrides
-from .variables import benchmark_variables, is_opted_in
+from .overrides import Overrides, require_imported
+from .virtualenvs import Environments, in_virtualenv
 
 NOT_ITS_OWN = re.compile(
     r"tests?|docs?|examples?|_?vendor(ed)?|third.?party|extern(al)?|node_modules"
@@ -99,12 +103,12 @@ class ExistingSpec:
 
 
 def with_overrides(
-    config: Config, target: Target, below: Interpreter, overrides: Overrides
+    config: Config, target: Target, base: Interpreter, overrides: Overrides
 ) -> Target:
     """They go into a virtualenv that has the target's sites on its path, after its own."""
     try:
         with closed_on_error() as hold:
-            environments = Environments(config, str(below.python), overrides, below)
+            environments = Environments(config, str(base.python), overrides, base)
             lease = hold(environments.obtain_overrides(target.label))
             site = site_of(lease.path)
             target = replace(

@@ -11,15 +11,14 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from .._util.errors import BuildError, TorchpaceError
+from .._util.errors import BuildError
 from .._util.indexes import PYPI, pip_settings
 from .._util.masking import masked
 from .._util.temporary import TemporaryFolder
 from .._util.tools import run_tool
 from .distributions import Distribution, write_metadata
-from .indexes import Indexes
-from .interpreters import MIN_VERSION
-from .needs import Needs, requirement_name
+from .index_choice import Indexes
+from .requirements import Requirements, requirement_name
 
 _PLAIN = ("--no-header", "--no-annotate")
 _PRIVATE = "It is taken from no other index, where its name may be a stranger's."
@@ -38,22 +37,6 @@ class UvFailed(BuildError):
         """The packages that it sought on one index only, in vain."""
 
 
-def find_python(version: str) -> str:
-    """The interpreter of a version such as `3.11`, outside any virtualenv."""
-    if (numbers := re.match(r"(\d+)\.(\d+)", version)) and (
-        tuple(map(int, numbers.groups())) < MIN_VERSION
-    ):
-        raise TorchpaceError(f'Python {version} is too old. Name 3.10 or later under "pythons".')
-    if version == "{}.{}".format(*sys.version_info):
-        return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-    found = run_tool([find_uv_bin(), "python", "find", "--system", "--no-project", version])
-    if found.returncode:
-        raise TorchpaceError(
-            f'Python {version} was not found. Install it, or change "pythons" in asv.conf.json.'
-        )
-    return os.path.realpath(found.stdout.strip())
-
-
 @dataclass(frozen=True)
 class Installer:
     downloads: Path
@@ -61,13 +44,13 @@ class Installer:
     indexes: Indexes = field(default_factory=Indexes)
     timeout: float = 600
 
-    def for_needs(self, needs: Needs) -> "Installer":
+    def for_requirements(self, needs: Requirements) -> "Installer":
         return replace(self, indexes=replace(self.indexes, needs=needs))
 
     def resolve(
         self,
         python: str,
-        needs: Needs,
+        needs: Requirements,
         backend: str | None = None,
         preferred: Sequence[str] = (),
         installed: Collection[Distribution] = (),
@@ -157,7 +140,7 @@ class Installer:
     def _compile(
         self,
         python: str,
-        needs: Needs,
+        needs: Requirements,
         sources: Mapping[str, str],
         backend: str | None,
         preferred: Sequence[str],

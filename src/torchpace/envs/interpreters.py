@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
+from uv import find_uv_bin
 
 from .._util.errors import TorchpaceError
 from .._util.masking import masked
@@ -21,7 +22,7 @@ MIN_VERSION = (3, 10)
 TIMEOUT = 20
 REMEDY = "Name a Python 3.10 or later, or the folder of a virtualenv or a conda environment."
 
-_PROBE = """
+_DESCRIBE_ITSELF = """
 import sys
 sys.path[:] = filter(None, sys.path)
 import json, platform
@@ -59,7 +60,7 @@ def find_interpreter(typed: str) -> Interpreter:
         raise TorchpaceError(f"{typed} is Python {version[1]}, which is too old. {REMEDY}")
     search_path = _search_path(python)
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(search_path)}
-    printed = _run(typed, [python, "-B", "-W", "ignore", "-c", _PROBE], env).strip()
+    printed = _run(typed, [python, "-B", "-W", "ignore", "-c", _DESCRIBE_ITSELF], env).strip()
     try:
         executable, prefix, own_version, found, sites = json.loads(printed.rpartition("\n")[2])
     except (ValueError, TypeError):
@@ -71,6 +72,22 @@ def find_interpreter(typed: str) -> Interpreter:
     # A shim, such as pyenv's, may choose another Python in another folder.
     variables = _activation(Path(prefix))
     return Interpreter(Path(executable), packages, variables, search_path, [*map(Path, sites)])
+
+
+def find_python(version: str) -> str:
+    """The interpreter of a version such as `3.11`, outside any virtualenv."""
+    if (numbers := re.match(r"(\d+)\.(\d+)", version)) and (
+        tuple(map(int, numbers.groups())) < MIN_VERSION
+    ):
+        raise TorchpaceError(f'Python {version} is too old. Name 3.10 or later under "pythons".')
+    if version == "{}.{}".format(*sys.version_info):
+        return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+    found = run_tool([find_uv_bin(), "python", "find", "--system", "--no-project", version])
+    if found.returncode:
+        raise TorchpaceError(
+            f'Python {version} was not found. Install it, or change "pythons" in asv.conf.json.'
+        )
+    return os.path.realpath(found.stdout.strip())
 
 
 def _locate(typed: str) -> Path:

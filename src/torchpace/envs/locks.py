@@ -20,8 +20,8 @@ from .._util.indexes import PYPI, default_index, is_same_index
 from ..config.settings import Settings
 from .cache import memoized
 from .installer import Installer
-from .needs import Needs, applies, python_version
 from .requirement_files import RequirementsReader, find_links
+from .requirements import Requirements, applies, python_version
 
 OF_TOOLS = ("uv.lock", "poetry.lock", "pdm.lock")
 NAMES = (*OF_TOOLS, "pylock.toml")
@@ -34,7 +34,7 @@ _VARIABLES = {"POETRY_VIRTUALENVS_CREATE": "false", "PDM_CHECK_UPDATE": "0", "PD
 
 def read_lock(
     lock: Path, reader: RequirementsReader, installer: Installer, settings: Settings
-) -> Needs:
+) -> Requirements:
     try:
         if lock.name == "uv.lock":
             needs = _uv(lock, reader, installer, settings)
@@ -44,14 +44,14 @@ def read_lock(
             needs = from_pylock(read_toml(lock), lock.parent, reader, settings)
         else:
             return as_locked(reader.file(lock))
-        return needs | Needs(constraints=_other_versions(lock))
+        return needs | Requirements(constraints=_other_versions(lock))
     except BuildError as error:
         raise BuildError(f"its {lock.name} can't be used: {error} {REMEDY}") from None
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise BuildError(f"its {lock.name} is no lock file ({error!r}). {REMEDY}") from None
 
 
-def as_locked(needs: Needs) -> Needs:
+def as_locked(needs: Requirements) -> Requirements:
     return needs.model_copy(update={"locked": needs.requirements, "requirements": []})
 
 
@@ -70,14 +70,14 @@ def selection(settings: Settings) -> list[str]:
 
 def from_pylock(
     lock: dict[str, Any], base: Path, reader: RequirementsReader, settings: Settings
-) -> Needs:
+) -> Requirements:
     """Its paths start from `base`."""
     version = python_version(reader.python)
     if version not in SpecifierSet(wanted := lock.get("requires-python", "")):
         raise BuildError(f'it is for Python {wanted}, not {version}. Change "pythons".')
     groups = frozenset([*settings.groups, *lock.get("default-groups", [])])
     chosen = {"extras": frozenset(settings.extras), "dependency_groups": groups}
-    needs = Needs()
+    needs = Requirements()
     for package in lock.get("packages", []):
         if not applies(package.get("marker"), reader.python, **chosen):
             continue
@@ -97,11 +97,11 @@ def from_pylock(
     return needs
 
 
-def _from_an_index(name: str, package: dict[str, Any], base: Path, cache: Path) -> Needs:
+def _from_an_index(name: str, package: dict[str, Any], base: Path, cache: Path) -> Requirements:
     pin, index = f"{name}=={package['version']}", package.get("index")
     files = [*package.get("wheels", []), *filter(None, [package.get("sdist")])]
     digests = [file.get("hashes", {}).get("sha256") for file in files]
-    needs = Needs(locked=[pin])
+    needs = Requirements(locked=[pin])
     if files and all(digests):
         needs.hashes[pin] = [f"sha256:{digest}" for digest in digests]
     if index and not any(is_same_index(index, own) for own in (PYPI, default_index() or PYPI)):
@@ -110,14 +110,16 @@ def _from_an_index(name: str, package: dict[str, Any], base: Path, cache: Path) 
     return needs | find_links(paths, cache) if paths else needs
 
 
-def _uv(lock: Path, reader: RequirementsReader, installer: Installer, settings: Settings) -> Needs:
+def _uv(
+    lock: Path, reader: RequirementsReader, installer: Installer, settings: Settings
+) -> Requirements:
     text = installer.export(reader.python, reader.project, selection(settings))
     return from_pylock(tomllib.loads(text), lock.parent, reader, settings)
 
 
 def _exported(
     lock: Path, reader: RequirementsReader, installer: Installer, settings: Settings
-) -> Needs:
+) -> Requirements:
     """By Poetry or PDM. They take seconds to start, so what they say of the same files is kept."""
     if (tool := lock.stem) == "poetry":
         args = [f"--extras={extra}" for extra in settings.extras]

@@ -15,9 +15,9 @@ from ..config.settings import Settings
 from . import locks
 from .installer import Installer
 from .locks import as_locked, read_lock, read_toml
-from .needs import Needs, requirement_name, versions_of
 from .requirement_files import RequirementsReader
-from .sources import declared_indexes, resolve_sources
+from .requirements import Requirements, requirement_name, versions_of
+from .uv_sources import declared_indexes, resolve_sources
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ REQUIREMENTS = "requirements.txt"
 @dataclass(frozen=True)
 class Manifest:
     is_package: bool
-    needs: Needs
+    needs: Requirements
     dependencies: list[str]
     """Those of the package, as far as they are known before it is built."""
     extras: list[str]
@@ -37,7 +37,11 @@ class Manifest:
 
 
 def read_manifest(
-    root: Path, reader: RequirementsReader, installer: Installer, settings: Settings, more: Needs
+    root: Path,
+    reader: RequirementsReader,
+    installer: Installer,
+    settings: Settings,
+    more: Requirements,
 ) -> Manifest:
     """`more` is what a conda environment file asks of pip."""
     project = reader.project
@@ -108,12 +112,12 @@ def _is_package(project: Path, toml: dict[str, Any], lock: Path | None) -> bool:
     )
 
 
-def _beside(file: Needs, dependencies: Sequence[str], settings: Settings) -> Needs:
+def _beside(file: Requirements, dependencies: Sequence[str], settings: Settings) -> Requirements:
     """A requirements.txt beside declared dependencies locks them, or else constrains them."""
     pinned = versions_of(file.requirements)
     is_lock = all(requirement_name(line) in pinned or "://" in line for line in file.requirements)
     if dependencies and settings.lock_file is False:
-        return Needs()
+        return Requirements()
     if is_lock and pinned:
         return as_locked(file)
     if not dependencies:

@@ -10,8 +10,8 @@ from asv import environment
 from .._util.errors import TorchpaceError
 from ..config import CONDA_TYPES, ENVIRONMENT_TYPE, Config
 from ..config.secrets import masked_environment
+from .benchmark_variables import identity_variables
 from .interpreters import Interpreter
-from .variables import identity_variables
 
 Tagged = dict[tuple[str, str], str]
 """From `build` or `nobuild` and a variable's name to its value."""

@@ -19,8 +19,8 @@ from .distributions import (
     installed_versions,
     site_of,
 )
-from .environments import Environments, in_virtualenv
-from .needs import applies, parsed, python_version
+from .requirements import applies, parsed, python_version
+from .virtualenvs import Environments, in_virtualenv
 
 _Owners = dict[str, set[str]]
 """From a path in a site, of a file or a folder, to the packages that have files there."""

@@ -14,7 +14,7 @@ from .._util.files import path_of
 from .._util.masking import masked
 from .._util.temporary import TemporaryFolder
 from .cache import kept_copies
-from .needs import Needs, applies, versions_of, with_extras
+from .requirements import Requirements, applies, versions_of, with_extras
 
 _FOR_UV = {
     "pre": "--prerelease=allow",
@@ -34,7 +34,7 @@ class RequirementsReader:
     python: str
     cache: Path
 
-    def file(self, path: Path, as_constraints: bool = False, depth: int = 0) -> Needs:
+    def file(self, path: Path, as_constraints: bool = False, depth: int = 0) -> Requirements:
         if not path.is_file() or depth > MAX_DEPTH:
             name = os.path.relpath(path, self.project)
             raise BuildError(
@@ -42,13 +42,15 @@ class RequirementsReader:
             )
         return self._read(path, path.parent, path.name, as_constraints, depth)
 
-    def lines(self, lines: Sequence[str], origin: str) -> Needs:
+    def lines(self, lines: Sequence[str], origin: str) -> Requirements:
         """As if they were a file in the project's folder."""
         with TemporaryFolder() as folder:
             (path := Path(folder, "lines.txt")).write_text("\n".join(lines))
             return self._read(path, self.project, origin, False, 0)
 
-    def _read(self, path: Path, folder: Path, name: str, as_constraints: bool, depth: int) -> Needs:
+    def _read(
+        self, path: Path, folder: Path, name: str, as_constraints: bool, depth: int
+    ) -> Requirements:
         try:
             file = RequirementsFile.from_file(str(path))
         except UnicodeDecodeError:
@@ -56,7 +58,7 @@ class RequirementsReader:
         for invalid in file.invalid_lines:
             line = masked(invalid.line)[:200]
             raise BuildError(f"its {name} has a line that is no requirement: {line!r}. Correct it.")
-        needs = Needs()
+        needs = Requirements()
         for requirement in file.requirements:
             self._add(needs, requirement, as_constraints)
         for option, given in (item for line in file.options for item in line.options.items()):
@@ -68,12 +70,12 @@ class RequirementsReader:
                     needs |= self._option(option, value, folder, name)
         return needs
 
-    def _included(self, name: str, folder: Path, as_constraints: bool, depth: int) -> Needs:
+    def _included(self, name: str, folder: Path, as_constraints: bool, depth: int) -> Requirements:
         if "://" in name:
-            return Needs(requirements=[f"{'-c' if as_constraints else '-r'} {name}"])
+            return Requirements(requirements=[f"{'-c' if as_constraints else '-r'} {name}"])
         return self.file(folder / name, as_constraints, depth)
 
-    def _add(self, needs: Needs, given: Any, as_constraint: bool) -> None:
+    def _add(self, needs: Requirements, given: Any, as_constraint: bool) -> None:
         if not applies(given.marker, self.python):
             return
         url = given.link.url.replace("${PROJECT_ROOT}", str(self.project)) if given.link else ""
@@ -88,14 +90,14 @@ class RequirementsReader:
         for name, version in versions_of([line]).items() if given.hash_options else ():
             needs.hashes[f"{name}=={version}"] = given.hash_options
 
-    def _option(self, option: str, value: str, folder: Path, file: str) -> Needs:
+    def _option(self, option: str, value: str, folder: Path, file: str) -> Requirements:
         if option == "index_url":
-            return Needs(default_index=value)
+            return Requirements(default_index=value)
         if option == "extra_index_urls":
-            return Needs(indexes=[value])
+            return Requirements(indexes=[value])
         if option == "find_links":
             if "://" in value:
-                return Needs(options=[f"--find-links={value}"])
+                return Requirements(options=[f"--find-links={value}"])
             places = [place for base in (folder, self.project) if (place := base / value).is_dir()]
             if not places:
                 raise BuildError(f"its {file} looks for wheels in {value}, which is no folder.")
@@ -103,14 +105,14 @@ class RequirementsReader:
         if option not in _FOR_UV:
             flag = option.replace("_", "-")
             raise BuildError(f"its {file} has --{flag}, which uv lacks. Drop it, or use --python.")
-        return Needs(options=[_FOR_UV[option].format(value)])
+        return Requirements(options=[_FOR_UV[option].format(value)])
 
 
-def find_links(files: Sequence[Path], cache: Path) -> Needs:
+def find_links(files: Sequence[Path], cache: Path) -> Requirements:
     """A namesake on an index gets no chance by having a later version."""
     wheels = [file.name.split("-") for file in files if file.suffix == ".whl"]
     versions: dict[str, list[str]] = {}
     for name, version, *_ in (parts for parts in wheels if len(parts) > 4):
         versions.setdefault(canonicalize_name(name), []).append(version)
     only = [f"{name}=={own[0]}" for name, own in versions.items() if len(set(own)) == 1]
-    return Needs(options=[f"--find-links={kept_copies(files, cache)}"], constraints=only)
+    return Requirements(options=[f"--find-links={kept_copies(files, cache)}"], constraints=only)

@@ -9,10 +9,19 @@ from packaging.utils import canonicalize_name
 
 from .._util.errors import BuildError
 from .distributions import Distribution
-from .indexes import torch_backend
+from .index_choice import torch_backend
 from .installer import Installer
-from .needs import Needs, applies, parsed, requirement_name, unpin, unpinned, versions_of, without
 from .overrides import BROUGHT_BY_TORCH, Overrides, is_torchs
+from .requirements import (
+    Requirements,
+    applies,
+    parsed,
+    requirement_name,
+    unpin,
+    unpinned,
+    versions_of,
+    without,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +38,7 @@ class Resolution:
     installed: Collection[Distribution]
     backend: str | None
 
-    def pins(self, needs: Needs) -> list[str]:
+    def pins(self, needs: Requirements) -> list[str]:
         needs, has_moved = self._with_the_lock(self._with_overrides(needs))
         try:
             return self._pins(needs)
@@ -46,7 +55,7 @@ class Resolution:
         }
         return self._pins(needs.model_copy(update=loose), sorted(pins))
 
-    def _with_overrides(self, needs: Needs) -> Needs:
+    def _with_overrides(self, needs: Requirements) -> Requirements:
         added = {requirement_name(r) for r in self.overrides.added if r != unpinned(r)}
         lists = {}
         for field in ("requirements", "locked", "constraints", "overrides"):
@@ -58,7 +67,7 @@ class Resolution:
         lists["requirements"] += self.overrides.requirements
         return needs.model_copy(update=lists)
 
-    def _with_the_lock(self, needs: Needs) -> tuple[Needs, bool]:
+    def _with_the_lock(self, needs: Requirements) -> tuple[Requirements, bool]:
         """And whether a pin of it had to give way."""
         locked = needs.locked
         if self.backend or torch_backend() or self.installer.indexes.setting:
@@ -88,9 +97,9 @@ class Resolution:
             ]
         return needs.model_copy(update=lists), bool(moved)
 
-    def _pins(self, needs: Needs, preferred: Sequence[str] = ()) -> list[str]:
+    def _pins(self, needs: Requirements, preferred: Sequence[str] = ()) -> list[str]:
         def resolve(extra: list[str]) -> list[str]:
-            more = needs | Needs(requirements=extra)
+            more = needs | Requirements(requirements=extra)
             return self.installer.resolve(
                 self.python, more, self.backend, preferred, self.installed
             )

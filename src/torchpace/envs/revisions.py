@@ -10,19 +10,17 @@ from ..config import CONDA_TYPES, Config
 from ..measure.target import Target
 from ..vcs.git import GitError, NamedCommit
 from . import conda
+from .benchmark_variables import asv_variables, benchmark_variables, is_opted_in
 from .cache import Lease, closed_on_error
-from .conda_files import CondaPlan, conda_plan
+from .conda import CondaPlan, conda_plan
 from .distributions import installed_versions, site_of
-from .environments import Environments
-from .imports import require_imported
-from .installer import find_python
-from .interpreters import find_interpreter
-from .layers import OWN, ProjectLayerBuilder
+from .interpreters import find_interpreter, find_python
 from .manifest import REQUIREMENTS
 from .matrix import MatrixEntry
-from .needs import Needs, parsed
-from .overrides import Overrides
-from .variables import asv_variables, benchmark_variables, is_opted_in
+from .overrides import Overrides, require_imported
+from .project_env import OWN, ProjectEnvBuilder
+from .requirements import Requirements, parsed
+from .virtualenvs import Environments
 
 
 @dataclass(frozen=True)
@@ -50,13 +48,13 @@ class RevisionSpec:
         if not (names := repo.files(commit, folder)):
             raise BuildError(f'it has no files in {folder or "its root"}. Check "repo_subdir".')
         plan = conda_plan(config, self.entry, self.revision, folder, names)
-        under = [hold(conda.obtain(config, plan.needs, name))] if plan else []
+        conda_leases = [hold(conda.obtain(config, plan.needs, name))] if plan else []
         try:
-            below = find_interpreter(str(under[0].path)) if under else None
+            base = find_interpreter(str(conda_leases[0].path)) if conda_leases else None
         except TorchpaceError as error:
             raise BuildError(f"its conda environment has no Python that will do. {error}") from None
-        python = str(below.python) if below else find_python(self.entry.python)
-        environments = Environments(config, python, self.overrides, below)
+        python = str(base.python) if base else find_python(self.entry.python)
+        environments = Environments(config, python, self.overrides, base)
         leases = list(map(hold, self._leases(environments, plan, name, folder, names)))
         own, shared = leases[0].path, leases[-1].path
         variables = benchmark_variables(config, self.entry.name, self.entry.variables, shared)
@@ -72,14 +70,14 @@ class RevisionSpec:
         target = Target(
             self.revision.label,
             own / "bin" / "python",
-            {**below.variables, **variables} if below else variables,
-            [lease.path / "bin" for lease in [*leases, *under]],
-            {**below.packages, **packages} if below else packages,
+            {**base.variables, **variables} if base else variables,
+            [lease.path / "bin" for lease in [*leases, *conda_leases]],
+            {**base.packages, **packages} if base else packages,
             commit,
             commit + repo.state,
-            [*leases, *under],
+            [*leases, *conda_leases],
             is_opted_in(config),
-            [*sites, *(below.sites if below else [])],
+            [*sites, *(base.sites if base else [])],
         )
         if package := environments.overrides.package:
             require_imported(target, package, shared, shared)
@@ -103,10 +101,10 @@ class RevisionSpec:
         if names == [REQUIREMENTS] and not plan:  # as in a history of releases
             lines = (self.revision.read(folder, REQUIREMENTS) or "").splitlines()
             if all(map(parsed, lines)):
-                return [environments.obtain(Needs(requirements=[*matrix, *lines]), name)]
+                return [environments.obtain(Requirements(requirements=[*matrix, *lines]), name)]
         variables = {**self.entry.build_variables, **asv_variables(config, self.entry.name)}
         for_pip = (plan.for_pip, plan.folder) if plan else ((), "")
-        builder = ProjectLayerBuilder(config, environments, matrix, variables, *for_pip)
+        builder = ProjectEnvBuilder(config, environments, matrix, variables, *for_pip)
         return builder.obtain(self.revision, name)
 
 

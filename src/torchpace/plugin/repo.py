@@ -7,8 +7,8 @@ from typing import Any
 from asv.plugins.git import Git
 from asv.repo import NoSuchNameError
 
-from ..vcs.generated import generated_repo
 from ..vcs.git import GitRepo
+from ..vcs.release_history import generated_repo
 from .configs import config_of
 
 

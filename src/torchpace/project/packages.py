@@ -8,8 +8,8 @@ from packaging.version import InvalidVersion, Version
 
 from .._util.errors import TorchpaceError
 from .._util.masking import masked
-from ..envs.needs import parsed, requirement_name
 from ..envs.overrides import LATEST, Package
+from ..envs.requirements import parsed, requirement_name
 from .options import CompareArgs
 
 

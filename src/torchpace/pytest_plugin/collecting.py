@@ -12,7 +12,7 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from .._util.errors import TorchpaceError
 from ..config.load import load_config
-from ..envs.variables import data_variables, identity_variables
+from ..envs.benchmark_variables import data_variables, identity_variables
 from ..project.selection import select
 from ..protocol.cases import Case
 from ..protocol.outcomes import Skipped

@@ -11,8 +11,8 @@ from pathlib import Path
 from .._util.digests import digest
 from .._util.errors import TorchpaceError
 from ..config import Config
-from .generated import generated_repo
 from .git import GitError, GitRepo, checkout_root, git
+from .release_history import generated_repo
 
 logger = logging.getLogger(__name__)
 

@@ -16,14 +16,20 @@ from ..config import Config
 from ..measure.target import Target
 from .cache import Cache, Lease, kept_copies, memoized
 from .cuda_builds import mismatch, other_build, this_gpu
-from .distributions import Distribution, copy_scripts, distributions, link_sites
-from .indexes import RUNNER, Indexes, torch_backend
+from .distributions import (
+    Distribution,
+    copy_scripts,
+    distributions,
+    link_sites,
+    wheel_name,
+    wheel_requirements,
+)
+from .index_choice import RUNNER, Indexes, torch_backend
 from .installer import Installer
 from .interpreters import Interpreter
-from .needs import Needs, requirement_name, unpinned, versions_of, without
 from .overrides import TIED_TO_TORCH, Overrides
+from .requirements import Requirements, requirement_name, unpinned, versions_of, without
 from .resolution import Resolution
-from .wheels import wheel_name, wheel_requirements
 
 logger = logging.getLogger(__name__)
 
@@ -36,41 +42,41 @@ class Environments:
         config: Config,
         python: str,
         overrides: Overrides | None = None,
-        below: Interpreter | None = None,
+        base: Interpreter | None = None,
     ) -> None:
-        """What `below` has is used as it is, where it will do."""
+        """What `base` has is used as it is, where it will do."""
         self.settings = settings = config.settings
-        self.python, self.below = python, below
+        self.python, self.base = python, base
         self.needs_cuda = config.needs_cuda
         self.cache = Cache(config.cache_dir, settings.cache_size)
         downloads = config.cache_dir / "downloads"
         self.installer = Installer(downloads, Indexes(settings.index), config.install_timeout)
         self.overrides = self._exact(overrides or Overrides())
 
-    def obtain(self, needs: Needs, label: str, local: Sequence[Path] = ()) -> Lease:
+    def obtain(self, needs: Requirements, label: str, local: Sequence[Path] = ()) -> Lease:
         """Lease an environment for a revision, with what the settings and asv need.
 
         It gets what the `local` wheels need, but neither them nor other packages of their names.
         """
         runner = [f"{RUNNER[0]}=={version(RUNNER[0])}", *RUNNER[1:]]
-        needs |= Needs(requirements=[*self.settings.requirements, *runner])
+        needs |= Requirements(requirements=[*self.settings.requirements, *runner])
         return self._obtain(needs, label, local, compiled=True)
 
     def obtain_overrides(self, label: str) -> Lease:
-        """Lease one with nothing else. Its bytecode is kept with that of the one below."""
+        """Lease one with nothing else. Its bytecode is kept with that of the base."""
         tied = [name for name in TIED_TO_TORCH if name in self._installed]
-        return self._obtain(Needs(requirements=tied), label, (), compiled=False)
+        return self._obtain(Requirements(requirements=tied), label, (), compiled=False)
 
     def entry(self, key: str, build: Callable[[Path], None]) -> Lease:
         return self.cache.obtain(key, build, self._forget_downloads)
 
     def key(self, *parts: object) -> str:
-        below = [self.below.packages, list(map(str, self.below.sites))] if self.below else []
-        return digest(json.dumps([self.python, self.settings.index, *below, *parts]))
+        base = [self.base.packages, list(map(str, self.base.sites))] if self.base else []
+        return digest(json.dumps([self.python, self.settings.index, *base, *parts]))
 
     @cached_property
     def _installed(self) -> dict[str, Distribution]:
-        return distributions(self.below.sites) if self.below else {}
+        return distributions(self.base.sites) if self.base else {}
 
     def _exact(self, overrides: Overrides) -> Overrides:
         """What a wheel's path, a branch or `latest` stands for may differ from the last time."""
@@ -84,18 +90,20 @@ class Environments:
             exact = pin.partition(" @ ")[2] or pin.partition("==")[2]
         return replace(overrides, package=replace(package, version=exact))
 
-    def _obtain(self, needs: Needs, label: str, local: Sequence[Path], compiled: bool) -> Lease:
+    def _obtain(
+        self, needs: Requirements, label: str, local: Sequence[Path], compiled: bool
+    ) -> Lease:
         def build(path: Path) -> None:
             count = plural(len(pins), "package")
             logger.info(f"Installing {count} for {label}; they are kept for later runs")
             installer.create_virtualenv(self.python, path)
             (path / PINS).write_text("\n".join(pins))
             installer.install(path / "bin" / "python", pins, backend, compiled)
-            if self.below:
-                link_sites(path, self.below.sites)
-                copy_scripts(path, [self.below.python.parent])
+            if self.base:
+                link_sites(path, self.base.sites)
+                copy_scripts(path, [self.base.python.parent])
 
-        installer = self.installer.for_needs(needs)
+        installer = self.installer.for_requirements(needs)
         pins, backend = self._fitting_pins(needs, local)
         hashes = [needs.hashes[pin] for pin in pins if pin in needs.hashes]
         others = installer.indexes.others
@@ -103,14 +111,16 @@ class Environments:
         uncompiled = [] if compiled else [False]
         return self.entry(self.key(pins, *filter(None, origins), *uncompiled), build)
 
-    def _fitting_pins(self, needs: Needs, local: Sequence[Path]) -> tuple[list[str], str | None]:
+    def _fitting_pins(
+        self, needs: Requirements, local: Sequence[Path]
+    ) -> tuple[list[str], str | None]:
         """The default index's torch, unless the GPU can't run it. Resolving downloads no wheel."""
         pins, gpu = self._pins(needs, local), this_gpu(self.settings.gpu)
         if not (gpu and (problem := mismatch(pins, gpu))):
             return pins, None
 
         def resolve(torch: str, backend: str) -> list[str]:
-            return self._pins(needs | Needs(requirements=[torch]), local, backend)
+            return self._pins(needs | Requirements(requirements=[torch]), local, backend)
 
         if not self.settings.index and (other := other_build(pins, gpu, resolve)):
             logger.info(f"{problem}. Taking its build {other[1]} from PyTorch's index")
@@ -123,7 +133,9 @@ class Environments:
         )
         return pins, None
 
-    def _pins(self, needs: Needs, local: Sequence[Path], backend: str | None = None) -> list[str]:
+    def _pins(
+        self, needs: Requirements, local: Sequence[Path], backend: str | None = None
+    ) -> list[str]:
         """Resolved once and remembered: a rerun gets the same packages, and needs no network."""
         conditions, package = self.settings.requirements_when, self.overrides.package
         chosen = {requirement_name(r) for r in self.overrides.requirements if r != unpinned(r)}
@@ -138,12 +150,14 @@ class Environments:
 
         def resolve() -> str:
             names = set(map(wheel_name, local))
-            own = Needs(locked=[f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in local])
+            own = Requirements(
+                locked=[f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in local]
+            )
             # torch finds its libraries only beside itself, so a new one brings them all.
             installed = [
                 d for n, d in self._installed.items() if not (package and package.moves(n))
             ]
-            installer = self.installer.for_needs(needs)
+            installer = self.installer.for_requirements(needs)
             resolution = Resolution(
                 installer, self.python, self.overrides, conditions, installed, backend
             )

@@ -3,6 +3,7 @@
 Results are stored under these commits' hashes, so nothing that enters a commit may ever change.
 """
 
+import re
 import tempfile
 from contextlib import suppress
 from datetime import UTC, datetime, time
@@ -12,8 +13,9 @@ from packaging.version import Version
 
 from .._util.digests import digest
 from .._util.errors import TorchpaceError
-from .git import git
-from .releases import Release, ReleaseList, read_releases
+from ..config import Config
+from .git import GitRepo, git
+from .release_list import Release, ReleaseList, read_releases
 
 
 def generated_repo(list_path: Path, cache: Path) -> Path:
@@ -65,3 +67,26 @@ def _commit(package: str, release: Release, mark: int, parent: int | None) -> st
 
 def _data(text: str) -> str:
     return f"data {len(text.encode())}\n{text}\n"
+
+
+def upstream_of(config: Config) -> str | None:
+    """The address of the repository whose releases are tracked."""
+    upstream = read_releases(config.release_list).upstream if config.release_list else None
+    return upstream.rstrip("/") if upstream else None
+
+
+def upstream_commit(message: str) -> str | None:
+    found = re.search(r"^Upstream-Commit: (\w+)", message, re.MULTILINE)
+    return found[1] if found else None
+
+
+def upstream_link(config: Config, repo: GitRepo, before: str, after: str) -> str | None:
+    """For two commits of a release history, the comparison of their upstream commits."""
+    if before == after or not (upstream := upstream_of(config)):
+        return None
+    older, newer = (
+        upstream_commit(git(repo.path, "show", "--no-patch", "--format=%B", commit))
+        or repo.label(commit)
+        for commit in (before, after)
+    )
+    return f"{upstream}/compare/{older}...{newer}"

@@ -17,8 +17,8 @@ from pypi_simple import DistributionPackage
 
 from .._util.indexes import PYPI, default_index, is_same_index, pip_settings
 from ..vcs.index import by_version, files_on
-from .needs import Needs
 from .overrides import is_torchs
+from .requirements import Requirements
 
 RUNNER = ("asv-runner", "pympler")
 """What asv's benchmarks need, the second for mem_*. A project's own index may well lack them."""
@@ -33,7 +33,7 @@ def torch_backend() -> str | None:
 class Indexes:
     setting: str | None = None
     """`index`, which comes before all others."""
-    needs: Needs = field(default_factory=Needs)
+    needs: Requirements = field(default_factory=Requirements)
 
     @property
     def default(self) -> str | None:

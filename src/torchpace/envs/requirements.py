@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from .._util.tools import run_tool
 
 
-class Needs(BaseModel):
+class Requirements(BaseModel):
     """No line of it has a path into a checkout, so equal needs of two commits are equal."""
 
     requirements: list[str] = []
@@ -32,9 +32,9 @@ class Needs(BaseModel):
     options: list[str] = []
     """For uv, such as `--find-links=FOLDER`."""
     local: dict[Path, list[str]] = {}
-    """Folders, wheels and sdists, each with its extras. They go into the commit's own layer."""
+    """Folders, wheels and sdists, each with its extras. They go into the commit's virtualenv."""
 
-    def __or__(self, other: "Needs") -> "Needs":
+    def __or__(self, other: "Requirements") -> "Requirements":
         merged: dict[str, Any] = {}
         for name, own in self:
             theirs = getattr(other, name)
@@ -42,7 +42,7 @@ class Needs(BaseModel):
                 merged[name] = list(dict.fromkeys([*own, *theirs]))
             else:
                 merged[name] = theirs | own if isinstance(own, dict) else own or theirs
-        return Needs(**merged)
+        return Requirements(**merged)
 
 
 def requirement_name(line: str) -> str:

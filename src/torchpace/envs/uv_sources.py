@@ -16,15 +16,15 @@ from .._util.indexes import PYPI, is_same_index
 from ..config.settings import Settings
 from .installer import Installer
 from .locks import from_pylock, read_toml, selection
-from .needs import Needs, applies, requirement_name
 from .requirement_files import RequirementsReader
+from .requirements import Requirements, applies, requirement_name
 
 logger = logging.getLogger(__name__)
 
 _ONLY_FOR_LOCKING = ("resolution", "prerelease", "exclude-newer", "index-strategy")
 
 
-def declared_indexes(folders: Sequence[Path], python: str, settings: Settings) -> Needs:
+def declared_indexes(folders: Sequence[Path], python: str, settings: Settings) -> Requirements:
     """`folders` are a project's and those above it, as a workspace's members inherit its root's."""
     tools = [read_toml(folder / "pyproject.toml").get("tool", {}) for folder in folders]
     tables = [
@@ -42,7 +42,7 @@ def declared_indexes(folders: Sequence[Path], python: str, settings: Settings) -
         for t in ("poetry", "pdm")
         for one in tool.get(t, {}).get("source", [])
     ]
-    needs = Needs()
+    needs = Requirements()
     for index in [*own, *others]:
         if is_same_index(url := index.get("url", PYPI), PYPI):
             continue
@@ -82,10 +82,10 @@ def _indexes_of(table: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 def resolve_sources(
     folders: Sequence[Path], reader: RequirementsReader, installer: Installer, settings: Settings
-) -> Needs:
+) -> Requirements:
     """Those of `[tool.uv.sources]` that are paths, members of a workspace, git commits or URLs."""
     if not (direct_names(folders) and "project" in read_toml(folders[0] / "pyproject.toml")):
-        return Needs()
+        return Requirements()
     text = installer.resolve_project(reader.python, folders[0], selection(settings))
     lock = tomllib.loads(text)
     kinds = {"vcs", "directory", "archive"}
@@ -97,7 +97,7 @@ def direct_names(folders: Sequence[Path]) -> set[str]:
     return {name for name, source in _sources(folders) if "index" not in source}
 
 
-def refuse_namesakes(folders: Sequence[Path], needs: Needs, local: Sequence[str]) -> None:
+def refuse_namesakes(folders: Sequence[Path], needs: Requirements, local: Sequence[str]) -> None:
     """`local` has the names of the packages that were built from the checkout."""
     found = {*local, *(requirement_name(line) for line in needs.locked if " @ " in line)}
     asked = set(map(requirement_name, needs.requirements))

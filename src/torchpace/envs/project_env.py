@@ -18,19 +18,26 @@ from ..config import Config
 from ..vcs.git import NamedCommit
 from . import locks
 from .cache import Lease, closed_on_error
-from .distributions import copy_scripts, distributions, link_sites, site_of
-from .environments import Environments
-from .indexes import torch_backend
+from .distributions import (
+    copy_scripts,
+    distributions,
+    link_sites,
+    site_of,
+    wheel_extras,
+    wheel_name,
+    wheel_requirements,
+)
+from .index_choice import torch_backend
 from .manifest import Manifest, read_manifest
-from .needs import Needs, applies, requirement_name, unpin, with_extras
 from .requirement_files import RequirementsReader
-from .sources import direct_names, refuse_namesakes
-from .wheels import wheel_extras, wheel_name, wheel_requirements
+from .requirements import Requirements, applies, requirement_name, unpin, with_extras
+from .uv_sources import direct_names, refuse_namesakes
+from .virtualenvs import Environments
 
 logger = logging.getLogger(__name__)
 
 FORMAT = 3
-"""Part of a layer's key. Raise it when the same commit would now be built otherwise."""
+"""Part of the key of its virtualenv. Raise it when the same commit would now be built otherwise."""
 NEEDS = "torchpace-needs.json"
 LOCAL = "torchpace-local"
 """Holds the wheels of the dependencies that are part of the commit."""
@@ -41,7 +48,7 @@ BUILD_TOOLS = ["pip", "build", "setuptools", "wheel"]
 
 
 @dataclass(frozen=True)
-class ProjectLayerBuilder:
+class ProjectEnvBuilder:
     config: Config
     environments: Environments
     requirements: Sequence[str]
@@ -54,12 +61,12 @@ class ProjectLayerBuilder:
     """Where their paths start, in the checkout."""
 
     def obtain(self, revision: NamedCommit, label: str) -> list[Lease]:
-        """Lease the commit's layer and the environment under it, in that order."""
+        """Lease the commit's virtualenv and the environment under it, in that order."""
         config, environments = self.config, self.environments
 
-        def build(layer: Path) -> None:
+        def build(venv: Path) -> None:
             logger.info(f"Building {label}")
-            self._build(layer, revision, label)
+            self._build(venv, revision, label)
 
         commands = [config.repo_subdir, config.build_command, config.install_command]
         # Compiled code fits only the torch that it was built against.
@@ -70,28 +77,28 @@ class ProjectLayerBuilder:
         code = [revision.commit, revision.repo.state]
         key = environments.key(FORMAT, code, commands, packages, torch_backend(), self.variables)
         with closed_on_error() as hold:
-            layer = hold(environments.entry(key, build))
-            needs = Needs.model_validate_json((layer.path / NEEDS).read_bytes())
-            return [layer, self._base(layer.path, needs, label)]
+            venv = hold(environments.entry(key, build))
+            needs = Requirements.model_validate_json((venv.path / NEEDS).read_bytes())
+            return [venv, self._shared(venv.path, needs, label)]
 
-    def _base(self, layer: Path, needs: Needs, label: str) -> Lease:
-        base = self.environments.obtain(needs, label, sorted((layer / LOCAL).glob("*.whl")))
-        link_sites(layer, [site_of(base.path)])
-        copy_scripts(layer, [base.path / "bin"])
-        return base
+    def _shared(self, venv: Path, needs: Requirements, label: str) -> Lease:
+        shared = self.environments.obtain(needs, label, sorted((venv / LOCAL).glob("*.whl")))
+        link_sites(venv, [site_of(shared.path)])
+        copy_scripts(venv, [shared.path / "bin"])
+        return shared
 
-    def _build(self, layer: Path, revision: NamedCommit, label: str) -> None:
+    def _build(self, venv: Path, revision: NamedCommit, label: str) -> None:
         config, python = self.config, self.environments.python
-        self.environments.installer.create_virtualenv(python, layer)
-        revision.repo.check_out(revision.commit, root := layer / "project")
-        source, wheels = Path(os.path.normpath(root / config.repo_subdir)), layer / "wheels"
+        self.environments.installer.create_virtualenv(python, venv)
+        revision.repo.check_out(revision.commit, root := venv / "project")
+        source, wheels = Path(os.path.normpath(root / config.repo_subdir)), venv / "wheels"
         wheels.mkdir()
-        (layer / LOCAL).mkdir()
+        (venv / LOCAL).mkdir()
         reader = RequirementsReader(source, python, config.cache_dir)
         for_pip = RequirementsReader(root / self.pip_folder, python, config.cache_dir)
         more = for_pip.lines(self.for_pip, "conda environment file")
         settings = config.settings
-        if self.environments.below and settings.lock_file is True:  # it would hide conda's packages
+        if self.environments.base and settings.lock_file is True:  # it would hide conda's packages
             settings = settings.model_copy(update={"lock_file": False})
             if lock := next((name for name in locks.NAMES if (source / name).exists()), None):
                 logger.info(
@@ -100,65 +107,65 @@ class ProjectLayerBuilder:
         manifest = read_manifest(root, reader, self.environments.installer, settings, more)
         has_commands = bool(config.build_command or config.install_command)
         tools = [*BUILD_TOOLS, *manifest.build_requirements] if has_commands else []
-        declared = Needs(requirements=[*self.requirements, *tools]) | manifest.needs
-        declared = self._with_local(layer, declared)
-        installer = self.environments.installer.for_needs(declared)
+        declared = Requirements(requirements=[*self.requirements, *tools]) | manifest.needs
+        declared = self._with_local(venv, declared)
+        installer = self.environments.installer.for_requirements(declared)
 
-        def with_dependencies(lines: Sequence[str]) -> Needs:
+        def with_dependencies(lines: Sequence[str]) -> Requirements:
             # As in uv, a source takes the place of a version.
             lines = unpin(lines, direct_names(manifest.folders))
-            needs = self._with_local(layer, declared | reader.lines(lines, "pyproject.toml"))
-            asked = needs | Needs(requirements=list(config.settings.requirements))
-            refuse_namesakes(manifest.folders, asked, [*map(wheel_name, (layer / LOCAL).iterdir())])
+            needs = self._with_local(venv, declared | reader.lines(lines, "pyproject.toml"))
+            asked = needs | Requirements(requirements=list(config.settings.requirements))
+            refuse_namesakes(manifest.folders, asked, [*map(wheel_name, (venv / LOCAL).iterdir())])
             return needs
 
-        names = {"commit": revision.commit, "env_dir": layer, "build_dir": source}
+        names = {"commit": revision.commit, "env_dir": venv, "build_dir": source}
         names["build_cache_dir"] = wheels
         needs = with_dependencies(manifest.dependencies)
         if config.build_command:
-            self._run_all(config.build_command, names, layer, needs, label)
+            self._run_all(config.build_command, names, venv, needs, label)
         elif config.build_command is None and manifest.is_package:
             installer.build_wheel(python, source, wheels, self._environ([]))
         if wheel := self._own_wheel(wheels):
             names["wheel_file"] = wheel
-            (layer / OWN).write_text(wheel_name(wheel))
+            (venv / OWN).write_text(wheel_name(wheel))
             needs = with_dependencies(self._needed_by(wheel, manifest))
         if config.install_command:
-            self._run_all(config.install_command, names, layer, needs, label)
+            self._run_all(config.install_command, names, venv, needs, label)
         elif wheel:
-            installer.install(layer / "bin" / "python", [wheel.as_uri()])
+            installer.install(venv / "bin" / "python", [wheel.as_uri()])
         else:  # no package: the checkout is the code
             folders = "".join(
                 f"{folder}\n" for folder in (source, source / "src") if folder.is_dir()
             )
-            (site_of(layer) / "torchpace-project.pth").write_text(folders)
+            (site_of(venv) / "torchpace-project.pth").write_text(folders)
         if wheel and not has_commands:
             shutil.rmtree(root)
         shutil.rmtree(wheels)
-        (layer / NEEDS).write_text(needs.model_dump_json())
+        (venv / NEEDS).write_text(needs.model_dump_json())
 
-    def _with_local(self, layer: Path, needs: Needs) -> Needs:
-        """Put the local dependencies in the layer. The needs then have their names."""
-        installer, names = self.environments.installer.for_needs(needs), []
+    def _with_local(self, venv: Path, needs: Requirements) -> Requirements:
+        """Put the local dependencies in the virtualenv. The needs then have their names."""
+        installer, names = self.environments.installer.for_requirements(needs), []
         for path, extras in needs.local.items():
-            built = layer / "built" / os.path.relpath(path, "/")
+            built = venv / "built" / os.path.relpath(path, "/")
             if not path.exists():
-                name = os.path.relpath(path, layer / "project")
+                name = os.path.relpath(path, venv / "project")
                 raise BuildError(
                     f"it depends on {name}, which is not in the revision. Use --python."
                 )
             if not built.exists():
                 built.mkdir(parents=True)
-                if path.is_dir() and not path.is_relative_to(layer):
+                if path.is_dir() and not path.is_relative_to(venv):
                     logger.warning(f"{path} is not in the revision. It is kept as it is now.")
                 if path.suffix == ".whl":
                     shutil.copy(path, built)
                 else:
                     installer.build_wheel(self.environments.python, path, built, self._environ([]))
-                wheel = Path(shutil.copy(next(built.glob("*.whl")), layer / LOCAL))
-                installer.install(layer / "bin" / "python", [wheel.as_uri()])
+                wheel = Path(shutil.copy(next(built.glob("*.whl")), venv / LOCAL))
+                installer.install(venv / "bin" / "python", [wheel.as_uri()])
             names.append(with_extras(wheel_name(next(built.glob("*.whl"))), extras))
-        return needs.model_copy(update={"local": {}}) | Needs(requirements=names)
+        return needs.model_copy(update={"local": {}}) | Requirements(requirements=names)
 
     def _needed_by(self, wheel: Path, manifest: Manifest) -> list[str]:
         """With the chosen extras. One of them may name the package's own other extras."""
@@ -186,26 +193,26 @@ class ProjectLayerBuilder:
         self,
         commands: Sequence[str],
         names: Mapping[str, object],
-        layer: Path,
-        needs: Needs,
+        venv: Path,
+        needs: Requirements,
         label: str,
     ) -> None:
-        with closing(self._base(layer, needs, label)) as base:
+        with closing(self._shared(venv, needs, label)) as shared:
             for command in commands:
-                self._run(command, names, [layer / "bin", base.path / "bin"])
-            self._take_back(layer, base.path, needs)
+                self._run(command, names, [venv / "bin", shared.path / "bin"])
+            self._restore_pinned(venv, shared.path, needs)
 
-    def _take_back(self, layer: Path, base: Path, needs: Needs) -> None:
-        """What a command has put over a locked package, or over one from the command line."""
-        overrides, shared = self.environments.overrides, distributions([site_of(base)])
+    def _restore_pinned(self, venv: Path, dependencies: Path, needs: Requirements) -> None:
+        """Remove what a command has put over a locked package, or one from the command line."""
+        overrides, shared = self.environments.overrides, distributions([site_of(dependencies)])
         kept = set(map(requirement_name, [*needs.locked, *overrides.requirements]))
-        package, own = overrides.package, distributions([site_of(layer)])
+        package, own = overrides.package, distributions([site_of(venv)])
         if package and package.key in shared:
             kept |= set(map(requirement_name, shared[package.key].requires))
             kept |= set(filter(package.moves, own))
-        built = {wheel_name(wheel) for wheel in layer.glob("*/*.whl")}
+        built = {wheel_name(wheel) for wheel in venv.glob("*/*.whl")}
         if names := sorted(own.keys() & shared.keys() & kept - built):
-            self.environments.installer.uninstall(layer / "bin" / "python", names)
+            self.environments.installer.uninstall(venv / "bin" / "python", names)
         for name in (name for name in names if own[name].version != shared[name].version):
             logger.info(
                 f"Keeping {name} {shared[name].version}, in place of the {own[name].version} "
@@ -213,9 +220,9 @@ class ProjectLayerBuilder:
             )
 
     def _environ(self, path: Sequence[Path]) -> dict[str, str]:
-        below = self.environments.below
-        env = {**os.environ, **(below.variables if below else {}), **self.variables}
-        programs = [*path, *([below.python.parent] if below else [])]
+        base = self.environments.base
+        env = {**os.environ, **(base.variables if base else {}), **self.variables}
+        programs = [*path, *([base.python.parent] if base else [])]
         return env | {"PATH": os.pathsep.join([*map(str, programs), env.get("PATH", os.defpath)])}
 
     def _own_wheel(self, folder: Path) -> Path | None:
