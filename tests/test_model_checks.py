@@ -53,7 +53,8 @@ def test_what_a_model_leaks_holds_and_does_once_is_found_and_explained(project, 
     for new in (0, 1):
         project.write("net.py", NET.format(new))
         project.commit(f"v{new}")
-    project.settings(checks={"threads": len(os.sched_getaffinity(0)) > 1})
+    has_cores = len(os.sched_getaffinity(0)) > 1
+    project.settings(checks={"threads": has_cores})
     options = ["--python", sys.executable, "--budget=4s", "--markdown", tmp_path / "summary.md"]
     report = project.report("compare", "v0", "v1", "--explain", *options, code=1)
     cases = {case["check"]: case for case in report["cases"] if case["pairs"]}
@@ -65,7 +66,7 @@ def test_what_a_model_leaks_holds_and_does_once_is_found_and_explained(project, 
     assert causes["resident_built"].startswith("tensors of float32[12000000], made at net.py:10")
     assert causes["import"].startswith("net, imported at benchmarks/suite.py:9")
     assert "forward, at net.py:12" in causes["new_shape"] and "first_call" in causes
-    assert "threads" in causes or "threads" not in cases
+    assert ("threads" in causes) == has_cores
     assert "cause: tensors of float32" in (tmp_path / "summary.md").read_text()
     first_row = next(line for line in project.last.out.splitlines() if line.startswith("slower"))
     assert "0 B/call  32.8 kB/call" in first_row and "growth_tensors_inference" in first_row

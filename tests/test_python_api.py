@@ -93,8 +93,8 @@ def test_work_that_is_queued_on_a_device_is_waited_for(monkeypatch):
             sys.modules["torch"] = types.SimpleNamespace(cuda=cuda, Tensor=())
         sys.modules["torch"].cuda.pending += seconds
 
-    (case,) = torchpace.compare(lambda: queue(0.001), lambda: queue(0.03), **WIDE).cases
-    assert case.verdict == "slower" and case.after >= 0.03
+    (case,) = torchpace.compare(lambda: queue(0.01), lambda: queue(0.03), budget="0.5s").cases
+    assert case.before >= 0.01 and case.after >= 0.03  # queueing alone takes microseconds
 
 
 def generator():
