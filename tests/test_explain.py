@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from torchpace.cli.files import output_path
+from torchpace.cli.output_files import output_path
 
 pytestmark = pytest.mark.xdist_group("torch")
 

@@ -14,7 +14,7 @@ from torchpace.analysis.bisect import BisectReport
 from torchpace.analysis.comparison import Report
 from torchpace.analysis.ranking import Ranking
 from torchpace.analysis.reproducer import script
-from torchpace.cli.files import output_folder, output_path, write_report
+from torchpace.cli.output_files import output_folder, output_path, write_report
 from torchpace.cluster.archives import pack_suite, unpack
 from torchpace.dashboard.site import staged
 from torchpace.dashboard.site_files import LIST

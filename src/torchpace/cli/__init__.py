@@ -1,4 +1,4 @@
-"""The `torchpace` command: arguments, progress and printing, in one file a command."""
+"""The `torchpace` command: arguments, progress and printing."""
 
 from .app import main
 

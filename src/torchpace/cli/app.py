@@ -1,5 +1,6 @@
-"""The command table, and errors as messages. A command imports late, so that --help is quick."""
+"""The command table, and how the log and errors are shown."""
 
+import logging
 import os
 import sys
 import tempfile
@@ -13,22 +14,9 @@ from .._util.errors import TorchpaceError, describe_os_error
 from .._util.masking import masked, remember
 from .._util.temporary import cleaning_up
 from .._util.text import one_line
-from . import (
-    bisect,
-    compare,
-    doctor,
-    explain,
-    export,
-    init,
-    listing,
-    merge,
-    publish,
-    rank,
-    releases,
-    run,
-)
-from .logs import show_log
-from .programs import TakesCommand
+from . import measure_commands as measuring
+from . import other_commands as other
+from .parsing import add_command
 
 SIGPIPE_CODE = 141
 """The reader of the output, such as `head`, has seen enough."""
@@ -59,18 +47,37 @@ def _torchpace(
     """Find out whether a commit or a torch upgrade made your PyTorch models slower."""
 
 
-app.command("init")(init.command)
-app.command("list")(listing.command)
-app.command("run")(run.command)
-app.command("compare", cls=TakesCommand)(compare.command)
-app.command("explain", cls=TakesCommand)(explain.command)
-app.command("bisect", cls=TakesCommand)(bisect.command)
-app.command("rank", cls=TakesCommand)(rank.command)
-app.command("export")(export.command)
-app.command("merge")(merge.command)
-app.command("releases")(releases.command)
-app.command("publish")(publish.command)
-app.command("doctor")(doctor.command)
+add_command(app, "init", other.init)
+add_command(app, "list", other.list_cases)
+add_command(app, "run", measuring.run, without=["precision", "total", "added", "build", "command"])
+add_command(app, "compare", measuring.compare)
+add_command(app, "explain", measuring.explain, without=["total", "scheduler", "markdown", "junit"])
+add_command(
+    app,
+    "bisect",
+    measuring.bisect,
+    without=["modes", "commands", "precision", "total", "scheduler", "junit"],
+)
+add_command(app, "rank", measuring.rank, without=["checks", "total", "scheduler", "junit"])
+add_command(app, "export", other.export)
+add_command(app, "merge", other.merge)
+add_command(app, "releases", other.releases)
+add_command(app, "publish", other.publish)
+add_command(app, "doctor", other.doctor)
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from ..report.console import err  # rich takes a while to import
+
+        err.print(record.getMessage(), style="yellow" if record.levelno > logging.INFO else "dim")
+
+
+def show_log() -> None:
+    logger = logging.getLogger("torchpace")
+    logger.addHandler(_LogHandler())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # asv has a handler on the root
 
 
 def main() -> None:
@@ -80,7 +87,7 @@ def main() -> None:
         show_log()
         with cleaning_up():
             app(prog_name="torchpace")
-    except compare.SomethingIsSlower:
+    except measuring.SomethingIsSlower:
         sys.exit(1)
     except TorchpaceError as error:
         _fail(str(error), error.exit_code)

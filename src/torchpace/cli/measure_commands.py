@@ -1,0 +1,227 @@
+"""The commands that measure. Each imports late, so that --help is quick."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit
+
+from .._util.errors import BuildError, TorchpaceError
+from .option_groups import Measuring, ProfileFiles, ReportFiles, TwoSides, Variants, flag
+
+if TYPE_CHECKING:
+    from ..api.explain import ExplainResult
+
+logger = logging.getLogger(__name__)
+
+Before = Annotated[
+    str | None, Argument(help="The revision before, or A...B for B against their merge base.")
+]
+After = Annotated[str | None, Argument(help="The revision after. By default the working tree.")]
+
+
+class SomethingIsSlower(Exception):
+    """The only way to exit code 1."""
+
+
+def run(
+    options: Measuring,
+    ranges: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[RANGE]...",
+            help="Revisions, ranges such as A..B, or ALL, NEW or TAGS. By default the newest.",
+        ),
+    ] = None,
+    force: Annotated[bool, flag("--force", "Measure stored cases again.")] = False,
+) -> None:
+    """Measure revisions in rotation, into results/."""
+    from ..api.run import run
+    from ..report.run import print_run
+    from .progress_bar import progress_bar
+
+    with _interruptible(resumes=True):
+        results = run(options.for_api(), ranges or [], force, progress_bar)
+    for result in results:
+        print_run(result)
+    raise Exit(max(result.exit_code() for result in results))
+
+
+def compare(
+    sides: TwoSides,
+    options: Measuring,
+    files: ReportFiles,
+    a: Before = None,
+    b: After = None,
+    strict: Annotated[
+        bool, flag("--strict", "Exit 3 if a case is unsure and none is slower.")
+    ] = False,
+    explain: Annotated[
+        bool, flag("--explain", "Profile each slower case, and name its cause.")
+    ] = False,
+) -> None:
+    """Say for each case whether B is slower than A.
+
+    Exit code: 0 nothing is slower, 1 something is, 2 wrong usage, 3 a case failed.
+    """
+    from ..api.compare import compare
+    from ..report.junit import to_junit
+    from ..report.markdown import escape, to_markdown
+    from ..report.page import report_page
+    from ..report.terminal import print_report
+    from .output_files import write_report
+    from .progress_bar import progress_bar
+
+    resumes = bool(a or not sides.pythons) and not (options.command or sides.commands)
+    args, stacks = sides.for_api(a, b), files.html is not None
+    try:
+        with _interruptible(resumes):
+            report = compare(options.for_api(), args, explain, progress_bar, stacks=stacks)
+    except BuildError as error:  # a pull request's summary should say why there is no comparison
+        write_report(files.markdown, f"### Nothing was compared\n\n{escape(str(error))}\n")
+        raise
+    print_report(report)
+    write_report(files.json, report)
+    write_report(files.markdown, to_markdown(report))
+    if files.html:
+        write_report(files.html, report_page(report))
+    write_report(files.junit, to_junit(report))
+    code = report.exit_code(strict)
+    raise SomethingIsSlower if code == 1 else Exit(code)
+
+
+def explain(
+    sides: TwoSides,
+    options: Measuring,
+    files: ReportFiles,
+    profiles: ProfileFiles,
+    a: Before = None,
+    b: After = None,
+) -> None:
+    """Say which operators and functions account for the change from A to B."""
+    from ..api.explain import explain
+    from ..report.console import out
+    from ..report.explain import print_explanation
+    from ..report.page import report_page
+    from ..report.terminal import print_report
+    from .output_files import write_report
+
+    args, reproduce = sides.for_api(a, b), profiles.reproduce is not None
+    stacks = bool(profiles.flame_graph or files.html)
+    with _interruptible(resumes=False):
+        result = explain(options.for_api(), args, profiles.traces, reproduce, stacks)
+    written = [*result.traces, *_write_profiles(result, profiles)]
+    print_report(result.report)
+    for case in result.report.cases:
+        if case.cause:
+            print_explanation(case)
+    if written:
+        out.print("\n" + "\n".join(f"Wrote {path}" for path in written))
+    if files.html:
+        write_report(files.html, report_page(result.report))
+    write_report(files.json, result.report)
+    raise Exit(3 if result.report.exit_code() == 3 else 0)
+
+
+def bisect(
+    sides: TwoSides,
+    options: Measuring,
+    files: ReportFiles,
+    good: Annotated[str | None, Argument(help="A revision from before the change.")] = None,
+    bad: Annotated[str | None, Argument(help="A later revision that has it.")] = None,
+) -> None:
+    """Find the revisions, releases or packages with which a case changed."""
+    from ..analysis.comparison import Report
+    from ..api.bisect import bisect
+    from ..report.bisect import culprits_as_markdown, print_culprits
+    from ..report.markdown import to_markdown
+    from ..report.page import report_page
+    from ..report.terminal import print_report
+    from .output_files import write_report
+
+    with _interruptible(resumes=bool(bad)):
+        found = bisect(options.for_api(), sides.for_api(good, bad))
+    ends = Report(before=found.before, after=found.after, cases=found.cases, notes=found.notes)
+    print_report(ends)
+    print_culprits(found)
+    if files.html:
+        write_report(files.html, report_page(ends, found))
+    write_report(files.json, found)
+    write_report(files.markdown, to_markdown(ends) + culprits_as_markdown(found))
+    raise Exit(3 if ends.exit_code() == 3 else 0)
+
+
+def rank(
+    variants: Variants,
+    options: Measuring,
+    files: ReportFiles,
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[REV]", help="The revision. By default the working tree."),
+    ] = None,
+    commands: Annotated[
+        bool, flag("--commands", "The arguments are shell commands, each in quotes.")
+    ] = False,
+    strict: Annotated[bool, flag("--strict", "Exit 3 if a verdict or a tie is unsure.")] = False,
+) -> None:
+    """Put modes, precisions, thread counts, batch sizes or commands in order."""
+    from ..api.rank import rank
+    from ..report.page import ranking_page
+    from ..report.ranking import print_ranking, ranking_as_markdown
+    from .output_files import write_report
+
+    words = words or []
+    if commands:
+        args = variants.for_api(None, words)
+    elif len(words) <= 1:
+        args = variants.for_api(next(iter(words), None), [])
+    else:
+        raise TorchpaceError(
+            f"rank takes one revision, and got {' '.join(words)}. Put commas between variants, as "
+            "in --modes eager,compile."
+        )
+    with _interruptible(resumes=False):
+        ranking = rank(options.for_api(), args)
+    print_ranking(ranking)
+    if files.html:
+        write_report(files.html, ranking_page(ranking))
+    write_report(files.json, ranking)
+    write_report(files.markdown, ranking_as_markdown(ranking))
+    raise Exit(ranking.exit_code(strict))
+
+
+@contextmanager
+def _interruptible(resumes: bool) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        advice = " The same command goes on from here." if resumes else ""
+        print(f"\nInterrupted.{advice}", file=sys.stderr)
+        raise Exit(130) from None
+
+
+def _write_profiles(result: "ExplainResult", files: ProfileFiles) -> Iterator[Path]:
+    """Yields the paths that it has written."""
+    from ..api.explain import file_stem
+    from ..report.bug_report import bug_report
+    from ..report.flame_graph import to_flame_graphs
+    from .output_files import write_report
+
+    for case in result.report.cases:
+        if files.reproduce and case.reproduction:
+            text = bug_report(result.report, case, result.machine, result.versions, result.upstream)
+            for name, content in (("reproduce.py", case.reproduction.script), ("report.md", text)):
+                write_report(path := files.reproduce / file_stem(case.name) / name, content)
+                yield path
+        elif files.reproduce and case.pairs and not case.check:
+            logger.warning(
+                f"No script for {case.name}: its cause is no operator that can be called by itself."
+            )
+    if files.flame_graph and any(case.stacks for case in result.report.cases):
+        write_report(files.flame_graph, to_flame_graphs(result.report))
+        yield files.flame_graph
+    elif files.flame_graph:
+        logger.warning("No flame graph: no time has changed in Python code that was sampled.")
