@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-COMMITTED = ["findings", "models", "html"]
+COMMITTED = ["findings", "models", "reference", "html"]
 """A test fails while one of their files is stale."""
 ON_REQUEST = ["screenshots", "uncovered"]
 

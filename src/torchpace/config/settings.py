@@ -41,34 +41,66 @@ Seconds = Annotated[float, BeforeValidator(parse_seconds)]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    """Each field's docstring is its row in docs/reference.md."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     threads: int = Field(1, ge=1, le=1024, strict=True)
+    """The number of torch's threads."""
     gpu: int = Field(0, ge=0, strict=True)
+    """The GPU that `cuda` means, counted among the visible ones."""
     optimizer: str | None = None
+    """`sgd`, `adam` or `adamw`, each as `-loop`, `-foreach` or `-fused`, such as `adamw-fused`.
+    A workload that names an optimizer keeps its own."""
     batch_size: int | None = Field(None, ge=1, strict=True)
+    """The samples in a batch. By default each model has its own number."""
     channels_last: bool = Field(False, strict=True)
+    """Whether weights and inputs of four dimensions get that memory format."""
     images: Path | None = None
+    """The folder that the suite's `DataLoader` reads. By default it reads generated JPEGs."""
     index: str | None = None
+    """A package index that is searched first, such as one of PyTorch's CPU-only or CUDA builds."""
     requirements: list[RequirementText] = []
+    """Packages to add to every environment."""
     requirements_when: dict[RequirementText, list[RequirementText]] = {}
+    """Packages to add under a condition, such as `{"torch<2.3": ["numpy<2"]}`."""
     extras: list[str] = []
+    """The project's extras to install."""
     groups: list[str] = []
+    """The project's dependency groups to install. For pixi, the first is its environment."""
     lock_file: StrictBool | str = True
+    """A path chooses among several lock files, and `false` resolves without any."""
     presets: dict[str, list[Rule]] = {}
+    """Named sets of cases, each a list of rules. Commands take `default` unless told otherwise."""
     threshold: Share = 0.05
+    """The smallest change that matters. `"5%"` and `0.05` mean the same."""
     thresholds: dict[str, Share] = {}
+    """Thresholds by pattern, such as `{"track_memory": "1%"}`. A case takes its first match."""
     higher_is_better: dict[str, StrictBool] = {}
+    """Which direction is better, by pattern, such as `{"track_accuracy": true}`."""
     checks: dict[str, StrictBool] = {}
+    """`false` turns all checks off, and `{"threads": false}` one of them. They are `growth`,
+    `memory`, `startup`, `first_call` and `threads`."""
     gate_startup: StrictBool = False
+    """Whether the checks of start-up and first calls also set the exit code under `--modes`,
+    `--torch` and `--pythons`."""
     paired_asv: StrictBool = True
+    """Whether asv's own commands measure in pairs."""
     commands: dict[str, str | list[str]] = {}
+    """Your own commands as cases, such as `{"train": "python train.py"}`."""
     pytest: list[str] | None = None
+    """pytest's arguments, such as `"benchmarks/ -k conv"`. The tests that they select are cases."""
     read_only: list[Path] = []
+    """Paths that the commands only read, so that they need no copy."""
     writable: list[Path] = []
+    """Paths that the commands may really write. They must exist, and both sides share them."""
     budget: Seconds | None = None
+    """The usual time for a case, such as `"1m"`, in place of the default of `--budget`."""
     cache_dir: Path | None = None
-    cache_size: ByteSize = ByteSize(30 * 10**9)
+    """Where environments are kept. By default in your cache folder. `TORCHPACE_CACHE` overrides
+    it."""
+    cache_size: ByteSize = Field("30GB", validate_default=True)
+    """How much room the environments may take."""
 
     @field_validator("index")
     @classmethod
