@@ -7,10 +7,10 @@ import noises
 import numpy as np
 from simulation import CASE, ROUNDS, FakeSide, Machine, simulate
 
-from torchpace.analysis.ranking import standings
-from torchpace.analysis.verdicts import DecisionRule
 from torchpace.measure.ranking import RankingRule
 from torchpace.measure.sampling import measure
+from torchpace.stats.standings import standings
+from torchpace.stats.verdicts import DecisionRule
 
 RULE = DecisionRule(0.05, 20)
 RATIOS = [0.8, 1, 1.03, 1.05, 1.08, 1.2, 3]

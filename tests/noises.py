@@ -3,7 +3,7 @@
 import numpy as np
 from simulation import ROUNDS, simulate
 
-from torchpace.analysis.verdicts import DecisionRule
+from torchpace.stats.verdicts import DecisionRule
 
 FALSE_ALARMS = "reports of identical code with a change"
 SAME_MISSES = "`same` with an interval that misses"

@@ -18,8 +18,8 @@ from pathlib import Path
 
 from launcher import PROGRAMS, launch
 
-from torchpace.store.asv_format import read_results, result_paths
-from torchpace.store.notes import read_notes
+from torchpace.history.asv_files import read_results, result_paths
+from torchpace.history.side_files import read_notes
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from torchpace.analysis.comparison import compare
 from torchpace.measure.outcomes import WorkerMessages
 from torchpace.measure.rechecks import measure_two
 from torchpace.measure.sampling import measure
 from torchpace.measure.stopping import StoppingRule
 from torchpace.protocol.cases import cases_of
+from torchpace.stats.comparison import compare
 
 ROUNDS = 32
 """A noise gives a logarithm for each side, in the order of their turns, and each round."""

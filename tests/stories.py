@@ -3,15 +3,14 @@
 import math
 import random
 
-from torchpace.analysis.comparison import Comparison, Report, Revision
-from torchpace.analysis.measurements import Measurement, SideSamples
-from torchpace.analysis.operators import Operator
+from torchpace.causes.operators import Operator
+from torchpace.history.asv_files import save_machine, save_suite
+from torchpace.history.side_files import save_explanations
+from torchpace.history.store import MachineResults
 from torchpace.protocol.cases import cases_of
 from torchpace.protocol.metrics import SCALING
-from torchpace.store.explanations import save_explanations
-from torchpace.store.machine import save_machine
-from torchpace.store.machine_results import MachineResults
-from torchpace.store.suite import save_suite
+from torchpace.stats.comparison import Comparison, Report, Revision
+from torchpace.stats.samples import Measurement, SideSamples
 
 HTML = "<img src=x onerror=alert(1)></script>$(id)`id`"
 UNFUSED = "unfused: the fuser was on, but no fused kernel ran"

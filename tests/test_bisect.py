@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from projects import SUITE, A, wait_for
 
-from torchpace.analysis.bisect import Bisection
-from torchpace.analysis.comparison import judge
-from torchpace.analysis.measurements import SideSamples
-from torchpace.analysis.verdicts import DecisionRule
+from torchpace.stats.bisection import Bisection
+from torchpace.stats.comparison import judge
+from torchpace.stats.samples import SideSamples
+from torchpace.stats.verdicts import DecisionRule
 
 FAST = ["--budget", "1s"]
 

@@ -6,12 +6,12 @@ import random
 import numpy as np
 import pytest
 
-from torchpace.analysis.changes import ChangeFinder
-from torchpace.analysis.comparison import Judgement
-from torchpace.analysis.history import CaseHistory, RawValue, curve_of
-from torchpace.analysis.relative import MIN_ERROR, relative_series
-from torchpace.analysis.verdicts import DecisionRule
 from torchpace.dashboard.data import _hardware_of
+from torchpace.history.case_history import CaseHistory, RawValue, curve_of
+from torchpace.history.changes import ChangeFinder
+from torchpace.history.relative_series import MIN_ERROR, relative_series
+from torchpace.stats.comparison import Judgement
+from torchpace.stats.verdicts import DecisionRule
 
 
 def nightly(truth, rng, drift=0.2, noise=0.01, paired=True):

@@ -8,15 +8,15 @@ from playwright.sync_api import expect
 from visits import visit
 
 from torchpace._util.errors import TorchpaceError
-from torchpace.analysis.comparison import Comparison, judge
-from torchpace.analysis.measurements import SideSamples
-from torchpace.analysis.verdicts import DecisionRule
 from torchpace.api.checks import excuse_moved_start_up, in_phases
 from torchpace.config.settings import parse_settings
 from torchpace.project.checks import threshold_of, usual_checks
 from torchpace.project.selection import by_pattern, select
 from torchpace.protocol.cases import cases_of
 from torchpace.protocol.checks import CHECKS
+from torchpace.stats.comparison import Comparison, judge
+from torchpace.stats.samples import SideSamples
+from torchpace.stats.verdicts import DecisionRule
 
 SUITE = """
 import toy

@@ -12,10 +12,10 @@ from simulation import simulate
 from typer.testing import CliRunner
 
 from scripts.generators import reference
-from torchpace.analysis.verdicts import DecisionRule
 from torchpace.cli.app import app
 from torchpace.cli.option_groups import option
 from torchpace.cli.parsing import add_command
+from torchpace.stats.verdicts import DecisionRule
 
 
 @dataclass

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from simulation import ROUNDS, FakeSide, Machine
 
-from torchpace.analysis.comparison import compare
-from torchpace.analysis.verdicts import DecisionRule
 from torchpace.measure.outcomes import UNMEASURED, CaseFailed, CaseSkipped
 from torchpace.measure.stopping import OVERRUN, QUOTABLE, SpareTime, StoppingRule
+from torchpace.stats.comparison import compare
+from torchpace.stats.verdicts import DecisionRule
 
 RULE = DecisionRule(0.05, 20)
 

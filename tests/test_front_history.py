@@ -11,12 +11,11 @@ from playwright.sync_api import expect
 from projects import Project
 from visits import PAGES, lines, visit
 
-from torchpace.analysis.measurements import GpuRecord, Measurement, SideSamples
 from torchpace.dashboard import verdicts
+from torchpace.history.asv_files import save_machine, save_suite
+from torchpace.history.store import MachineResults
 from torchpace.protocol.cases import cases_of
-from torchpace.store.machine import save_machine
-from torchpace.store.machine_results import MachineResults
-from torchpace.store.suite import save_suite
+from torchpace.stats.samples import GpuRecord, Measurement, SideSamples
 
 pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.slow]
 

@@ -10,11 +10,10 @@ import pytest
 from projects import add_wheel, snapshot
 from uv import find_uv_bin
 
-from torchpace.analysis.bisect import Bisection
-from torchpace.analysis.comparison import judge
-from torchpace.analysis.measurements import SideSamples
-from torchpace.analysis.packages import PackageSearch
-from torchpace.analysis.verdicts import DecisionRule
+from torchpace.stats.bisection import Bisection, PackageSearch
+from torchpace.stats.comparison import judge
+from torchpace.stats.samples import SideSamples
+from torchpace.stats.verdicts import DecisionRule
 
 NAMES = [f"p{number:02}" for number in range(40)]
 

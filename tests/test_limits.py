@@ -9,11 +9,11 @@ import pytest
 from projects import SUITE, A, B
 from simulation import FakeSide, Machine
 
-from torchpace.analysis.verdicts import DecisionRule
 from torchpace.api.cases import IMPRECISE, judged
 from torchpace.measure.sampling import UNMEASURED
 from torchpace.measure.stopping import StoppingRule
 from torchpace.protocol.cases import Case
+from torchpace.stats.verdicts import DecisionRule
 
 HERE = ["--python", sys.executable]
 SWINGING = """

@@ -2,11 +2,11 @@ from itertools import pairwise
 
 import pytest
 
-from torchpace.analysis.bisect import Bisection
-from torchpace.analysis.comparison import Comparison, Report, Revision, judge
-from torchpace.analysis.measurements import SideSamples
-from torchpace.analysis.verdicts import DecisionRule
 from torchpace.protocol.metrics import Metric, metric_of
+from torchpace.stats.bisection import Bisection
+from torchpace.stats.comparison import Comparison, Report, Revision, judge
+from torchpace.stats.samples import SideSamples
+from torchpace.stats.verdicts import DecisionRule
 
 
 def judged(metric, before, after):

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from torchpace.analysis.comparison import Judgement
 from torchpace.dashboard.page import STATIC
 from torchpace.protocol.metrics import BY_UNIT
 from torchpace.report.digits import quantity, ratio_of
+from torchpace.stats.comparison import Judgement
 
 pytestmark = pytest.mark.xdist_group("browser")
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from torchpace.analysis.explain import differences, explain_change
-from torchpace.analysis.operators import Profile, ProfileRow
+from torchpace.causes.explanation import differences, explain_change
+from torchpace.causes.operators import Profile, ProfileRow
 
 BASE = {"aten::mm": (4.0, 2), "aten::relu": (1.0, 2), "aten::fused": (2.0, 1)}
 

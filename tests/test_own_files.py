@@ -10,21 +10,21 @@ import pytest
 from projects import ROOT
 
 from torchpace._util.errors import TorchpaceError
-from torchpace.analysis.bisect import BisectReport
-from torchpace.analysis.comparison import Report
-from torchpace.analysis.ranking import Ranking
-from torchpace.analysis.reproducer import script
+from torchpace.causes.reproducer import script
 from torchpace.cli.output_files import output_folder, output_path, write_report
 from torchpace.cluster.archives import pack_suite, unpack
 from torchpace.dashboard.site import staged
 from torchpace.dashboard.site_files import LIST
 from torchpace.envs.cache import Cache
+from torchpace.history.asv_files import save_suite
+from torchpace.history.journal import Journal
 from torchpace.report.flame_graph import to_flame_graphs
 from torchpace.report.junit import to_junit
 from torchpace.report.markdown import to_markdown
 from torchpace.report.page import report_page
-from torchpace.store.journal import Journal
-from torchpace.store.suite import save_suite
+from torchpace.stats.bisection import BisectReport
+from torchpace.stats.comparison import Report
+from torchpace.stats.standings import Ranking
 
 PAGE = '<link href="torchpace/icon.svg?01234567">'
 FIRST = {"index.html": PAGE, "index.json": "1", "graphs/a/old.json": "1", "graphs/b/x.json": "1"}

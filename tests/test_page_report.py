@@ -6,9 +6,9 @@ from projects import A
 from stories import HTML, _explained
 from visits import lines
 
-from torchpace.analysis.comparison import Report, Revision
-from torchpace.analysis.functions import Frame
+from torchpace.causes.python_functions import Frame
 from torchpace.report.page import report_page
+from torchpace.stats.comparison import Report, Revision
 
 pytestmark = pytest.mark.xdist_group("browser")
 

@@ -7,10 +7,10 @@ import shlex
 import pytest
 from projects import SUITE, A, B
 
-from torchpace.analysis.relative import relative_series
-from torchpace.store.asv_format import read_results
-from torchpace.store.history import read_histories
-from torchpace.store.notes import read_notes
+from torchpace.history.asv_files import read_results
+from torchpace.history.reading import read_histories
+from torchpace.history.relative_series import relative_series
+from torchpace.history.side_files import read_notes
 
 DRIFTING = SUITE.replace("toy.COST[model]", "toy.COST[model] * float(os.environ.get('DRIFT', 1))")
 DRIFTING = f"import os\n{DRIFTING}"

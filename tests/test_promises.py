@@ -11,11 +11,11 @@ import released
 from projects import ROOT, A, add_wheel, snapshot
 from visits import PAGES, visit
 
-from torchpace.analysis.changes import ChangeFinder
-from torchpace.analysis.history import CaseHistory, RawValue, curve_of
-from torchpace.analysis.relative import relative_series
-from torchpace.analysis.verdicts import DecisionRule
+from torchpace.history.case_history import CaseHistory, RawValue, curve_of
+from torchpace.history.changes import ChangeFinder
+from torchpace.history.relative_series import relative_series
 from torchpace.protocol.metrics import MEMORY
+from torchpace.stats.verdicts import DecisionRule
 from torchpace.worker.sources import adapter_for
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -94,7 +94,7 @@ def test_reports_keep_their_keys_verdicts_and_exit_codes(releases, name):
     ],
 )
 def test_reports_of_real_torch_are_read_and_written_with_all_their_keys(release, name, key):
-    from torchpace.analysis.comparison import Report
+    from torchpace.stats.comparison import Report
 
     then = frozen(release, name)
     now = Report.model_validate(then).model_dump(mode="json")

@@ -11,12 +11,12 @@ from simulation import CASE, ROUNDS, FakeSide, Machine
 from visits import lines, visit
 
 import torchpace
-from torchpace.analysis.comparison import Revision
-from torchpace.analysis.ranking import Ranking, Variant, break_even_calls, standings
-from torchpace.analysis.verdicts import DecisionRule
 from torchpace.measure.ranking import RankingRule
 from torchpace.measure.sampling import measure
 from torchpace.report.ranking import ranking_as_text
+from torchpace.stats.comparison import Revision
+from torchpace.stats.standings import Ranking, Variant, break_even_calls, standings
+from torchpace.stats.verdicts import DecisionRule
 
 SUITE = """
 import os

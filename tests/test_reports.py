@@ -2,11 +2,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from torchpace._util.quantities import parse_seconds, parse_share
-from torchpace.analysis.comparison import Comparison, Judgement, Report, Revision
 from torchpace.protocol.metrics import metric_of
 from torchpace.report.digits import quantity, ratio_of
 from torchpace.report.markdown import to_markdown
 from torchpace.report.terminal import print_report
+from torchpace.stats.comparison import Comparison, Judgement, Report, Revision
 
 
 def case(name, verdict, ratio=1.0, **more):

@@ -4,8 +4,8 @@ import re
 import pytest
 from projects import SUITE, A, B
 
+from torchpace.history.asv_files import read_results
 from torchpace.measure import hardware
-from torchpace.store.asv_format import read_results
 
 FAST = ["--budget", "3s"]
 DRIFTING = SUITE.replace("toy.COST[model]", "toy.COST[model] * float(os.environ['MACHINE'])")

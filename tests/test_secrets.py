@@ -14,17 +14,16 @@ from torchpace._util import masking
 from torchpace._util.errors import TorchpaceError
 from torchpace._util.masking import masked, remember
 from torchpace._util.text import MAX_LINE, one_line
-from torchpace.analysis.comparison import Comparison, Report, Revision
 from torchpace.cli.app import _crash_message
 from torchpace.config.load import config_from
 from torchpace.envs.matrix import matrix_entries
+from torchpace.history.asv_files import save_suite, with_stored_versions
+from torchpace.history.journal import Journal
+from torchpace.history.merge import rename_files_with_secrets
+from torchpace.history.side_files import StoredSweep, read_explanations, read_sweeps, sweep_path
 from torchpace.measure.outcomes import decoded_output
 from torchpace.protocol.commands import Command, benchmarks_of
-from torchpace.store.explanations import read_explanations
-from torchpace.store.journal import Journal
-from torchpace.store.renaming import rename_files_with_secrets
-from torchpace.store.suite import save_suite, with_stored_versions
-from torchpace.store.sweeps import StoredSweep, read_sweeps, sweep_path
+from torchpace.stats.comparison import Comparison, Report, Revision
 
 HUB = "hf" + "_" + "qZx" * 11 + "w"
 SHAPELESS, OTHER = "made" + "Up4Value77", "other" + "Made8Up55"

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from torchpace.analysis.steps import StepLog, figures_of
 from torchpace.measure.commands import trials
 from torchpace.measure.commands.sides import Trial
 from torchpace.protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER
+from torchpace.stats.step_metrics import StepLog, metrics_of_steps
 
 
 def training(steps=100, teacher=False, evaluates=(), kept=lambda step: 0):
@@ -28,7 +28,7 @@ def training(steps=100, teacher=False, evaluates=(), kept=lambda step: 0):
 
 
 def figures(log, own=np.asarray):
-    return figures_of(log, log.main_kind(), own, NEVER)
+    return metrics_of_steps(log, log.main_kind(), own, NEVER)
 
 
 def test_a_step_is_timed_without_warm_up_and_evaluation_and_with_a_teacher():

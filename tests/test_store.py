@@ -9,9 +9,8 @@ from asv.results import Results
 from hypothesis import given, settings, strategies
 
 from torchpace._util.errors import TorchpaceError
-from torchpace.store.asv_format import Cell, read_results, result_paths
-from torchpace.store.notes import CaseNote, read_notes
-from torchpace.store.revision_files import RevisionFiles
+from torchpace.history.asv_files import Cell, read_results, result_paths
+from torchpace.history.side_files import CaseNote, RevisionFiles, read_notes
 
 HEADER = {
     "commit_hash": "a" * 40,

@@ -15,12 +15,12 @@ from playwright.sync_api import expect
 from projects import Project
 from visits import lines, visit
 
-from torchpace.analysis.comparison import Comparison
-from torchpace.analysis.findings import findings_of, followed
-from torchpace.analysis.screening import Screening, cause_of, is_cleared, is_overhead
 from torchpace.api.sweep import Sweep
+from torchpace.history.side_files import in_a_row, read_sweeps
+from torchpace.history.sweep_findings import findings_of, followed
 from torchpace.protocol.cases import cases_of
-from torchpace.store.sweeps import in_a_row, read_sweeps
+from torchpace.stats.comparison import Comparison
+from torchpace.stats.sweep_screen import Screening, cause_of, is_cleared, is_overhead
 
 SUITE = """
 import ctypes, os, time, toy

@@ -8,11 +8,11 @@ import pytest
 from noises import gaussian
 from simulation import FakeSide, Machine, simulate
 
-from torchpace.analysis.comparison import compare
-from torchpace.analysis.verdicts import DecisionRule
 from torchpace.measure import turns
 from torchpace.measure.pairs import BUSY
 from torchpace.measure.stopping import StoppingRule
+from torchpace.stats.comparison import compare
+from torchpace.stats.verdicts import DecisionRule
 
 RULE = DecisionRule(0.05, 20)
 

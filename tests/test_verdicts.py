@@ -9,14 +9,11 @@ from hypothesis import given, settings, strategies
 from noises import drift, gaussian, process_bias
 from simulation import simulate
 
-from torchpace.analysis.anchors import anchors_for, in_groups
-from torchpace.analysis.comparison import Report, Revision, compare, judge
-from torchpace.analysis.measurements import Measurement, SideSamples
-from torchpace.analysis.outputs import outputs_differ
-from torchpace.analysis.relative import relative_series
-from torchpace.analysis.turns import log_means, log_typical
-from torchpace.analysis.verdicts import ERROR_RATE, SAME_ERROR_RATE, SAME_PAIRS, DecisionRule
+from torchpace.history.relative_series import anchors_for, in_groups, relative_series
 from torchpace.measure.stopping import usual_budget
+from torchpace.stats.comparison import Report, Revision, compare, judge
+from torchpace.stats.samples import Measurement, SideSamples, log_means, log_typical, outputs_differ
+from torchpace.stats.verdicts import ERROR_RATE, SAME_ERROR_RATE, SAME_PAIRS, DecisionRule
 from torchpace.worker.signature import signature
 
 

@@ -20,11 +20,9 @@ from typing import Any
 import numpy as np
 
 from tests.support.browser import PAGES, chromium
+from torchpace.history.asv_files import Cell, ResultFile, save_machine, save_suite
+from torchpace.history.side_files import NOTES_SUFFIX, CaseNote, Notes, Paired
 from torchpace.protocol.cases import cases_of
-from torchpace.store.asv_format import Cell, ResultFile
-from torchpace.store.machine import save_machine
-from torchpace.store.notes import SUFFIX, CaseNote, Notes, Paired
-from torchpace.store.suite import save_suite
 from torchpace.vcs.git import git
 
 from .lab import Lab, Targets, lab, table
@@ -100,7 +98,7 @@ def make_results(place: Lab, commits: list[str]) -> None:
             row.started_at = 1000 * at
         path = folder / "synthetic" / f"{commit[:8]}-env.json"
         path.write_text(results.dumps())
-        path.with_suffix(SUFFIX).write_text(notes.dumps())
+        path.with_suffix(NOTES_SUFFIX).write_text(notes.dumps())
 
 
 def publish(place: Lab, program: str) -> Cost:

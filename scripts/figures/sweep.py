@@ -7,8 +7,8 @@ import random
 import subprocess
 from pathlib import Path
 
-from torchpace.analysis.comparison import Comparison, Report
-from torchpace.analysis.findings import findings_of
+from torchpace.history.sweep_findings import findings_of
+from torchpace.stats.comparison import Comparison, Report
 
 from .lab import ROOT, TORCH, Lab, Targets, geometric_interval, lab, table, virtualenv
 

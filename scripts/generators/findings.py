@@ -5,12 +5,11 @@ from collections import ChainMap
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchpace.analysis.explain import leading
-from torchpace.analysis.findings import followed
-from torchpace.analysis.recorded import FINDINGS, PATH, RecordedFinding
-from torchpace.store.explanations import read_explanations
-from torchpace.store.history import MachineHistory, read_histories
-from torchpace.store.sweeps import StoredSweep, in_a_row
+from torchpace.causes.explanation import leading
+from torchpace.causes.recorded import FINDINGS, PATH, RecordedFinding
+from torchpace.history.reading import MachineHistory, read_histories
+from torchpace.history.side_files import StoredSweep, in_a_row, read_explanations
+from torchpace.history.sweep_findings import followed
 
 MACHINE = "epyc-2core"
 RESULTS = Path(__file__).parents[2] / "results"

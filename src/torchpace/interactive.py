@@ -7,13 +7,13 @@ from typing import Any
 
 from ._util.errors import TorchpaceError
 from ._util.temporary import cleaning_up
-from .analysis import comparison, ranking
 from .api.compare import compare as compare_suite
 from .api.functions import Function, compare_functions, rank_functions
 from .project.options import CONFIG, CommonOptions, CompareArgs
 from .report.html import to_html
 from .report.ranking import ranking_as_html, ranking_as_text
 from .report.terminal import to_text
+from .stats import comparison, standings
 
 StrPath = str | os.PathLike[str]
 
@@ -30,7 +30,7 @@ class Report(comparison.Report):
         return to_html(self)
 
 
-class Ranking(ranking.Ranking):
+class Ranking(standings.Ranking):
     """Its attributes are the keys of `rank --json`."""
 
     def __repr__(self) -> str:

@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-from torchpace.analysis.verdicts import ERROR_RATE, SAME_ERROR_RATE
+from torchpace.stats.verdicts import ERROR_RATE, SAME_ERROR_RATE
 
 from ..lab import ROOT, table
 

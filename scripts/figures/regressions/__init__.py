@@ -7,9 +7,9 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from torchpace.analysis.comparison import Comparison, Report
 from torchpace.report.digits import values_of
 from torchpace.report.wording import in_order
+from torchpace.stats.comparison import Comparison, Report
 
 from ..calibrate.tools import ASV_ROW
 from ..lab import Lab, Run, Targets, neighbour, table

@@ -11,8 +11,6 @@ from packaging.version import Version
 from .._util.errors import TorchpaceError
 from .._util.masking import masked
 from .._util.text import plural
-from ..analysis.bisect import BisectReport, BisectStep, Culprit, accounts_for
-from ..analysis.comparison import CHANGED, Judgement, Report, Revision
 from ..envs.overrides import LATEST, Package
 from ..measure.sides import Side
 from ..measure.target import TargetSpec
@@ -21,11 +19,13 @@ from ..project.options import CommonOptions, CompareArgs
 from ..project.packages import label_of, option_of
 from ..project.project import Project
 from ..protocol.cases import Case
+from ..stats.bisection import BisectReport, BisectStep, Culprit, accounts_for
+from ..stats.comparison import CHANGED, Judgement, Report, Revision
 from ..vcs.git import NamedCommit
 from ..vcs.ranges import line_between
 from ..vcs.release_history import upstream_link
 from .bisect_packages import PackageBisection, release_culprit, releases_between
-from .commands import follows_another, sharing_note, tidy
+from .commands import follows_another, merge_command_failures, sharing_note
 from .searching import Candidate, Search
 from .sides import revisions_of, start_up_checks
 
@@ -194,7 +194,9 @@ def _changed(search: Search) -> list[Case]:
 def _report(
     search: Search, before: Revision, after: Revision, culprits: list[Culprit], notes: list[str]
 ) -> BisectReport:
-    tidy(shown := Report(before=before, after=after, cases=[*search.ends.values()], notes=notes))
+    merge_command_failures(
+        shown := Report(before=before, after=after, cases=[*search.ends.values()], notes=notes)
+    )
     return BisectReport(
         before=before,
         after=after,

@@ -12,10 +12,7 @@ from typing import Any, cast
 from packaging.version import InvalidVersion, Version
 
 from .._util.text import plural
-from ..analysis.bisect import BisectStep, Culprit
-from ..analysis.comparison import Judgement, Revision
-from ..analysis.functions import Samples
-from ..analysis.packages import Finding, Moved, PackageSearch
+from ..causes.python_functions import StackSamples
 from ..config import Config
 from ..envs.existing import with_overrides
 from ..envs.index_choice import Indexes
@@ -29,6 +26,8 @@ from ..measure.profiles import Profiling
 from ..measure.target import Target, TargetSpec
 from ..measure.workers import SideFailed
 from ..protocol.cases import Case
+from ..stats.bisection import BisectStep, BlamedPackages, Culprit, Moved, PackageSearch
+from ..stats.comparison import Judgement, Revision
 from ..vcs.git import NamedCommit
 from .searching import Candidate, Search
 
@@ -117,7 +116,7 @@ class PackageBisection:
 
     def _weights(self, case: Case, profiled: Candidate | None) -> dict[str, float]:
         difference, spent = self.difference, Counter[str]()
-        samples = self._samples(case, profiled) if profiled else Samples()
+        samples = self._samples(case, profiled) if profiled else StackSamples()
         for stack, count in samples.counts.items():
             owners = (difference.owners.get(frame.file, set()) for frame in reversed(stack))
             for name in next(filter(None, owners), set()):
@@ -128,7 +127,7 @@ class PackageBisection:
             for name in difference.names
         }
 
-    def _samples(self, case: Case, candidate: Candidate) -> Samples:
+    def _samples(self, case: Case, candidate: Candidate) -> StackSamples:
         (side,) = (one.part_for(case) for one in self.search.sides([candidate]))
         stopping = self.search.rules[case]
         with suppress(SideFailed):
@@ -136,9 +135,9 @@ class PackageBisection:
                 return CommandProfiling([cast(CommandSide, side)], stopping).one_run()
             if case.timed and not (case.check or case.one_shot):
                 return Profiling(case, [side], stopping.timeout).samples()[0]
-        return Samples()
+        return StackSamples()
 
-    def _culprits(self, case: Case, finding: Finding, on_new_python: bool) -> list[Culprit]:
+    def _culprits(self, case: Case, finding: BlamedPackages, on_new_python: bool) -> list[Culprit]:
         name, *others = finding.packages
         common = _fields(finding.judgement)
         common.update(case=case.name, commit=None, tag=None, good=Revision(label=self.old.label))
@@ -159,7 +158,7 @@ class PackageBisection:
         more = {"moved_with": others, "only_with": only_with}
         return [one.model_copy(update=more) for one in releases or [culprit]]
 
-    def _needs_the_new_python(self, case: Case, finding: Finding) -> bool:
+    def _needs_the_new_python(self, case: Case, finding: BlamedPackages) -> bool:
         """That can't be tried for packages that were compiled for it."""
         moved, after = finding.beside | {*finding.packages}, self.difference.after
         versions = {python_version(str(target.python)) for target in (self.old, self.new)}

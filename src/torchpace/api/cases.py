@@ -4,10 +4,8 @@ import math
 from collections.abc import Sequence
 
 from .._util.deadline import TimeUp
-from ..analysis.comparison import Comparison, compare
-from ..analysis.explain import Explanation, differences, explain_change, with_functions
-from ..analysis.measurements import Measurement
-from ..analysis.recorded import recorded_for
+from ..causes.explanation import Explanation, differences, explain_change, with_functions
+from ..causes.recorded import recorded_for
 from ..measure.probes import Prober
 from ..measure.profiles import Profiling
 from ..measure.rechecks import measure_two
@@ -17,6 +15,8 @@ from ..measure.stopping import StoppingRule
 from ..measure.workers import SideFailed
 from ..protocol.cases import Case
 from ..protocol.messages import UNUSED_CHECKOUT
+from ..stats.comparison import Comparison, compare
+from ..stats.samples import Measurement
 from .checks import explain_check
 from .commands import explain_command
 

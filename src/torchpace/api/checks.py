@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from ..analysis.comparison import CHANGED, Comparison
-from ..analysis.contributors import cause_among, changed_contributors
-from ..analysis.explain import Explanation
+from ..causes.explanation import Explanation, cause_among, changed_contributors
 from ..measure.probes import Prober
 from ..protocol.cases import Case
+from ..stats.comparison import CHANGED, Comparison
 
 TO_FIRST_RESULT = ("import_suite", "import", "build", "first_call")
 MOVED = 0.2

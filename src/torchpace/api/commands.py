@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-from ..analysis.comparison import Comparison, Report
-from ..analysis.explain import Explanation, explain_change, with_functions
+from ..causes.explanation import Explanation, explain_change, with_functions
 from ..measure.commands.profiles import CommandProfiling
 from ..measure.commands.sides import CommandSide
 from ..measure.sides import Side
 from ..measure.stopping import StoppingRule
 from ..protocol.cases import Case
 from ..protocol.commands import ENDED_EARLY, NOT_APPLICABLE, OF_STEPS
+from ..stats.comparison import Comparison, Report
 
 FOLLOWS = {"wall_time": ("step_time", "first_step"), "cpu_time": ("wall_time", "step_time")}
 """A figure that changes along with one of these says nothing new."""
@@ -21,7 +21,7 @@ def sharing_note(unmeasured: str) -> str:
     return f"Both revisions share one environment, so {unmeasured}."
 
 
-def tidy(report: Report) -> None:
+def merge_command_failures(report: Report) -> None:
     """A command fails once, and one without steps has no figures of them."""
     kept: dict[object, Comparison] = {}
     for case in report.cases:

@@ -14,8 +14,8 @@ from .._util.errors import BuildError
 from .._util.masking import masked
 from .._util.quantities import parse_seconds
 from .._util.text import plural
-from ..analysis.comparison import Comparison, Report
-from ..analysis.recorded import recorded_between
+from ..causes.recorded import recorded_between
+from ..history.journal import Journal, source_digest
 from ..measure.executor import Task
 from ..measure.outcomes import UNMEASURED
 from ..measure.servers import RestartPolicy
@@ -23,10 +23,10 @@ from ..measure.stopping import StoppingRule
 from ..project.options import CommonOptions, CompareArgs, parsed
 from ..project.project import Project
 from ..protocol.cases import Case
-from ..store.journal import Journal, source_digest
+from ..stats.comparison import Comparison, Report
 from .cases import compare_case, explain_case
 from .checks import excuse_moved_start_up, in_phases, takes_time
-from .commands import tidy
+from .commands import merge_command_failures
 from .progress import Progress, no_progress
 from .sides import ComparisonSetup, open_sides, store_explanations
 from .sweep import sweep
@@ -105,7 +105,7 @@ def compare(
     )
     report.cases += of_sweep or left_out
     excuse_moved_start_up(report.cases)
-    tidy(report)
+    merge_command_failures(report)
     store_explanations(project, setup, report)
     journal.discard()
     return masked(report)

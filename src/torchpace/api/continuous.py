@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from ..analysis.measurements import Measurement
 from ..measure.executor import Work
 from ..measure.rechecks import measure_two
 from ..measure.sampling import measure
@@ -11,6 +10,7 @@ from ..measure.sides import Side
 from ..measure.stopping import StoppingRule
 from ..project.project import Project
 from ..protocol.cases import Case
+from ..stats.samples import Measurement
 from .progress import Progress
 from .run import Run, RunOptions, RunResult
 

@@ -24,12 +24,11 @@ from ..envs.cache import Cache, disk_usage
 from ..envs.cuda_builds import CUDA_BUILDS, this_gpu
 from ..envs.requirements import versions_of
 from ..envs.virtualenvs import pins_of
+from ..history.asv_files import Damaged, machine_name, read_results, result_paths
 from ..measure import gpus
 from ..measure.memory import system_memory
 from ..sandbox.project_files import ProjectFiles
 from ..sandbox.sandbox import REMEDY_FOR_NONE, NoSandbox, Sandbox
-from ..store.asv_format import Damaged, read_results, result_paths
-from ..store.machine import machine_name
 
 RELEASE_BYTES = 6 * 10**9
 """A CUDA build of torch with its libraries, installed."""

@@ -12,10 +12,10 @@ from .._util.errors import TorchpaceError
 from .._util.files import write_atomically
 from .._util.masking import masked
 from .._util.temporary import TemporaryFolder
-from ..analysis.comparison import Comparison, Report
-from ..analysis.explain import Reproduction, leading
-from ..analysis.reproducer import script
+from ..causes.explanation import Reproduction, leading
+from ..causes.reproducer import script
 from ..config.settings import Settings
+from ..history.asv_files import this_machine
 from ..measure.executor import Machine, Task
 from ..measure.profiles import Profiling
 from ..measure.servers import RestartPolicy
@@ -26,11 +26,11 @@ from ..project.options import CommonOptions, CompareArgs
 from ..project.programs import typed_programs
 from ..project.project import Project
 from ..protocol.cases import Case, cases_of
-from ..store.machine import this_machine
+from ..stats.comparison import Comparison, Report
 from ..vcs.release_history import upstream_link
 from .cases import compare_case, explain_case
 from .checks import in_phases
-from .commands import tidy
+from .commands import merge_command_failures
 from .sides import open_sides, store_explanations
 
 logger = logging.getLogger(__name__)
@@ -92,7 +92,7 @@ def explain(
                 except SideFailed as failure:
                     logger.warning(f"On {failure.side.label}: {failure.problem.reason}")
                 store_explanations(project, setup, report)
-    tidy(report)
+    merge_command_failures(report)
     return masked(result)
 
 

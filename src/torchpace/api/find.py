@@ -7,17 +7,17 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from .._util.errors import BuildError
-from ..analysis.comparison import CHANGED, Judgement
-from ..analysis.measurements import Measurement
+from ..history.asv_files import save_suite
+from ..history.store import open_store
 from ..measure.hardware import hardware_facts
 from ..measure.outcomes import TIMED_OUT
 from ..measure.sides import Side
 from ..project.project import Project
 from ..protocol.cases import Case
-from ..store.suite import save_suite
+from ..stats.comparison import CHANGED, Judgement
+from ..stats.samples import Measurement
 from .bisect import line_of_commits
 from .searching import Candidate, Search
-from .storing import open_store
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,10 @@ class Find:
         self._hanging: dict[Case, Finding] = {}
 
     def run(self, save: bool) -> None:
-        self._store = open_store(self.project, self.project.entry())
+        project = self.project
+        self._store = open_store(
+            project.config.results_dir, project.repo, project.entry(), project.executor.machines()
+        )
         if save:
             self.search.on_measured = self._save
         low, high = 0, len(self.line) - 1

@@ -13,11 +13,9 @@ from .._util.masking import masked
 from .._util.quantities import parse_seconds, parse_share
 from .._util.temporary import TemporaryFolder
 from .._util.text import one_line
-from ..analysis.comparison import Report
-from ..analysis.ranking import Ranking
-from ..analysis.verdicts import DecisionRule
 from ..config.settings import parse_settings
 from ..envs.existing import this_process
+from ..history.asv_files import machine_name
 from ..measure.outcomes import CaseError
 from ..measure.processes import IMPORT_TIMEOUT
 from ..measure.servers import RestartPolicy
@@ -26,7 +24,9 @@ from ..measure.stopping import StoppingRule, usual_budget
 from ..measure.target import Source
 from ..project.options import parsed
 from ..protocol.cases import Case, cases_of
-from ..store.machine import machine_name
+from ..stats.comparison import Report
+from ..stats.standings import Ranking
+from ..stats.verdicts import DecisionRule
 from ..worker.sources import function as source
 from .cases import compare_case, explain_case
 from .ranking import rank_case, ranking_of

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ..analysis.ranking import Variant
+from ..history.side_files import AmongModes
+from ..history.store import ResultStore
 from ..measure.executor import Task
 from ..measure.servers import RestartPolicy
 from ..measure.sides import Side
 from ..measure.stopping import StoppingRule
 from ..project.project import Project
 from ..protocol.cases import Case
-from ..store.notes import AmongModes
-from ..store.result_store import ResultStore
+from ..stats.standings import Variant
 from .ranking import rank_case
 
 Modes = dict[str, Case]

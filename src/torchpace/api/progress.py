@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
-from ..analysis.comparison import Comparison
-from ..analysis.measurements import SideSamples
 from ..protocol.cases import Case
+from ..stats.comparison import Comparison
+from ..stats.samples import SideSamples
 
 
 class Listener:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from .._util.errors import TorchpaceError
-from ..analysis.ranking import Ranking, Variant
+from ..history.asv_files import machine_name
 from ..measure.commands.sampling import MAIN
 from ..measure.servers import RestartPolicy
 from ..measure.sides import Side
@@ -14,7 +14,7 @@ from ..project.project import Project
 from ..project.variants import VariantSpec, baselines, check_variants, first_variables, variants_of
 from ..protocol.cases import Case
 from ..protocol.commands import ENDED_EARLY, NOT_APPLICABLE
-from ..store.machine import machine_name
+from ..stats.standings import Ranking, Variant
 from .ranking import rank_case, ranking_of
 
 

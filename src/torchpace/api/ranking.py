@@ -11,10 +11,6 @@ from typing import Any
 from .._util.masking import masked
 from .._util.temporary import TemporaryFolder
 from .._util.text import plural
-from ..analysis.comparison import Revision, compare
-from ..analysis.measurements import Measurement, SideSamples
-from ..analysis.outputs import output_distance
-from ..analysis.ranking import Ranking, Variant, break_even_calls, in_step, per_sample, standings
 from ..measure.outcomes import CaseError, without_number
 from ..measure.ranking import RankingRule, first_use
 from ..measure.sampling import measure
@@ -22,6 +18,9 @@ from ..measure.servers import RestartPolicy
 from ..measure.sides import Side
 from ..measure.stopping import StoppingRule
 from ..protocol.cases import Case
+from ..stats.comparison import Revision, compare
+from ..stats.samples import Measurement, SideSamples, output_distance
+from ..stats.standings import Ranking, Variant, break_even_calls, in_step, per_sample, standings
 
 logger = logging.getLogger(__name__)
 

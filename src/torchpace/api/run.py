@@ -9,10 +9,11 @@ from pathlib import Path
 
 from .._util.errors import BuildError
 from .._util.text import plural
-from ..analysis.anchors import anchors_for, in_groups
-from ..analysis.comparison import Report, Revision
-from ..analysis.measurements import Measurement
 from ..envs.matrix import MatrixEntry
+from ..history.asv_files import save_suite, stored_prefixes, with_stored_versions
+from ..history.relative_series import anchors_for, in_groups
+from ..history.store import open_store
+from ..history.stored_comparisons import compare_stored
 from ..measure.executor import Task, Work
 from ..measure.sampling import measure
 from ..measure.sides import Side
@@ -22,17 +23,15 @@ from ..project.options import CommonOptions
 from ..project.project import Project
 from ..protocol.cases import Case, cases_of
 from ..protocol.commands import NOT_APPLICABLE
-from ..store.asv_format import stored_prefixes
-from ..store.suite import save_suite, with_stored_versions
+from ..stats.comparison import Report, Revision
+from ..stats.samples import Measurement
 from ..vcs.ranges import commits_in, oldest_first, steps_to
 from .cases import skip_missing_api
 from .checks import applies, takes_time
-from .commands import tidy
+from .commands import merge_command_failures
 from .modes import store_ranks, unranked_modes
 from .progress import Listener, Progress, no_progress
-from .stored import compare_stored
 from .stored_sweeps import SweepRun
-from .storing import open_store
 
 logger = logging.getLogger(__name__)
 
@@ -106,7 +105,7 @@ class Run:
         self.project, self.entry, self.how, self.progress = project, entry, how, progress
         self.repo, self.executor, self.planner = project.repo, project.executor, project.planner
         self.results_dir = project.config.results_dir
-        self.store = open_store(project, entry)
+        self.store = open_store(self.results_dir, self.repo, entry, self.executor.machines())
         self.broken: set[str] = set()
         """Commits that can't be installed."""
         self.done: dict[Case, set[str]] = defaultdict(set)
@@ -328,7 +327,7 @@ class Run:
                     (before.label, after.label),
                 )
                 report.cases.append(compare_stored(self.store, case, commits, labels, rule))
-            tidy(report)
+            merge_command_failures(report)
             result.steps.append(report)
         for commit in usable:
             for case in (case for case in cases if self._applies(commit, case)):

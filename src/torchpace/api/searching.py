@@ -7,9 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from .._util.errors import BuildError
-from ..analysis.bisect import Bisection, BisectStep, EndFailed
-from ..analysis.comparison import Comparison, Judgement, compare, judge
-from ..analysis.measurements import Measurement
+from ..history.journal import Journal, source_digest
 from ..measure.rechecks import measure_two
 from ..measure.sampling import measure
 from ..measure.servers import RestartPolicy
@@ -18,7 +16,9 @@ from ..measure.stopping import StoppingRule
 from ..project.planning import MAX_DETAILED
 from ..project.project import Project
 from ..protocol.cases import Case
-from ..store.journal import Journal, source_digest
+from ..stats.bisection import Bisection, BisectStep, EndFailed
+from ..stats.comparison import Comparison, Judgement, compare, judge
+from ..stats.samples import Measurement
 from .checks import in_phases, takes_time
 from .sides import torch_differs
 

@@ -6,9 +6,10 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from .._util.errors import TorchpaceError
-from ..analysis.comparison import Comparison, Report, Revision
 from ..envs.matrix import MatrixEntry
 from ..envs.overrides import Package
+from ..history.asv_files import this_machine
+from ..history.side_files import save_explanations
 from ..measure.sides import Side
 from ..project.environments import unmeasured_change
 from ..project.options import CompareArgs
@@ -17,8 +18,7 @@ from ..project.project import Project
 from ..project.selection import with_value
 from ..protocol.cases import Case
 from ..protocol.checks import CHECKS
-from ..store.explanations import save_explanations
-from ..store.machine import this_machine
+from ..stats.comparison import Comparison, Report, Revision
 from ..vcs.git import NamedCommit
 from .commands import sharing_note
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from ..analysis.changes import Step
-from ..analysis.comparison import Comparison, Report, Revision
+from ..history.changes import Step
+from ..history.side_files import StoredSweep, read_sweeps, save_sweep
+from ..history.store import ResultStore
 from ..measure.executor import Task
 from ..measure.profiles import Profiling
 from ..measure.servers import RestartPolicy
@@ -15,8 +16,7 @@ from ..measure.stopping import StoppingRule
 from ..measure.workers import SideFailed
 from ..project.project import Project
 from ..protocol.cases import Case
-from ..store.result_store import ResultStore
-from ..store.sweeps import StoredSweep, read_sweeps, save_sweep
+from ..stats.comparison import Comparison, Report, Revision
 from ..vcs.ranges import oldest_first, steps_to
 from .sweep import sweep
 

@@ -9,18 +9,6 @@ from dataclasses import replace
 from functools import partial
 
 from .._util.text import plural
-from ..analysis.comparison import CHANGED, Comparison, compare, judge, log_ratios
-from ..analysis.measurements import Measurement, Method, SideSamples
-from ..analysis.screening import (
-    CLEAR_WITHIN,
-    PROFILER_SECONDS,
-    Screening,
-    cause_of,
-    is_cleared,
-    is_overhead,
-    shared_change,
-)
-from ..analysis.verdicts import LOOKS, DecisionRule
 from ..measure.executor import Task
 from ..measure.outcomes import UNMEASURED
 from ..measure.screening import Samples, Screen
@@ -29,6 +17,18 @@ from ..measure.sides import Side
 from ..measure.stopping import StoppingRule
 from ..project.project import Project
 from ..protocol.cases import Case
+from ..stats.comparison import CHANGED, Comparison, compare, judge, log_ratios
+from ..stats.samples import Measurement, Method, SideSamples
+from ..stats.sweep_screen import (
+    CLEAR_WITHIN,
+    PROFILER_SECONDS,
+    Screening,
+    cause_of,
+    is_cleared,
+    is_overhead,
+    shared_change,
+)
+from ..stats.verdicts import CHECKPOINTS, DecisionRule
 
 logger = logging.getLogger(__name__)
 
@@ -120,13 +120,14 @@ class Sweep:
             )
             self.screen.time(cases, self.samples)
             cases = [case for case in cases if self._has_pairs(case)]
-            if count in LOOKS:
+            if count in CHECKPOINTS:
                 cases = [case for case in cases if self._is_open(case, rules[case])]
 
     def _is_open(self, case: Case, rule: DecisionRule) -> bool:
         sides = self._sides(case)
         return (
-            len(sides[0].values) < LOOKS[0] or judge(*sides, rule, timed=True).verdict == "unsure"
+            len(sides[0].values) < CHECKPOINTS[0]
+            or judge(*sides, rule, timed=True).verdict == "unsure"
         )
 
     def _compared(self, case: Case, rule: DecisionRule, suspected: bool) -> Comparison:

@@ -134,12 +134,12 @@ def bisect(
     bad: Annotated[str | None, Argument(help="A later revision that has it.")] = None,
 ) -> None:
     """Find the revisions, releases or packages with which a case changed."""
-    from ..analysis.comparison import Report
     from ..api.bisect import bisect
     from ..report.bisect import culprits_as_markdown, print_culprits
     from ..report.markdown import to_markdown
     from ..report.page import report_page
     from ..report.terminal import print_report
+    from ..stats.comparison import Report
     from .output_files import write_report
 
     with _interruptible(resumes=bool(bad)):

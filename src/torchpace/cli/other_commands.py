@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -81,7 +82,9 @@ def export(
     config: Config = CONFIG,
 ) -> None:
     """Write the stored results as a table, one row for each case on each revision."""
-    from ..api.export import stored_results
+    from ..config.load import load_config
+    from ..history.reading import stored_results
+    from ..project.planning import Planner
     from ..report.console import err
     from ..report.export import WRITERS, rows_of
     from .output_files import output_path, write_report
@@ -90,7 +93,10 @@ def export(
     if form not in WRITERS:
         raise TorchpaceError(f"Can't write the format {form!r}. {suggestion(form, WRITERS)}")
     file = output_path(file)
-    stored = stored_results(CommonOptions(config=config, bench=bench))
+    loaded = load_config(config)
+    planner = Planner(loaded, CommonOptions(config=config, bench=bench))
+    select = partial(planner.select, whole_suite=False) if planner.patterns else None
+    stored = stored_results(loaded, select)
     rows, text = rows_of(stored.entries, stored.labels, stored.swept), io.StringIO()
     WRITERS[form](rows, text)
     if file is None:
@@ -110,8 +116,8 @@ def merge(
 ) -> None:
     """Add the results of other machines or runs to results/."""
     from ..config.load import load_config
+    from ..history.merge import Merger
     from ..report.console import err, out
-    from ..store.merging import Merger
 
     merger = Merger(load_config(config).results_dir, rename)
     merger.check(folders)

@@ -9,14 +9,14 @@ from rich import progress
 from rich.table import Column
 from rich.text import Text
 
-from ..analysis.comparison import Comparison
-from ..analysis.verdicts import Verdict
 from ..api.progress import Listener
 from ..protocol.cases import Case
 from ..report.console import err
 from ..report.digits import duration, ratio_of
 from ..report.terminal import STYLES
 from ..report.wording import tally
+from ..stats.comparison import Comparison
+from ..stats.verdicts import Verdict
 
 WIDTH = 20
 

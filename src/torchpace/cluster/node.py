@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..config import cache_dir
+from ..history.asv_files import this_machine
 from ..measure.executor import LocalExecutor, Task, TaskResult, Work
 from ..measure.gpus import gpu_facts
 from ..measure.hardware import cpu_model
@@ -21,7 +22,6 @@ from ..measure.stopping import StoppingRule
 from ..measure.target import Target
 from ..protocol.cases import Case
 from ..protocol.devices import visible_gpu
-from ..store.machine import this_machine
 from .archives import SourceArchive, unpack
 from .messages import Node, SideRequest
 

@@ -8,25 +8,25 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
-from ..analysis.changes import Change, ChangeFinder, Step
-from ..analysis.comparison import Comparison, Judgement
-from ..analysis.explain import differences
-from ..analysis.history import CurvePoint, curve_of
-from ..analysis.measurements import GpuRecord
-from ..analysis.relative import relative_series
-from ..analysis.verdicts import DecisionRule
+from ..causes.explanation import differences
 from ..config.settings import Settings
+from ..history.case_history import CurvePoint, curve_of
+from ..history.changes import Change, ChangeFinder, Step
+from ..history.reading import MachineHistory, State, StoredCase
+from ..history.relative_series import relative_series
+from ..history.side_files import in_a_row
 from ..project.checks import threshold_of
 from ..project.selection import by_pattern
 from ..protocol.metrics import Metric
-from ..store.history import MachineHistory, State, StoredCase
-from ..store.sweeps import in_a_row
+from ..stats.comparison import Comparison, Judgement
+from ..stats.samples import GpuRecord
+from ..stats.verdicts import DecisionRule
 from .facets import facets_of
 from .modes import ModeCase, mode_rows
 from .outline import Outline
 from .relative import AddSeries
 from .sweeps import sweep_data
-from .verdicts import RevisionPairs
+from .verdict_table import RevisionPairs
 
 Breaks = Mapping[tuple[str, str], set[str]]
 """By machine and case, the commits at which asv's step detection starts a new level."""

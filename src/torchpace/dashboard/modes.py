@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ..analysis.history import CurvePoint
-from ..store.history import StoredCase
+from ..history.case_history import CurvePoint
+from ..history.reading import StoredCase
 
 UNKNOWN_DRIFT = math.log(1.5)
 """Without a few paired revisions there is no telling, and a shared machine is assumed."""

@@ -10,17 +10,17 @@ from typing import Any
 
 from .._util.masking import masked
 from ..config import Config
+from ..history.asv_files import machine_name
+from ..history.reading import MachineHistory
+from ..history.side_files import read_explanations
 from ..protocol.cases import cases_of
 from ..protocol.metrics import MEMORY, TIME
-from ..store.explanations import read_explanations
-from ..store.history import MachineHistory
-from ..store.machine import machine_name
 from ..vcs.release_history import upstream_of
 from .data import Breaks, MachineData
 from .outline import Outline
 from .relative import AddSeries
 from .site import OWN_FOLDER
-from .verdicts import LETTERS
+from .verdict_table import LETTERS
 
 STATIC = Path(__file__).with_name("static")
 FORMAT = 1

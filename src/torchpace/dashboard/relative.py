@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..analysis.relative import RelativePoint
-from ..store.history import MachineHistory
+from ..history.reading import MachineHistory
+from ..history.relative_series import RelativePoint
 
 FORMAT = 1
 

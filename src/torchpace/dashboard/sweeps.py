@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..analysis.findings import Finding, followed
-from ..store.sweeps import StoredSweep
+from ..history.side_files import StoredSweep
+from ..history.sweep_findings import SweepFinding, followed
 
 
 def sweep_data(
@@ -34,7 +34,7 @@ def sweep_data(
     }
 
 
-def _finding(finding: Finding, ends: Sequence[Sequence[int]]) -> dict[str, Any]:
+def _finding(finding: SweepFinding, ends: Sequence[Sequence[int]]) -> dict[str, Any]:
     def by_revision(sizes: Mapping[int, float]) -> list[tuple[int, float]]:
         return [(ends[step][1], round(size, 3)) for step, size in sizes.items()]
 

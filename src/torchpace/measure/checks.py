@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..analysis.measurements import Measurement, Method
 from ..protocol.cases import Case
+from ..stats.samples import Measurement, Method
 from .from_readings import collect
 from .probes import Prober
 from .readings import Reading

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from .._util.deadline import TimeUp
-from ..analysis.measurements import SideSamples
-from ..analysis.turns import SHORTEST
 from ..protocol.cases import Case
+from ..stats.samples import SHORTEST, SideSamples
 from .outcomes import UNMEASURED, CaseError, without_number
 from .readings import Key, Reading
 from .sides import Side

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from ..analysis.measurements import GpuRecord
+from ..stats.samples import GpuRecord
 from . import gpus
 from .gpus import Card, GpuState
 from .processes import WorkerHandle

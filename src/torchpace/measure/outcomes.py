@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from .._util.masking import masked
 from .._util.text import one_line
-from ..analysis.measurements import SideSamples
 from ..protocol.messages import PREFIX
 from ..protocol.outcomes import Failed
+from ..stats.samples import SideSamples
 
 MESSAGE = re.compile(rf"^{PREFIX}(.*)\n?", re.MULTILINE)
 SKIP = re.compile(r"^asv: skipped: \w+\((.*)\) *$", re.MULTILINE)

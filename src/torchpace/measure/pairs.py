@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from .._util.containers import is_killed_whole
-from ..analysis.verdicts import SAME_PAIRS
 from ..protocol.cases import Case
+from ..stats.verdicts import SAME_PAIRS
 from . import first_calls, turns
 from .growth import follow_up_seconds, keep, read_memory
 from .memory import system_memory

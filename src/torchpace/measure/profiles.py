@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from .._util.files import write_atomically
-from ..analysis.functions import Samples
-from ..analysis.operators import Profile
+from ..causes.operators import Profile
+from ..causes.python_functions import StackSamples
 from ..protocol.cases import Case
 from .pairs import PairRunner
 from .screening import own_seconds
@@ -82,9 +82,9 @@ class Profiling:
             profile = Profile(**ask(self.sides[-1], "profile", calls=1))
         return {name: own / profile.seconds for name, own in own_seconds(profile).items()}
 
-    def samples(self) -> list[Samples]:
+    def samples(self) -> list[StackSamples]:
         """Of Python's stacks. Each side is alone, in the order A, B, B, A."""
-        found = {side: Samples() for side in self.sides}
+        found = {side: StackSamples() for side in self.sides}
         for side in (*self.sides, *reversed(self.sides)):
             python, variables = side.target.python, side.target.variables
             root = variables.get("TORCHPACE_CHECKOUT", f"{python.parents[1]}/project")

@@ -5,10 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ..analysis.measurements import SideSamples
-from ..analysis.ranking import needing_pairs, per_sample
-from ..analysis.verdicts import LOOKS, SAME_PAIRS
 from ..protocol.cases import Case
+from ..stats.samples import SideSamples
+from ..stats.standings import needing_pairs, per_sample
+from ..stats.verdicts import CHECKPOINTS, SAME_PAIRS
 from .outcomes import CaseError
 from .sides import Side
 from .stopping import OVERRUN, StoppingRule
@@ -32,7 +32,7 @@ class RankingRule(StoppingRule):
         sides = [per_sample(one) if self.by_sample else one for one in working.values()]
         count = len(sides[0].values)
         chosen = {at for at, side in enumerate(sides) if len(side.values) == count}
-        if count in LOOKS and count >= SAME_PAIRS:
+        if count in CHECKPOINTS and count >= SAME_PAIRS:
             chosen = {0, *needing_pairs(sides, self.rule, self.precision)}
         return {side: own for at, (side, own) in enumerate(working.items()) if at in chosen}
 
@@ -41,7 +41,9 @@ class RankingRule(StoppingRule):
     ) -> bool:
         count, budget = len(samples[0].values), self.budget * self.variants / 2
         limit = budget if count >= self.rule.min_pairs else 2 * OVERRUN * budget
-        return count >= LOOKS[0] and (len(samples) == 1 or count >= LOOKS[-1] or seconds >= limit)
+        return count >= CHECKPOINTS[0] and (
+            len(samples) == 1 or count >= CHECKPOINTS[-1] or seconds >= limit
+        )
 
     def can_go_on(self, samples: Sequence[SideSamples]) -> bool:
         return any(side.status == "ok" for side in samples)

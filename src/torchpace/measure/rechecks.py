@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..analysis.comparison import CHANGED, Judgement, judge
-from ..analysis.measurements import Measurement
 from ..protocol.cases import Case
+from ..stats.comparison import CHANGED, Judgement, judge
+from ..stats.samples import Measurement
 from .sampling import measure
 from .servers import RestartPolicy
 from .sides import Side

@@ -8,13 +8,10 @@ from contextlib import closing, suppress
 from itertools import pairwise
 
 from .._util.deadline import TimeUp
-from ..analysis.comparison import log_ratios
-from ..analysis.measurements import Measurement, Method, SideSamples
-from ..analysis.outputs import outputs_differ
-from ..analysis.servers import odd_servers
-from ..analysis.turns import log_means, log_typical
-from ..analysis.verdicts import DecisionRule
 from ..protocol.cases import Case
+from ..stats.comparison import log_ratios
+from ..stats.samples import Measurement, Method, SideSamples, log_means, log_typical, outputs_differ
+from ..stats.verdicts import DecisionRule, odd_servers
 from .checks import measure_check
 from .commands.sampling import measure_command
 from .outcomes import UNMEASURED, without_number

@@ -14,9 +14,9 @@ from functools import partial
 
 from .._util.containers import usable_cores
 from .._util.deadline import TimeUp
-from ..analysis.measurements import SideSamples
-from ..analysis.operators import Profile
+from ..causes.operators import Profile
 from ..protocol.cases import Case
+from ..stats.samples import SideSamples
 from .memory import system_memory
 from .outcomes import without_number
 from .pairs import next_order

@@ -14,7 +14,7 @@ from typing import Any
 
 from .._util.temporary import TemporaryFolder
 from .._util.text import one_line
-from ..analysis.functions import LOADER, WAITING, Frame, Samples, Stack
+from ..causes.python_functions import LOADER, WAITING, Frame, Stack, StackSamples
 from ..protocol.frames import is_users, short_path
 
 RATE = 250
@@ -57,9 +57,9 @@ class Sources:
 @contextmanager
 def sampled(
     pid: int, sources: Sources, own_part: Callable[[Stack], Stack | None]
-) -> Iterator[Samples]:
+) -> Iterator[StackSamples]:
     """Filled when the block ends. `own_part` gives what counts of a stack of the main thread."""
-    samples = Samples()
+    samples = StackSamples()
     program = next(file.locate() for file in files("py-spy") or () if file.name == "py-spy")
     with TemporaryFolder() as folder:
         output = Path(folder, "profile.json")
@@ -82,7 +82,7 @@ def sampled(
 
 def _read(
     profile: dict[str, Any],
-    samples: Samples,
+    samples: StackSamples,
     sources: Sources,
     own_part: Callable[[Stack], Stack | None],
 ) -> None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeVar
 
-from ..analysis.comparison import CHANGED, judge, log_ratios
-from ..analysis.measurements import SideSamples
-from ..analysis.verdicts import LOOKS, SAME_PAIRS, DecisionRule
+from ..stats.comparison import CHANGED, judge, log_ratios
+from ..stats.samples import SideSamples
+from ..stats.verdicts import CHECKPOINTS, SAME_PAIRS, DecisionRule
 
 OVERRUN = 5
 """A case may take this many budgets for the fewest pairs of a verdict, or on a likely change."""
@@ -41,7 +41,7 @@ class StoppingRule:
     """For benchmarks that have none of their own."""
     min_samples: int = 0
     """Of a value that varies, even once its verdicts are in."""
-    least_pairs: int = LOOKS[0]
+    least_pairs: int = CHECKPOINTS[0]
     """Whatever they cost, unless the report is due."""
     needed: Sequence[int] | None = None
     """The sides of which one is enough to go on. By default all must give a number."""
@@ -65,15 +65,17 @@ class StoppingRule:
     ) -> bool:
         """`samples` are those of the sides that are still there. `allowed` is the case's share."""
         count, budget = len(samples[0].values), self.budget * len(samples) / 2
-        if count < (LOOKS[0] if seconds >= allowed else self.least_pairs):
+        if count < (CHECKPOINTS[0] if seconds >= allowed else self.least_pairs):
             return False
         fewest = max(self.rule.min_pairs, self.min_samples)
-        if count >= LOOKS[-1] or (count >= fewest and seconds >= allowed):
+        if count >= CHECKPOINTS[-1] or (count >= fewest and seconds >= allowed):
             return True
         if seconds >= OVERRUN * budget:
             return not any(self._must_be_settled(a, b, timed) for a, b in pairwise(samples))
         varies = timed or any(len(set(side.values)) > 1 for side in samples)
-        is_look = not varies or (count >= max(SAME_PAIRS, self.min_samples) and count in LOOKS)
+        is_look = not varies or (
+            count >= max(SAME_PAIRS, self.min_samples) and count in CHECKPOINTS
+        )
         if is_look and self._is_settled(samples, timed, quotable=seconds < budget / 2):
             return True
         if count < fewest or not (is_look or seconds >= budget):

@@ -13,8 +13,8 @@ from asv.console import log
 from .._util.errors import TorchpaceError, describe_os_error
 from .._util.temporary import cleaning_up
 from ..config import ENVIRONMENT_TYPE
-from ..store.machine import machine_name
-from ..store.renaming import rename_files_with_secrets
+from ..history.asv_files import machine_name
+from ..history.merge import rename_files_with_secrets
 from . import own_way, paired_compare, paired_find, paired_run
 from .configs import config_of
 from .pairing import NotPaired

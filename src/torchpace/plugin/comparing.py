@@ -10,10 +10,10 @@ from asv.commands.compare import Compare
 from asv.results import iter_results_for_machine_and_hash
 
 from .._util.errors import TorchpaceError
-from ..api.stored_revisions import has_a_floor
+from ..history.asv_files import read_programs
+from ..history.stored_comparisons import is_hidden_from_asv
 from ..protocol.cases import case_name
 from ..protocol.versions import case_version
-from ..store.suite import read_programs
 from .selection import selected_cases
 
 Entry = tuple[Any, ...]
@@ -43,7 +43,7 @@ def _stored(conf: Any, commit: str, machine: str, envs: list[str] | None) -> Ite
     for results in iter_results_for_machine_and_hash(conf.results_dir, machine, commit):
         if envs is None or results.env_name in envs:
             for name in itertools.filterfalse(
-                has_a_floor, results.get_all_result_keys() - programs.keys()
+                is_hidden_from_asv, results.get_all_result_keys() - programs.keys()
             ):
                 axes = results.get_result_params(name)
                 getters = (

@@ -7,7 +7,7 @@ import asv.commands.find
 import asv.commands.run
 from asv.machine import Machine
 
-from ..store.machine import save_machine, this_machine
+from ..history.asv_files import save_machine, this_machine
 
 
 class UnattendedMachine(Machine):

@@ -17,9 +17,11 @@ from .._util.errors import TorchpaceError
 from .._util.text import plural
 from ..api.continuous import RunOfTwo
 from ..api.run import RunOptions
-from ..api.stored_revisions import compare_revisions
-from ..store.machine import machine_name
-from ..store.notes import SUFFIX
+from ..history.asv_files import machine_name
+from ..history.side_files import NOTES_SUFFIX
+from ..history.stored_comparisons import compare_revisions
+from ..project.selection import by_pattern
+from ..protocol.cases import Case
 from .configs import config_of
 from .paired_run import FAILED, announce, has_broken_revisions
 from .pairing import NotPaired, Setup
@@ -35,7 +37,7 @@ def compare(conf: Any, args: Namespace) -> int:
     names, folder = [args.revision1, args.revision2], Path(conf.results_dir)
     if not ((machine := args.machine) and (folder / machine / "machine.json").exists()):
         raise NotPaired  # asv says what is wrong
-    if not any((folder / machine).glob(f"*{SUFFIX}")):
+    if not any((folder / machine).glob(f"*{NOTES_SUFFIX}")):
         _say(f"All rows are unpaired. {_remedy(names, args, machine, [])}")
         raise NotPaired
 
@@ -97,10 +99,16 @@ def _report(
 ) -> list[Line]:
     """Standard output gets the table alone, as scripts read it."""
     config, repo = config_of(conf), get_repo(conf)
+
+    def direction_of(case: Case) -> bool | None:
+        return by_pattern(config.settings.higher_is_better, [case]).get(case)
+
     lines = [
         line_of(row, args.factor, args.use_stats)
         for environment in environments
-        for row in compare_revisions(config, machine, environment, commits, _threshold(args))
+        for row in compare_revisions(
+            config.results_dir, machine, environment, commits, _threshold(args), direction_of
+        )
         if cases is None or row.case.name in cases
     ]
     known = map(repo.get_name_from_hash, commits)

@@ -15,11 +15,11 @@ from asv.util import pick_n
 
 from .._util.errors import TorchpaceError
 from .._util.temporary import TemporaryFolder
-from ..analysis.comparison import CHANGED
 from ..api.run import Run, RunOptions, RunResult
 from ..config import ENVIRONMENT_TYPE
+from ..history.asv_files import result_paths
 from ..report.terminal import print_report
-from ..store.asv_format import result_paths
+from ..stats.comparison import CHANGED
 from .pairing import NotPaired, Setup
 from .progress import RunLog
 

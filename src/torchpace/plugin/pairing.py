@@ -11,9 +11,9 @@ from asv.repo import get_repo
 from .._util.errors import TorchpaceError
 from ..config import CONDA_TYPES, ENVIRONMENT_TYPE
 from ..envs.matrix import matrix_entry
+from ..history.asv_files import save_machine, this_machine
 from ..project.options import CommonOptions
 from ..project.project import Chosen, Project
-from ..store.machine import save_machine, this_machine
 from .configs import config_of
 from .repo import Repository
 

@@ -9,10 +9,10 @@ from asv.console import log
 from asv.util import human_value
 
 from .._util.text import plural
-from ..analysis.measurements import SideSamples
 from ..api.progress import Listener
 from ..protocol.cases import Case
 from ..protocol.commands import NOT_APPLICABLE
+from ..stats.samples import SideSamples
 
 
 class RunLog(Listener):

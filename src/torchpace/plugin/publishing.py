@@ -27,10 +27,10 @@ from ..dashboard.outline import Outline, outline_of
 from ..dashboard.page import Dashboard
 from ..dashboard.relative import relative_file
 from ..dashboard.site import staged
+from ..history.asv_files import Damaged, Params, read_results, result_paths
+from ..history.reading import MachineHistory, read_histories
+from ..history.side_files import sweep_paths
 from ..protocol.cases import cases_of
-from ..store.asv_format import Damaged, Params, read_results, result_paths
-from ..store.history import MachineHistory, read_histories
-from ..store.sweeps import sweep_paths
 from .configs import config_of
 from .repo import Repository
 

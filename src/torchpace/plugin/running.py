@@ -13,10 +13,10 @@ from asv import util
 from asv.console import log
 from asv_runner.statistics import get_err
 
+from ..history.side_files import CaseNote, case_note
 from ..measure.hardware import hardware_facts
 from ..measure.outcomes import failure_reason, parse_output, skip_reason, timeout_reason
 from ..protocol.cases import Benchmark, unquoted
-from ..store.notes import CaseNote, case_note
 from .results import AnnotatedResult
 
 _run_benchmark = asv.runner.run_benchmark

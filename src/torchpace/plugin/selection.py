@@ -10,9 +10,9 @@ from asv.console import log
 
 from .._util.masking import masked
 from ..config.settings import Rule, Settings
+from ..history.asv_files import save_suite
 from ..project.selection import matching, select, warn_if_many
 from ..protocol.cases import Benchmark, cases_of
-from ..store.suite import save_suite
 from .configs import config_of
 
 _discover = Benchmarks.discover

@@ -10,8 +10,8 @@ from asv.util import human_value
 from asv_runner.statistics import get_err
 from tabulate import tabulate
 
-from ..api.stored_revisions import Row
-from ..store.asv_format import NOT_RUN, Cell
+from ..history.asv_files import NOT_RUN, Cell
+from ..history.stored_comparisons import Row
 
 WORSE, BETTER = ("+", "!"), ("-", "*")
 SECTIONS = {

@@ -9,13 +9,13 @@ from functools import cached_property
 from .._util.errors import TorchpaceError, suggestion
 from .._util.quantities import parse_seconds, parse_share
 from .._util.text import shown
-from ..analysis.verdicts import DecisionRule
 from ..config import Config
 from ..measure.gpus import gpu_facts
 from ..measure.sides import Side
 from ..measure.stopping import SpareTime, StoppingRule, usual_budget
 from ..protocol.cases import Benchmark, Case, cases_of
 from ..protocol.checks import GROUPS, Group
+from ..stats.verdicts import DecisionRule
 from .checks import all_checks, groups_turned_on, not_covered, threshold_of, usual_checks
 from .options import CommonOptions, parsed
 from .selection import BUILT_IN, by_pattern, matching, select, warn_if_many, with_value

@@ -15,11 +15,11 @@ from ..envs.existing import ExistingSpec
 from ..envs.matrix import MatrixEntry
 from ..envs.overrides import Overrides, Package
 from ..envs.revisions import RevisionSpec
+from ..history.asv_files import this_machine
 from ..measure.executor import Executor, LocalExecutor, Machine
 from ..measure.sides import Side
 from ..measure.target import Source, TargetSpec
 from ..protocol.devices import BACKENDS
-from ..store.machine import this_machine
 from ..vcs import worktree
 from ..vcs.git import GitRepo, NamedCommit
 from ..vcs.repository import open_repository, with_own_clone

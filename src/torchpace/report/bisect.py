@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator
 from rich.text import Text
 
 from .._util.text import one_line, plural
-from ..analysis.bisect import BisectReport, Culprit, counted_once
-from ..analysis.comparison import Comparison
+from ..stats.bisection import BisectReport, Culprit, counted_once
+from ..stats.comparison import Comparison
 from .console import out
 from .digits import percent, ratio_of
 from .markdown import escape

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..analysis.comparison import Comparison, Report
+from ..stats.comparison import Comparison, Report
 from .digits import ratio_of, values_of
 from .markdown import escape
 

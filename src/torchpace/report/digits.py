@@ -2,8 +2,8 @@
 
 import math
 
-from ..analysis.comparison import CHANGED, Comparison, Judgement
 from ..protocol.metrics import Metric
+from ..stats.comparison import CHANGED, Comparison, Judgement
 
 WIDE = 0.1
 """An interval wider than this, in the logarithm, leaves a value two digits."""

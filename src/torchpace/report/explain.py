@@ -2,9 +2,9 @@
 
 from rich.text import Text
 
-from ..analysis.comparison import Comparison
-from ..analysis.operators import Operator, Site
+from ..causes.operators import Operator, Site
 from ..protocol.metrics import MEMORY, PLAIN, TIME
+from ..stats.comparison import Comparison
 from .console import out
 from .digits import quantity
 

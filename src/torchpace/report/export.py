@@ -11,10 +11,10 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from ..analysis.relative import RelativePoint, relative_series
+from ..history.reading import Entry
+from ..history.relative_series import RelativePoint, relative_series
+from ..history.store import rotations_in
 from ..protocol.metrics import SCALING
-from ..store.entries import Entry
-from ..store.machine_results import rotations_in
 
 FORMAT = 1
 PERCENTILES = (0, 25, 50, 75, 90, 95, 99, 100)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 
-from ..analysis.comparison import Comparison, Report
-from ..analysis.functions import LOADER, Stacks
+from ..causes.python_functions import LOADER, Stacks
 from ..protocol.metrics import TIME
+from ..stats.comparison import Comparison, Report
 from .digits import quantity, ratio_of
 
 NARROWEST = 0.002

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from ..analysis.comparison import Comparison, Report
+from ..stats.comparison import Comparison, Report
 from . import wording
 from .digits import ratio_of, values_of
 

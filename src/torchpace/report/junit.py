@@ -3,7 +3,7 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ..analysis.comparison import Comparison, Report
+from ..stats.comparison import Comparison, Report
 from . import wording
 from .digits import ratio_of, values_of
 

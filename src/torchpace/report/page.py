@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from ..analysis.bisect import BisectReport
-from ..analysis.comparison import Comparison, Report
-from ..analysis.ranking import Ranking
 from ..protocol.metrics import TIME
+from ..stats.bisection import BisectReport
+from ..stats.comparison import Comparison, Report
+from ..stats.standings import Ranking
 from . import flame_graph, wording
 from .bisect import culprit_paragraphs
 from .digits import quantity, ratio_of

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from .._util.text import plural
-from ..analysis.ranking import Ranking, Variant
 from ..protocol.metrics import MEMORY, TIME
+from ..stats.standings import Ranking, Variant
 from . import console, markdown, wording
 from .digits import duration, percent, quantity, ratio_of, values_of
 

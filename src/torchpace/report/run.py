@@ -1,8 +1,8 @@
 """What `run` stored, in the terminal."""
 
 from .._util.text import plural, shown
-from ..analysis.comparison import CHANGED
 from ..api.run import RunResult
+from ..stats.comparison import CHANGED
 from .console import err, out
 from .terminal import print_report
 

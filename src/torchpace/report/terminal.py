@@ -6,8 +6,8 @@ from collections.abc import Collection
 from rich.console import Console
 from rich.text import Text
 
-from ..analysis.comparison import Report
-from ..analysis.verdicts import Verdict
+from ..stats.comparison import Report
+from ..stats.verdicts import Verdict
 from . import console, wording
 from .digits import ratio_of, values_of
 

@@ -5,13 +5,13 @@ import re
 from collections import Counter, defaultdict
 
 from .._util.text import one_line, plural
-from ..analysis.comparison import CHANGED, Comparison, Report
-from ..analysis.findings import Finding, findings_of
-from ..analysis.verdicts import DecisionRule, Verdict
+from ..history.sweep_findings import SweepFinding, findings_of
 from ..measure.allocator import STEADY
 from ..protocol.checks import CHECKS, GROUPS
 from ..protocol.frames import is_users
 from ..protocol.metrics import PLAIN, SCALING, TIME
+from ..stats.comparison import CHANGED, Comparison, Report
+from ..stats.verdicts import DecisionRule, Verdict
 from .digits import digits_of, duration, ends_of, percent, quantity
 
 ORDER: list[Verdict] = ["slower", "failed", "faster", "unsure", "same", "skipped"]
@@ -37,7 +37,7 @@ def in_order(report: Report) -> list[Comparison]:
     return sorted([*shown, *map(_as_one_case, findings_of(report.cases))], key=rank)
 
 
-def _as_one_case(finding: Finding) -> Comparison:
+def _as_one_case(finding: SweepFinding) -> Comparison:
     """Its largest change stands for the others."""
     text = f"{finding.cause}, in {', '.join(sorted(finding.values('dtype'))) or 'this case'}"
     if others := len(finding.cases) - 1:

@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
-from ...analysis.comparison import APART
-from ...analysis.steps import figures_of
 from ...protocol.commands import ENDED_EARLY, NEVER, NOT_APPLICABLE, OF_STEPS, OPTIMIZER, WHOLE_RUN
+from ...stats.comparison import APART
+from ...stats.step_metrics import metrics_of_steps
 from ..outcomes import CaseError
 from ..pairs import next_order
 from ..readings import Reading, Reply
@@ -189,7 +189,7 @@ def _replies(runs: list[Run], plan: Plan, steady: bool) -> dict[CommandSide, Rep
     has_whole_runs = all(run.steps > whole for run in runs if run.was_ended)
     kinds = dict.fromkeys(run.kind for run in runs)
     turns = "apart" if plan.why_apart else "long" if plan.slice_seconds > 0.1 else "sliced"
-    figures = {run: figures_of(run.log, run.kind, run.own, plan.limit) for run in runs}
+    figures = {run: metrics_of_steps(run.log, run.kind, run.own, plan.limit) for run in runs}
     evaluates = any(one["evaluation"] not in (0, NOT_APPLICABLE) for one in figures.values())
     replies: dict[CommandSide, Reply | CaseError] = {}
     for run in runs:

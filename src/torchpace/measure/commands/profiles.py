@@ -5,11 +5,11 @@ import statistics
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from ...analysis.functions import Samples
-from ...analysis.operators import Profile
-from ...analysis.steps import warm_up_steps
+from ...causes.operators import Profile
+from ...causes.python_functions import StackSamples
 from ...protocol import commands
 from ...protocol.commands import NEVER
+from ...stats.step_metrics import warm_up_steps
 from .. import profiles
 from ..outcomes import CaseFailed
 from ..stacks import Sources, sampled, unless_held
@@ -29,7 +29,7 @@ class CommandProfiling:
     def __init__(self, sides: Sequence[CommandSide], stopping: StoppingRule) -> None:
         self.sides, self.runner = list(sides), CommandRunner(stopping)
         self.plan = self.runner.plan(sides)
-        self._samples = {side: Samples() for side in sides}
+        self._samples = {side: StackSamples() for side in sides}
 
     def change_in_steps(self) -> float:
         """How many seconds more B's steps take together than A's."""
@@ -41,7 +41,7 @@ class CommandProfiling:
             totals.append(step * trial_of(side).steps)
         return totals[1] - totals[0]
 
-    def steps(self) -> tuple[list[list[tuple[Profile, Profile]]], list[Samples]]:
+    def steps(self) -> tuple[list[list[tuple[Profile, Profile]]], list[StackSamples]]:
         """No operators if the steps are too few to spare any."""
         trials = list(map(trial_of, self.sides))
         last, step = min(t.steps for t in trials), max(t.step_seconds for t in trials)
@@ -58,7 +58,7 @@ class CommandProfiling:
             pairs.append(list(zip(*map(found.__getitem__, self.sides), strict=False)))
         return pairs if all(pairs) else [], list(self._samples.values())
 
-    def whole(self, to_first_step: bool) -> list[Samples]:
+    def whole(self, to_first_step: bool) -> list[StackSamples]:
         for side in (*self.sides, *reversed(self.sides)):
             with self.runner.runs([side], sampled=True) as (run,):
                 run.hold_at(1 if to_first_step else NEVER, trial_of(side).kind)
@@ -68,7 +68,7 @@ class CommandProfiling:
             self._samples[side].add(samples)
         return list(self._samples.values())
 
-    def one_run(self) -> Samples:
+    def one_run(self) -> StackSamples:
         """Of its only side, as far as that got in its first run."""
         (side,) = self.sides
         trial = trial_of(side)
@@ -103,7 +103,7 @@ class CommandProfiling:
             run.side: [Profile(**one) for one in run.profiles[run.main_process]] for run in runs
         }
 
-    def _sampled(self, run: Run, pid: int) -> AbstractContextManager[Samples]:
+    def _sampled(self, run: Run, pid: int) -> AbstractContextManager[StackSamples]:
         return sampled(pid, Sources(str(run.side.sandbox.root), *run.side.layers), unless_held)
 
 

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from ..._util.temporary import TemporaryFolder
-from ...analysis.steps import StepLog
 from ...protocol import channel, commands
 from ...protocol.commands import HOLD_FORMAT, NEVER
 from ...sandbox.enter import helper
+from ...stats.step_metrics import StepLog
 from ..outcomes import CaseFailed, decoded_output, failure_reason
 from ..processes import KEPT_OUTPUT
 from .sides import CommandSide

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
-from ...analysis.measurements import Measurement, Method, SideSamples
 from ...protocol.cases import Case
 from ...protocol.commands import WHOLE_RUN
+from ...stats.samples import Measurement, Method, SideSamples
 from ..from_readings import collect
 from ..readings import Reading, Reply
 from ..sides import Side

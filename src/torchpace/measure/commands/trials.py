@@ -6,8 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from ..._util.text import one_line
-from ...analysis.steps import figures_of
 from ...protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER
+from ...stats.step_metrics import metrics_of_steps
 from ..memory import system_memory
 from ..outcomes import CaseFailed
 from .runs import Run
@@ -63,7 +63,7 @@ def try_out(side: CommandSide, window: float, timeout: float) -> Trial:
         raise run.failure
     log = run.log
     trial.kind = kind = log.main_kind()
-    figures = figures_of(log, kind, run.own, NEVER)
+    figures = metrics_of_steps(log, kind, run.own, NEVER)
     trial.steps, trial.finished, trial.seconds = log.count(kind), not run.was_ended, run.seconds
     trial.step_seconds = step if isinstance(step := figures["step_time"], float) else 0.0
     trial.evaluates = figures["evaluation"] not in (0, NOT_APPLICABLE)

@@ -1,0 +1,1 @@
+"""Pure functions from profiles to the cause of a change."""

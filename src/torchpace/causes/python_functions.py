@@ -1,0 +1,111 @@
+"""Which Python functions account for a change, from stacks that a profiler has sampled."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from .operators import MIN_SHARE
+
+SIGMAS = 3
+"""A function's change has to be this many times the error of sampling."""
+MAX_FUNCTIONS = 12
+
+
+class Frame(NamedTuple):
+    name: str
+    file: str
+    line: int = 0
+    text: str = ""
+    """Of its line, which finds it again where it has moved."""
+    is_users: bool = False
+
+
+LOADER = Frame("DataLoader workers", "")
+WAITING = Frame("waiting for the workers", "")
+Stack = tuple[Frame, ...]
+"""Outermost first. A worker's starts with LOADER, and one that waits for it ends with WAITING."""
+Stacks = dict[Stack, float]
+"""In seconds."""
+
+
+@dataclass
+class StackSamples:
+    counts: Counter[Stack] = field(default_factory=Counter)
+    total: int = 0
+    """Those of the main thread, which stand for the whole time."""
+    problem: str | None = None
+
+    def add(self, other: "StackSamples") -> None:
+        self.counts += other.counts
+        self.total, self.problem = self.total + other.total, other.problem or self.problem
+
+    def in_seconds(self, whole: float) -> Stacks:
+        return {stack: count * whole / self.total for stack, count in self.counts.items()}
+
+
+class Function(BaseModel):
+    """The innermost function of the user's own, with the time of what it calls in torch."""
+
+    name: str
+    file: str
+    line: int
+    """Where most of its change is."""
+    delta_seconds: float
+    inside: str | None = None
+    """The function of torch's or Python's in which most of that is spent."""
+    in_loader: bool = False
+
+    @property
+    def text(self) -> str:
+        text = f"{self.name} at {self.file}:{self.line}"
+        text += f", inside {self.inside}" if self.inside else ""
+        return text + ", in the loader's workers" * self.in_loader
+
+
+def changed_functions(
+    stacks: tuple[Stacks, Stacks], sample_seconds: tuple[float, float], change: float
+) -> list[Function]:
+    """Largest change first. `sample_seconds` is what one sample stands for, on each side."""
+    grouped: dict[Hashable, tuple[Stacks, Stacks]] = defaultdict(lambda: ({}, {}))
+    for side, own in enumerate(stacks):
+        for stack, seconds in own.items():
+            if stack[-1] != WAITING:
+                grouped[stack[0] == LOADER, *_owner(stack)[:2]][side][stack] = seconds
+    found = []
+    for before, after in grouped.values():
+        sums = sum(before.values()), sum(after.values())
+        error = math.sqrt(sum(a * b for a, b in zip(sums, sample_seconds, strict=True)))
+        if abs(delta := sums[1] - sums[0]) > max(MIN_SHARE * abs(change), SIGMAS * error):
+            found.append(_described(*((after, before) if delta > 0 else (before, after)), delta))
+    return sorted(found, key=lambda function: -abs(function.delta_seconds))[:MAX_FUNCTIONS]
+
+
+def _owner(stack: Stack) -> Frame:
+    return next((frame for frame in reversed(stack) if frame.is_users), stack[-1])
+
+
+def _described(larger: Stacks, smaller: Stacks, delta: float) -> Function:
+    def most_grown(key: Callable[[Stack], Hashable]) -> tuple[Stack, float]:
+        growth: dict[Hashable, float] = defaultdict(float)
+        for sign, own in ((1, larger), (-1, smaller)):
+            for stack, seconds in own.items():
+                growth[key(stack)] += sign * seconds
+        stack = max(larger, key=lambda stack: (growth[key(stack)], larger[stack]))
+        return stack, growth[key(stack)]
+
+    stack, _ = most_grown(lambda stack: _owner(stack).text or _owner(stack).line)
+    innermost, grown = most_grown(lambda stack: stack[-1][:2])
+    owner, leaf = _owner(stack), innermost[-1]
+    is_inside = leaf[:2] != owner[:2] and grown > abs(delta) / 2
+    return Function(
+        name=owner.name,
+        file=owner.file,
+        line=owner.line,
+        delta_seconds=delta,
+        inside=f"{leaf.name} ({leaf.file})" if is_inside else None,
+        in_loader=stack[0] == LOADER,
+    )

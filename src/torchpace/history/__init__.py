@@ -1,0 +1,1 @@
+"""Stored results: their files, and what they say about a case over many revisions."""

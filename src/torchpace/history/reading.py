@@ -1,0 +1,291 @@
+"""Everything in a results folder that concerns the suite as it is now. Nothing is changed."""
+
+import json
+import logging
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._util.errors import TorchpaceError
+from .._util.masking import masked
+from .._util.text import shown
+from ..config import Config
+from ..protocol.cases import (
+    HIGHER_IS_BETTER,
+    SCREENED,
+    Benchmark,
+    Case,
+    case_name,
+    cases_of,
+    derived_benchmarks,
+)
+from ..protocol.commands import NOT_APPLICABLE
+from ..stats.samples import GpuRecord, Status
+from ..vcs.ranges import oldest_first
+from ..vcs.repository import open_repository
+from .asv_files import Cell, Damaged, read_programs, read_results, result_paths
+from .case_history import CaseHistory, RawValue
+from .relative_series import RelativePoint
+from .side_files import (
+    AmongModes,
+    CaseNote,
+    Notes,
+    StoredSweep,
+    read_notes,
+    read_sweeps,
+    sweep_paths,
+)
+from .store import Stored, add_levels, current_note
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    header: dict[str, Any]
+    facts: dict[str, Any]
+    """The environment, as the notes describe it."""
+    case: Case
+    stored: Stored
+
+    @property
+    def machine(self) -> str:
+        return str(self.header["params"]["machine"])
+
+    @property
+    def environment(self) -> str:
+        return str(self.header["env_name"])
+
+    @property
+    def commit(self) -> str:
+        return str(self.header["commit_hash"])
+
+
+def read_entries(results_dir: Path) -> Iterator[Entry]:
+    suite = read_suite(results_dir / "benchmarks.json")
+    suite |= {one["name"]: one for one in derived_benchmarks(list(suite.values()))}
+    every_case: dict[str, dict[str, Case]] = {}
+
+    def case_named(benchmark: str, name: str) -> Case | None:
+        if benchmark in suite and benchmark not in every_case:
+            every_case[benchmark] = {case.name: case for case in cases_of(suite[benchmark])}
+        return every_case.get(benchmark, {}).get(name)
+
+    for path in result_paths(results_dir):
+        try:
+            results = read_results(path)
+        except Damaged as damage:
+            logger.warning(f"{path} is damaged ({damage}), and is left out.")
+            continue
+        try:
+            notes = read_notes(path)
+        except Damaged as damage:
+            logger.warning(f"The notes of {path} are damaged ({damage}), and are left out.")
+            notes = Notes()
+        cells = {
+            case_name(name, params): cell
+            for name, row in results.rows.items()
+            if name in suite
+            for params, cell in row.current(suite[name].get("version")).items()
+        }
+        for name in cells.keys() | notes.cases.keys():
+            if case := case_named(name if name in suite else name.partition("(")[0], name):
+                note = current_note(notes, case)
+                is_skipped = note and note.status == "skipped" and note.reason != NOT_APPLICABLE
+                if name in cells or is_skipped:
+                    yield Entry(
+                        results.header, notes.environment, case, Stored(cells.get(name), note)
+                    )
+
+
+def swept_entries(results_dir: Path) -> Iterator[tuple[Entry, RelativePoint | None]]:
+    """Each case of each sweep on its later revision, with its ratio to the earlier one."""
+    suite = read_suite(results_dir / "benchmarks.json")
+    names = {case.name: case for one in suite.values() if SCREENED in one for case in cases_of(one)}
+    for sweep in read_sweeps(results_dir):
+        for one in (one for one in sweep.cases if one.name in names):
+            cell, point = None if one.verdict == "skipped" else Cell(None), None
+            if one.before and one.ratio:
+                cell = Cell(one.before * one.ratio)
+                point = RelativePoint(one.ratio, math.nan, sweep.commits[0])
+            status = "ok" if point else "failed" if cell else "skipped"
+            note = CaseNote.model_validate({"status": status, "reason": one.reason})
+            note.notes = [f"in a sweep: {one.verdict}"] * bool(point)
+            stored = Stored(cell, note)
+            yield Entry(sweep.headers[1], sweep.environments[1], names[one.name], stored), point
+
+
+def read_suite(path: Path) -> dict[str, Any]:
+    try:
+        suite: dict[str, Any] = json.loads(path.read_bytes())
+        del suite["version"]
+    except (OSError, ValueError, LookupError, TypeError):
+        raise TorchpaceError(
+            f"{path} is missing or damaged. `asv run -b just-discover` writes it again."
+        ) from None
+    return masked(suite) | read_programs(path.parent)
+
+
+NO_REASON = "asv stores no reason; `asv run --show-stderr` prints it"
+TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
+ONE_CALL = "a single call, as `asv run --quick` makes"
+
+
+class State(NamedTuple):
+    status: Status
+    reason: str | None
+    notes: tuple[str, ...]
+
+
+@dataclass
+class StoredCase:
+    """What became of one case."""
+
+    case: Case
+    history: CaseHistory = field(default_factory=CaseHistory)
+    states: dict[str, State] = field(default_factory=dict)
+    """By commit."""
+    among_modes: dict[str, AmongModes] = field(default_factory=dict)
+    """By commit."""
+    on_gpu: dict[str, tuple[GpuRecord, float | None]] = field(default_factory=dict)
+    """By commit: the card, and how long it works in a call."""
+    batch: int | None = None
+
+
+@dataclass
+class MachineHistory:
+    machine: str
+    environment: str
+    dates: dict[str, int] = field(default_factory=dict)
+    facts: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By commit: the machine, and what was installed."""
+    cases: dict[str, StoredCase] = field(default_factory=dict)
+    """By the case's name."""
+    sweeps: list[StoredSweep] = field(default_factory=list)
+
+
+def read_histories(results_dir: Path) -> list[MachineHistory]:
+    machines: dict[tuple[str, str], MachineHistory] = {}
+    # One object for each distinct state and commit, of which there may be a million mentions.
+    states: dict[State, State] = {}
+    header = None
+    for entry in read_entries(results_dir):
+        if entry.header is not header:
+            header, key = entry.header, (entry.machine, entry.environment)
+            machine = machines.setdefault(key, MachineHistory(*key))
+            commit = sys.intern(entry.commit)
+            machine.dates[commit], machine.facts[commit] = (
+                header["date"],
+                _facts(header, entry.facts),
+            )
+        name, cell, note = entry.case.name, entry.stored.cell, entry.stored.note
+        if (stored := machine.cases.get(name)) is None:
+            stored = machine.cases[name] = StoredCase(entry.case)
+        if note and HIGHER_IS_BETTER not in stored.case.benchmark:
+            stored.case = stored.case.with_direction(note.higher_is_better)
+        state = _state(entry)
+        stored.states[commit] = states.setdefault(state, state)
+        if state.status == "ok" and cell and cell.value is not None:
+            stored.history.raw_values[commit] = raw_value(entry.case, entry.stored)
+            stored.batch = (note and note.batch) or stored.batch
+            if note and note.modes:
+                stored.among_modes[commit] = note.modes
+            if note and note.gpu:
+                stored.on_gpu[commit] = note.gpu, note.gpu_seconds
+            if note and cell.counts:
+                add_levels(stored.history, note)
+            if paired := entry.stored.paired:
+                for other in paired.output_differs:
+                    stored.history.output_differs.add(frozenset((commit, other)))
+    for sweep in read_sweeps(results_dir):
+        key = sweep.machine, sweep.environment
+        machine = machines.setdefault(key, MachineHistory(*key))
+        machine.sweeps.append(sweep)
+        for own, environment in zip(sweep.headers, sweep.environments, strict=True):
+            machine.dates[own["commit_hash"]] = own["date"]
+            machine.facts.setdefault(own["commit_hash"], _facts(own, environment))
+    for machine in machines.values():
+        for stored in machine.cases.values():
+            stored.history.restore_links()
+    return list(machines.values())
+
+
+def raw_value(case: Case, stored: Stored) -> RawValue:
+    cell, paired, scale = stored.cell, stored.paired, stored.scale(case)
+    assert cell and cell.value is not None
+    rotation = paired.rotation if paired else None
+    return RawValue(cell.value, _spread(cell), rotation, scale and sys.intern(scale))
+
+
+def _state(entry: Entry) -> State:
+    cell, note = entry.stored.cell, entry.stored.note
+    if cell is None:
+        return State("skipped", note.reason if note else None, ())
+    if cell.value is None:
+        return State("failed", (note.reason if note else None) or NO_REASON, ())
+    if not math.isfinite(cell.value):
+        return State("failed", "the benchmark returned an infinite number", ())
+    notes = tuple(note.notes) if note else ()
+    notes += (TOO_LOW,) * entry.stored.lacks_gradients(entry.case)
+    return State("ok", None, notes if cell.counts else (*notes, ONE_CALL))
+
+
+def _spread(cell: Cell) -> float | None:
+    if cell.stats is None:
+        return None
+    for names in (("ci_99_a", "ci_99_b"), ("q_25", "q_75")):  # few samples give no 99% interval
+        low, high = cell.stats.get(names[0], 0), cell.stats.get(names[1], 0)
+        if 0 < low <= high < math.inf:
+            return math.log(high / low) / 2
+    return 0.0
+
+
+def _facts(header: dict[str, Any], environment: dict[str, Any]) -> dict[str, str]:
+    noted = dict(environment)
+    packages = noted.pop("packages", {})
+    facts: dict[str, Any] = {**header["params"], **header.get("env_vars", {}), **noted, **packages}
+    return {
+        name: ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+        for name, value in facts.items()
+        if value not in (None, "", [])
+    }
+
+
+@dataclass(frozen=True)
+class StoredResults:
+    entries: list[Entry]
+    swept: list[tuple[Entry, RelativePoint | None]]
+    """The cases of sweeps, each with its ratio to the earlier revision."""
+    labels: dict[str, str]
+    """By commit, oldest first."""
+
+
+def stored_results(
+    config: Config, select: Callable[[list[Benchmark]], Iterable[Case]] | None = None
+) -> StoredResults:
+    """`select` chooses among the cases of the benchmarks that have results."""
+    repo = open_repository(config)
+    if not (any(result_paths(config.results_dir)) or sweep_paths(config.results_dir)):
+        folder = shown(config.results_dir)
+        raise TorchpaceError(f"There are no results in {folder}/. `run` makes some.")
+    entries = list(read_entries(config.results_dir))
+    swept = list(swept_entries(config.results_dir))
+    if select and (every := [*entries, *(entry for entry, _ in swept)]):
+        benchmarks = {entry.case.benchmark["name"]: entry.case.benchmark for entry in every}
+        wanted = set(select(list(benchmarks.values())))
+        entries = [entry for entry in entries if entry.case in wanted]
+        swept = [one for one in swept if one[0].case in wanted]
+    if not (every := [*entries, *(entry for entry, _ in swept)]):
+        raise TorchpaceError("None of these cases has a result. `torchpace run` measures them.")
+
+    dates = {entry.commit: entry.header["date"] for entry in every}
+    known = repo.existing(list(dates))
+    lost = sorted(dates.keys() - known, key=dates.__getitem__)  # by a rebase, or a shallow clone
+    labels = {commit: commit[:8] for commit in lost}
+    labels |= {
+        commit: repo.label(commit) for commit in (oldest_first(repo, known) if known else [])
+    }
+    return StoredResults(entries, swept, labels)

@@ -1,0 +1,292 @@
+"""The stored results of one environment, as a run reads and writes them case by case."""
+
+import statistics
+import sys
+import time
+import uuid
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from asv_runner.statistics import compute_stats
+
+from ..envs.matrix import MatrixEntry
+from ..measure.executor import Machine
+from ..protocol.cases import HIGHER_IS_BETTER, Case
+from ..protocol.messages import GRADIENTS_COUNTED
+from ..protocol.versions import case_version
+from ..stats.samples import Measurement, Method, SideSamples, outputs_differ
+from ..vcs.git import GitRepo
+from .asv_files import NOT_RUN, Cell, ResultFile, masked_header, save_machine
+from .case_history import CaseHistory
+from .merge import rename_files_with_secrets
+from .relative_series import Rotation
+from .side_files import AmongModes, CaseNote, Notes, Paired, RevisionFiles, case_note
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a revision's files hold about the current version of a case."""
+
+    cell: Cell | None
+    note: CaseNote | None
+
+    @classmethod
+    def find(cls, results: ResultFile, notes: Notes, case: Case) -> "Stored":
+        return cls(results.cell(case.benchmark, case.params), current_note(notes, case))
+
+    @property
+    def measured(self) -> bool:
+        return self.cell is not None and self.cell.counts
+
+    @property
+    def done(self) -> bool:
+        return self.measured or (self.note is not None and self.note.status == "skipped")
+
+    @property
+    def failed(self) -> bool:
+        return self.cell is not None and self.cell.value is None
+
+    @property
+    def method(self) -> Method | None:
+        return self.note.method if self.note else None
+
+    def scale(self, case: Case) -> str | None:
+        """Raw values can be compared only where this is the same."""
+        if self.lacks_gradients(case):
+            return "less the gradients"
+        return self.method.raw_scale if self.method and case.metric.drifts else None
+
+    def lacks_gradients(self, case: Case) -> bool:
+        concerned = case.self_contained and ".track_memory_train_step(" in case.name
+        return concerned and self.note is not None and GRADIENTS_COUNTED not in self.note.flags
+
+    @property
+    def paired(self) -> Paired | None:
+        return self.note.paired if self.note and self.measured else None
+
+
+def current_note(notes: Notes, case: Case) -> CaseNote | None:
+    note, version = notes.cases.get(case.name), case.benchmark.get("version")
+    return note if note and note.version == case_version(version, case.params) else None
+
+
+def add_levels(history: CaseHistory, note: CaseNote) -> None:
+    for paired in filter(None, [note.paired, *note.replaced]):
+        rotations = history.rotations if paired is note.paired else history.replaced
+        rotation = rotations.setdefault(paired.rotation, {})
+        for commit, levels in paired.levels.items():
+            rotation[sys.intern(commit)] = array("d", levels)
+        if paired.measured_at:
+            history.measured_at[paired.rotation] = paired.measured_at
+
+
+def rotations_in(stored: Iterable[Stored]) -> list[Rotation]:
+    """Each revision keeps its own levels and the anchors'. This joins them, newest first."""
+    history = CaseHistory()
+    for note in (one.note for one in stored if one.note and one.measured):
+        add_levels(history, note)
+    history.restore_links()
+    return [history.rotations[name] for name in history.newest_first(history.rotations)]
+
+
+def _still_linking(
+    notes: Mapping[str, CaseNote | None], joined: Collection[str]
+) -> dict[str, list[Paired]]:
+    """The rotations in `notes`, less those whose revisions have all been `joined` anew."""
+    own = {c: [*filter(None, [n.paired]), *n.replaced] if n else [] for c, n in notes.items()}
+    known: dict[str, set[str]] = defaultdict(set)
+    for paired in chain.from_iterable(own.values()):
+        known[paired.rotation].update(paired.levels.keys() & joined)
+    return {c: [one for one in own[c] if len(known[one.rotation]) != one.size] for c in own}
+
+
+class MachineResults:
+    """The files of many commits. They are read once, and again after each write."""
+
+    def __init__(
+        self,
+        results_dir: Path,
+        header_of: Callable[[str], dict[str, Any]],
+    ) -> None:
+        self._record: Callable[[str], RevisionFiles] = lambda c: RevisionFiles(
+            results_dir, header_of(c)
+        )
+        self._files: dict[str, tuple[ResultFile, Notes]] = {}
+        self._seconds: dict[tuple[str, str], float] = defaultdict(float)
+        """That this process has spent on a commit's benchmark."""
+
+    def has(self, commit: str) -> bool:
+        """Not if its file turns out to be damaged, and is set aside."""
+        self._read(commit)
+        return self._record(commit).path.exists()
+
+    def get(self, commit: str, case: Case) -> Stored:
+        return Stored.find(*self._read(commit), case)
+
+    def packages(self, commit: str) -> dict[str, str]:
+        return dict(self._read(commit)[1].environment.get("packages", {}))
+
+    def cpu_models(self, commit: str) -> set[str | None]:
+        notes = self._read(commit)[1]
+        newest = notes.environment.get("cpu_model")
+        return {newest, *(note.cpu_model for note in notes.cases.values())}
+
+    def _read(self, commit: str) -> tuple[ResultFile, Notes]:
+        if commit not in self._files:
+            self._files[commit] = self._record(commit).read()
+        return self._files[commit]
+
+    def put(
+        self,
+        case: Case,
+        measured: Measurement,
+        commits: Sequence[str],
+        environments: Mapping[str, Mapping[str, Any]],
+        append: bool = False,
+    ) -> None:
+        """Store the commits in `environments`. The others were anchors, and keep their results.
+
+        `append` keeps the stored samples, and the stored pairs of a rotation that had all these.
+        """
+        by_commit = dict(zip(commits, measured.sides, strict=True))
+        with_numbers = {commit: s for commit, s in by_commit.items() if s.status == "ok"}
+        in_pairs = [commit for commit, side in with_numbers.items() if min(side.values or [0]) > 0]
+        rotation, now = uuid.uuid4().hex[:12], int(1000 * time.time())
+        replaced = _still_linking({one: self.get(one, case).note for one in commits}, in_pairs)
+        earlier = {commit: self.get(commit, case) for commit in environments if append}
+        alike = (one for one in earlier.values() if one.method == measured.method)
+        had = next((r for r in rotations_in(alike) if r.keys() >= with_numbers.keys()), None) or {}
+        for commit, environment in environments.items():
+            series = by_commit[commit]
+            note = case_note(series.status, series.reason, series)
+            note.version = case_version(case.benchmark.get("version"), case.params)
+            note.higher_is_better = case.benchmark.get(HIGHER_IS_BETTER)
+            note.gpu = measured.gpu if series.status == "ok" else None
+            if series.gpu_seconds:
+                note.gpu_seconds = float(f"{statistics.median(series.gpu_seconds):.6g}")
+            note.method = measured.method if series.status == "ok" else None
+            if series.means:
+                note.mean = float(f"{statistics.fmean(series.means):.6g}")
+                note.calls = sum(series.timed_calls)
+            if series.faults:
+                note.page_faults = round(statistics.median(series.faults))
+            note.replaced = replaced[commit]
+            if commit in in_pairs and len(with_numbers) > 1:
+                note.paired = Paired(rotation=rotation, levels={}, apart=measured.one_at_a_time)
+                note.paired.size, note.paired.measured_at = len(in_pairs), now
+                for other, theirs in with_numbers.items():
+                    if (other == commit or other not in environments) and other in in_pairs:
+                        levels = [round(level, 5) for level in theirs.log_times]
+                        note.paired.levels[other] = [*had.get(other, ()), *levels]
+                    if outputs_differ(theirs.signatures, series.signatures):
+                        note.paired.output_differs.append(other)
+            old = earlier[commit].cell if append and earlier[commit].measured else None
+            self._seconds[commit, case.benchmark["name"]] += measured.seconds / len(commits)
+            with self._record(commit).edit() as (results, notes):
+                row = results.row_for(case.benchmark)
+                row.put(case.params, _cell(series, measured.timed, old.samples if old else None))
+                row.duration = self._seconds[commit, case.benchmark["name"]]
+                row.started_at = now
+                _keep_cpu_model(notes, environment.get("cpu_model"))
+                notes.cases[case.name] = note
+                notes.environment.update({**environment, **series.facts})
+            self._files[commit] = results, notes
+
+    def put_among_modes(self, commit: str, case: Case, ranked: AmongModes) -> None:
+        with self._record(commit).edit() as (results, notes):
+            if note := current_note(notes, case):
+                note.modes = ranked
+        self._files[commit] = results, notes
+
+
+def _keep_cpu_model(notes: Notes, now: str | None) -> None:
+    """Before a revision takes another CPU's name, its cases get the one that measured them."""
+    if (earlier := notes.environment.get("cpu_model")) != now:
+        for note in notes.cases.values():
+            note.cpu_model = note.cpu_model or earlier
+
+
+def _cell(series: SideSamples, timed: bool, earlier: list[float] | None) -> Cell:
+    if series.status != "ok":
+        return NOT_RUN if series.status == "skipped" else Cell(None)
+    if not (timed or earlier) and len(set(series.values)) == 1:
+        return Cell(series.values[0])
+    samples = [*(earlier or ()), *(float(f"{v:.6g}") if timed else v for v in series.values)]
+    value, stats = compute_stats(samples, series.calls)
+    return Cell(value, stats, samples)
+
+
+class ResultStore:
+    def __init__(
+        self,
+        results_dir: Path,
+        machines: Mapping[str, Machine],
+        header_of: Callable[[Machine, str], dict[str, Any]],
+    ) -> None:
+        """`machines` may grow, as workers join."""
+        self.results_dir, self.machines = results_dir, machines
+        self._header_of = header_of
+        self._by_machine: dict[str, MachineResults] = {}
+        self._described: set[str] = set()
+
+    def has(self, commit: str) -> bool:
+        return any(self._of(name).has(commit) for name in self.machines)
+
+    def get(self, commit: str, case: Case) -> Stored:
+        """A number before a skip, and that before a failure."""
+        found = (self._of(name).get(commit, case) for name in self.machines)
+        return max(found, key=lambda one: (one.measured, one.done, one.note is not None))
+
+    def has_other_packages(self, commit: str, packages: Mapping[str, str]) -> bool:
+        stored = (self._of(name).packages(commit) for name in self.machines)
+        return any(one and one != packages for one in stored)
+
+    def has_other_cpu(self, commit: str, models: Mapping[str, str | None]) -> bool:
+        """`models` are by machine. One that isn't known is taken to be the same."""
+        return any(self._of(name).cpu_models(commit) - {None, now} for name, now in models.items())
+
+    def home(self, commit: str, case: Case) -> str | None:
+        """The machine that measured it."""
+        return next((n for n in self.machines if self._of(n).get(commit, case).measured), None)
+
+    def header(self, name: str, commit: str) -> dict[str, Any]:
+        return self._header_of(self.machines[name], commit)
+
+    def for_writing(self, name: str) -> MachineResults:
+        if name not in self._described:
+            save_machine(self.results_dir, self.machines[name])
+            self._described.add(name)
+        return self._of(name)
+
+    def _of(self, name: str) -> MachineResults:
+        if name not in self._by_machine:
+            header_of = partial(self._header_of, self.machines[name])
+            self._by_machine[name] = MachineResults(self.results_dir, header_of)
+        return self._by_machine[name]
+
+
+def open_store(
+    results_dir: Path, repo: GitRepo, entry: MatrixEntry, machines: Mapping[str, Machine]
+) -> ResultStore:
+    rename_files_with_secrets(results_dir)
+    date_of = cache(repo.date)
+
+    def header(machine: Machine, commit: str) -> dict[str, object]:
+        described = {
+            "commit_hash": commit,
+            "env_name": entry.name,
+            "date": date_of(commit),
+            "params": {**machine, "python": entry.python, **entry.requirements},
+            "python": entry.python,
+            "requirements": dict(entry.requirements),
+            "env_vars": dict(entry.variables),
+        }
+        return masked_header(described)
+
+    return ResultStore(results_dir, machines, header)

@@ -1,0 +1,102 @@
+"""From the events of one process of a program to the metrics of its steps."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..protocol.commands import NOT_APPLICABLE, OF_STEPS, OPTIMIZER
+from ..protocol.metrics import STEP_GROWTH
+
+MIN_STEPS = 3
+FREQUENT = 0.2
+"""Of the most calls that a module got. The largest with this many makes the steps."""
+QUARTERS, MIN_LOOKS = 4, 8
+TOO_SHORT = "the steps take too little time to show whether memory grows"
+
+OwnClock = Callable[[Any], np.ndarray]
+"""From times of day to the seconds for which a side had run by then."""
+
+
+@dataclass
+class StepLog:
+    steps: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    """The times, by kind of step."""
+    evaluations: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    """Those of them that were calls without gradients, or in evaluation mode."""
+    memory: dict[str, list[tuple[int, float]]] = field(default_factory=lambda: defaultdict(list))
+    """Some steps' numbers, with the bytes in use."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    data: list[tuple[float, float]] = field(default_factory=list)
+    """When it waited for a DataLoader."""
+    has_optimizer: bool = False
+    on_gpu: bool = False
+
+    def add(self, time: float, word: str, *details: Any) -> None:
+        if word == "step":
+            self.steps[details[0]].append(time)
+            self.evaluations[details[0]] += [time] * details[1]
+        elif word == "data":
+            self.data.append((details[0], time))
+        elif word == "kind":
+            self.sizes[details[0]] = details[1]
+        elif word == "state":
+            kind, in_use, self.has_optimizer, self.on_gpu = details
+            self.memory[kind].append((self.count(kind), in_use))
+
+    def count(self, kind: str | None) -> int:
+        return len(self.steps.get(kind or "", ()))
+
+    def main_kind(self) -> str | None:
+        if self.count(OPTIMIZER):
+            return OPTIMIZER
+        most = max(map(self.count, self.steps), default=0)
+        frequent = (kind for kind in self.steps if self.count(kind) >= FREQUENT * most)
+        return max(frequent, key=lambda kind: self.sizes.get(kind, 0), default=None)
+
+
+def warm_up_steps(count: int) -> int:
+    """The first ones compile, allocate the optimizer's state and start the loader's workers."""
+    return max(count // 10, 2 if count >= 6 else 1)
+
+
+def metrics_of_steps(
+    log: StepLog, kind: str | None, own: OwnClock, most: int
+) -> dict[str, float | str]:
+    """Of the first `most` steps. A text says why there is no number."""
+    found: dict[str, float | str] = dict.fromkeys(OF_STEPS, NOT_APPLICABLE)
+    if kind is None or not (times := log.steps.get(kind, [])[:most]):
+        return found
+    found["first_step"] = float(own(times[0]))
+    if len(times) < MIN_STEPS:
+        return found
+    skipped = warm_up_steps(len(times))
+    edges = np.array(times[skipped:])
+    lengths = np.diff(own(edges))
+    usual = ~(_evaluating(log, edges) & (kind == OPTIMIZER))
+    found["step_time"] = step = float(lengths[usual].mean())
+    found["evaluation"] = max(0.0, float((lengths[~usual] - step).sum() / len(lengths)))
+    if log.data:
+        starts, ends = np.array(log.data).T
+        waited = np.histogram(ends, edges, weights=own(ends) - own(starts))[0]
+        found["data_share"] = float(waited[usual].sum() / lengths[usual].sum())
+    found["step_growth"] = _growth([look for look in log.memory[kind] if skipped < look[0] < most])
+    return found
+
+
+def _evaluating(log: StepLog, edges: np.ndarray) -> np.ndarray:
+    """For each step. What most steps have, such as a teacher's calls, is part of a step."""
+    calls = np.histogram([time for own in log.evaluations.values() for time in own], edges)[0]
+    return np.asarray(calls > np.median(calls))
+
+
+def _growth(looks: list[tuple[int, float]]) -> float | str:
+    """The least from one quarter of the steps to the next, so what ends or comes once reads 0."""
+    if len(looks) < MIN_LOOKS:
+        return TOO_SHORT
+    lows = [part[part[:, 1].argmin()] for part in np.array_split(np.array(looks), QUARTERS)]
+    rate = min(float((new[1] - old[1]) / (new[0] - old[0])) for old, new in pairwise(lows))
+    return rate if rate >= STEP_GROWTH.floor / 4 else 0.0
