@@ -6,7 +6,7 @@ import pkgutil
 import pytest
 from asv.commands import make_argparser
 
-from torchpace.plugin.commands import PAIRED
+from torchpace.plugin.asv_commands import PAIRED
 
 CALLED = {
     "commands.compare:_is_result_better": "a b a_ss b_ss factor use_stats",

@@ -2,7 +2,7 @@
 
 asv has hooks for environments and repositories, and none for its commands. So `setup` wraps each
 command, and `run`, `compare`, `continuous` and `find` go to the engine whole. Where one has to run
-asv's own way, subclasses and wrappers go where asv looks them up. That is why asv's version is
+without pairs, subclasses and wrappers go where asv looks them up. That is why asv's version is
 pinned, and tests/test_asv_contract.py lists what is relied on.
 """
 
@@ -14,17 +14,14 @@ from asv.util import git_default_branch
 
 from ..config import Config
 from ..vcs.repository import open_repository
-from . import commands, environment, github_pages, masking, publishing, results, selection
-from .configs import asv_config
-from .repo import use_history
-
-__all__ = ["environment", "publish_site", "setup"]
+from . import asv_commands, asv_presets, asv_project, asv_results, publishing
+from .asv_project import asv_config, use_history
 
 
 @functools.cache
 def setup() -> None:
     """asv calls this once it has imported the plugin."""
-    for part in (commands, github_pages, masking, publishing, results, selection):
+    for part in (asv_commands, asv_presets, asv_project, asv_results, publishing):
         part.install()
 
 

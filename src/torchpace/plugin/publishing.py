@@ -1,19 +1,24 @@
-"""`asv publish`: only what was measured, a front page with conclusions, and never half a site."""
+"""`asv publish` and `gh-pages`: only what was measured, with conclusions, and never half a site."""
 
+import copy
 import gc
 import multiprocessing
+import shutil
 import signal
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import asv.commands.publish
+import asv.plugins.github
 from asv.benchmarks import Benchmarks
 from asv.commands.publish import Publish
 from asv.console import log
+from asv.plugins.github import GithubPages
 from asv.publishing import OutputPublisher
 from asv.repo import get_repo
 from asv.util import ProcessError
@@ -21,25 +26,31 @@ from asv.util import ProcessError
 from .._util.errors import TorchpaceError
 from .._util.lifetime import die_with_parent
 from .._util.masking import masked
+from .._util.temporary import TemporaryFolder
 from ..dashboard.data import Breaks
 from ..dashboard.explorer import install_explorer
 from ..dashboard.outline import Outline, outline_of
 from ..dashboard.page import Dashboard
 from ..dashboard.relative import relative_file
-from ..dashboard.site import staged
+from ..dashboard.site import copy_site, staged
 from ..history.asv_files import Damaged, Params, read_results, result_paths
 from ..history.reading import MachineHistory, read_histories
 from ..history.side_files import sweep_paths
 from ..protocol.cases import cases_of
-from .configs import config_of
-from .repo import Repository
+from ..vcs.git import GitRepo, checkout_root, git
+from .asv_project import Repository, config_of
 
-_run = Publish.run
+PAGES_BRANCH = "refs/heads/gh-pages"
+
+_publish = Publish.run
+_commit_pages = GithubPages.run
 
 
 def install() -> None:
     Publish.run = staticmethod(publish)
     asv.commands.publish.Benchmarks = _MeasuredBenchmarks
+    GithubPages.run = staticmethod(_update_branch)
+    asv.plugins.github.Publish = SimpleNamespace(run=lambda conf: None)  # it is published by then
 
 
 def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
@@ -72,6 +83,31 @@ def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
         relative.rename(site / relative.name)
 
 
+def _update_branch(conf: Any, no_push: bool, rewrite: bool) -> None:
+    """`asv gh-pages` commits all that is in the site's folder, and then deletes its `.git`.
+
+    So it is given a folder of its own: the branch as it is, with the new site in place of the old.
+    """
+    repo, site = GitRepo(checkout_root(Path())), conf.html_dir
+    if f"branch {PAGES_BRANCH}\n" in git(repo.path, "worktree", "list", "--porcelain"):
+        raise TorchpaceError(
+            "The branch gh-pages is checked out, so asv can't update it. Run `asv publish -o "
+            "FOLDER` on that checkout, and commit and push there."
+        )
+    publish(conf)
+    with TemporaryFolder() as scratch:
+        folder = Path(scratch, "gh-pages").resolve()
+        if commit := repo.find(PAGES_BRANCH):
+            repo.check_out(commit, folder)
+            shutil.rmtree(folder / ".git")
+        copy_site(Path(site), folder, "the branch gh-pages")
+        if (domain := Path(site, "CNAME")).is_file() and not (folder / domain.name).exists():
+            shutil.copy(domain, folder)
+        conf = copy.copy(conf)
+        conf.html_dir = str(folder)
+        _commit_pages(conf, no_push=no_push, rewrite=rewrite)
+
+
 def _die_quietly() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     die_with_parent(signal.SIGKILL)
@@ -82,7 +118,7 @@ def _publish_graphs(conf: Any, site: Path, range_spec: Any) -> Breaks:
     conf.html_dir = str(site)
     conf.project_url, conf.show_commit_url = masked((conf.project_url, conf.show_commit_url))
     try:
-        _run(conf, range_spec=range_spec, pull=False)
+        _publish(conf, range_spec=range_spec, pull=False)
     except ProcessError as error:  # which can't be unpickled
         raise TorchpaceError(str(error)) from None
     finally:

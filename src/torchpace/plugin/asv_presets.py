@@ -9,11 +9,12 @@ from asv.benchmarks import Benchmarks
 from asv.console import log
 
 from .._util.masking import masked
+from .._util.text import plural
 from ..config.settings import Rule, Settings
 from ..history.asv_files import save_suite
 from ..project.selection import matching, select, warn_if_many
 from ..protocol.cases import Benchmark, cases_of
-from .configs import config_of
+from .asv_project import config_of
 
 _discover = Benchmarks.discover
 
@@ -50,14 +51,14 @@ def _discover_and_select(
             benchmarks.benchmark_selection[name] = indices
     selected_cases[conf] = {case.name for case in cases}
 
-    source = f" (preset {'default'!r})" if not patterns and "default" in presets else ""
-    log.info(f"Selected {len(cases)} case{'s' * (len(cases) != 1)}{source}")
+    source = " (preset 'default')" if not patterns and "default" in presets else ""
+    log.info(f"Selected {plural(len(cases), 'case')}{source}")
     warn_if_many(len(cases), patterns, presets)
     return benchmarks
 
 
 def _asv_presets(settings: Settings, benchmarks: Iterable[Benchmark]) -> dict[str, list[Rule]]:
-    """Without the rules for commands and tests, which asv can't run its own way."""
+    """Without the rules for commands and tests, which asv can't run without pairs."""
     if not settings.commands and settings.pytest is None:
         return settings.presets
     cases = [case for benchmark in benchmarks for case in cases_of(benchmark)]

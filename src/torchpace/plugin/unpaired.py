@@ -1,8 +1,16 @@
-"""Running benchmarks: hearing each case's reasons and notes, and showing only what was selected."""
+"""What is put into asv only once a command is going to measure or judge without pairs.
 
+Each case's reasons and notes are kept, and only what was selected or measured is shown.
+"""
+
+import functools
+import itertools
+import math
 import os
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import asv.commands.find
@@ -10,24 +18,61 @@ import asv.commands.run
 import asv.runner
 import psutil
 from asv import util
+from asv.commands.compare import Compare
 from asv.console import log
-from asv_runner.statistics import get_err
+from asv.machine import Machine
+from asv.results import iter_results_for_machine_and_hash
 
+from ..history.asv_files import read_programs, save_machine, this_machine
 from ..history.side_files import CaseNote, case_note
+from ..history.stored_comparisons import is_hidden_from_asv
 from ..measure.hardware import hardware_facts
 from ..measure.outcomes import failure_reason, parse_output, skip_reason, timeout_reason
-from ..protocol.cases import Benchmark, unquoted
-from .results import AnnotatedResult
+from ..protocol.cases import Benchmark, case_name, unquoted
+from ..protocol.versions import case_version
+from .asv_presets import selected_cases
+from .asv_results import AnnotatedResult, CaseResults
+from .compare_table import nothing_measured, value_with_error
 
+Entry = tuple[Any, ...]
+"""asv's name, params, values, stats, samples, version, machine and environment."""
+
+_print_table = Compare.print_table
 _run_benchmark = asv.runner.run_benchmark
 _run_benchmarks = asv.runner.run_benchmarks
 
 
+@functools.cache
 def install() -> None:
-    asv.commands.run.run_benchmarks = asv.commands.find.run_benchmarks = _run_all
+    for command in (asv.commands.run, asv.commands.find):
+        command.Machine = UnattendedMachine
+        command.Results = CaseResults
+        command.run_benchmarks = _run_all
+    asv.commands.run.iter_results_for_machine_and_hash = _done_for_commit
     asv.commands.run.skip_benchmarks = _skip_all
     asv.runner.run_benchmark = _run_one
     asv.runner.log_benchmark_result = _log
+    Compare.print_table = staticmethod(_print_measured)
+
+
+class UnattendedMachine(Machine):
+    """asv asks questions about a new machine, and exits if nobody is there to answer."""
+
+    @classmethod
+    def load(cls, machine_name: str | None = None, _path: str | None = None, **_: Any) -> Any:
+        machine = cls()
+        machine.__dict__.update(this_machine(machine_name, _path))
+        return machine
+
+    def save(self, results_dir: str) -> None:
+        save_machine(Path(results_dir), dict(vars(self)))
+
+
+def _done_for_commit(results_dir: str, machine: str, commit: str) -> Iterator[CaseResults]:
+    """For `--skip-existing`, which would otherwise count the cases that `-b` left out as done."""
+    for results in iter_results_for_machine_and_hash(results_dir, machine, commit):
+        results.attempted = results.record(results_dir).read()[1].cases
+        yield results
 
 
 def _run_all(benchmarks: Any, env: Any, results: Any, **kwargs: Any) -> Any:
@@ -59,10 +104,8 @@ class _Listener:
     def run(self, name: str, timeout: float, **kwargs: Any) -> tuple[str, int]:
         output, code = self.spawner.run(name=name, timeout=timeout, **kwargs)
         messages = parse_output(output)
-        if code == 0:
-            note = case_note(
-                "skipped", skip_reason(messages.text), messages
-            )  # unless it has a value
+        if code == 0:  # skipped, unless it turns out to have a value
+            note = case_note("skipped", skip_reason(messages.text), messages)
         else:
             self._kill_orphans()
             timed_out = code == util.TIMEOUT_RETCODE
@@ -71,9 +114,8 @@ class _Listener:
         self.facts.update(messages.facts)
         index = name.rpartition("-")[2]
         self.notes[int(index) if index.isdigit() else 0] = note
-        return (
-            "" if code == 0 and messages.text.startswith("asv: skipped") else messages.text
-        ), code
+        is_skipped = code == 0 and messages.text.startswith("asv: skipped")
+        return "" if is_skipped else messages.text, code
 
     def _kill_orphans(self) -> None:
         """The fork server kills a case, but not the compiler or the workers that it started."""
@@ -104,11 +146,8 @@ def _log(results: Any, benchmark: Benchmark, show_stderr: bool = False) -> None:
         elif cell.value is None:
             rows.append([*label, f"failed: {note.reason}"])
         else:
-            error = get_err(cell.value, cell.stats) if cell.stats else None
             marks = "".join(f" [{remarks.setdefault(n, len(remarks) + 1)}]" for n in note.notes)
-            rows.append(
-                [*label, util.human_value(cell.value, benchmark["unit"], err=error) + marks]
-            )
+            rows.append([*label, value_with_error(cell, benchmark["unit"]) + marks])
 
     failures = sum(cell.value is None for cell, _ in outcomes.values())
     if rows and not failures and not benchmark["params"]:
@@ -130,3 +169,39 @@ def _log(results: Any, benchmark: Benchmark, show_stderr: bool = False) -> None:
     if show_stderr and (output := results.stderr.get(benchmark["name"])):
         with log.indent():
             log.error(output)
+
+
+def _print_measured(conf: Any, hash_1: str, hash_2: str, **kwargs: Any) -> Any:
+    """asv's own table of two revisions, over the cases that were measured and no others."""
+    selected, environments = selected_cases.get(conf), kwargs.get("env_names")
+    for key, commit in (("resultset_1", hash_1), ("resultset_2", hash_2)):
+        entries = kwargs.get(key) or _stored(conf, commit, kwargs["machine"], environments)
+        kwargs[key] = list(_case_by_case(entries, selected))
+        if not kwargs[key]:
+            name = (kwargs["commit_names"].get(commit) or commit[:8]).removesuffix("^0")
+            raise nothing_measured(name)
+    return _print_table(conf, hash_1, hash_2, **kwargs)
+
+
+def _stored(conf: Any, commit: str, machine: str, envs: list[str] | None) -> Iterator[Entry]:
+    """Without commands and tests, whose units asv doesn't know."""
+    programs = read_programs(Path(conf.results_dir))
+    for results in iter_results_for_machine_and_hash(conf.results_dir, machine, commit):
+        if envs is not None and results.env_name not in envs:
+            continue
+        getters = results.get_result_value, results.get_result_stats, results.get_result_samples
+        names = results.get_all_result_keys() - programs.keys()
+        for name in itertools.filterfalse(is_hidden_from_asv, names):
+            axes = results.get_result_params(name)
+            columns = [get(name, axes) for get in getters]
+            yield name, axes, *columns, results.benchmark_version[name], machine, results.env_name
+
+
+def _case_by_case(entries: Iterable[Entry], selected: set[str] | None) -> Iterator[Entry]:
+    for name, axes, values, stats, samples, version, *origin in entries:
+        for index, params in enumerate(itertools.product(*axes)):
+            # Among a benchmark's parameters, NaN also stands for those that nobody selected.
+            not_run = params and isinstance(values[index], float) and math.isnan(values[index])
+            if not not_run and (selected is None or case_name(name, params) in selected):
+                columns = [[column[index]] for column in (values, stats, samples)]
+                yield name, [[p] for p in params], *columns, case_version(version, params), *origin

@@ -1,4 +1,4 @@
-"""Around each of asv's commands: the history is prepared, pairs are tried, errors stay short."""
+"""Around each of asv's commands: its arguments are prepared, pairs are tried, errors stay short."""
 
 import sys
 from argparse import Namespace
@@ -11,25 +11,28 @@ from asv.commands import Command
 from asv.console import log
 
 from .._util.errors import TorchpaceError, describe_os_error
+from .._util.masking import masked
 from .._util.temporary import cleaning_up
 from ..config import ENVIRONMENT_TYPE
 from ..history.asv_files import machine_name
 from ..history.merge import rename_files_with_secrets
-from . import own_way, paired_compare, paired_find, paired_run
-from .configs import config_of
-from .pairing import NotPaired
-from .repo import Repository, use_history
+from . import paired_commands, unpaired
+from .asv_context import NotPaired
+from .asv_project import Repository, config_of, use_history
 
 REVISION_ARGUMENTS = ("revision1", "revision2", "base", "branch")
 PAIRED: dict[str, Callable[..., int]] = {
-    "Run": paired_run.run,
-    "Compare": paired_compare.compare,
-    "Continuous": paired_compare.continuous,
-    "Find": paired_find.find,
+    "Run": paired_commands.run,
+    "Compare": paired_commands.compare,
+    "Continuous": paired_commands.continuous,
+    "Find": paired_commands.find,
 }
+
+_message = log._message
 
 
 def install() -> None:
+    log._message = _masked_message
     for command in util.iter_subclasses(Command):
         if "run_from_conf_args" in vars(command):
             run = command.run_from_conf_args
@@ -38,7 +41,11 @@ def install() -> None:
             command.run_from_conf_args = staticmethod(_guarded(run))
 
 
-def _paired_or(paired: Callable[..., int], own: Callable[..., Any]) -> Callable[..., Any]:
+def _masked_message(routine: Any, message: object, *args: Any, **kwargs: Any) -> None:
+    _message(routine, masked(str(message)), *args, **kwargs)
+
+
+def _paired_or(paired: Callable[..., int], stock: Callable[..., Any]) -> Callable[..., Any]:
     def either(conf: Any, args: Namespace, **kwargs: Any) -> Any:
         if not getattr(args, "dry_run", False):
             rename_files_with_secrets(Path(conf.results_dir))
@@ -48,8 +55,8 @@ def _paired_or(paired: Callable[..., int], own: Callable[..., Any]) -> Callable[
         except NotPaired as obstacle:
             if obstacle.args:
                 log.warning(f"{obstacle}, so this runs asv's own way.")
-        own_way.install()
-        return own(conf, args, **kwargs)
+        unpaired.install()
+        return stock(conf, args, **kwargs)
 
     return either
 

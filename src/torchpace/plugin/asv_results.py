@@ -2,13 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import asv.commands.find
-import asv.commands.run
 import asv.results
 from asv.runner import BenchmarkResult
 
@@ -22,7 +20,9 @@ from ..protocol.versions import case_version, is_current
 TABLES = ("_results", "_samples", "_stats", "_benchmark_params", "_benchmark_version")
 """The attributes of asv's Results that publishing reads, by the benchmark's name."""
 
-_stored_for_commit = asv.results.iter_results_for_machine_and_hash
+
+def install() -> None:
+    asv.results.Results = CaseResults
 
 
 class AnnotatedResult(BenchmarkResult):
@@ -175,19 +175,3 @@ class CaseResults(asv.results.Results):
             )
             for index in benchmarks.benchmark_selection[name]
         )
-
-
-def _done_for_commit(results_dir: str, machine: str, commit: str) -> Iterator[CaseResults]:
-    """For `--skip-existing`, which would otherwise count the cases that `-b` left out as done."""
-    for results in _stored_for_commit(results_dir, machine, commit):
-        results.attempted = results.record(results_dir).read()[1].cases
-        yield results
-
-
-def install() -> None:
-    asv.results.Results = CaseResults
-
-
-def install_for_running() -> None:
-    asv.commands.run.Results = asv.commands.find.Results = CaseResults
-    asv.commands.run.iter_results_for_machine_and_hash = _done_for_commit

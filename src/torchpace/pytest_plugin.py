@@ -1,28 +1,48 @@
-"""Runs asv's benchmarks in pytest's own process, and has pytest-benchmark time them."""
+"""`pytest asv.conf.json`: a suite's timed cases as pytest-benchmark tests, in pytest's process.
+
+pytest loads this wherever torchpace is installed, so it imports nothing until a config is named.
+"""
 
 import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
-from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from .._util.errors import TorchpaceError
-from ..config.load import load_config
-from ..envs.benchmark_variables import data_variables, identity_variables
-from ..project.selection import select
-from ..protocol.cases import Case
-from ..protocol.outcomes import Skipped
-from ..worker.sources import OpenCase, adapter_for
+if TYPE_CHECKING:
+    from .protocol.cases import Case
+    from .worker.sources import OpenCase
 
 MAX_ROUNDS = 10_000
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--torchpace",
+        action="append",
+        default=[],
+        metavar="REGEX",
+        help="With `pytest asv.conf.json`: the cases to collect, as torchpace's -b takes them.",
+    )
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if not (file_path.match("asv*.json*") and parent.session.isinitpath(file_path)):
+        return None
+    return Suite.from_parent(parent, path=file_path)
+
+
 class Suite(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
+        from ._util.errors import TorchpaceError
+        from .config.load import load_config
+        from .envs.benchmark_variables import data_variables, identity_variables
+        from .project.selection import select
+        from .worker.sources import adapter_for
+
         try:
             if not self.config.pluginmanager.hasplugin("benchmark"):
                 raise TorchpaceError("This needs pytest-benchmark: `pip install pytest-benchmark`.")
@@ -38,7 +58,12 @@ class Suite(pytest.File):
                 yield pytest.Function.from_parent(self, name=case.name, callobj=_test(suite, case))
 
 
-def _test(suite: str, case: Case) -> Callable[..., None]:
+def _test(suite: str, case: "Case") -> Callable[..., None]:
+    from asv_runner.benchmarks.mark import SkipNotImplemented
+
+    from .protocol.outcomes import Skipped
+    from .worker.sources import adapter_for
+
     def test(benchmark: Any, tmp_path: Path, pytestconfig: pytest.Config) -> None:
         adapter, name = adapter_for("asv_suite", suite), case.benchmark["name"]
         benchmark.group = name
@@ -55,7 +80,7 @@ def _test(suite: str, case: Case) -> Callable[..., None]:
     return test
 
 
-def _measure(case: OpenCase, benchmark: Any, config: pytest.Config) -> None:
+def _measure(case: "OpenCase", benchmark: Any, config: pytest.Config) -> None:
     if case.first_calls:
         benchmark.pedantic(case.function, case.arguments, iterations=case.first_calls)
         return

@@ -1,0 +1,221 @@
+"""`asv run`, `compare`, `continuous` and `find`, on the engine."""
+
+import shutil
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from asv.commands.run import Run as AsvRun
+from asv.console import log
+from asv.environment import get_environments
+from asv.repo import NoSuchNameError, get_repo
+from asv.results import get_existing_hashes, iter_results_for_machine_and_hash
+from asv.util import pick_n
+
+from .._util.errors import TorchpaceError
+from .._util.temporary import TemporaryFolder
+from ..api.continuous import RunOfTwo
+from ..api.find import Find, Finding
+from ..api.run import Run, RunOptions, RunResult
+from ..config import ENVIRONMENT_TYPE
+from ..history.asv_files import result_paths
+from ..history.side_files import NOTES_SUFFIX
+from ..project.project import Project
+from ..report.digits import ratio_of
+from ..report.terminal import print_report
+from ..stats.comparison import CHANGED
+from ..vcs.git import GitRepo
+from .asv_context import AsvContext, NotPaired, RunLog
+from .compare_table import BETTER, WORSE, CompareTable, nothing_measured, threshold_of
+
+FAILED = 2
+"""asv's exit code."""
+
+
+def run(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
+    if args.bench == ["just-discover"]:
+        raise NotPaired
+    context = AsvContext(conf, args, _machine_file)
+    if not (commits := _selected_commits(conf, args, context)):
+        raise TorchpaceError("No commit hashes selected")
+    if args.skip_existing_commits:
+        paths = result_paths(context.config.results_dir, context.machine["machine"])
+        stored = {path.name[:8] for path in paths}
+        if not (commits := [commit for commit in commits if commit[:8] not in stored]):
+            log.info("Each of these commits has results")
+            return 0
+    options = RunOptions(
+        keep_done=args.skip_existing or args.skip_existing_successful,
+        keep_failed=args.skip_existing or args.skip_existing_failed,
+        append=args.append_samples,
+        timeout=context.timeout,
+    )
+    run_log = RunLog(args.show_stderr)
+
+    def measure(project: Project) -> RunResult:
+        return Run(project, project.entry(), options, run_log.progress).all(commits)
+
+    with ExitStack() as stack:
+        if args.dry_run:
+            copy = stack.enter_context(TemporaryFolder())
+            shutil.copytree(context.config.results_dir, copy, dirs_exist_ok=True)
+            context.config = replace(context.config, results_dir=copy)
+        for result in _in_each_environment(measure, context, args, run_log):
+            log.flush()
+            for step in result.steps if run_log.cases else ():
+                print_report(step, CHANGED)
+    if args.durations:
+        log.info(AsvRun.format_durations(run_log.seconds, args.durations))
+    return FAILED if run_log.has_failures else 0
+
+
+def compare(conf: Any, args: Namespace) -> int:
+    names, folder = [args.revision1, args.revision2], Path(conf.results_dir)
+    if not ((machine := args.machine) and (folder / machine / "machine.json").exists()):
+        raise NotPaired  # asv says what is wrong
+    table = CompareTable(conf, args, machine, names)
+    if not any((folder / machine).glob(f"*{NOTES_SUFFIX}")):
+        table.say_that_nothing_is_paired()
+        raise NotPaired
+
+    repo = get_repo(conf)
+    wanted = args.env_spec and [env.name for env in get_environments(conf, args.env_spec, False)]
+    commits, environments = [], set()
+    for name in names:
+        found = [
+            results
+            for results in iter_results_for_machine_and_hash(folder, machine, _hash(repo, name))
+            if not args.env_spec or results.env_name in (*wanted, *args.env_spec)
+        ]
+        if not found:
+            raise nothing_measured(name)
+        commits.append(found[0].commit_hash)
+        environments |= {results.env_name for results in found}
+    table.show(environments, (commits[0], commits[1]))
+    return 0
+
+
+def continuous(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
+    threshold = threshold_of(args)
+    context = AsvContext(conf, args, _machine_file)
+    head = context.repo.history.resolve(args.branch)
+    base = context.repo.history.resolve(args.base or f"{head}^")
+    options = RunOptions(keep_done=False, append=args.append_samples, timeout=context.timeout)
+    run_log = RunLog(args.show_stderr)
+
+    def measure(project: Project) -> RunResult:
+        return RunOfTwo(project, base, head, options, run_log.progress).both()
+
+    results = list(_in_each_environment(measure, context, args, run_log, threshold))
+    if run_log.has_failures:
+        return FAILED
+
+    names = [args.base or f"{args.branch}^", args.branch]
+    table = CompareTable(conf, args, context.machine["machine"], names)
+    marks = table.show([result.environment for result in results], (base, head), run_log.cases)
+    if marks.isdisjoint(WORSE + BETTER):
+        print("\nBENCHMARKS NOT SIGNIFICANTLY CHANGED.")
+        return 0
+    is_worse = not marks.isdisjoint(WORSE)
+    print("\nSOME BENCHMARKS HAVE CHANGED SIGNIFICANTLY.")
+    print(f"PERFORMANCE {'DECREASED' if is_worse else 'INCREASED'}.")
+    return int(is_worse)
+
+
+def find(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
+    context = AsvContext(conf, args, _machine_file)
+    commits = context.repo.get_hashes_from_range(args.range)[::-1]
+    # With its parent, the first commit of the range can be found too.
+    parent = context.repo.history.find(f"{commits[0]}^") if commits else None
+    if len(commits := [parent, *commits] if parent else commits) < 2:
+        raise TorchpaceError(f"{args.range} holds nothing to search. Write OLDER..NEWER.")
+    with context.project(context.environments[0], [args.bench]) as project:
+        search = Find(project, commits, args.bench)
+        search.run(save=not args.skip_save)
+
+    ends = search.search.ends.values()
+    for case in (case for case in ends if args.show_stderr and case.printed):
+        log.error(f"{case.name}\n{case.printed}")
+    if not (search.findings or any(case.pairs for case in ends)):
+        reason = next((f" {case.name}: {case.reason}" for case in ends), "")
+        raise TorchpaceError(f"Too many commits failed.{reason}")
+    word = "improvement" if args.invert else "regression"
+    found = [one for one in search.findings if one.is_worse != args.invert]
+    for one in sorted(found, key=lambda one: one.size):
+        log.info(_described(one, context.repo.history))
+    if found:
+        greatest = max(found, key=lambda one: one.size).suspects[-1]
+        log.info(f"Greatest {word} found: {context.repo.get_decorated_hash(greatest, 8)}")
+    else:
+        verdicts = (f"\n{case.name}: {case.verdict} {ratio_of(case)}" for case in ends)
+        log.info(f"No {word} found. From one end to the other:{''.join(verdicts)}")
+    return 0
+
+
+def _in_each_environment(
+    measure: Callable[[Project], RunResult],
+    context: AsvContext,
+    args: Namespace,
+    run_log: RunLog,
+    threshold: float | None = None,
+) -> Iterator[RunResult]:
+    by_preset = not args.bench and "default" in context.config.settings.presets
+    preset = ", with the preset 'default'" if by_preset else ""
+    for env in context.environments:
+        with context.project(env, args.bench, threshold) as project:
+            log.info(f"Benchmarking {project.entry().name}{preset}")
+            result = measure(project)
+        run_log.has_failures |= bool(result.broken)
+        if result.broken and env.tool_name != ENVIRONMENT_TYPE:
+            log.warning('With the setting "paired_asv": false, asv installs revisions by itself')
+        yield result
+
+
+def _selected_commits(conf: Any, args: Namespace, context: AsvContext) -> list[str]:
+    """Newest first, and just those that asv would take."""
+    repo, spec = context.repo, args.range
+    stored = get_existing_hashes(conf.results_dir) if spec in ("NEW", "EXISTING") else []
+    if isinstance(spec, list):
+        commits = spec
+    elif spec in (None, "HEAD"):
+        names = [repo.get_branch_name(name) for name in conf.branches] if spec is None else [spec]
+        commits = list(map(repo.history.resolve, names))
+    elif spec == "EXISTING":
+        commits = _known_commits(repo.history, stored)
+    elif spec in ("NEW", "ALL"):
+        commits = repo.get_new_branch_commits(conf.branches, stored)
+    elif spec.startswith("HASHFILE:"):
+        name = spec.partition(":")[2]
+        text = sys.stdin.read() if name == "-" else Path(name).read_text()
+        commits = _known_commits(repo.history, text.split())
+    else:
+        commits = repo.get_hashes_from_range(spec)
+    if args.date_period is not None:
+        earlier = stored if spec == "NEW" else None
+        commits = repo.filter_date_period(commits, args.date_period, earlier)
+    return list(dict.fromkeys(pick_n(commits, args.steps) if args.steps else commits))
+
+
+def _known_commits(history: GitRepo, names: list[str]) -> list[str]:
+    found = {name: history.find(name) for name in names}
+    for name in (name for name in found if not found[name]):
+        log.warning(f"Unknown commit hash {name}, which is left out")
+    return list(filter(None, found.values()))
+
+
+def _hash(repo: Any, name: str) -> str:
+    try:
+        return str(repo.get_hash_from_name(name))
+    except NoSuchNameError:  # only the results still know it
+        return name
+
+
+def _described(finding: Finding, history: GitRepo) -> str:
+    *others, last = map(history.label, finding.suspects)
+    where = f"one of {len(others) + 1} commits, from {others[0]} to {last}" if others else last
+    size = ratio_of(finding.judgement) or finding.judgement.reason or finding.judgement.verdict
+    return f"{finding.case.name} at {where}: {size}"
