@@ -38,7 +38,7 @@ def home(tmp_path_factory):
     """Keeps the tests out of the user's machine file and environments. Downloads are shared."""
     from uv import find_uv_bin
 
-    from torchpace._util.indexes import default_index
+    from torchpace._util.tools import default_index
 
     folder = tmp_path_factory.mktemp("home")
     downloads = Path(subprocess.check_output([find_uv_bin(), "cache", "dir"], text=True).strip())

@@ -13,7 +13,7 @@ PROGRAMS = {"torchpace": "torchpace.cli", "asv": "asv.main"}
 PRELOADED = [*PROGRAMS.values(), "torchpace.api.explain", "torchpace.dashboard.page", "launcher"]
 
 if os.environ.get("PIP_CONFIG_FILE") == os.devnull:  # in the fork server, once for all commands
-    import_module("torchpace._util.indexes").pip_settings()
+    import_module("torchpace._util.tools").pip_settings()
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["__main__", *PRELOADED, "rich.progress", "torchpace.report.run"])

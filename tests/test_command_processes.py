@@ -9,7 +9,7 @@ import psutil
 import pytest
 from projects import wait_for
 
-from torchpace._util.temporary import TemporaryFolder, remove_abandoned_folders
+from torchpace._util.files import TemporaryFolder, remove_abandoned_folders
 
 PEAK = ["-b", "peak"]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from torchpace._util import containers
+from torchpace._util import limits
 from torchpace.measure.memory import system_memory
 
 MB = 10**6
@@ -29,19 +29,19 @@ def contain(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
 
-    monkeypatch.setattr(containers, "ROOT", tmp_path)
-    monkeypatch.setattr(containers, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(limits, "CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "MEMBERSHIP", tmp_path / "membership")
     return write
 
 
 @pytest.mark.parametrize("membership", VERSIONS, ids=["version 2", "version 1"])
 def test_the_limits_are_those_of_the_container(contain, membership):
     contain(membership, VERSIONS[membership])
-    assert containers.usable_cores(64) == 1
+    assert limits.usable_cores(64) == 1
     assert system_memory() == (50 * MB, 100 * MB)
 
 
 def test_without_limits_they_are_the_hosts(contain):
     contain("0::/", {"cpu.max": "max 100000", "memory.max": "max", "memory.current": 1})
-    assert containers.usable_cores(64) == 64
-    assert not list(containers.memory_limits()) and not containers.is_killed_whole()
+    assert limits.usable_cores(64) == 64
+    assert not list(limits.memory_limits()) and not limits.oom_kills_cgroup()

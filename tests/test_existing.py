@@ -11,7 +11,7 @@ from uv import find_uv_bin
 
 from torchpace._util.errors import TorchpaceError
 from torchpace.envs.interpreters import find_interpreter
-from torchpace.protocol.messages import UNUSED_CHECKOUT
+from torchpace.protocol.channel import UNUSED_CHECKOUT
 
 FAST = ["--budget=1s"]
 SIZE = "def track_size():\n    import toy\n    return toy.SIZE\n"

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from torchpace.bench._harness.fingerprint import fingerprint
-from torchpace.protocol.versions import case_version
+from torchpace.protocol.harness import case_version
 
 MODELS = """
 from functools import partial

@@ -1,7 +1,7 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from torchpace._util.quantities import parse_seconds, parse_share
+from torchpace._util.text import parse_seconds, parse_share
 from torchpace.protocol.metrics import metric_of
 from torchpace.report.digits import quantity, ratio_of
 from torchpace.report.markdown import to_markdown

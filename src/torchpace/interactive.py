@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ._util.errors import TorchpaceError
-from ._util.temporary import cleaning_up
+from ._util.files import cleaning_up
 from .api.compare import compare as compare_suite
 from .api.functions import Function, compare_functions, rank_functions
 from .project.options import CONFIG, CommonOptions, CompareArgs

@@ -61,7 +61,7 @@ class Suite(pytest.File):
 def _test(suite: str, case: "Case") -> Callable[..., None]:
     from asv_runner.benchmarks.mark import SkipNotImplemented
 
-    from .protocol.outcomes import Skipped
+    from .protocol.channel import Skipped
     from .worker.sources import adapter_for
 
     def test(benchmark: Any, tmp_path: Path, pytestconfig: pytest.Config) -> None:

@@ -15,7 +15,7 @@ from torchpace import bench
 from torchpace.bench import Workload, compat
 from torchpace.bench._harness import modes, prepared
 from torchpace.bench._harness.prepared import why_not
-from torchpace.protocol.outcomes import Failed, Skipped
+from torchpace.protocol.channel import Failed, Skipped
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from sessions import gated, session
 from torch import nn
 
 from torchpace import bench
-from torchpace.protocol.outcomes import Failed, Skipped
+from torchpace.protocol.channel import Failed, Skipped
 
 Pair = namedtuple("Pair", "x scale")
 

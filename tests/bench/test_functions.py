@@ -9,7 +9,7 @@ from torch import nn
 
 import torchpace
 from torchpace.bench import compat
-from torchpace.protocol.outcomes import Failed
+from torchpace.protocol.channel import Failed
 from torchpace.worker.sources import function as source
 
 

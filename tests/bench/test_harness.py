@@ -10,7 +10,7 @@ from torchpace import bench
 from torchpace.bench._harness import devices, trace
 from torchpace.bench._harness import prepared as session_module
 from torchpace.bench._harness.warmup import warm_up
-from torchpace.protocol.outcomes import Failed, Skipped
+from torchpace.protocol.channel import Failed, Skipped
 
 PARAMS = ("m", "cpu", "eager", "small", "fp32")
 

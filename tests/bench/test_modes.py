@@ -6,7 +6,7 @@ from torch import nn
 from torchpace.bench import Workload, compat
 from torchpace.bench._harness import exported, modes, trace
 from torchpace.bench._harness.prepared import why_not
-from torchpace.protocol.outcomes import Failed, Skipped
+from torchpace.protocol.channel import Failed, Skipped
 
 
 def last_graph():

@@ -17,7 +17,7 @@ from sessions import CARD
 from torchpace.bench import Case, parallel
 from torchpace.bench._distributed.group import RankGroup
 from torchpace.bench._distributed.ranks import Job
-from torchpace.protocol.outcomes import Failed, Skipped
+from torchpace.protocol.channel import Failed, Skipped
 
 pytestmark = pytest.mark.slow
 

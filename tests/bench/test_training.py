@@ -13,7 +13,7 @@ from benchmarks import _images, training
 from benchmarks.recurrent import LSTMs
 from torchpace import bench
 from torchpace.bench._harness import prepared as session_module
-from torchpace.protocol.outcomes import Failed, Skipped
+from torchpace.protocol.channel import Failed, Skipped
 
 
 def convolution(**fields):

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import signal
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -11,9 +10,8 @@ from pathlib import Path
 
 def die_with_parent(signal_number: int) -> None:
     """Have the kernel send this signal when the parent ends. 0 takes that back."""
-    if sys.platform == "linux":
-        pr_set_pdeathsig = 1
-        ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal_number)
+    pr_set_pdeathsig = 1
+    ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal_number)
 
 
 def adopt_orphans() -> None:
@@ -24,9 +22,8 @@ def adopt_orphans() -> None:
 
 def allow_profilers() -> None:
     """Many systems let only its ancestors read a process's memory."""
-    if sys.platform == "linux":
-        pr_set_ptracer, anyone = 0x59616D61, ctypes.c_ulong(-1)
-        ctypes.CDLL(None).prctl(pr_set_ptracer, anyone)
+    pr_set_ptracer, anyone = 0x59616D61, ctypes.c_ulong(-1)
+    ctypes.CDLL(None).prctl(pr_set_ptracer, anyone)
 
 
 def end_descendants() -> None:

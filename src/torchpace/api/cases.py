@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from .._util.deadline import TimeUp
+from .._util.limits import TimeUp
 from ..causes.explanation import Explanation, differences, explain_change, with_functions
 from ..causes.recorded import recorded_for
 from ..measure.probes import Prober
@@ -14,7 +14,7 @@ from ..measure.sides import Side
 from ..measure.stopping import StoppingRule
 from ..measure.workers import SideFailed
 from ..protocol.cases import Case
-from ..protocol.messages import UNUSED_CHECKOUT
+from ..protocol.channel import UNUSED_CHECKOUT
 from ..stats.comparison import Comparison, compare
 from ..stats.samples import Measurement
 from .checks import explain_check

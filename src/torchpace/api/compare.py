@@ -9,11 +9,10 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 
-from .._util.deadline import TimeUp, time_limit
 from .._util.errors import BuildError
+from .._util.limits import TimeUp, time_limit
 from .._util.masking import masked
-from .._util.quantities import parse_seconds
-from .._util.text import plural
+from .._util.text import parse_seconds, plural
 from ..causes.recorded import recorded_between
 from ..history.journal import Journal, source_digest
 from ..measure.executor import Task

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 from asv.util import get_cpu_info
 
-from .._util.containers import usable_cores
-from .._util.temporary import TemporaryFolder
+from .._util.files import TemporaryFolder
+from .._util.limits import usable_cores
 from .._util.text import plural, shown
 from ..config import Config
 from ..config.load import load_config

@@ -9,9 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
-from .._util.files import write_atomically
+from .._util.files import TemporaryFolder, write_atomically
 from .._util.masking import masked
-from .._util.temporary import TemporaryFolder
 from ..causes.explanation import Reproduction, leading
 from ..causes.reproducer import script
 from ..config.settings import Settings

@@ -9,10 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
+from .._util.files import TemporaryFolder
 from .._util.masking import masked
-from .._util.quantities import parse_seconds, parse_share
-from .._util.temporary import TemporaryFolder
-from .._util.text import one_line
+from .._util.text import one_line, parse_seconds, parse_share
 from ..config.settings import parse_settings
 from ..envs.existing import this_process
 from ..history.asv_files import machine_name

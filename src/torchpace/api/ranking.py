@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._util.files import TemporaryFolder
 from .._util.masking import masked
-from .._util.temporary import TemporaryFolder
 from .._util.text import plural
 from ..measure.outcomes import CaseError, without_number
 from ..measure.ranking import RankingRule, first_use

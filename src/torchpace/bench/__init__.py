@@ -7,7 +7,7 @@ torch 2.0+. The names in `__all__` are public; the modules are not.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ..protocol.names import OPTIMIZERS
+from ..protocol.harness import OPTIMIZERS
 
 if TYPE_CHECKING:
     from ._harness.modes import MODES

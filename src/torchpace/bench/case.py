@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..protocol.names import SIZES as SIZES
+from ..protocol.harness import SIZES as SIZES
 
 DEVICES = ["cpu", "cuda"]
 

@@ -17,8 +17,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from ..protocol.devices import BACKENDS
-from ..protocol.outcomes import Skipped
+from ..protocol import env_vars
+from ..protocol.channel import Skipped
+from ..protocol.harness import BACKENDS
 
 _C: Any = torch._C
 VERSION = tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2])
@@ -313,7 +314,7 @@ def tune_afresh(matmuls: bool) -> None:
     if matmuls:  # their winners are part of the cached graph. Triton's compiled kernels stay.
         shared = os.environ.get("TORCHINDUCTOR_CACHE_DIR", tempfile.gettempdir())
         os.environ.setdefault("TRITON_CACHE_DIR", f"{shared}/triton")
-        own = tempfile.mkdtemp(prefix="inductor-", dir=os.environ.get("TORCHPACE_SCRATCH"))
+        own = tempfile.mkdtemp(prefix="inductor-", dir=os.environ.get(env_vars.SCRATCH))
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = own
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from .._util.containers import usable_cores
-from ..protocol import messages
-from ..protocol.devices import BACKENDS
+from .._util.limits import usable_cores
+from ..protocol import channel, env_vars
+from ..protocol.harness import BACKENDS
 from ..protocol.metrics import SCALING, Metric
 from . import compat
 from ._distributed.group import RankGroup
@@ -63,7 +63,7 @@ def _why_too_many(job: Job) -> str | None:
         module = getattr(torch, job.case.device)
         gpus = module.device_count() if module.is_available() else job.ranks  # which then fail
         return f"{job.ranks} ranks need a GPU each, of {gpus}" if job.ranks > gpus else None
-    needed = job.ranks * int(os.environ.get("TORCHPACE_THREADS", "1"))
+    needed = job.ranks * int(os.environ.get(env_vars.THREADS, "1"))
     cores = usable_cores()
     return f"{job.ranks} ranks need {needed} cores, of {cores}" if needed > cores else None
 
@@ -96,7 +96,7 @@ def _open(job: Job) -> RankGroup:
     # Asking torch for its build here would start CUDA in this process too, beside the ranks.
     announce(first["notes"], first["flags"], samples, lambda: first["build"])
     if first["gpu"]:
-        messages.send(gpu=first["gpu"])
+        channel.tell(gpu=first["gpu"])
     return group
 
 

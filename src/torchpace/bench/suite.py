@@ -5,10 +5,9 @@ from contextlib import suppress
 
 import torch
 
-from ..protocol import messages
-from ..protocol.messages import GRADIENTS_COUNTED
+from ..protocol import channel
+from ..protocol.channel import GRADIENTS_COUNTED, Skipped
 from ..protocol.metrics import GRAPH_BREAKS, KERNELS, MEMORY, OPERATORS, TIME, Metric
-from ..protocol.outcomes import Skipped
 from . import compat
 from ._harness import prepared, trace
 from ._harness.cold import ColdCase
@@ -166,7 +165,7 @@ class ModelBenchmark(ModelTable):
 
     @_measures("train_step", metric=MEMORY)
     def track_memory_train_step(self, *params: str) -> int:
-        messages.send(flags={GRADIENTS_COUNTED: True})
+        channel.tell(flags={GRADIENTS_COUNTED: True})
         return _peak_bytes(_current.held)
 
     @_measures("inference", metric=TIME, cold=True)

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-from ..protocol.devices import BACKENDS
-from ..protocol.versions import join_versions
+from ..protocol.harness import BACKENDS, join_versions
 from ._harness.fingerprint import fingerprint
 from .case import Case
 from .workload import Builder

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..protocol.outcomes import Failed
+from ..protocol.channel import Failed
 
 
 @dataclass(frozen=True)

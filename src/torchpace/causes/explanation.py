@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, SkipValidation
 
-from ..protocol.contributors import Kind, Part
+from ..protocol.frames import Kind, Part
 from .operators import Operator, Pairs, change_outside_operators, changed_operators
 from .python_functions import Function, Stacks, StackSamples, changed_functions
 from .recorded import RecordedFinding

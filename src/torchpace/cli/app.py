@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from .._util.errors import TorchpaceError, describe_os_error
+from .._util.files import cleaning_up
 from .._util.masking import masked, remember
-from .._util.temporary import cleaning_up
 from .._util.text import one_line
 from . import measure_commands as measuring
 from . import other_commands as other

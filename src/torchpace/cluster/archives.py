@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from .._util.digests import digest
 from .._util.errors import TorchpaceError
-from .._util.files import DIGEST_NAMES, remove_stale
-from .._util.temporary import TemporaryFolder
+from .._util.files import DIGEST_NAMES, TemporaryFolder, remove_stale
+from .._util.text import digest
 from ..vcs.git import GitRepo, git
 
 MAX_BYTES = 2**30

@@ -21,7 +21,7 @@ from ..measure.sides import RecentSides, Side
 from ..measure.stopping import StoppingRule
 from ..measure.target import Target
 from ..protocol.cases import Case
-from ..protocol.devices import visible_gpu
+from ..protocol.harness import visible_gpu
 from .archives import SourceArchive, unpack
 from .messages import Node, SideRequest
 

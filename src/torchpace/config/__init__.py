@@ -10,6 +10,7 @@ from typing import Any
 import platformdirs
 
 from ..measure.target import LaunchMethod
+from ..protocol import env_vars
 from .settings import Settings
 
 ENVIRONMENT_TYPE = "torchpace"
@@ -67,5 +68,5 @@ class Config:
 
 
 def cache_dir(folder: Path, setting: Path | None = None) -> Path:
-    chosen = os.environ.get("TORCHPACE_CACHE") or setting
+    chosen = os.environ.get(env_vars.CACHE) or setting
     return folder / Path(chosen or platformdirs.user_cache_dir("torchpace")).expanduser()

@@ -19,9 +19,9 @@ from pydantic import (
 )
 
 from .._util.errors import TorchpaceError, suggestion
-from .._util.quantities import parse_seconds, parse_share
+from .._util.text import parse_seconds, parse_share
 from ..protocol.checks import GROUPS
-from ..protocol.names import OPTIMIZERS
+from ..protocol.harness import OPTIMIZERS
 
 Rule = str | dict[str, str | list[str]]
 """A regular expression on case names, or the values wanted for `benchmark` and each parameter."""

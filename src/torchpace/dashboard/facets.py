@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from ..protocol.cases import Case
-from ..protocol.names import PASSES
+from ..protocol.harness import PASSES
 
 
 def facets_of(case: Case, modules: Collection[str]) -> dict[str, Any]:

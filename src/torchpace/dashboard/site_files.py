@@ -9,8 +9,8 @@ from pathlib import Path
 import asv
 from asv.graph import Graph
 
-from .._util.digests import digest
 from .._util.files import write_atomically
+from .._util.text import digest
 
 LIST = ".torchpace-files"
 """In the site: a line for each published file, with its name and the start of its digest."""

@@ -8,11 +8,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from .._util.digests import digest
+from .._util.text import digest
 from ..config import ENVIRONMENT_TYPE, Config
 from ..config.settings import Settings
+from ..protocol import env_vars
 
-THREADS = ["TORCHPACE_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
+THREADS = [env_vars.THREADS, "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
 PRIVATE_RUNNER = "_torchpace_asv_runner"
 """Our asv_runner, under a name that hides nobody's."""
 
@@ -21,31 +22,31 @@ def identity_variables(settings: Settings) -> dict[str, str]:
     """Settings that make a different series. asv puts them in the environment's name."""
     variables = {}
     if settings.threads != 1:
-        variables["TORCHPACE_THREADS"] = str(settings.threads)
+        variables[env_vars.THREADS] = str(settings.threads)
     if settings.gpu != 0:
-        variables["TORCHPACE_GPU"] = str(settings.gpu)
+        variables[env_vars.GPU] = str(settings.gpu)
     if settings.optimizer:
-        variables["TORCHPACE_OPTIMIZER"] = settings.optimizer
+        variables[env_vars.OPTIMIZER] = settings.optimizer
     if settings.batch_size:
-        variables["TORCHPACE_BATCH_SIZE"] = str(settings.batch_size)
+        variables[env_vars.BATCH_SIZE] = str(settings.batch_size)
     if settings.channels_last:
-        variables["TORCHPACE_CHANNELS_LAST"] = "1"
+        variables[env_vars.CHANNELS_LAST] = "1"
     if settings.images:  # its last two names, such as imagenet_train, and so no whole path
         label = "_".join(settings.images.parts[-2:])
-        variables["TORCHPACE_DATASET"] = re.sub(r"\W", "_", label)
+        variables[env_vars.DATASET] = re.sub(r"\W", "_", label)
     if settings.index:
         # The end of the path names the build (cpu, cu126), and holds no host or credentials.
         parts = [p for p in urlsplit(settings.index).path.split("/") if p not in ("", "simple")]
         label = "_".join(parts[-2:] if "nightly" in parts[-2:] else parts[-1:]) or "custom"
-        variables["TORCHPACE_INDEX"] = re.sub(r"\W", "_", label)
+        variables[env_vars.INDEX] = re.sub(r"\W", "_", label)
     return variables
 
 
 def data_variables(config: Config) -> dict[str, str]:
     """Where the suite finds the user's images, and where it may keep those that it generates."""
-    variables = {"TORCHPACE_DATA": str(config.cache_dir / "data")}
+    variables = {env_vars.DATA: str(config.cache_dir / "data")}
     if config.images:
-        variables["TORCHPACE_IMAGES"] = str(config.images)
+        variables[env_vars.IMAGES] = str(config.images)
     return variables
 
 
@@ -67,7 +68,7 @@ def benchmark_variables(
     config: Config, environment: str, own: Mapping[str, str], scratch: Path
 ) -> dict[str, str]:
     """All that a suite runs under. `own` are the matrix's, and `scratch` outlasts the command."""
-    threads = own.get("TORCHPACE_THREADS", "1")
+    threads = own.get(env_vars.THREADS, "1")
     asked = config.environment_type == "existing" and "threads" in config.settings.model_fields_set
     theirs = own.get("ASV_PYTHONPATH") or os.environ.get("ASV_PYTHONPATH")
     path = os.pathsep.join(filter(None, [str(harness_path(config.cache_dir)), theirs]))
@@ -79,7 +80,7 @@ def benchmark_variables(
         **own,
         **asv_variables(config, environment),
         "ASV_CONF_DIR": str(config.folder),
-        "TORCHPACE_MESSAGES": "1",
+        env_vars.MESSAGES: "1",
         "KINETO_LOG_LEVEL": "6",  # the profiler logs each start and stop otherwise
         "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
         "PYTHONPATH": path,

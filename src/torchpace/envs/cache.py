@@ -12,8 +12,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from .._util.digests import digest
 from .._util.files import write_atomically
+from .._util.text import digest
 
 logger = logging.getLogger(__name__)
 

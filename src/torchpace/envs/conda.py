@@ -16,10 +16,9 @@ from urllib.parse import parse_qs
 
 import yaml
 
-from .._util.digests import digest
 from .._util.errors import BuildError
-from .._util.temporary import TemporaryFolder
-from .._util.text import without_colours
+from .._util.files import TemporaryFolder
+from .._util.text import digest, without_colours
 from .._util.tools import run_tool
 from ..config import CONDA_TYPES, Config
 from ..vcs.git import NamedCommit

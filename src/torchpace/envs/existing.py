@@ -14,6 +14,7 @@ from pathlib import Path
 from .._util.errors import BuildError
 from ..config import Config
 from ..measure.target import Target
+from ..protocol import env_vars
 from ..vcs.git import GitError, NamedCommit, git_paths
 from .benchmark_variables import (
     PRIVATE_RUNNER,
@@ -90,15 +91,15 @@ class ExistingSpec:
             order["suite"] = str(config.benchmark_dir.resolve())
             order["packages"] = list(_packages_below(checkout / config.repo_subdir))
             variables["ASV_COMMIT"] = self.revision.commit
-            variables["TORCHPACE_CHECKOUT"] = str(checkout)
+            variables[env_vars.CHECKOUT] = str(checkout)
         elif config.repo_path.is_dir():
             last[:0] = _code_folders(config.repo_path / config.repo_subdir, config.project)
         if interpreter.packages.get("asv-runner") != version("asv-runner"):
-            variables["TORCHPACE_ASV_RUNNER"] = PRIVATE_RUNNER
+            variables[env_vars.ASV_RUNNER] = PRIVATE_RUNNER
         path = [str(harness_path(config.cache_dir)), *first, *interpreter.search_path]
         return variables | {
             "PYTHONPATH": os.pathsep.join(path),
-            "TORCHPACE_IMPORTS": json.dumps(order),
+            env_vars.IMPORTS: json.dumps(order),
         }
 
 

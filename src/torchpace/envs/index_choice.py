@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pypi_simple import DistributionPackage
 
-from .._util.indexes import PYPI, default_index, is_same_index, pip_settings
+from .._util.tools import PYPI, default_index, is_same_index, pip_settings
 from ..vcs.index import by_version, files_on
 from .overrides import is_torchs
 from .requirements import Requirements

@@ -12,10 +12,9 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from .._util.errors import BuildError
-from .._util.indexes import PYPI, pip_settings
+from .._util.files import TemporaryFolder
 from .._util.masking import masked
-from .._util.temporary import TemporaryFolder
-from .._util.tools import run_tool
+from .._util.tools import PYPI, pip_settings, run_tool
 from .distributions import Distribution, write_metadata
 from .index_choice import Indexes
 from .requirements import Requirements, requirement_name

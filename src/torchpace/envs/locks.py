@@ -13,10 +13,10 @@ from urllib.parse import quote
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from .._util.digests import digest
 from .._util.errors import BuildError
 from .._util.files import path_of
-from .._util.indexes import PYPI, default_index, is_same_index
+from .._util.text import digest
+from .._util.tools import PYPI, default_index, is_same_index
 from ..config.settings import Settings
 from .cache import memoized
 from .installer import Installer

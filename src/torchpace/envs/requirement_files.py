@@ -10,9 +10,8 @@ from packaging.utils import canonicalize_name
 from pip_requirements_parser import RequirementsFile
 
 from .._util.errors import BuildError
-from .._util.files import path_of
+from .._util.files import TemporaryFolder, path_of
 from .._util.masking import masked
-from .._util.temporary import TemporaryFolder
 from .cache import kept_copies
 from .requirements import Requirements, applies, versions_of, with_extras
 

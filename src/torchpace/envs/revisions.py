@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from .._util.errors import BuildError, TorchpaceError, describe_os_error
 from ..config import CONDA_TYPES, Config
 from ..measure.target import Target
+from ..protocol import env_vars
 from ..vcs.git import GitError, NamedCommit
 from . import conda
 from .benchmark_variables import asv_variables, benchmark_variables, is_opted_in
@@ -59,9 +60,7 @@ class RevisionSpec:
         own, shared = leases[0].path, leases[-1].path
         variables = benchmark_variables(config, self.entry.name, self.entry.variables, shared)
         places = {"repo": repo.path, "suite": config.benchmark_dir}
-        variables["TORCHPACE_IMPORTS"] = json.dumps(
-            {k: str(v.resolve()) for k, v in places.items()}
-        )
+        variables[env_vars.IMPORTS] = json.dumps({k: str(v.resolve()) for k, v in places.items()})
         variables |= {"ASV_ENV_DIR": str(own), "ASV_COMMIT": commit}
         sites = [site_of(lease.path) for lease in leases]
         packages = installed_versions(sites)

@@ -12,7 +12,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from .._util.errors import BuildError
-from .._util.indexes import PYPI, is_same_index
+from .._util.tools import PYPI, is_same_index
 from ..config.settings import Settings
 from .installer import Installer
 from .locks import from_pylock, read_toml, selection

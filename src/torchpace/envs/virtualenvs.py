@@ -8,10 +8,9 @@ from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
-from .._util.digests import digest
 from .._util.errors import BuildError
 from .._util.files import path_of
-from .._util.text import plural
+from .._util.text import digest, plural
 from ..config import Config
 from ..measure.target import Target
 from .cache import Cache, Lease, kept_copies, memoized

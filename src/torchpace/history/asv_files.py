@@ -28,7 +28,7 @@ from ..config.secrets import masked_environment
 from ..measure.gpus import gpu_facts
 from ..protocol.cases import Benchmark
 from ..protocol.commands import COMMAND, MASKED_VERSION, TESTS, UNMASKED_VERSION
-from ..protocol.versions import is_current
+from ..protocol.harness import is_current
 
 ASV_FORMAT = 2
 STATS = ["ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat"]

@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
-from .._util.digests import digest
 from .._util.files import DIGEST_NAMES, remove_stale, write_atomically
 from .._util.masking import masked
+from .._util.text import digest
 
 FORMAT = 2
 """Part of the key, so a journal in another format is never read."""

@@ -18,8 +18,8 @@ from asv_runner.statistics import compute_stats
 from ..envs.matrix import MatrixEntry
 from ..measure.executor import Machine
 from ..protocol.cases import HIGHER_IS_BETTER, Case
-from ..protocol.messages import GRADIENTS_COUNTED
-from ..protocol.versions import case_version
+from ..protocol.channel import GRADIENTS_COUNTED
+from ..protocol.harness import case_version
 from ..stats.samples import Measurement, Method, SideSamples, outputs_differ
 from ..vcs.git import GitRepo
 from .asv_files import NOT_RUN, Cell, ResultFile, masked_header, save_machine

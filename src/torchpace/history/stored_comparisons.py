@@ -11,7 +11,7 @@ from asv.results import get_filename
 from ..protocol.cases import HIGHER_IS_BETTER, Case, case_name
 from ..protocol.checks import is_name_of_check
 from ..protocol.commands import OF_STEPS, WHOLE_RUN
-from ..protocol.versions import case_version
+from ..protocol.harness import case_version
 from ..stats.comparison import Comparison, Judgement, compare
 from ..stats.samples import Measurement, SideSamples
 from ..stats.verdicts import CHECKPOINTS, DecisionRule

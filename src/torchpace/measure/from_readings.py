@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from .._util.deadline import TimeUp
+from .._util.limits import TimeUp
 from ..protocol.cases import Case
 from ..stats.samples import SHORTEST, SideSamples
 from .outcomes import UNMEASURED, CaseError, without_number

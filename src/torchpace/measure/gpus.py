@@ -9,7 +9,7 @@ from typing import Any
 
 import pynvml
 
-from ..protocol.devices import visible_gpu
+from ..protocol.harness import visible_gpu
 
 POWER_CAP = "power cap"
 """The steady state of a card under full load, which measuring again doesn't end."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import psutil
 
-from .._util.containers import memory_limits
+from .._util.limits import memory_limits
 
 
 class Memory(NamedTuple):

@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 from .._util.masking import masked
 from .._util.text import one_line
-from ..protocol.messages import PREFIX
-from ..protocol.outcomes import Failed
+from ..protocol.channel import PREFIX, Failed
 from ..stats.samples import SideSamples
 
 MESSAGE = re.compile(rf"^{PREFIX}(.*)\n?", re.MULTILINE)

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from .._util.containers import is_killed_whole
+from .._util.limits import oom_kills_cgroup
 from ..protocol.cases import Case
 from ..stats.verdicts import SAME_PAIRS
 from . import first_calls, turns
@@ -100,7 +100,7 @@ class PairRunner:
         self._traits = Traits(case)
         self._clock_was_watched = False
         self._may_overlap = not long_turns and case.cache_key is None
-        self._must_try_alone = is_killed_whole()
+        self._must_try_alone = oom_kills_cgroup()
         self._has_tried_slices = False
         self._always_busy = False
         self._setup_seconds = 0.0

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from functools import cached_property
 
 from ..protocol.cases import Case
-from ..protocol.contributors import Part
+from ..protocol.frames import Part
 from .growth import follow_up_seconds, read_memory, unread
 from .outcomes import CaseError
 from .pairs import next_order

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from .._util.temporary import TemporaryFolder
+from .._util.files import TemporaryFolder
 from .._util.text import one_line
 from ..protocol import channel
 from .outcomes import (

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from itertools import pairwise
 
-from .._util.deadline import TimeUp
+from .._util.limits import TimeUp
 from ..protocol.cases import Case
 from ..stats.comparison import log_ratios
 from ..stats.samples import Measurement, Method, SideSamples, log_means, log_typical, outputs_differ

@@ -12,8 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from .._util.containers import usable_cores
-from .._util.deadline import TimeUp
+from .._util.limits import TimeUp, usable_cores
 from ..causes.operators import Profile
 from ..protocol.cases import Case
 from ..stats.samples import SideSamples

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .._util.errors import BuildError
-from .._util.temporary import TemporaryFolder
+from .._util.files import TemporaryFolder
 from ..protocol.cases import Benchmark, Case
 from .allocator import IS_GLIBC
 from .outcomes import CaseError

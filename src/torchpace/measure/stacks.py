@@ -12,7 +12,7 @@ from importlib.metadata import files
 from pathlib import Path
 from typing import Any
 
-from .._util.temporary import TemporaryFolder
+from .._util.files import TemporaryFolder
 from .._util.text import one_line
 from ..causes.python_functions import LOADER, WAITING, Frame, Stack, StackSamples
 from ..protocol.frames import is_users, short_path

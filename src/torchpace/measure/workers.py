@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from .._util.containers import usable_cores
+from .._util.limits import usable_cores
 from ..protocol.cases import Case
 from .memory import system_memory
 from .outcomes import CaseError

@@ -11,8 +11,8 @@ from asv.commands import Command
 from asv.console import log
 
 from .._util.errors import TorchpaceError, describe_os_error
+from .._util.files import cleaning_up
 from .._util.masking import masked
-from .._util.temporary import cleaning_up
 from ..config import ENVIRONMENT_TYPE
 from ..history.asv_files import machine_name
 from ..history.merge import rename_files_with_secrets

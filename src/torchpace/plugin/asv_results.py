@@ -15,7 +15,7 @@ from ..history.asv_files import NOT_RUN, Cell, Params, masked_header
 from ..history.side_files import CaseNote, RevisionFiles
 from ..measure.outcomes import failure_reason
 from ..protocol.cases import Benchmark, case_name
-from ..protocol.versions import case_version, is_current
+from ..protocol.harness import case_version, is_current
 
 TABLES = ("_results", "_samples", "_stats", "_benchmark_params", "_benchmark_version")
 """The attributes of asv's Results that publishing reads, by the benchmark's name."""

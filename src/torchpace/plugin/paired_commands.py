@@ -17,7 +17,7 @@ from asv.results import get_existing_hashes, iter_results_for_machine_and_hash
 from asv.util import pick_n
 
 from .._util.errors import TorchpaceError
-from .._util.temporary import TemporaryFolder
+from .._util.files import TemporaryFolder
 from ..api.continuous import RunOfTwo
 from ..api.find import Find, Finding
 from ..api.run import Run, RunOptions, RunResult

@@ -24,9 +24,9 @@ from asv.repo import get_repo
 from asv.util import ProcessError
 
 from .._util.errors import TorchpaceError
+from .._util.files import TemporaryFolder
 from .._util.lifetime import die_with_parent
 from .._util.masking import masked
-from .._util.temporary import TemporaryFolder
 from ..dashboard.data import Breaks
 from ..dashboard.explorer import install_explorer
 from ..dashboard.outline import Outline, outline_of

@@ -29,7 +29,7 @@ from ..history.stored_comparisons import is_hidden_from_asv
 from ..measure.hardware import hardware_facts
 from ..measure.outcomes import failure_reason, parse_output, skip_reason, timeout_reason
 from ..protocol.cases import Benchmark, case_name, unquoted
-from ..protocol.versions import case_version
+from ..protocol.harness import case_version
 from .asv_presets import selected_cases
 from .asv_results import AnnotatedResult, CaseResults
 from .compare_table import nothing_measured, value_with_error

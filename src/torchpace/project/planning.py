@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from .._util.errors import TorchpaceError, suggestion
-from .._util.quantities import parse_seconds, parse_share
-from .._util.text import shown
+from .._util.text import parse_seconds, parse_share, shown
 from ..config import Config
 from ..measure.gpus import gpu_facts
 from ..measure.sides import Side

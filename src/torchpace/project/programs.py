@@ -23,7 +23,7 @@ from ..measure.commands.sides import CombinedSide, CommandSide, TestSide
 from ..measure.sides import Side
 from ..measure.target import Source, Target
 from ..protocol.commands import Command
-from ..protocol.devices import visible_gpu
+from ..protocol.harness import visible_gpu
 from ..sandbox.project_files import ProjectFiles
 from ..vcs.git import NamedCommit
 from ..vcs.worktree import tracked_files

@@ -19,7 +19,7 @@ from ..history.asv_files import this_machine
 from ..measure.executor import Executor, LocalExecutor, Machine
 from ..measure.sides import Side
 from ..measure.target import Source, TargetSpec
-from ..protocol.devices import BACKENDS
+from ..protocol.harness import BACKENDS
 from ..vcs import worktree
 from ..vcs.git import GitRepo, NamedCommit
 from ..vcs.repository import open_repository, with_own_clone

@@ -10,7 +10,7 @@ from typing import TypeVar
 from .._util.errors import TorchpaceError, suggestion
 from ..config.settings import Rule
 from ..protocol.cases import Benchmark, Case, case_of, cases_of, unquoted
-from ..protocol.names import SIZES
+from ..protocol.harness import SIZES
 from .checks import all_checks, usual_checks
 
 logger = logging.getLogger(__name__)

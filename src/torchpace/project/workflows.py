@@ -10,7 +10,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from .._util.indexes import without_credentials
+from .._util.tools import without_credentials
 from ..config import Config
 from ..vcs.git import GitError, git
 from ..vcs.repository import own_clone

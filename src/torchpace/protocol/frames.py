@@ -1,4 +1,4 @@
-"""Telling the user's code from what runs around it."""
+"""Telling the user's code from what runs around it, and the parts of a value that it caused."""
 
 import linecache
 import os
@@ -6,11 +6,18 @@ import re
 import sys
 from pathlib import Path
 from types import FrameType
+from typing import Any, Literal
+
+from . import env_vars
 
 _NOT_THE_USERS = re.compile(
     r"^<|-packages/torch/|/torchpace/(bench|worker|protocol)/|asv_runner/"
     r"|/python3[\d.t]+/(?!site-packages|dist-packages)"
 )
+
+Kind = Literal["tensors", "objects", "import", "function"]
+Part = dict[str, Any]
+"""A part of a check's value, as a worker tells it to the host."""
 
 
 def is_users(path: str) -> bool:
@@ -20,7 +27,7 @@ def is_users(path: str) -> bool:
 
 def short_path(path: str, checkout: str | None = None) -> str:
     """As in the project, if it is part of its checkout or of an installed package."""
-    checkout = checkout or os.environ.get("TORCHPACE_CHECKOUT", f"{sys.prefix}/project")
+    checkout = checkout or os.environ.get(env_vars.CHECKOUT, f"{sys.prefix}/project")
     for root in ("/site-packages/", f"{checkout}/"):
         if root in path:
             return path.partition(root)[2]
@@ -38,3 +45,11 @@ def described_line(path: str, number: int) -> tuple[str, str]:
     """Such as `net.py:12`, and the file with the line's text, which stay when the line moves."""
     short = short_path(path)
     return f"{short}:{number}", f"{short} {linecache.getline(path, number).strip()}"
+
+
+def part(kind: Kind, name: str, line: str, key: str, size: float, count: float = 0) -> Part:
+    """`key` tells it from others of its name, also in a revision in which its `line` has moved.
+
+    `size` is in bytes or seconds.
+    """
+    return {"kind": kind, "name": name, "line": line, "key": key, "size": size, "count": count}

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from .._util.temporary import remove_tree
+from .._util.files import remove_tree
 from .accesses import Write
 from .mounts import SMALL_BYTES
 from .project_files import ProjectFiles

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from .._util.temporary import remove_tree
+from .._util.files import remove_tree
 from .project_files import ProjectFiles
 
 MAX_BYTES = 200 * 10**6

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
-from .._util.temporary import TemporaryFolder, remove_tree
+from .._util.files import TemporaryFolder, remove_tree
 from .._util.text import one_line, shown
 from .accesses import Accesses
 from .daemons import HandedOver

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from .._util.digests import digest
 from .._util.errors import TorchpaceError
+from .._util.text import digest
 from ..config import Config
 from .git import GitRepo, git
 from .release_list import Release, ReleaseList, read_releases

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._util.digests import digest
 from .._util.errors import TorchpaceError
+from .._util.text import digest
 from ..config import Config
 from .git import GitError, GitRepo, checkout_root, git
 from .release_history import generated_repo

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._util.digests import digest
 from .._util.errors import TorchpaceError
+from .._util.text import digest
 from .git import GitRepo, git_paths
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from ..protocol.devices import BACKENDS, visible_gpu
+from ..protocol import env_vars
+from ..protocol.harness import BACKENDS, visible_gpu
 
 FASTEST_CLOCK = 3e9
 """In cycles a second, of any GPU."""
@@ -85,7 +86,7 @@ def busy_seconds(launch: Callable[[], object], wall_seconds: float) -> float | N
 @cache  # a second time would count among the GPUs that are left
 def use_only_the_chosen_gpu() -> None:
     """Make the GPU of the `gpu` setting the only one, for code that knows nothing of settings."""
-    if chosen := os.environ.get("TORCHPACE_GPU"):
+    if chosen := os.environ.get(env_vars.GPU):
         os.environ["CUDA_VISIBLE_DEVICES"] = visible_gpu(int(chosen)) or ""
 
 

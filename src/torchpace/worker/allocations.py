@@ -7,8 +7,7 @@ import tracemalloc
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..protocol.contributors import Part, part
-from ..protocol.frames import described_line, is_users
+from ..protocol.frames import Part, described_line, is_users, part
 
 FRAMES, FRAMES_OF_IMPORTS = 16, 2
 """With 16, a large import takes minutes."""

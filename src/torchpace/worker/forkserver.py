@@ -18,7 +18,7 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 
 from .._util.lifetime import die_with_parent
-from ..protocol import channel
+from ..protocol import channel, env_vars
 from . import forksafety, imports, layout, serving
 from .sources import adapter_for
 
@@ -106,7 +106,7 @@ def _reap(pid: int) -> int:
 def main(socket: str, scratch: str, source: str, path: str, launch_method: str) -> None:
     os.set_inheritable(int(socket), False)
     control = Connection(int(socket))
-    os.environ["TORCHPACE_SCRATCH"] = scratch
+    os.environ[env_vars.SCRATCH] = scratch
     serving.keep_sockets_in_scratch()
     status, at_exit = 1, ExitStack()
     try:

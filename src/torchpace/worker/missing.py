@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import FrameType, ModuleType
 
+from ..protocol import env_vars
 from ..protocol.frames import is_users
 
 WRONG_ARGUMENTS = re.compile(
@@ -46,7 +47,7 @@ def is_the_projects(module: str) -> bool:
     with suppress(ValueError):  # a module that was made by hand
         spec = None if name in sys.stdlib_module_names else find_spec(name)
     places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
-    root = Path(os.environ.get("TORCHPACE_CHECKOUT", sys.prefix)).resolve()
+    root = Path(os.environ.get(env_vars.CHECKOUT, sys.prefix)).resolve()
     return any(Path(place).parent.resolve().is_relative_to(root) for place in places if place)
 
 

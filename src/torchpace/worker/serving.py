@@ -17,12 +17,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._util.containers import usable_cores
 from .._util.lifetime import allow_profilers
-from ..protocol import channel, messages
-from ..protocol.devices import describe_gpu
-from ..protocol.names import COMPILE_CACHES
-from ..protocol.outcomes import Skipped
+from .._util.limits import usable_cores
+from ..protocol import channel, env_vars
+from ..protocol.channel import Skipped
+from ..protocol.harness import COMPILE_CACHES, describe_gpu
 from . import (
     accelerators,
     allocations,
@@ -138,7 +137,7 @@ class Worker:
         before = scheduler.bytes_written()
         reply = self._timer.warm_up(known_cost)
         if imports.checkout_is_unused():
-            messages.send(notes=[messages.UNUSED_CHECKOUT])
+            channel.tell(notes=[channel.UNUSED_CHECKOUT])
         return reply | {"writes": _has_written(before)}
 
     def turn(self, calls: int, lead_in: int, single_threaded: bool) -> Reply:
@@ -245,7 +244,7 @@ class Worker:
         self._call()
         if "torch" not in sys.modules:
             raise Skipped("the benchmark runs no torch code to trace")
-        with tempfile.TemporaryDirectory(dir=os.environ["TORCHPACE_SCRATCH"]) as folder:
+        with tempfile.TemporaryDirectory(dir=os.environ[env_vars.SCRATCH]) as folder:
             self._profiler().export(f"{folder}/trace.json")
             return {"trace": Path(folder, "trace.json").read_text(errors="replace")}
 
@@ -290,9 +289,9 @@ def _enter(
         # Its own cores may be fewer for now, while another pair is timed.
         if (cores := usable_cores(len(scheduler.cores(os.getppid())) or None)) == 1:
             raise Skipped("this machine has one core")
-        os.environ["TORCHPACE_THREADS"] = str(min(cores, MAX_THREADS))
+        os.environ[env_vars.THREADS] = str(min(cores, MAX_THREADS))
     os.chdir(folder)
-    messages.facts_are_known = again
+    channel.facts_are_known = again
 
 
 def _has_written(before: int | None) -> bool:
@@ -301,7 +300,7 @@ def _has_written(before: int | None) -> bool:
 
 def keep_sockets_in_scratch() -> None:
     """A loader's processes are killed, and would each leave a folder of sockets behind."""
-    usual, tempfile.tempdir = tempfile.tempdir, os.environ["TORCHPACE_SCRATCH"]
+    usual, tempfile.tempdir = tempfile.tempdir, os.environ[env_vars.SCRATCH]
     multiprocessing.util.get_temp_dir()
     tempfile.tempdir = usual
 
@@ -314,7 +313,7 @@ def serve(connection: Connection, adapter: BaseAdapter) -> None:
 class _Server:
     def __init__(self, connection: Connection, adapter: BaseAdapter) -> None:
         self.connection, self.worker = connection, Worker(adapter)
-        self._said = messages.collect()
+        self._said = channel.collect()
         self._described = False
 
     def serve(self) -> None:
@@ -347,7 +346,7 @@ class _Server:
         # Stopping a process doesn't stop its kernels, which would run in the other's turn.
         accelerators.synchronize()
         if not self._described and (started := accelerators.started()):
-            messages.send(gpu=describe_gpu(next(iter(started.values()))))
+            channel.tell(gpu=describe_gpu(next(iter(started.values()))))
             self._described = True
         if self._said:
             reply["messages"] = self._said.copy()
@@ -367,5 +366,5 @@ def _answer(worker: Worker, do: Callable[[], Reply]) -> Reply:
     except EOFError as error:  # the benchmark's own, not the end of the connection
         raise RuntimeError(f"EOFError: {error}") from error
     except (ImportError, AttributeError, TypeError) as error:
-        messages.print_now(lacking=missing.modules_lacking_a_name(error, Path(worker.adapter.path)))
+        channel.print_now(lacking=missing.modules_lacking_a_name(error, Path(worker.adapter.path)))
         raise

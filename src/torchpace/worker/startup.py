@@ -11,9 +11,8 @@ from contextlib import contextmanager, suppress
 from types import CodeType
 from typing import Any
 
-from ..protocol.contributors import Part, part
-from ..protocol.frames import short_path, users_line
-from ..protocol.outcomes import Skipped
+from ..protocol.channel import Skipped
+from ..protocol.frames import Part, part, short_path, users_line
 from . import accelerators, layout, memory, missing, timing
 from .sources import ColdCase
 

@@ -10,7 +10,7 @@ from importlib import import_module
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from ..protocol.outcomes import Failed
+from ..protocol.channel import Failed
 
 _HOOKS = {
     "register_hook": "_backward_hooks",

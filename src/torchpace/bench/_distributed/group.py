@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._util.lifetime import die_with_parent
-from ...protocol import channel
-from ...protocol.outcomes import Failed, Skipped
+from ...protocol import channel, env_vars
+from ...protocol.channel import Failed, Skipped
 from . import ranks
 from .ranks import Job
 
@@ -26,7 +26,7 @@ _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 
 class RankGroup:
     def __init__(self, job: Job) -> None:
-        self._folder = tempfile.mkdtemp(prefix="ranks-", dir=os.environ.get("TORCHPACE_SCRATCH"))
+        self._folder = tempfile.mkdtemp(prefix="ranks-", dir=os.environ.get(env_vars.SCRATCH))
         self._connections: dict[Connection, int] = {}
         self.pids: dict[int, int] = {}
         self._launcher = 0
@@ -130,7 +130,7 @@ def _launch(job: Job, folder: str) -> None:
     )
     tempfile.tempdir = folder  # for the launcher's logs
     # A fork saves importing torch again, but inherits neither CUDA nor a pool of threads.
-    forkable = job.case.device == "cpu" and os.environ.get("TORCHPACE_THREADS", "1") == "1"
+    forkable = job.case.device == "cpu" and os.environ.get(env_vars.THREADS, "1") == "1"
     config = LaunchConfig(
         min_nodes=1,
         max_nodes=1,

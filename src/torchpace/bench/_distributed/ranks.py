@@ -18,8 +18,8 @@ from torch import distributed, nn
 
 from ..._util.lifetime import die_with_parent
 from ...protocol import channel
-from ...protocol.devices import BACKENDS, describe_gpu
-from ...protocol.outcomes import Failed, Skipped
+from ...protocol.channel import Failed, Skipped
+from ...protocol.harness import BACKENDS, describe_gpu
 from .. import compat
 from .._harness.devices import device_named
 from .._harness.passes import TrainStep

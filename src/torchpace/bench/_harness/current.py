@@ -6,9 +6,9 @@ asv calls `setup` before every timed call, and the setup of a method gets no `se
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
-from ...protocol import messages
+from ...protocol import channel
+from ...protocol.channel import Skipped
 from ...protocol.metrics import Metric
-from ...protocol.outcomes import Skipped
 from .. import compat
 from ..table import ModelTable
 
@@ -47,9 +47,9 @@ def announce(
     build: Callable[[], dict[str, str | None]] = compat.build_facts,
     **facts: object,
 ) -> None:
-    messages.send(notes=notes, flags=flags, batch=batch)
-    if not messages.facts_are_known:
-        messages.send(facts={**build(), **facts})
+    channel.tell(notes=notes, flags=flags, batch=batch)
+    if not channel.facts_are_known:
+        channel.tell(facts={**build(), **facts})
 
 
 def with_attributes(

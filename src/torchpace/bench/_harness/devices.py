@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from ...protocol.devices import BACKENDS
-from ...protocol.outcomes import Failed, Skipped
+from ...protocol import env_vars
+from ...protocol.channel import Failed, Skipped
+from ...protocol.harness import BACKENDS
 from .. import compat
 from . import trace
 
@@ -111,4 +112,4 @@ def device_named(name: str) -> Device:
     kind, _, index = name.partition(":")
     if kind == "cpu":
         return Device()
-    return Accelerator(kind, int(index or os.environ.get("TORCHPACE_GPU", "0")))
+    return Accelerator(kind, int(index or os.environ.get(env_vars.GPU, "0")))

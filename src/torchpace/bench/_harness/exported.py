@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...protocol.outcomes import Failed
+from ...protocol.channel import Failed
 from .. import compat
 from ..case import Case
 from . import trace

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest import mock
 
-from ...protocol.names import COMPILE_CACHES
+from ...protocol import env_vars
+from ...protocol.harness import COMPILE_CACHES
 from ..case import Case
 from ..workload import Builder
 from .prepared import PreparedCase, Timer, wall_seconds
@@ -14,7 +15,7 @@ from .prepared import PreparedCase, Timer, wall_seconds
 
 class FirstCallCase(PreparedCase):
     def __init__(self, build: Builder, case: Case, batch_dim: int = 0) -> None:
-        self._folder = tempfile.TemporaryDirectory(dir=os.environ.get("TORCHPACE_SCRATCH"))
+        self._folder = tempfile.TemporaryDirectory(dir=os.environ.get(env_vars.SCRATCH))
         with self._own_caches():
             super().__init__(build, case, batch_dim, start=False)
 

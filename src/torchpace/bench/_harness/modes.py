@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import compile
 
-from ...protocol.outcomes import Failed, Skipped
+from ...protocol.channel import Failed, Skipped
 from .. import compat
 from ..case import Case
 from . import trace

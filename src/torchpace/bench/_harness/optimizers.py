@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.nn import Parameter
 
-from ...protocol.names import OPTIMIZERS
-from ...protocol.outcomes import Failed, Skipped
+from ...protocol.channel import Failed, Skipped
+from ...protocol.harness import OPTIMIZERS
 from .. import compat
 
 _ALGORITHMS: dict[str, tuple[Any, dict[str, float]]] = {

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...protocol.names import PASSES
-from ...protocol.outcomes import Skipped
+from ...protocol.channel import Skipped
+from ...protocol.harness import PASSES
 from .. import compat
 from .optimizers import optimizer_named
 from .placed import Forward, PlacedWorkload

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...protocol.outcomes import Failed
+from ...protocol.channel import Failed
 from ..workload import Workload
 from .devices import Device
 from .precisions import Precision

@@ -11,7 +11,8 @@ from time import perf_counter
 
 import torch
 
-from ...protocol.outcomes import Failed, Skipped
+from ...protocol import env_vars
+from ...protocol.channel import Failed, Skipped
 from .. import compat
 from ..case import Case
 from ..workload import Builder
@@ -48,7 +49,7 @@ def why_not(case: Case) -> str | None:
 def build_and_place(
     build: Builder, case: Case, device: Device, batch_dim: int, seed: int = 0
 ) -> PlacedWorkload:
-    torch.set_num_threads(int(os.environ.get("TORCHPACE_THREADS", "1")))
+    torch.set_num_threads(int(os.environ.get(env_vars.THREADS, "1")))
     device.activate()
     _seed(seed)
     workload = tuned_workload(build, case.size, batch_dim)

@@ -6,22 +6,23 @@ from dataclasses import replace
 
 import torch
 
-from ...protocol.outcomes import Skipped
+from ...protocol import env_vars
+from ...protocol.channel import Skipped
 from ..workload import Builder, Workload, workload_from
 from .trees import map_tensors, tensors_in
 
 
 def tuned_workload(build: Builder, size: str, batch_dim: int) -> Workload:
-    batch = int(os.environ.get("TORCHPACE_BATCH_SIZE", "0"))
+    batch = int(os.environ.get(env_vars.BATCH_SIZE, "0"))
     if batch and "batch" in inspect.signature(build).parameters:
         workload = workload_from(build, size, batch=batch)
     else:
         workload = workload_from(build, size)
         workload = with_batch(workload, batch, batch_dim) if batch else workload
     # An optimizer that was chosen by name is what its case is about.
-    if not isinstance(workload.optimizer, str) and (name := os.environ.get("TORCHPACE_OPTIMIZER")):
+    if not isinstance(workload.optimizer, str) and (name := os.environ.get(env_vars.OPTIMIZER)):
         workload = replace(workload, optimizer=name)
-    if os.environ.get("TORCHPACE_CHANNELS_LAST"):
+    if os.environ.get(env_vars.CHANNELS_LAST):
         workload = replace(workload, channels_last=True)
     return workload
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...protocol.outcomes import Failed
+from ...protocol.channel import Failed
 from .. import compat
 from .passes import Pass
 from .trees import tensors_in

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ...protocol.outcomes import Failed
+from ...protocol.channel import Failed
 
 STILL_FALLING = 0.9
 """A call under this share of the best before it shows that something was still warming."""

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._util.temporary import TemporaryFolder
+from ..._util.files import TemporaryFolder
 from ...protocol import channel, commands
 from ...protocol.commands import HOLD_FORMAT, NEVER
 from ...sandbox.enter import helper

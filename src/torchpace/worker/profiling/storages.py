@@ -8,8 +8,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ...protocol.contributors import Part, part
-from ...protocol.frames import users_line
+from ...protocol.frames import Part, part, users_line
 
 
 class StorageWatch(TorchDispatchMode):

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any, Protocol
 
 from ...protocol.cases import Benchmark
-from ...protocol.outcomes import Skipped
+from ...protocol.channel import Skipped
 
 FirstCall = Callable[[Callable[[Callable[[], object]], float]], float]
 """Given a function that times a call, it makes a model's first call and returns its seconds."""

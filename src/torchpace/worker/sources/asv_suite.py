@@ -11,12 +11,13 @@ from pkgutil import iter_modules
 from typing import Any, TypeVar
 
 from ..._util.masking import masked
+from ...protocol import env_vars
 from ...protocol.cases import HIGHER_IS_BETTER, SCREENED, Benchmark
-from ...protocol.outcomes import Skipped
+from ...protocol.channel import Skipped
 from . import BaseAdapter, ColdCase, OpenCase
 
 # An existing environment may have an asv_runner of its own, in a version that this can't drive.
-_RUNNER = os.environ.get("TORCHPACE_ASV_RUNNER", "asv_runner")
+_RUNNER = os.environ.get(env_vars.ASV_RUNNER, "asv_runner")
 discovery = import_module(f"{_RUNNER}.discovery")
 
 LISTED = "listed in the benchmark's skip_params"

@@ -22,8 +22,8 @@ from typing import Any
 import cloudpickle
 
 from ...protocol.cases import Benchmark
+from ...protocol.channel import Failed
 from ...protocol.metrics import TIME
-from ...protocol.outcomes import Failed
 from .. import torch_pickling, torch_state
 from . import BaseAdapter, OpenCase
 

@@ -17,9 +17,10 @@ from typing import Any
 
 from ..._util.lifetime import adopt_orphans, end_descendants
 from ..._util.masking import masked, remember
+from ...protocol import env_vars
 from ...protocol.cases import Benchmark
+from ...protocol.channel import Failed, Skipped
 from ...protocol.commands import TESTS
-from ...protocol.outcomes import Failed, Skipped
 from . import BaseAdapter, OpenCase
 
 try:
@@ -53,9 +54,9 @@ class Adapter(BaseAdapter):
             return
         adopt_orphans()
         os.chdir(self.path)
-        if os.environ.get("TORCHPACE_PYTEST_AS_MODULE"):
+        if os.environ.get(env_vars.PYTEST_AS_MODULE):
             sys.path.insert(0, self.path)
-        words = [*json.loads(os.environ["TORCHPACE_PYTEST"]), "--capture=no"]
+        words = [*json.loads(os.environ[env_vars.PYTEST]), "--capture=no"]
         sys.argv = ["pytest", *words]
         remember(words)
         try:
@@ -104,7 +105,7 @@ class Adapter(BaseAdapter):
                 if name.startswith(node.removesuffix(".")):
                     raise Failed(error)
             raise Skipped("this revision doesn't have this test")
-        os.environ["PYTEST_DEBUG_TEMPROOT"] = os.environ["TORCHPACE_SCRATCH"]
+        os.environ["PYTEST_DEBUG_TEMPROOT"] = os.environ[env_vars.SCRATCH]
         self._run((self._items or {})[name], with_case)
 
     def open(self, name: str, params: list[str]) -> OpenCase:

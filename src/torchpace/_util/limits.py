@@ -1,18 +1,46 @@
-"""The limits that a container sets, which are below those of its host."""
+"""The limits on this process: a command's whole time, and its container's cores and memory."""
 
 import os
+import signal
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn
 
-ROOT = Path("/sys/fs/cgroup")
+MAX_TIMER_SECONDS = 1e8
+"""The kernel's timer takes no more."""
+
+CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+class TimeUp(BaseException):
+    """Like Ctrl-C, it passes what handles a failed case or build, and cleans up on its way."""
+
+
+@contextmanager
+def time_limit(seconds: float | None) -> Iterator[None]:
+    """Raises TimeUp once, wherever the block is by then. With seconds, it needs the main thread."""
+    if seconds is None:
+        yield
+        return
+    usual = signal.signal(signal.SIGALRM, _time_up)
+    signal.setitimer(signal.ITIMER_REAL, min(seconds, MAX_TIMER_SECONDS))
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, usual)
+
+
+def _time_up(number: int, frame: object) -> NoReturn:
+    raise TimeUp
 
 
 def usable_cores(allowed: int | None = None) -> int:
     """How many it can keep busy without being throttled. `allowed` is how many it may run on."""
     if allowed is None:
-        has_affinity = hasattr(os, "sched_getaffinity")
-        allowed = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+        allowed = len(os.sched_getaffinity(0))
     quotas = [_words(folder, "cpu.max") for folder in _groups("")]
     quotas += [
         _words(f, "cpu.cfs_quota_us") + _words(f, "cpu.cfs_period_us") for f in _groups("cpu")
@@ -39,7 +67,7 @@ def memory_limits() -> Iterator[tuple[int, int]]:
                 yield int(limit[0]) - int(used[0]) + cached, int(limit[0])
 
 
-def is_killed_whole() -> bool:
+def oom_kills_cgroup() -> bool:
     """Whether running out of memory ends all its processes, as in Kubernetes since 1.28."""
     return any(_words(folder, "memory.oom.group") == ["1"] for folder in _groups(""))
 
@@ -50,7 +78,7 @@ def _groups(controller: str) -> Iterator[Path]:
         _, controllers, path = [*line.split(":", 2), "", ""][:3]
         if path and controller in controllers.split(","):
             own = Path(path.lstrip("/"))
-            yield from (ROOT / controller / folder for folder in (own, *own.parents))
+            yield from (CGROUPS / controller / folder for folder in (own, *own.parents))
 
 
 def _words(folder: Path, name: str) -> list[str]:
