@@ -12,7 +12,7 @@ from torchpace.cli import app
 from torchpace.measure.servers import ForkServerPool, RestartPolicy
 from torchpace.measure.target import Source
 from torchpace.project.selection import select
-from torchpace.worker.sources import adapter_for
+from torchpace.worker.adapters import adapter_for
 
 FAST = "--budget=1s"
 DIRECTIONS = """

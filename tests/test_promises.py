@@ -16,7 +16,7 @@ from torchpace.history.changes import ChangeFinder
 from torchpace.history.relative_series import relative_series
 from torchpace.protocol.metrics import MEMORY
 from torchpace.stats.verdicts import DecisionRule
-from torchpace.worker.sources import adapter_for
+from torchpace.worker.adapters import adapter_for
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FIRST, SECOND = RELEASES = [FIXTURES / "f9ff8b1", FIXTURES / "9bf2e6e"]

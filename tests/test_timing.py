@@ -11,7 +11,7 @@ from projects import A
 
 from torchpace.measure import allocator
 from torchpace.worker import scheduler, timing
-from torchpace.worker.sources import OpenCase
+from torchpace.worker.adapters import OpenCase
 
 SEEN = """
 import os, toy

@@ -14,7 +14,7 @@ import pytest
 
 if TYPE_CHECKING:
     from .protocol.cases import Case
-    from .worker.sources import OpenCase
+    from .worker.adapters import OpenCase
 
 MAX_ROUNDS = 10_000
 
@@ -41,7 +41,7 @@ class Suite(pytest.File):
         from .config.load import load_config
         from .envs.benchmark_variables import data_variables, identity_variables
         from .project.selection import select
-        from .worker.sources import adapter_for
+        from .worker.adapters import adapter_for
 
         try:
             if not self.config.pluginmanager.hasplugin("benchmark"):
@@ -62,7 +62,7 @@ def _test(suite: str, case: "Case") -> Callable[..., None]:
     from asv_runner.benchmarks.mark import SkipNotImplemented
 
     from .protocol.channel import Skipped
-    from .worker.sources import adapter_for
+    from .worker.adapters import adapter_for
 
     def test(benchmark: Any, tmp_path: Path, pytestconfig: pytest.Config) -> None:
         adapter, name = adapter_for("asv_suite", suite), case.benchmark["name"]

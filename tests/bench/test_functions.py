@@ -10,7 +10,7 @@ from torch import nn
 import torchpace
 from torchpace.bench import compat
 from torchpace.protocol.channel import Failed
-from torchpace.worker.sources import function as source
+from torchpace.worker.adapters import function as source
 
 
 @pytest.fixture

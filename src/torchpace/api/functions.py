@@ -26,7 +26,7 @@ from ..protocol.cases import Case, cases_of
 from ..stats.comparison import Report
 from ..stats.standings import Ranking
 from ..stats.verdicts import DecisionRule
-from ..worker.sources import function as source
+from ..worker.adapters import function as source
 from .cases import compare_case, explain_case
 from .ranking import rank_case, ranking_of
 from .sides import ComparisonSetup

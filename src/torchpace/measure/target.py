@@ -65,7 +65,7 @@ class TargetSpec(Protocol):
 @dataclass(frozen=True)
 class Source:
     kind: str
-    """The name of a module in worker/sources/."""
+    """The name of a module in worker/adapters/."""
     path: Path
     """Where that finds the cases."""
     launch_method: LaunchMethod = "forkserver"

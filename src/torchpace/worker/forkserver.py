@@ -20,7 +20,7 @@ from pathlib import Path
 from .._util.lifetime import die_with_parent
 from ..protocol import channel, env_vars
 from . import forksafety, imports, layout, serving
-from .sources import adapter_for
+from .adapters import adapter_for
 
 Start = Callable[[int, int], None]
 """Turns a fresh fork into a worker, given its socket and its seed."""

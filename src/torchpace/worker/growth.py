@@ -12,7 +12,7 @@ from typing import Any
 from ..protocol.checks import CHECKS
 from ..protocol.metrics import HELD
 from . import accelerators, layout, memory
-from .sources import OpenCase
+from .adapters import OpenCase
 
 QUIET = {name: check.metric.floor / 4 for name, check in CHECKS.items() if check.group == "growth"}
 """Growth under this, in any one window, has ended, and reads 0."""

@@ -34,8 +34,8 @@ from . import (
     startup,
     timing,
 )
+from .adapters import BaseAdapter, OpenCase
 from .signature import signature
-from .sources import BaseAdapter, OpenCase
 
 if TYPE_CHECKING:
     from .profiling.profiler import Profiler

@@ -6,7 +6,7 @@ import traceback
 from multiprocessing.connection import Connection
 
 from . import imports, layout, serving
-from .sources import adapter_for
+from .adapters import adapter_for
 
 
 def main(socket: str, seed: str, source: str, path: str) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from ..protocol.channel import Skipped
 from ..protocol.frames import Part, part, short_path, users_line
 from . import accelerators, layout, memory, missing, timing
-from .sources import ColdCase
+from .adapters import ColdCase
 
 NO_NEW_SHAPE = "the model takes no other shape of inputs"
 

@@ -13,7 +13,7 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from . import accelerators, layout, scheduler
-from .sources import FirstCall, OpenCase
+from .adapters import FirstCall, OpenCase
 
 BATCHES = 16
 """A turn of many calls is timed in this many parts, whose median is its typical call."""
