@@ -20,7 +20,7 @@ from torchpace.envs.matrix import matrix_entries
 from torchpace.history.asv_files import save_suite, with_stored_versions
 from torchpace.history.journal import Journal
 from torchpace.history.merge import rename_files_with_secrets
-from torchpace.history.side_files import StoredSweep, read_explanations, read_sweeps, sweep_path
+from torchpace.history.side_files import StoredSweep, read_explanations, read_sweeps
 from torchpace.measure.outcomes import decoded_output
 from torchpace.protocol.commands import Command, benchmarks_of
 from torchpace.stats.comparison import Comparison, Report, Revision
@@ -205,7 +205,9 @@ def test_old_explanations_and_sweeps_are_read_and_then_renamed(tmp_path):
     (folder / f"01234567-{old}.json").write_text(json.dumps(header | empty))
     report = Report(before=side, after=side, cases=[case])
     (folder / f"01234567-01234567-{old}.explained").write_text(report.model_dump_json())
-    sweep_path(tmp_path, sweep).write_bytes(gzip.compress(sweep.model_dump_json().encode()))
+    sweep.path(tmp_path / sweep.machine, sweep.environment).write_bytes(
+        gzip.compress(sweep.model_dump_json().encode())
+    )
 
     def read():
         (found,) = read_sweeps(tmp_path)

@@ -16,8 +16,8 @@ from projects import Project
 from visits import lines, visit
 
 from torchpace.api.sweep import Sweep
-from torchpace.history.side_files import in_a_row, read_sweeps
-from torchpace.history.sweep_findings import findings_of, followed
+from torchpace.history.side_files import read_sweeps
+from torchpace.history.sweep_findings import findings_of, followed, in_a_row
 from torchpace.protocol.cases import cases_of
 from torchpace.stats.comparison import Comparison
 from torchpace.stats.sweep_screen import Screening, cause_of, is_cleared, is_overhead

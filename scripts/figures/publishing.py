@@ -21,7 +21,7 @@ import numpy as np
 
 from tests.support.browser import PAGES, chromium
 from torchpace.history.asv_files import Cell, ResultFile, save_machine, save_suite
-from torchpace.history.side_files import NOTES_SUFFIX, CaseNote, Notes, Paired
+from torchpace.history.side_files import CaseNote, Notes, Paired
 from torchpace.protocol.cases import cases_of
 from torchpace.vcs.git import git
 
@@ -98,7 +98,7 @@ def make_results(place: Lab, commits: list[str]) -> None:
             row.started_at = 1000 * at
         path = folder / "synthetic" / f"{commit[:8]}-env.json"
         path.write_text(results.dumps())
-        path.with_suffix(NOTES_SUFFIX).write_text(notes.dumps())
+        path.with_suffix(Notes.SUFFIX).write_text(notes.dumps())
 
 
 def publish(place: Lab, program: str) -> Cost:

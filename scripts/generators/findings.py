@@ -8,8 +8,8 @@ from pathlib import Path
 from torchpace.causes.explanation import leading
 from torchpace.causes.recorded import FINDINGS, PATH, RecordedFinding
 from torchpace.history.reading import MachineHistory, read_histories
-from torchpace.history.side_files import StoredSweep, in_a_row, read_explanations
-from torchpace.history.sweep_findings import followed
+from torchpace.history.side_files import StoredSweep, read_explanations
+from torchpace.history.sweep_findings import followed, in_a_row
 
 MACHINE = "epyc-2core"
 RESULTS = Path(__file__).parents[2] / "results"

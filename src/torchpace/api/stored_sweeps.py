@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from ..history.changes import Step
-from ..history.side_files import StoredSweep, read_sweeps, save_sweep
+from ..history.side_files import Step, StoredSweep, read_sweeps, save_sweep
 from ..history.store import ResultStore
 from ..measure.executor import Task
 from ..measure.profiles import Profiling

@@ -11,10 +11,11 @@ from typing import Any
 from ..causes.explanation import differences
 from ..config.settings import Settings
 from ..history.case_history import CurvePoint, curve_of
-from ..history.changes import Change, ChangeFinder, Step
+from ..history.changes import Change, ChangeFinder
 from ..history.reading import MachineHistory, State, StoredCase
 from ..history.relative_series import relative_series
-from ..history.side_files import in_a_row
+from ..history.side_files import Step
+from ..history.sweep_findings import in_a_row
 from ..project.checks import threshold_of
 from ..project.selection import by_pattern
 from ..protocol.metrics import Metric

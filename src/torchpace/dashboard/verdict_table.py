@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..history.case_history import CurvePoint
-from ..history.changes import Change, Step
+from ..history.changes import Change
+from ..history.side_files import Step
 from ..stats.comparison import Judgement
 from ..stats.verdicts import DecisionRule
 

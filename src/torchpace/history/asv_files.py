@@ -1,4 +1,4 @@
-"""asv's result file, seen case by case.
+"""asv's own files: the results, seen case by case, the suite and the machine.
 
 asv stores the whole product of a benchmark's parameters, thousands of cases of which a preset
 measures a few. This writes only the parameter values in use, which asv matches up by name.
@@ -6,15 +6,16 @@ measures a few. This writes only the parameter values in use, which asv matches 
 
 import itertools
 import json
+import logging
 import math
 import os
 import platform
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 from asv import util
@@ -22,13 +23,15 @@ from asv.machine import Machine, MachineCollection
 from asv.results import get_filename
 
 from .._util.errors import TorchpaceError
-from .._util.files import write_atomically
+from .._util.files import set_aside, write_atomically
 from .._util.masking import masked, remember
 from ..config.secrets import masked_environment
 from ..measure.gpus import gpu_facts
 from ..protocol.cases import Benchmark
 from ..protocol.commands import COMMAND, MASKED_VERSION, TESTS, UNMASKED_VERSION
 from ..protocol.harness import is_current
+
+logger = logging.getLogger(__name__)
 
 ASV_FORMAT = 2
 STATS = ["ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat"]
@@ -37,12 +40,39 @@ COLUMNS = [
     *[f"stats_{name}" for name in STATS],
     *["samples", "profile"],
 ]
+PROGRAMS = "benchmarks.programs"
+"""The cases of commands and of pytest suites. Not .json, which asv would read as results."""
+SUITE = re.compile(rb'"param_names"|\A(\{\s*"version": \d+\s*\})?\s*\Z')
+"""In a benchmarks.json of asv's, even one that is damaged or has no benchmarks."""
 
 Params = tuple[str, ...]
+T = TypeVar("T")
 
 
 class Damaged(Exception):
     """A file that is not what its name promises."""
+
+
+class NewerFormat(TorchpaceError):
+    """A side file that a later release wrote. It is never set aside."""
+
+
+def read_or_skip(path: Path, read: Callable[[Path], T]) -> T | None:
+    """For a command that changes nothing. None if the file is missing or damaged."""
+    return _read_or(path, read, lambda: "It is left out.")
+
+
+def read_or_set_aside(path: Path, read: Callable[[Path], T]) -> T | None:
+    """For a command that may write the file anew."""
+    return _read_or(path, read, lambda: f"It is kept as {set_aside(path).name}.")
+
+
+def _read_or(path: Path, read: Callable[[Path], T], on_damage: Callable[[], str]) -> T | None:
+    try:
+        return read(path) if path.exists() else None
+    except Damaged as damage:
+        logger.warning(f"{path} is damaged ({damage}). {on_damage()}")
+        return None
 
 
 @dataclass(frozen=True)
@@ -209,12 +239,6 @@ def _encode(row: BenchmarkRow) -> list[Any]:
     return values
 
 
-PROGRAMS = "benchmarks.programs"
-"""The cases of commands and of pytest suites. Not .json, which asv would read as results."""
-SUITE = re.compile(rb'"param_names"|\A(\{\s*"version": \d+\s*\})?\s*\Z')
-"""In a benchmarks.json of asv's, even one that is damaged or has no benchmarks."""
-
-
 def save_suite(results_dir: Path, benchmarks: Mapping[str, Benchmark]) -> None:
     """A command or a test that is no longer named stays, with its results."""
     path = results_dir / "benchmarks.json"
@@ -241,6 +265,17 @@ def with_stored_versions(results_dir: Path, benchmarks: Iterable[Benchmark]) -> 
         ):
             benchmark["version"] = stored["version"]
     return list(found)
+
+
+def read_suite(path: Path) -> dict[str, Any]:
+    try:
+        suite: dict[str, Any] = json.loads(path.read_bytes())
+        del suite["version"]
+    except (OSError, ValueError, LookupError, TypeError):
+        raise TorchpaceError(
+            f"{path} is missing or damaged. `asv run -b just-discover` writes it again."
+        ) from None
+    return masked(suite) | read_programs(path.parent)
 
 
 def read_programs(results_dir: Path) -> dict[str, Any]:

@@ -11,9 +11,8 @@ from ..stats.comparison import Judgement, judge
 from ..stats.samples import SideSamples
 from ..stats.verdicts import DecisionRule, Interval
 from .case_history import CaseHistory, CurvePoint, judge_shared, log_change
+from .side_files import Step
 
-Step = tuple[str, str]
-"""Two commits, the older first."""
 Fate = Literal["lasts", "partly undone", "undone"]
 
 JUDGED_STEPS = 30

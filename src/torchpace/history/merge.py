@@ -8,37 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from asv.results import get_filename
-from pydantic import ValidationError
 
 from .._util.errors import TorchpaceError
 from ..protocol.cases import case_name
-from ..stats.comparison import Report
 from .asv_files import (
     BenchmarkRow,
     Cell,
     Damaged,
-    ResultFile,
+    NewerFormat,
     checked_name,
     former_names,
     read_results,
+    read_suite,
     result_paths,
     save_machine,
     save_suite,
 )
-from .reading import read_suite
-from .side_files import (
-    EXPLAINED_SUFFIX,
-    NOTES_SUFFIX,
-    Notes,
-    RevisionFiles,
-    read_notes,
-    read_side_file,
-    read_sweep,
-    save_explanations,
-    save_sweep,
-    sweep_path,
-    sweep_paths,
-)
+from .side_files import Explanations, Notes, RevisionFiles, StoredSweep, environment_in, save_sweep
 
 logger = logging.getLogger(__name__)
 
@@ -80,15 +66,19 @@ class Merger:
         save_suite(self.results_dir, theirs | own)
         for machine in self._machines_of(folder).values():
             save_machine(self.results_dir, machine)
-        for path in result_paths(folder):
-            try:
-                self.add_file(path, read_results(path), read_notes(path))
-            except Damaged as damage:
-                self.left.append(f"{path}: it or its notes are damaged ({damage})")
-        for path in sorted(folder.glob(f"*/*{EXPLAINED_SUFFIX}")):
-            self._add_explanations(path)
-        for path in sweep_paths(folder):
-            self._add_sweep(path)
+        kinds = (
+            (result_paths(folder), self.add_results),
+            (Explanations.paths(folder), self._add_explanations),
+            (StoredSweep.paths(folder), self._add_sweep),
+        )
+        for paths, add in kinds:
+            for path in paths:
+                try:
+                    add(path)
+                except Damaged as damage:
+                    self.left.append(f"{path}: it is damaged ({damage})")
+                except NewerFormat:
+                    self.left.append(f"{path}: it is in a newer format. Upgrade torchpace")
 
     def _machines_of(self, folder: Path) -> dict[str, dict[str, Any]]:
         machines = _machines(folder)
@@ -101,7 +91,13 @@ class Merger:
         )
         return {machine["machine"]: machine for machine in renamed}
 
-    def add_file(self, path: Path, theirs: ResultFile, their_notes: Notes) -> None:
+    def add_results(self, path: Path) -> None:
+        """Raises Damaged, also for its notes, without which a number is not taken."""
+        theirs, notes_path = read_results(path), path.with_suffix(Notes.SUFFIX)
+        try:
+            their_notes = Notes.read(notes_path) if notes_path.exists() else Notes()
+        except Damaged as damage:
+            raise Damaged(f"in its notes: {damage}") from None
         theirs.header["params"]["machine"] = self.rename or path.parent.name
         with RevisionFiles(self.results_dir, theirs.header).edit() as (results, notes):
             taken = set()
@@ -127,24 +123,14 @@ class Merger:
         self.added += len(taken)
 
     def _add_sweep(self, path: Path) -> None:
-        try:
-            sweep = read_sweep(path)
-        except Damaged as damage:
-            self.left.append(f"{path}: it is damaged ({damage})")
-        else:
-            for header in sweep.headers:
-                header["params"]["machine"] = self.rename or path.parent.name
-            self.added += save_sweep(self.results_dir, sweep, replace=False)
+        sweep = StoredSweep.read(path)
+        for header in sweep.headers:
+            header["params"]["machine"] = self.rename or path.parent.name
+        self.added += save_sweep(self.results_dir, sweep, replace=False)
 
     def _add_explanations(self, path: Path) -> None:
-        try:
-            report = Report.model_validate_json(path.read_bytes())
-        except ValidationError:
-            self.left.append(f"{path}: it is damaged, or in a newer format")
-        else:
-            folder = self.results_dir / (self.rename or path.parent.name)
-            environment = path.stem.split("-", 2)[-1]
-            save_explanations(folder, environment, report, replace=False)
+        folder = self.results_dir / (self.rename or path.parent.name)
+        Explanations.read(path).save(folder, environment_in(path), replace=False)
 
 
 def _differs(theirs: Cell, ours: Cell) -> bool:
@@ -168,18 +154,21 @@ def _machines(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def rename_files_with_secrets(results_dir: Path) -> None:
-    """Their results go into the files with the present names, so that each series goes on."""
+    """Earlier releases put an environment's secrets into the names of its files.
+
+    Their results go into the files with the present names, so that each series goes on.
+    """
     for machine_file in results_dir.glob("*/machine.json"):
         for old, new in former_names(machine_file.parent).items():
             _rename_environment(machine_file.parent, old, new)
     by_environment: dict[tuple[Path, str], list[Path]] = {}
-    for path in sweep_paths(results_dir):
-        by_environment.setdefault((path.parent, path.stem.split("-", 2)[-1]), []).append(path)
+    for path in StoredSweep.paths(results_dir):
+        by_environment.setdefault((path.parent, environment_in(path)), []).append(path)
     for paths in by_environment.values():
         for path in paths:
             with suppress(Damaged, FileNotFoundError):
-                sweep = read_sweep(path)
-                if path.name == sweep_path(results_dir, sweep).name:
+                sweep = StoredSweep.read(path)
+                if environment_in(path) == sweep.environment:
                     break  # and so have the others
                 save_sweep(results_dir, sweep, replace=False)
                 path.unlink()
@@ -190,18 +179,17 @@ def _rename_environment(machine_dir: Path, old: str, new: str) -> None:
     for path in (path for path in sorted(machine_dir.iterdir()) if path.name[8:] == ending):
         merger = Merger(machine_dir.parent)
         with suppress(Damaged, FileNotFoundError):
-            merger.add_file(path, read_results(path), read_notes(path))
+            merger.add_results(path)
             if merger.left:
                 logger.warning(
                     f"Two files have results of {path.name[:8]} in {new}. The one with a secret "
                     "in its name is kept. Remove it if you don't need it."
                 )
             else:
-                path.with_suffix(NOTES_SUFFIX).unlink(missing_ok=True)
+                path.with_suffix(Notes.SUFFIX).unlink(missing_ok=True)
                 path.unlink()
-    for path in sorted(machine_dir.glob(f"*{EXPLAINED_SUFFIX}")):
-        if path.stem.split("-", 2)[-1] == old:
+    for path in sorted(machine_dir.glob(f"*{Explanations.SUFFIX}")):
+        if environment_in(path) == old:
             with suppress(Damaged, FileNotFoundError):
-                report = read_side_file(path, Report)
-                save_explanations(machine_dir, new, report, replace=False)
+                Explanations.read(path).save(machine_dir, new, replace=False)
                 path.unlink()

@@ -1,7 +1,5 @@
 """Everything in a results folder that concerns the suite as it is now. Nothing is changed."""
 
-import json
-import logging
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._util.errors import TorchpaceError
-from .._util.masking import masked
 from .._util.text import shown
 from ..config import Config
 from ..protocol.cases import (
@@ -26,21 +23,21 @@ from ..protocol.commands import NOT_APPLICABLE
 from ..stats.samples import GpuRecord, Status
 from ..vcs.ranges import oldest_first
 from ..vcs.repository import open_repository
-from .asv_files import Cell, Damaged, read_programs, read_results, result_paths
+from .asv_files import Cell, read_or_skip, read_results, read_suite, result_paths
 from .case_history import CaseHistory, RawValue
 from .relative_series import RelativePoint
 from .side_files import (
     AmongModes,
     CaseNote,
-    Notes,
     StoredSweep,
     read_notes,
     read_sweeps,
-    sweep_paths,
 )
 from .store import Stored, add_levels, current_note
 
-logger = logging.getLogger(__name__)
+NO_REASON = "asv stores no reason; `asv run --show-stderr` prints it"
+TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
+ONE_CALL = "a single call, as `asv run --quick` makes"
 
 
 @dataclass(frozen=True)
@@ -75,16 +72,9 @@ def read_entries(results_dir: Path) -> Iterator[Entry]:
         return every_case.get(benchmark, {}).get(name)
 
     for path in result_paths(results_dir):
-        try:
-            results = read_results(path)
-        except Damaged as damage:
-            logger.warning(f"{path} is damaged ({damage}), and is left out.")
+        if not (results := read_or_skip(path, read_results)):
             continue
-        try:
-            notes = read_notes(path)
-        except Damaged as damage:
-            logger.warning(f"The notes of {path} are damaged ({damage}), and are left out.")
-            notes = Notes()
+        notes = read_notes(path)
         cells = {
             case_name(name, params): cell
             for name, row in results.rows.items()
@@ -116,22 +106,6 @@ def swept_entries(results_dir: Path) -> Iterator[tuple[Entry, RelativePoint | No
             note.notes = [f"in a sweep: {one.verdict}"] * bool(point)
             stored = Stored(cell, note)
             yield Entry(sweep.headers[1], sweep.environments[1], names[one.name], stored), point
-
-
-def read_suite(path: Path) -> dict[str, Any]:
-    try:
-        suite: dict[str, Any] = json.loads(path.read_bytes())
-        del suite["version"]
-    except (OSError, ValueError, LookupError, TypeError):
-        raise TorchpaceError(
-            f"{path} is missing or damaged. `asv run -b just-discover` writes it again."
-        ) from None
-    return masked(suite) | read_programs(path.parent)
-
-
-NO_REASON = "asv stores no reason; `asv run --show-stderr` prints it"
-TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
-ONE_CALL = "a single call, as `asv run --quick` makes"
 
 
 class State(NamedTuple):
@@ -268,7 +242,7 @@ def stored_results(
 ) -> StoredResults:
     """`select` chooses among the cases of the benchmarks that have results."""
     repo = open_repository(config)
-    if not (any(result_paths(config.results_dir)) or sweep_paths(config.results_dir)):
+    if not (any(result_paths(config.results_dir)) or StoredSweep.paths(config.results_dir)):
         folder = shown(config.results_dir)
         raise TorchpaceError(f"There are no results in {folder}/. `run` makes some.")
     entries = list(read_entries(config.results_dir))

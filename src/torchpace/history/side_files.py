@@ -1,35 +1,74 @@
-"""The files beside asv's, which hold what its format has no room for."""
+"""The files beside asv's, which hold what its format has no room for.
 
-import glob
+None has the suffix .json, which asv would read as results.
+"""
+
 import gzip
 import json
-import logging
 import zlib
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 from asv.results import get_filename
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from .._util.errors import TorchpaceError
-from .._util.files import set_aside, write_atomically
+from .._util.files import write_atomically
 from .._util.masking import masked
 from ..stats.comparison import Comparison, Report
 from ..stats.samples import GpuRecord, Method, Status
-from .asv_files import Damaged, ResultFile, former_names, masked_header, read_results
+from .asv_files import (
+    Damaged,
+    NewerFormat,
+    ResultFile,
+    former_names,
+    masked_header,
+    read_or_set_aside,
+    read_or_skip,
+    read_results,
+)
 
-logger = logging.getLogger(__name__)
+Step = tuple[str, str]
+"""Two commits, the older first."""
 
-NOTES_SUFFIX = ".notes"
-"""Not .json, which asv would read as results."""
+KEPT_OF_SWEEP = {"name", "verdict", "threshold", "reason", "screening", "pairs", "newly_skipped"}
+KEPT_OF_SWEEP |= {"before", "ratio", "low", "high"}
 
-Model = TypeVar("Model", bound=BaseModel)
+
+class SideFile(BaseModel):
+    """JSON with a format number. Secrets are masked on the way in and on the way out."""
+
+    SUFFIX: ClassVar[str]
+
+    format: Literal[1] = 1
+
+    @classmethod
+    def paths(cls, results_dir: Path) -> list[Path]:
+        return sorted(results_dir.glob(f"*/*{cls.SUFFIX}"))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Raises Damaged."""
+        try:
+            return cls.model_validate_json(cls.unpack(path.read_bytes())).without_secrets()
+        except ValidationError as invalid:
+            problem = invalid.errors()[0]
+            if problem["loc"] == ("format",):
+                raise NewerFormat(f"{path} is in a newer format. Upgrade torchpace.") from None
+            raise Damaged(problem["msg"]) from None
+
+    @staticmethod
+    def unpack(content: bytes) -> bytes:
+        return content
+
+    def without_secrets(self) -> Self:
+        return masked(self)
+
+    def dumps(self) -> str | bytes:
+        raise NotImplementedError
 
 
 class Paired(BaseModel):
@@ -102,46 +141,31 @@ def case_note(status: Status, reason: str | None, reported: _Reported) -> CaseNo
     return CaseNote.model_validate({"status": status, "reason": reason, **more})
 
 
-class Notes(BaseModel):
+class Notes(SideFile):
+    """Of one result file: what was installed, and what there is to say about each case."""
+
+    SUFFIX = ".notes"
     model_config = ConfigDict(extra="allow")
 
-    format: Literal[1] = 1
     environment: dict[str, Any] = {}
     cases: dict[str, CaseNote] = {}
 
-    def mask(self) -> None:
+    def without_secrets(self) -> Self:
         """Only what holds text is looked at, as a long history has a million notes."""
         texts = {name: (note.reason, note.notes) for name, note in self.cases.items()}
         self.environment, without = masked((self.environment, texts))
         if without != texts:
             self.cases = masked(self.cases)
+        return self
 
     def dumps(self) -> str:
-        self.mask()
-        data = {"format": self.format, **self.model_dump(exclude_defaults=True)}
+        data = {"format": self.format, **self.without_secrets().model_dump(exclude_defaults=True)}
         return json.dumps(data, sort_keys=True, separators=(",", ":"))
 
 
 def read_notes(result_path: Path) -> Notes:
-    try:
-        notes = read_side_file(result_path.with_suffix(NOTES_SUFFIX), Notes)
-    except FileNotFoundError:
-        return Notes()
-    notes.mask()
-    return notes
-
-
-def read_side_file(path: Path, kind: type[Model]) -> Model:
-    try:
-        return kind.model_validate_json(path.read_bytes())
-    except ValidationError as invalid:
-        problem = invalid.errors()[0]
-        if problem["loc"] == ("format",):
-            raise TorchpaceError(f"{path} is in a newer format. Upgrade torchpace.") from None
-        raise Damaged(problem["msg"]) from None
-
-
-T = TypeVar("T")
+    """Empty if there are none, or if they are damaged."""
+    return read_or_skip(result_path.with_suffix(Notes.SUFFIX), Notes.read) or Notes()
 
 
 @dataclass(frozen=True)
@@ -158,105 +182,99 @@ class RevisionFiles:
         return self.results_dir / str(name)
 
     def read(self) -> tuple[ResultFile, Notes]:
-        with self._lock() if self.path.parent.is_dir() else nullcontext():
+        with _lock(self.path.parent) if self.path.parent.is_dir() else nullcontext():
             return self._read()
 
     @contextmanager
     def edit(self) -> Iterator[tuple[ResultFile, Notes]]:
         """Yields the files as they are now, so that another process's cases are kept."""
-        with self._lock():
+        with _lock(self.path.parent):
             results, notes = self._read()
             yield results, notes
             # Notes first: a number must never stand without the note that qualifies it.
-            write_atomically(self.path.with_suffix(NOTES_SUFFIX), notes.dumps())
+            write_atomically(self.path.with_suffix(Notes.SUFFIX), notes.dumps())
             write_atomically(self.path, results.dumps())
 
-    def _lock(self) -> FileLock:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.path.parent / ".lock")
-
     def _read(self) -> tuple[ResultFile, Notes]:
-        results = self._unless_damaged(self.path, read_results) or ResultFile({"durations": {}})
+        results = read_or_set_aside(self.path, read_results) or ResultFile({"durations": {}})
         results.header.update(self.header)
-        notes = self._unless_damaged(self.path.with_suffix(NOTES_SUFFIX), read_notes) or Notes()
+        notes = read_or_set_aside(self.path.with_suffix(Notes.SUFFIX), Notes.read) or Notes()
         return results, notes
 
-    def _unless_damaged(self, path: Path, read: Callable[[Path], T]) -> T | None:
-        try:
-            return read(path) if path.exists() else None
-        except Damaged as damage:
-            logger.warning(f"{path} is damaged ({damage}). It is kept as {set_aside(path).name}.")
-            return None
+
+class StepFile(SideFile):
+    """Comparisons of two commits in one environment, in MACHINE/A-B-ENVIRONMENT.SUFFIX."""
+
+    cases: list[Comparison]
+
+    @property
+    def commits(self) -> Step:
+        raise NotImplementedError
+
+    def path(self, machine_dir: Path, environment: str) -> Path:
+        before, after = self.commits
+        return machine_dir / f"{before[:8]}-{after[:8]}-{environment}{self.SUFFIX}"
+
+    def save(self, machine_dir: Path, environment: str, replace: bool = True) -> int:
+        """Adds its cases to those that are there, and returns how many were new."""
+        path = self.path(machine_dir, environment)
+        with _lock(machine_dir):
+            earlier = read_or_set_aside(path, self.read) or self.model_copy(update={"cases": []})
+            whole = self.merged_over(earlier) if replace else earlier.merged_over(self)
+            write_atomically(path, whole.dumps())
+        return len(whole.cases) - len(earlier.cases)
+
+    def merged_over(self, other: Self) -> Self:
+        cases = {case.name: case for case in (*other.cases, *self.cases)}
+        return self.model_copy(update={"cases": list(cases.values())})
 
 
-EXPLAINED_SUFFIX = ".explained"
-"""Not .json, which asv would read as results."""
+def environment_in(step_path: Path) -> str:
+    return step_path.stem.split("-", 2)[-1]
 
 
-def save_explanations(
-    machine_dir: Path,
-    environment: str,
-    report: Report,
-    replace: bool = True,
-) -> None:
+class Explanations(StepFile, Report):
+    SUFFIX = ".explained"
+
+    @property
+    def commits(self) -> Step:
+        return str(self.before.commit), str(self.after.commit)
+
+    def dumps(self) -> str:
+        return self.without_secrets().model_dump_json(exclude={"cases": {"__all__": {"samples"}}})
+
+
+def save_explanations(machine_dir: Path, environment: str, report: Report) -> None:
     """Adds the report's explained cases to those that are there."""
-    cases = {case.name: case for case in report.cases if case.operators or case.delta_seconds}
-    if not cases:
-        return
-    commits = "-".join(str(side.commit)[:8] for side in (report.before, report.after))
-    path = machine_dir / f"{commits}-{environment}{EXPLAINED_SUFFIX}"
-    machine_dir.mkdir(parents=True, exist_ok=True)
-    with FileLock(machine_dir / ".lock"):
-        try:
-            earlier = read_side_file(path, Report).cases if path.exists() else []
-        except Damaged:
-            logger.warning(f"{path} is damaged. It is kept as {set_aside(path).name}.")
-            earlier = []
-        kept = {case.name: case for case in earlier}
-        merged = kept | cases if replace else cases | kept
-        whole = masked(report.model_copy(update={"cases": list(merged.values())}))
-        write_atomically(path, whole.model_dump_json(exclude={"cases": {"__all__": {"samples"}}}))
+    if cases := [case for case in report.cases if case.operators or case.delta_seconds]:
+        Explanations.model_validate({**dict(report), "cases": cases}).save(machine_dir, environment)
 
 
-def read_explanations(
-    machine_dir: Path, environment: str
-) -> dict[str, dict[tuple[str, str], Comparison]]:
+def read_explanations(machine_dir: Path, environment: str) -> dict[str, dict[Step, Comparison]]:
     """By case, and by the two commits."""
-    found: dict[str, dict[tuple[str, str], Comparison]] = {}
+    found: dict[str, dict[Step, Comparison]] = {}
     former = [old for old, new in former_names(machine_dir).items() if new == environment]
-    patterns = (
-        f"{'?' * 8}-{'?' * 8}-{glob.escape(n)}{EXPLAINED_SUFFIX}" for n in [*former, environment]
-    )
-    for path in chain.from_iterable(map(machine_dir.glob, patterns)):
-        try:
-            report = masked(read_side_file(path, Report))
-        except Damaged:
-            logger.warning(f"{path} is damaged, and is left out.")
-            continue
-        for case in report.cases:
-            found.setdefault(case.name, {})[str(report.before.commit), str(report.after.commit)] = (
-                case
-            )
+    paths = sorted(machine_dir.glob(f"*{Explanations.SUFFIX}"))
+    for name in (*former, environment):
+        for path in paths:
+            if environment_in(path) == name and (file := read_or_skip(path, Explanations.read)):
+                for case in file.cases:
+                    found.setdefault(case.name, {})[file.commits] = case
     return found
 
 
-SWEEP_SUFFIX = ".sweep"
-KEPT = {"name", "verdict", "threshold", "reason", "screening", "pairs", "newly_skipped"}
-KEPT |= {"before", "ratio", "low", "high"}
+class StoredSweep(StepFile):
+    SUFFIX = ".sweep"
 
-
-class StoredSweep(BaseModel):
-    format: Literal[1] = 1
     headers: tuple[dict[str, Any], dict[str, Any]]
     """Of the two revisions, as in asv's results."""
     environments: tuple[dict[str, Any], dict[str, Any]]
     """As in their notes."""
-    cases: list[Comparison]
     uses: dict[str, dict[str, float]] = {}
     """For the cases of models, each operator's share of their time on the later revision."""
 
     @property
-    def commits(self) -> tuple[str, str]:
+    def commits(self) -> Step:
         return self.headers[0]["commit_hash"], self.headers[1]["commit_hash"]
 
     @property
@@ -267,10 +285,26 @@ class StoredSweep(BaseModel):
     def environment(self) -> str:
         return str(self.headers[1]["env_name"])
 
+    def merged_over(self, other: Self) -> Self:
+        return super().merged_over(other).model_copy(update={"uses": other.uses | self.uses})
+
+    @staticmethod
+    def unpack(content: bytes) -> bytes:
+        try:
+            return gzip.decompress(content)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise Damaged(str(error)) from None
+
+    def without_secrets(self) -> Self:
+        self.headers = masked_header(self.headers[0]), masked_header(self.headers[1])
+        # Going through every field of thousands of cases would double the time of publishing.
+        texts = self.environments, [(case.name, case.reason) for case in self.cases]
+        return self if masked(texts) == texts else masked(self)
+
     def dumps(self) -> bytes:
         data = self.model_dump(exclude={"cases"})
         data["cases"] = [
-            case.model_dump(include=KEPT, exclude_defaults=True) for case in self.cases
+            case.model_dump(include=KEPT_OF_SWEEP, exclude_defaults=True) for case in self.cases
         ]
         rounded = json.loads(
             json.dumps(masked(data)), parse_float=lambda text: float(f"{float(text):.4g}")
@@ -278,71 +312,15 @@ class StoredSweep(BaseModel):
         return gzip.compress(json.dumps(rounded, separators=(",", ":")).encode(), mtime=0)
 
 
-def sweep_path(results_dir: Path, sweep: StoredSweep) -> Path:
-    commits = "-".join(commit[:8] for commit in sweep.commits)
-    return Path(results_dir, sweep.machine, f"{commits}-{sweep.environment}{SWEEP_SUFFIX}")
-
-
-def sweep_paths(results_dir: Path) -> list[Path]:
-    return sorted(results_dir.glob(f"*/*{SWEEP_SUFFIX}"))
-
-
 def save_sweep(results_dir: Path, sweep: StoredSweep, replace: bool = True) -> int:
-    """Adds its cases to those that are there, and returns how many were new."""
-    path = sweep_path(results_dir, sweep)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.parent / ".lock"):
-        earlier = sweep.model_copy(update={"cases": []})
-        try:
-            earlier = read_sweep(path) if path.exists() else earlier
-        except Damaged:
-            logger.warning(f"{path} is damaged. It is kept as {set_aside(path).name}.")
-        under, over = (earlier, sweep) if replace else (sweep, earlier)
-        cases = {case.name: case for case in (*under.cases, *over.cases)}
-        whole = {"cases": list(cases.values()), "uses": under.uses | over.uses}
-        write_atomically(path, over.model_copy(update=whole).dumps())
-    return len(cases) - len(earlier.cases)
-
-
-def read_sweep(path: Path) -> StoredSweep:
-    try:
-        sweep = StoredSweep.model_validate_json(gzip.decompress(path.read_bytes()))
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise Damaged(str(error)) from None
-    except ValidationError as invalid:
-        if invalid.errors()[0]["loc"] == ("format",):
-            raise TorchpaceError(f"{path} is in a newer format. Upgrade torchpace.") from None
-        raise Damaged(invalid.errors()[0]["msg"]) from None
-    sweep.headers = masked_header(sweep.headers[0]), masked_header(sweep.headers[1])
-    # Going through every field of thousands of cases would double the time of publishing.
-    texts = sweep.environments, [(case.name, case.reason) for case in sweep.cases]
-    return sweep if masked(texts) == texts else masked(sweep)
+    return sweep.save(results_dir / sweep.machine, sweep.environment, replace)
 
 
 def read_sweeps(results_dir: Path) -> Iterator[StoredSweep]:
-    for path in sweep_paths(results_dir):
-        try:
-            yield read_sweep(path)
-        except Damaged as damage:
-            logger.warning(f"{path} is damaged ({damage}), and is left out.")
+    paths = StoredSweep.paths(results_dir)
+    return filter(None, (read_or_skip(path, StoredSweep.read) for path in paths))
 
 
-def in_a_row(sweeps: Iterable[StoredSweep], order: Sequence[str]) -> list[StoredSweep]:
-    """Sweeps that don't overlap, oldest first.
-
-    They cover the most cases and revisions, and do so in the most steps.
-    """
-    place = {commit: at for at, commit in enumerate(order)}
-    ending: dict[str, list[StoredSweep]] = defaultdict(list)
-    for sweep in sweeps:
-        if place.get(sweep.commits[0], len(order)) < place.get(sweep.commits[1], 0):
-            ending[sweep.commits[1]].append(sweep)
-    best: list[tuple[int, list[StoredSweep]]] = []
-    for at, commit in enumerate(order):
-        rows = best[-1:] or [(0, [])]
-        for sweep in ending[commit]:
-            start = place[sweep.commits[0]]
-            covered, row = best[start]
-            rows.append((covered + (at - start) * len(sweep.cases), [*row, sweep]))
-        best.append(max(rows, key=lambda one: (one[0], len(one[1]))))
-    return best[-1][1] if best else []
+def _lock(machine_dir: Path) -> FileLock:
+    machine_dir.mkdir(parents=True, exist_ok=True)
+    return FileLock(machine_dir / ".lock")

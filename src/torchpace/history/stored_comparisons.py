@@ -1,6 +1,5 @@
 """Comparing two revisions from what is stored of them."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +14,11 @@ from ..protocol.harness import case_version
 from ..stats.comparison import Comparison, Judgement, compare
 from ..stats.samples import Measurement, SideSamples
 from ..stats.verdicts import CHECKPOINTS, DecisionRule
-from .asv_files import Damaged, ResultFile, read_results, stored_prefixes
+from .asv_files import ResultFile, read_results, read_suite, stored_prefixes
 from .case_history import CaseHistory, judge_linked, judge_shared
-from .reading import raw_value, read_suite
+from .reading import raw_value
 from .side_files import Notes, read_notes
 from .store import ResultStore, Stored, add_levels, rotations_in
-
-logger = logging.getLogger(__name__)
 
 NOT_PAIRED = "the two were not measured together; `torchpace compare` pairs them"
 
@@ -149,7 +146,7 @@ def compare_revisions(
 
     paths = list(map(path_of, commits))
     files = [read_results(path) if path.exists() else ResultFile({}) for path in paths]
-    rows = list(_rows(folder, environment, files, list(map(_notes, paths)), direction_of))
+    rows = list(_rows(folder, environment, files, list(map(read_notes, paths)), direction_of))
     # As on the dashboard, the cases of the newer revision share the error rate.
     count = sum(cell.measured for row in files[1].rows.values() for cell in row.cells.values())
     apart: list[tuple[Row, CaseHistory, DecisionRule]] = []
@@ -165,7 +162,7 @@ def compare_revisions(
         row.paired = judge_shared(history, commits, rule)
         apart += [] if row.paired else [(row, history, rule)]
     for prefix in stored_prefixes(folder, machine, environment) if apart else ():
-        notes = _notes(path_of(prefix)).cases
+        notes = read_notes(path_of(prefix)).cases
         for row, history, _ in apart:
             note = notes.get(row.case.name)
             if note and note.version == row.versions[1]:
@@ -201,11 +198,3 @@ def _rows(
                 case = case.with_direction(after.note.higher_is_better)
             direction = direction_of(case)
             yield Row(case.with_direction(direction), environment, (before, after), (old, new))
-
-
-def _notes(path: Path) -> Notes:
-    try:
-        return read_notes(path)
-    except Damaged as damage:
-        logger.warning(f"The notes of {path} are damaged ({damage}), and are left out.")
-        return Notes()

@@ -11,6 +11,7 @@ from ..stats.comparison import CHANGED, Comparison
 from ..stats.sweep_screen import operator_in
 from ..stats.verdicts import Verdict
 from .changes import Fate
+from .side_files import StoredSweep
 
 
 @dataclass
@@ -133,3 +134,24 @@ def _undoes(step: int, sizes: Mapping[int, float]) -> dict[int, float]:
 
 def _size(case: Comparison) -> float:
     return math.log(case.ratio or 1)
+
+
+def in_a_row(sweeps: Iterable[StoredSweep], order: Sequence[str]) -> list[StoredSweep]:
+    """Sweeps that don't overlap, oldest first.
+
+    They cover the most cases and revisions, and do so in the most steps.
+    """
+    place = {commit: at for at, commit in enumerate(order)}
+    ending: dict[str, list[StoredSweep]] = defaultdict(list)
+    for sweep in sweeps:
+        if place.get(sweep.commits[0], len(order)) < place.get(sweep.commits[1], 0):
+            ending[sweep.commits[1]].append(sweep)
+    best: list[tuple[int, list[StoredSweep]]] = []
+    for at, commit in enumerate(order):
+        rows = best[-1:] or [(0, [])]
+        for sweep in ending[commit]:
+            start = place[sweep.commits[0]]
+            covered, row = best[start]
+            rows.append((covered + (at - start) * len(sweep.cases), [*row, sweep]))
+        best.append(max(rows, key=lambda one: (one[0], len(one[1]))))
+    return best[-1][1] if best else []

@@ -23,7 +23,7 @@ from ..api.find import Find, Finding
 from ..api.run import Run, RunOptions, RunResult
 from ..config import ENVIRONMENT_TYPE
 from ..history.asv_files import result_paths
-from ..history.side_files import NOTES_SUFFIX
+from ..history.side_files import Notes
 from ..project.project import Project
 from ..report.digits import ratio_of
 from ..report.terminal import print_report
@@ -78,7 +78,7 @@ def compare(conf: Any, args: Namespace) -> int:
     if not ((machine := args.machine) and (folder / machine / "machine.json").exists()):
         raise NotPaired  # asv says what is wrong
     table = CompareTable(conf, args, machine, names)
-    if not any((folder / machine).glob(f"*{NOTES_SUFFIX}")):
+    if not any((folder / machine).glob(f"*{Notes.SUFFIX}")):
         table.say_that_nothing_is_paired()
         raise NotPaired
 

@@ -35,7 +35,7 @@ from ..dashboard.relative import relative_file
 from ..dashboard.site import copy_site, staged
 from ..history.asv_files import Damaged, Params, read_results, result_paths
 from ..history.reading import MachineHistory, read_histories
-from ..history.side_files import sweep_paths
+from ..history.side_files import StoredSweep
 from ..protocol.cases import cases_of
 from ..vcs.git import GitRepo, checkout_root, git
 from .asv_project import Repository, config_of
@@ -55,7 +55,7 @@ def install() -> None:
 
 def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
     results_dir = Path(conf.results_dir)
-    if not (any(result_paths(results_dir)) or sweep_paths(results_dir)):
+    if not (any(result_paths(results_dir)) or StoredSweep.paths(results_dir)):
         raise TorchpaceError(f"There are no results in {results_dir}/. Run `asv run` first.")
     keep = [Path(), Path(conf.benchmark_dir), results_dir, *results_dir.glob("*/machine.json")]
     repo = get_repo(conf)
