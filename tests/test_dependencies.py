@@ -275,8 +275,7 @@ def test_an_old_copy_of_a_public_package_does_not_hide_its_newer_releases(place,
     script = """
         import json, sys
         from pathlib import Path
-        from torchpace.envs.index_choice import Indexes
-        from torchpace.envs.installer import Installer
+        from torchpace.envs.installer import Indexes, Installer
         from torchpace.envs.requirements import Requirements
         installer = Installer(Path(sys.argv[1], "downloads"), Indexes(sys.argv[2]))
         print(json.dumps(installer.resolve(sys.executable, Requirements(requirements=["dep"]))))

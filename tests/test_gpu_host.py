@@ -54,7 +54,7 @@ def obtain(tmp_path, monkeypatch):
         Environments(config, "python").obtain(Requirements(requirements=["torch"]), "main").close()
 
     monkeypatch.setattr(Installer, "_uv", uv)
-    monkeypatch.setattr("torchpace.envs.index_choice.pip_settings", dict)
+    monkeypatch.setattr("torchpace.envs.installer.pip_settings", dict)
     run.installs = installs
     return run
 

@@ -15,13 +15,12 @@ from projects import ROOT, add_wheel
 from torchpace._util.errors import BuildError, TorchpaceError
 from torchpace.config.settings import Settings
 from torchpace.envs import cache
-from torchpace.envs.benchmark_variables import identity_variables
 from torchpace.envs.cache import Cache
 from torchpace.envs.installer import Installer
+from torchpace.envs.matrix import identity_variables
 from torchpace.vcs.git import GitRepo
 from torchpace.vcs.index import new_releases
-from torchpace.vcs.release_history import generated_repo
-from torchpace.vcs.release_list import ReleaseList, read_releases
+from torchpace.vcs.release_history import ReleaseList, generated_repo, read_releases
 
 
 @pytest.fixture(scope="module")

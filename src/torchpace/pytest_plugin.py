@@ -39,7 +39,7 @@ class Suite(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         from ._util.errors import TorchpaceError
         from .config.load import load_config
-        from .envs.benchmark_variables import data_variables, identity_variables
+        from .envs.matrix import data_variables, identity_variables
         from .project.selection import select
         from .worker.adapters import adapter_for
 

@@ -21,8 +21,7 @@ from ..project.project import Project
 from ..protocol.cases import Case
 from ..stats.bisection import BisectReport, BisectStep, Culprit, accounts_for
 from ..stats.comparison import CHANGED, Judgement, Report, Revision
-from ..vcs.git import NamedCommit
-from ..vcs.ranges import line_between
+from ..vcs.git import NamedCommit, line_between
 from ..vcs.release_history import upstream_link
 from .bisect_packages import PackageBisection, release_culprit, releases_between
 from .commands import follows_another, merge_command_failures, sharing_note

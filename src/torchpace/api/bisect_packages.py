@@ -15,7 +15,7 @@ from .._util.text import plural
 from ..causes.python_functions import StackSamples
 from ..config import Config
 from ..envs.existing import with_overrides
-from ..envs.index_choice import Indexes
+from ..envs.installer import Indexes
 from ..envs.interpreters import Interpreter
 from ..envs.mixed import Difference, MixedSpec
 from ..envs.overrides import Overrides, Package

@@ -21,8 +21,8 @@ from ..config import Config
 from ..config.load import load_config
 from ..config.settings import Settings
 from ..envs.cache import Cache, disk_usage
-from ..envs.cuda_builds import CUDA_BUILDS, this_gpu
 from ..envs.requirements import versions_of
+from ..envs.resolution import CUDA_BUILDS, this_gpu
 from ..envs.virtualenvs import pins_of
 from ..history.asv_files import Damaged, machine_name, read_results, result_paths
 from ..measure import gpus

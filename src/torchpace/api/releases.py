@@ -7,7 +7,7 @@ from packaging.version import InvalidVersion, Version
 from .._util.errors import TorchpaceError
 from ..config import Config
 from ..vcs.index import new_releases
-from ..vcs.release_list import Release, read_releases, write_releases
+from ..vcs.release_history import Release, read_releases, write_releases
 
 
 def release_list(config: Config) -> Path:

@@ -25,7 +25,7 @@ from ..protocol.cases import Case, cases_of
 from ..protocol.commands import NOT_APPLICABLE
 from ..stats.comparison import Report, Revision
 from ..stats.samples import Measurement
-from ..vcs.ranges import commits_in, oldest_first, steps_to
+from ..vcs.git import commits_in, oldest_first, steps_to
 from .cases import skip_missing_api
 from .checks import applies, takes_time
 from .commands import merge_command_failures

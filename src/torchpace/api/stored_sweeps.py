@@ -16,7 +16,7 @@ from ..measure.workers import SideFailed
 from ..project.project import Project
 from ..protocol.cases import Case
 from ..stats.comparison import Comparison, Report, Revision
-from ..vcs.ranges import oldest_first, steps_to
+from ..vcs.git import oldest_first, steps_to
 from .sweep import sweep
 
 logger = logging.getLogger(__name__)

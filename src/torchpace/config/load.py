@@ -1,8 +1,11 @@
-"""Reading and checking asv.conf.json."""
+"""Reading and checking asv.conf.json, and noting the secrets that a project's files hold."""
 
 import logging
 import os
+import re
+import shlex
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,11 +15,12 @@ import asv.config
 import json5
 
 from .._util.errors import TorchpaceError, suggestion
+from .._util.masking import remember, tell_apart
 from . import Config, cache_dir
-from .secrets import remember_secrets
 from .settings import Settings, parse_settings
 
 logger = logging.getLogger(__name__)
+
 
 MAX_BYTES = 100_000
 """The JSON5 parser reads about this much in a second."""
@@ -97,7 +101,7 @@ def config_from(keys: Mapping[str, Any], folder: Path) -> Config:
     settings = parse_settings(keys.get("torchpace", {}))
     cache = cache_dir(folder, settings.cache_dir)
     config = Config(folder=folder, cache_dir=cache, settings=settings, keys=dict(keys), **given)
-    remember_secrets(config)
+    _remember_secrets(config)
     return config
 
 
@@ -115,3 +119,29 @@ def misspelt_keys(keys: Collection[str]) -> Iterator[str]:
             yield f'asv.conf.json: "{key}" is ignored here. Move it under "torchpace".'
         elif key not in known and (nearest := get_close_matches(key.lower(), known, 1, 0.8)):
             yield f'asv.conf.json: "{key}" is ignored. Did you mean "{nearest[0]}"?'
+
+
+def _remember_secrets(config: Config) -> None:
+    """Those in the config, and in the `.env` files that a command may read."""
+    settings = config.settings  # in which the names of commands and presets say nothing
+    remember([{"index": settings.index}, *settings.commands.values(), settings.pytest])
+    remember({key: value for key, value in config.keys.items() if key != "torchpace"})
+    for section in config.matrix.values():
+        for name, values in section.items() if isinstance(section, dict) else ():
+            if isinstance(values, list):
+                tell_apart([{name: value} for value in values])
+    tell_apart(list(config.include))
+    for folder in {Path.cwd(), config.folder, config.repo_path}:
+        for path in (folder / ".env", *folder.glob(".env.*")):
+            if path.suffix not in (".example", ".sample", ".template"):
+                remember(list(_assignments(path)))
+
+
+def _assignments(path: Path) -> Iterator[dict[str, str]]:
+    text = ""
+    with suppress(OSError):
+        text = path.read_text(errors="replace") if path.is_file() else ""
+    for name, value in re.findall(r"(?m)^ *(?:export +)?([\w.]+) *= *(.*\S)", text):
+        yield {name: value.split(" #")[0].strip().strip("\"'")}
+        with suppress(ValueError):  # an unclosed quote
+            yield {name: " ".join(shlex.split(value, comments=True))}

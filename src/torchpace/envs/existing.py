@@ -16,17 +16,17 @@ from ..config import Config
 from ..measure.target import Target
 from ..protocol import env_vars
 from ..vcs.git import GitError, NamedCommit, git_paths
-from .benchmark_variables import (
+from .cache import Lease, closed_on_error
+from .distributions import installed_versions, site_of
+from .interpreters import Interpreter
+from .matrix import (
     PRIVATE_RUNNER,
+    MatrixEntry,
     benchmark_variables,
     fallback_path,
     harness_path,
     is_opted_in,
 )
-from .cache import Lease, closed_on_error
-from .distributions import installed_versions, site_of
-from .interpreters import Interpreter
-from .matrix import MatrixEntry
 from .overrides import Overrides, require_imported
 from .virtualenvs import Environments, in_virtualenv
 

@@ -20,8 +20,7 @@ from .._util.tools import PYPI, default_index, is_same_index
 from ..config.settings import Settings
 from .cache import memoized
 from .installer import Installer
-from .requirement_files import RequirementsReader, find_links
-from .requirements import Requirements, applies, python_version
+from .requirements import Requirements, RequirementsReader, applies, find_links, python_version
 
 OF_TOOLS = ("uv.lock", "poetry.lock", "pdm.lock")
 NAMES = (*OF_TOOLS, "pylock.toml")

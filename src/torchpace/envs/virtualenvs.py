@@ -14,7 +14,6 @@ from .._util.text import digest, plural
 from ..config import Config
 from ..measure.target import Target
 from .cache import Cache, Lease, kept_copies, memoized
-from .cuda_builds import mismatch, other_build, this_gpu
 from .distributions import (
     Distribution,
     copy_scripts,
@@ -23,12 +22,11 @@ from .distributions import (
     wheel_name,
     wheel_requirements,
 )
-from .index_choice import RUNNER, Indexes, torch_backend
-from .installer import Installer
+from .installer import RUNNER, Indexes, Installer, torch_backend
 from .interpreters import Interpreter
 from .overrides import TIED_TO_TORCH, Overrides
 from .requirements import Requirements, requirement_name, unpinned, versions_of, without
-from .resolution import Resolution
+from .resolution import Resolution, mismatch, other_build, this_gpu
 
 logger = logging.getLogger(__name__)
 

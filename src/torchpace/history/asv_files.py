@@ -25,7 +25,7 @@ from asv.results import get_filename
 from .._util.errors import TorchpaceError
 from .._util.files import set_aside, write_atomically
 from .._util.masking import masked, remember
-from ..config.secrets import masked_environment
+from ..envs.matrix import masked_environment
 from ..measure.gpus import gpu_facts
 from ..protocol.cases import Benchmark
 from ..protocol.commands import COMMAND, MASKED_VERSION, TESTS, UNMASKED_VERSION

@@ -21,7 +21,7 @@ from ..protocol.cases import (
 )
 from ..protocol.commands import NOT_APPLICABLE
 from ..stats.samples import GpuRecord, Status
-from ..vcs.ranges import oldest_first
+from ..vcs.git import oldest_first
 from ..vcs.repository import open_repository
 from .asv_files import Cell, read_or_skip, read_results, read_suite, result_paths
 from .case_history import CaseHistory, RawValue

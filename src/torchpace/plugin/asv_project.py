@@ -16,8 +16,7 @@ from asv.repo import NoSuchNameError
 from .._util.errors import BuildError
 from ..config import ENVIRONMENT_TYPE, Config
 from ..config.load import config_from
-from ..config.secrets import masked_environment
-from ..envs.matrix import MatrixEntry, Tagged, with_identity
+from ..envs.matrix import MatrixEntry, Tagged, masked_environment, with_identity
 from ..envs.revisions import RevisionSpec
 from ..measure.target import Target
 from ..vcs.git import GitRepo, NamedCommit

@@ -16,8 +16,8 @@ from pathlib import Path
 from .._util.errors import TorchpaceError
 from .._util.text import shown
 from ..config import Config
-from ..envs.benchmark_variables import THREADS
 from ..envs.existing import check_out
+from ..envs.matrix import THREADS
 from ..envs.virtualenvs import Environments
 from ..measure.commands.sides import CombinedSide, CommandSide, TestSide
 from ..measure.sides import Side

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from .._util.errors import TorchpaceError
 from .._util.masking import tell_apart
 from .._util.text import plural
-from ..envs.benchmark_variables import THREADS
+from ..envs.matrix import THREADS
 from ..protocol.cases import Case, unquoted
 from .options import RankArgs
 from .selection import with_value

@@ -24,7 +24,7 @@ from remotezip import RemoteZip, RemoteZipError
 from .._util.errors import TorchpaceError
 from .._util.files import path_of
 from .._util.tools import PYPI, default_index, pip_settings
-from .release_list import Release, ReleaseList
+from .release_history import Release, ReleaseList
 
 TIMEOUT = 30
 _ABSENT = (FileNotFoundError, NoSuchProjectError)
