@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections import Counter
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,23 +32,80 @@ _TOOLS = {"poetry": ["--with=poetry-plugin-export", "poetry"], "pdm": ["pdm"]}
 _VARIABLES = {"POETRY_VIRTUALENVS_CREATE": "false", "PDM_CHECK_UPDATE": "0", "PDM_USE_VENV": "0"}
 
 
-def read_lock(
-    lock: Path, reader: RequirementsReader, installer: Installer, settings: Settings
-) -> Requirements:
-    try:
-        if lock.name == "uv.lock":
-            needs = _uv(lock, reader, installer, settings)
-        elif lock.name in OF_TOOLS:
-            needs = as_locked(_exported(lock, reader, installer, settings))
-        elif lock.suffix == ".toml":
-            needs = from_pylock(read_toml(lock), lock.parent, reader, settings)
+@dataclass(frozen=True)
+class LockReader:
+    """Gives the requirements of one project's lock file, with the chosen extras and groups."""
+
+    reader: RequirementsReader
+    installer: Installer
+    settings: Settings
+
+    def read(self, lock: Path) -> Requirements:
+        reader = self.reader
+        try:
+            if lock.name == "uv.lock":
+                text = self.installer.export(reader.python, reader.project, self._uv_selection)
+                needs = self._from_pylock(tomllib.loads(text), lock.parent)
+            elif lock.name in OF_TOOLS:
+                needs = as_locked(self._exported(lock))
+            elif lock.suffix == ".toml":
+                needs = self._from_pylock(read_toml(lock), lock.parent)
+            else:
+                return as_locked(reader.file(lock))
+            return needs | Requirements(constraints=_other_versions(lock))
+        except BuildError as error:
+            raise BuildError(f"its {lock.name} can't be used: {error} {REMEDY}") from None
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise BuildError(f"its {lock.name} is no lock file ({error!r}). {REMEDY}") from None
+
+    def direct_sources(self) -> Requirements:
+        """Locks those of `[tool.uv.sources]` that are paths, workspace members, commits or URLs."""
+        project = self.reader.project
+        text = self.installer.resolve_project(self.reader.python, project, self._uv_selection)
+        packages = tomllib.loads(text).get("packages", [])
+        direct = [one for one in packages if one.keys() & {"vcs", "directory", "archive"}]
+        return self._from_pylock({"packages": direct}, project)
+
+    @property
+    def _uv_selection(self) -> list[str]:
+        extras = [f"--extra={extra}" for extra in self.settings.extras]
+        return extras + [f"--group={group}" for group in self.settings.groups]
+
+    def _from_pylock(self, lock: dict[str, Any], base: Path) -> Requirements:
+        """Its paths start from `base`."""
+        reader, settings = self.reader, self.settings
+        version = python_version(reader.python)
+        if version not in SpecifierSet(wanted := lock.get("requires-python", "")):
+            raise BuildError(f'it is for Python {wanted}, not {version}. Change "pythons".')
+        groups = frozenset([*settings.groups, *lock.get("default-groups", [])])
+        chosen = {"extras": frozenset(settings.extras), "dependency_groups": groups}
+        needs = Requirements()
+        for package in lock.get("packages", []):
+            if applies(package.get("marker"), reader.python, **chosen):
+                needs |= _locked_package(package, base, reader.cache)
+        return needs
+
+    def _exported(self, lock: Path) -> Requirements:
+        """By Poetry or PDM. They take seconds to start, so their answer is kept."""
+        reader, settings = self.reader, self.settings
+        if (tool := lock.stem) == "poetry":
+            args = [f"--extras={extra}" for extra in settings.extras]
+            args += [f"--with={group}" for group in settings.groups]
         else:
-            return as_locked(reader.file(lock))
-        return needs | Requirements(constraints=_other_versions(lock))
-    except BuildError as error:
-        raise BuildError(f"its {lock.name} can't be used: {error} {REMEDY}") from None
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise BuildError(f"its {lock.name} is no lock file ({error!r}). {REMEDY}") from None
+            args = [f"--group={name}" for name in [*settings.extras, *settings.groups]]
+            if not settings.groups:
+                args.append("--prod")
+
+        def export() -> str:
+            command = [*_TOOLS[tool], "export", *args]
+            text = self.installer.run_program(command, lock.parent, _VARIABLES)
+            checkouts = re.escape(reader.cache.resolve().as_uri())
+            return re.sub(rf"{checkouts}/[^\s;#]+", partial(_from_the_root, reader.project), text)
+
+        files = (lock, lock.with_name("pyproject.toml"))
+        contents = [path.read_bytes().hex() for path in files if path.exists()]
+        text = memoized(reader.cache, digest(json.dumps([*contents, args])), export)
+        return reader.lines(text.splitlines(), lock.name)
 
 
 def as_locked(needs: Requirements) -> Requirements:
@@ -62,38 +120,18 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise BuildError(f"its {path.name} is not valid TOML: {error}.") from None
 
 
-def selection(settings: Settings) -> list[str]:
-    """As uv's options."""
-    return [*(f"--extra={e}" for e in settings.extras), *(f"--group={g}" for g in settings.groups)]
-
-
-def from_pylock(
-    lock: dict[str, Any], base: Path, reader: RequirementsReader, settings: Settings
-) -> Requirements:
-    """Its paths start from `base`."""
-    version = python_version(reader.python)
-    if version not in SpecifierSet(wanted := lock.get("requires-python", "")):
-        raise BuildError(f'it is for Python {wanted}, not {version}. Change "pythons".')
-    groups = frozenset([*settings.groups, *lock.get("default-groups", [])])
-    chosen = {"extras": frozenset(settings.extras), "dependency_groups": groups}
-    needs = Requirements()
-    for package in lock.get("packages", []):
-        if not applies(package.get("marker"), reader.python, **chosen):
-            continue
-        name = canonicalize_name(package["name"])
-        place = package.get("vcs") or package.get("directory") or package.get("archive")
-        if place is None:
-            needs |= _from_an_index(name, package, base, reader.cache)
-        elif "path" in place:
-            path = base / place["path"] / place.get("subdirectory", "")
-            needs.local[Path(os.path.normpath(path))] = []
-        else:
-            url = f"git+{place['url']}@{place['commit-id']}" if "vcs" in package else place["url"]
-            inside = f"#subdirectory={place['subdirectory']}" if "subdirectory" in place else ""
-            needs.locked.append(line := f"{name} @ {url}{inside}")
-            if digest := place.get("hashes", {}).get("sha256"):
-                needs.hashes[line] = [f"sha256:{digest}"]
-    return needs
+def _locked_package(package: dict[str, Any], base: Path, cache: Path) -> Requirements:
+    name = canonicalize_name(package["name"])
+    place = package.get("vcs") or package.get("directory") or package.get("archive")
+    if place is None:
+        return _from_an_index(name, package, base, cache)
+    if "path" in place:
+        path = base / place["path"] / place.get("subdirectory", "")
+        return Requirements(local={Path(os.path.normpath(path)): []})
+    url = f"git+{place['url']}@{place['commit-id']}" if "vcs" in package else place["url"]
+    inside = f"#subdirectory={place['subdirectory']}" if "subdirectory" in place else ""
+    line, sha256 = f"{name} @ {url}{inside}", place.get("hashes", {}).get("sha256")
+    return Requirements(locked=[line], hashes={line: [f"sha256:{sha256}"]} if sha256 else {})
 
 
 def _from_an_index(name: str, package: dict[str, Any], base: Path, cache: Path) -> Requirements:
@@ -107,35 +145,6 @@ def _from_an_index(name: str, package: dict[str, Any], base: Path, cache: Path) 
         needs.sources[name] = index
     paths = [path for file in files if "path" in file and (path := base / file["path"]).is_file()]
     return needs | find_links(paths, cache) if paths else needs
-
-
-def _uv(
-    lock: Path, reader: RequirementsReader, installer: Installer, settings: Settings
-) -> Requirements:
-    text = installer.export(reader.python, reader.project, selection(settings))
-    return from_pylock(tomllib.loads(text), lock.parent, reader, settings)
-
-
-def _exported(
-    lock: Path, reader: RequirementsReader, installer: Installer, settings: Settings
-) -> Requirements:
-    """By Poetry or PDM. They take seconds to start, so what they say of the same files is kept."""
-    if (tool := lock.stem) == "poetry":
-        args = [f"--extras={extra}" for extra in settings.extras]
-        args += [f"--with={group}" for group in settings.groups]
-    else:
-        args = [f"--group={name}" for name in [*settings.extras, *settings.groups]]
-        if not settings.groups:
-            args.append("--prod")
-
-    def export() -> str:
-        text = installer.run_program([*_TOOLS[tool], "export", *args], lock.parent, _VARIABLES)
-        checkouts = re.escape(reader.cache.resolve().as_uri())
-        return re.sub(rf"{checkouts}/[^\s;#]+", partial(_from_the_root, reader.project), text)
-
-    files = (lock, lock.with_name("pyproject.toml"))
-    key = digest(json.dumps([*(path.read_bytes().hex() for path in files if path.exists()), args]))
-    return reader.lines(memoized(reader.cache, key, export).splitlines(), lock.name)
 
 
 def _from_the_root(project: Path, url: re.Match[str]) -> str:

@@ -6,7 +6,6 @@ stranger's package. So their sources are read from pyproject.toml.
 
 import logging
 import os
-import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,9 +18,8 @@ from .._util.errors import BuildError
 from .._util.tools import PYPI, is_same_index
 from ..config.settings import Settings
 from . import locks
-from .installer import Installer
-from .locks import as_locked, from_pylock, read_lock, read_toml, selection
-from .requirements import Requirements, RequirementsReader, applies, requirement_name, versions_of
+from .locks import as_locked, read_toml
+from .requirements import Requirements, applies, requirement_name, versions_of
 
 logger = logging.getLogger(__name__)
 
@@ -44,14 +42,9 @@ class Manifest:
     """The project's, and those above it in the checkout."""
 
 
-def read_manifest(
-    root: Path,
-    reader: RequirementsReader,
-    installer: Installer,
-    settings: Settings,
-    more: Requirements,
-) -> Manifest:
+def read_manifest(root: Path, lock_reader: locks.LockReader, more: Requirements) -> Manifest:
     """`more` is what a conda environment file asks of pip."""
+    reader, settings = lock_reader.reader, lock_reader.settings
     project = reader.project
     folders = [folder for folder in (project, *project.parents) if folder.is_relative_to(root)]
     toml = read_toml(project / "pyproject.toml")
@@ -60,11 +53,11 @@ def read_manifest(
     dependencies = toml.get("project", {}).get("dependencies", [])
     needs = more
     if lock:
-        needs |= read_lock(lock, reader, installer, settings)
+        needs |= lock_reader.read(lock)
     elif (project / REQUIREMENTS).is_file():
         needs |= _beside(reader.file(project / REQUIREMENTS), dependencies, settings)
-    if not (lock and lock.name == "uv.lock"):
-        needs |= resolve_sources(folders, reader, installer, settings)
+    if not (lock and lock.name == "uv.lock") and direct_names(folders) and "project" in toml:
+        needs |= lock_reader.direct_sources()
     if not lock or lock.name not in locks.OF_TOOLS:
         needs |= reader.lines(_of_groups(toml, settings.groups), "pyproject.toml")
     extras = [*settings.extras, *needs.local.pop(project, [])]
@@ -75,7 +68,7 @@ def read_manifest(
     ]
     for folder in (project, *needs.local):
         own = folders if folder == project else [folder, *folders]
-        needs |= declared_indexes(own, reader.python, settings)
+        needs |= _declared_indexes(own, reader.python, settings)
     build_requirements = toml.get("build-system", {}).get("requires", [])
     return Manifest(is_package, needs, dependencies, extras, build_requirements, folders)
 
@@ -104,7 +97,7 @@ def _lock_file(folders: Sequence[Path], settings: Settings) -> Path | None:
 
 def _has_member(workspace: Path, project: Path) -> bool:
     sources = [one.get("source", {}) for one in read_toml(workspace / "uv.lock").get("package", [])]
-    uv = read_toml(workspace / "pyproject.toml").get("tool", {}).get("uv", {})
+    uv = _tools(workspace).get("uv", {})
     path = os.path.relpath(project, workspace)
     return "workspace" in uv and any(path in (s.get("editable"), s.get("virtual")) for s in sources)
 
@@ -148,9 +141,9 @@ def _of_groups(toml: dict[str, Any], groups: Sequence[str]) -> list[str]:
         raise BuildError(f"{reason} in its pyproject.toml. Check the `groups` setting.") from None
 
 
-def declared_indexes(folders: Sequence[Path], python: str, settings: Settings) -> Requirements:
+def _declared_indexes(folders: Sequence[Path], python: str, settings: Settings) -> Requirements:
     """`folders` are a project's and those above it, as a workspace's members inherit its root's."""
-    tools = [read_toml(folder / "pyproject.toml").get("tool", {}) for folder in folders]
+    tools = [_tools(folder) for folder in folders]
     tables = [
         table
         for folder, tool in zip(folders, tools, strict=True)
@@ -204,19 +197,6 @@ def _indexes_of(table: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield {"url": own["index-url"], "default": True}
 
 
-def resolve_sources(
-    folders: Sequence[Path], reader: RequirementsReader, installer: Installer, settings: Settings
-) -> Requirements:
-    """Those of `[tool.uv.sources]` that are paths, members of a workspace, git commits or URLs."""
-    if not (direct_names(folders) and "project" in read_toml(folders[0] / "pyproject.toml")):
-        return Requirements()
-    text = installer.resolve_project(reader.python, folders[0], selection(settings))
-    lock = tomllib.loads(text)
-    kinds = {"vcs", "directory", "archive"}
-    direct = [package for package in lock.get("packages", []) if kinds & package.keys()]
-    return from_pylock({"packages": direct}, folders[0], reader, settings)
-
-
 def direct_names(folders: Sequence[Path]) -> set[str]:
     return {name for name, source in _sources(folders) if "index" not in source}
 
@@ -234,7 +214,10 @@ def refuse_namesakes(folders: Sequence[Path], needs: Requirements, local: Sequen
 
 def _sources(folders: Sequence[Path]) -> Iterator[tuple[str, dict[str, Any]]]:
     for folder in folders:
-        uv = read_toml(folder / "pyproject.toml").get("tool", {}).get("uv", {})
-        for name, value in uv.get("sources", {}).items():
+        for name, value in _tools(folder).get("uv", {}).get("sources", {}).items():
             for source in value if isinstance(value, list) else [value]:
                 yield canonicalize_name(name), source
+
+
+def _tools(folder: Path) -> dict[str, Any]:
+    return dict(read_toml(folder / "pyproject.toml").get("tool", {}))

@@ -26,6 +26,7 @@ Tagged = dict[tuple[str, str], str]
 """From `build` or `nobuild` and a variable's name to its value."""
 
 THREADS = [env_vars.THREADS, "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
+"""They also keep imports from starting threads, which a fork server must not have."""
 PRIVATE_RUNNER = "_torchpace_asv_runner"
 """Our asv_runner, under a name that hides nobody's."""
 
@@ -136,13 +137,12 @@ def benchmark_variables(
     config: Config, environment: str, own: Mapping[str, str], scratch: Path
 ) -> dict[str, str]:
     """All that a suite runs under. `own` are the matrix's, and `scratch` outlasts the command."""
-    threads = own.get(env_vars.THREADS, "1")
     asked = config.environment_type == "existing" and "threads" in config.settings.model_fields_set
+    threads = str(config.settings.threads) if asked else own.get(env_vars.THREADS, "1")
     theirs = own.get("ASV_PYTHONPATH") or os.environ.get("ASV_PYTHONPATH")
     path = os.pathsep.join(filter(None, [str(harness_path(config.cache_dir)), theirs]))
     return {
-        **(_thread_variables(threads) if is_opted_in(config) else {}),
-        **(_thread_variables(str(config.settings.threads)) if asked else {}),
+        **dict.fromkeys(THREADS if asked or is_opted_in(config) else [], threads),
         "CUDA_DEVICE_ORDER": os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),  # nvidia-smi's
         **data_variables(config),
         **own,
@@ -154,11 +154,6 @@ def benchmark_variables(
         "PYTHONPATH": path,
         "ASV_PYTHONPATH": path,  # or asv's runner takes PYTHONPATH off sys.path
     }
-
-
-def _thread_variables(threads: str) -> dict[str, str]:
-    """They also keep imports from starting threads, which a fork server must not have."""
-    return dict.fromkeys(THREADS, threads)
 
 
 def harness_path(cache: Path) -> Path:

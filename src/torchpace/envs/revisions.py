@@ -9,7 +9,7 @@ import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from asv.util import UserError, interpolate_command
@@ -97,7 +97,8 @@ class RevisionSpec:
             raise BuildError(f"its conda environment has no Python that will do. {error}") from None
         python = str(base.python) if base else find_python(self.entry.python)
         environments = Environments(config, python, self.overrides, base)
-        leases = list(map(hold, self._leases(environments, plan, name, folder, names)))
+        builder = ProjectEnvBuilder(config, self.entry, self.revision, name, environments, plan)
+        leases = list(map(hold, builder.obtain(folder, names)))
         own, shared = leases[0].path, leases[-1].path
         variables = benchmark_variables(config, self.entry.name, self.entry.variables, shared)
         places = {"repo": repo.path, "suite": config.benchmark_dir}
@@ -123,94 +124,71 @@ class RevisionSpec:
             require_imported(target, package, shared, shared)
         return target
 
-    def _leases(
-        self,
-        environments: Environments,
-        plan: CondaPlan | None,
-        name: str,
-        folder: str,
-        names: list[str],
-    ) -> list[Lease]:
-        """The virtualenv to run in comes first, and the one with the dependencies last."""
-        config = self.config
-        matrix = [
-            _requirement(package, version)
-            for package, version in self.entry.requirements.items()
-            if package.startswith("pip+") or config.environment_type not in CONDA_TYPES
-        ]
-        if names == [REQUIREMENTS] and not plan:  # as in a history of releases
-            lines = (self.revision.read(folder, REQUIREMENTS) or "").splitlines()
-            if all(map(parsed, lines)):
-                return [environments.obtain(Requirements(requirements=[*matrix, *lines]), name)]
-        variables = {**self.entry.build_variables, **asv_variables(config, self.entry.name)}
-        for_pip = (plan.for_pip, plan.folder) if plan else ((), "")
-        builder = ProjectEnvBuilder(config, environments, matrix, variables, *for_pip)
-        return builder.obtain(self.revision, name)
-
-
-def _requirement(name: str, version: str) -> str:
-    name, version = name.removeprefix("pip+"), str(version)
-    return f"{name}=={version}" if version[:1].isdigit() else f"{name} {version}".strip()
-
 
 @dataclass(frozen=True)
 class ProjectEnvBuilder:
     config: Config
+    entry: MatrixEntry
+    revision: NamedCommit
+    label: str
     environments: Environments
-    requirements: Sequence[str]
-    """Those of asv's matrix."""
-    variables: Mapping[str, str]
-    """The matrix's build variables, and asv's own."""
-    for_pip: Sequence[str] = ()
-    """The lines that a conda environment file has for pip."""
-    pip_folder: str = ""
-    """Where their paths start, in the checkout."""
+    conda: CondaPlan | None
 
-    def obtain(self, revision: NamedCommit, label: str) -> list[Lease]:
-        """Lease the commit's virtualenv and the environment under it, in that order."""
-        config, environments = self.config, self.environments
+    @property
+    def requirements(self) -> list[str]:
+        """Those of asv's matrix that conda doesn't install."""
+        return [
+            _requirement(package, version)
+            for package, version in self.entry.requirements.items()
+            if package.startswith("pip+") or self.config.environment_type not in CONDA_TYPES
+        ]
 
-        def build(venv: Path) -> None:
-            logger.info(f"Building {label}")
-            self._build(venv, revision, label)
+    @property
+    def variables(self) -> dict[str, str]:
+        """The matrix's build variables, and asv's own."""
+        return {**self.entry.build_variables, **asv_variables(self.config, self.entry.name)}
 
+    def obtain(self, folder: str, names: list[str]) -> list[Lease]:
+        """The virtualenv to run in comes first, and the one with the dependencies last.
+
+        `names` are the files in the project's `folder` of the revision.
+        """
+        config, environments, revision = self.config, self.environments, self.revision
+        if names == [REQUIREMENTS] and not self.conda:  # as in a history of releases
+            lines = (revision.read(folder, REQUIREMENTS) or "").splitlines()
+            if all(map(parsed, lines)):
+                needs = Requirements(requirements=[*self.requirements, *lines])
+                return [environments.obtain(needs, self.label)]
         commands = [config.repo_subdir, config.build_command, config.install_command]
         # Compiled code fits only the torch that it was built against.
         chosen = config.settings.model_dump(
             include={"requirements", "extras", "groups", "lock_file"}
         )
-        packages = [self.requirements, self.for_pip, chosen, environments.overrides.requirements]
+        for_pip = self.conda.for_pip if self.conda else []
+        packages = [self.requirements, for_pip, chosen, environments.overrides.requirements]
         code = [revision.commit, revision.repo.state]
         key = environments.key(FORMAT, code, commands, packages, torch_backend(), self.variables)
         with closed_on_error() as hold:
-            venv = hold(environments.entry(key, build))
+            venv = hold(environments.entry(key, self._build))
             needs = Requirements.model_validate_json((venv.path / NEEDS).read_bytes())
-            return [venv, self._shared(venv.path, needs, label)]
+            return [venv, self._shared(venv.path, needs)]
 
-    def _shared(self, venv: Path, needs: Requirements, label: str) -> Lease:
-        shared = self.environments.obtain(needs, label, sorted((venv / LOCAL).glob("*.whl")))
+    def _shared(self, venv: Path, needs: Requirements) -> Lease:
+        shared = self.environments.obtain(needs, self.label, sorted((venv / LOCAL).glob("*.whl")))
         link_sites(venv, [site_of(shared.path)])
         copy_scripts(venv, [shared.path / "bin"])
         return shared
 
-    def _build(self, venv: Path, revision: NamedCommit, label: str) -> None:
-        config, python = self.config, self.environments.python
+    def _build(self, venv: Path) -> None:
+        logger.info(f"Building {self.label}")
+        config, revision, python = self.config, self.revision, self.environments.python
         self.environments.installer.create_virtualenv(python, venv)
         revision.repo.check_out(revision.commit, root := venv / "project")
         source, wheels = Path(os.path.normpath(root / config.repo_subdir)), venv / "wheels"
         wheels.mkdir()
         (venv / LOCAL).mkdir()
         reader = RequirementsReader(source, python, config.cache_dir)
-        for_pip = RequirementsReader(root / self.pip_folder, python, config.cache_dir)
-        more = for_pip.lines(self.for_pip, "conda environment file")
-        settings = config.settings
-        if self.environments.base and settings.lock_file is True:  # it would hide conda's packages
-            settings = settings.model_copy(update={"lock_file": False})
-            if lock := next((name for name in locks.NAMES if (source / name).exists()), None):
-                logger.info(
-                    f'{lock} is not used beside conda. `"lock_file": "{lock}"` would use it'
-                )
-        manifest = read_manifest(root, reader, self.environments.installer, settings, more)
+        manifest = self._manifest(root, reader)
         has_commands = bool(config.build_command or config.install_command)
         tools = [*BUILD_TOOLS, *manifest.build_requirements] if has_commands else []
         declared = Requirements(requirements=[*self.requirements, *tools]) | manifest.needs
@@ -229,7 +207,7 @@ class ProjectEnvBuilder:
         names["build_cache_dir"] = wheels
         needs = with_dependencies(manifest.dependencies)
         if config.build_command:
-            self._run_all(config.build_command, names, venv, needs, label)
+            self._run_all(config.build_command, names, venv, needs)
         elif config.build_command is None and manifest.is_package:
             installer.build_wheel(python, source, wheels, self._environ([]))
         if wheel := self._own_wheel(wheels):
@@ -237,7 +215,7 @@ class ProjectEnvBuilder:
             (venv / OWN).write_text(wheel_name(wheel))
             needs = with_dependencies(self._needed_by(wheel, manifest))
         if config.install_command:
-            self._run_all(config.install_command, names, venv, needs, label)
+            self._run_all(config.install_command, names, venv, needs)
         elif wheel:
             installer.install(venv / "bin" / "python", [wheel.as_uri()])
         else:  # no package: the checkout is the code
@@ -249,6 +227,20 @@ class ProjectEnvBuilder:
             shutil.rmtree(root)
         shutil.rmtree(wheels)
         (venv / NEEDS).write_text(needs.model_dump_json())
+
+    def _manifest(self, root: Path, reader: RequirementsReader) -> Manifest:
+        settings, for_pip = self.config.settings, Requirements()
+        if self.conda:
+            beside_conda = replace(reader, project=root / self.conda.folder)
+            for_pip = beside_conda.lines(self.conda.for_pip, "conda environment file")
+        if self.conda and settings.lock_file is True:  # it would hide conda's packages
+            settings = settings.model_copy(update={"lock_file": False})
+            if lock := next((n for n in locks.NAMES if (reader.project / n).exists()), None):
+                logger.info(
+                    f'{lock} is not used beside conda. `"lock_file": "{lock}"` would use it'
+                )
+        lock_reader = locks.LockReader(reader, self.environments.installer, settings)
+        return read_manifest(root, lock_reader, for_pip)
 
     def _with_local(self, venv: Path, needs: Requirements) -> Requirements:
         """Put the local dependencies in the virtualenv. The needs then have their names."""
@@ -296,14 +288,9 @@ class ProjectEnvBuilder:
         return [str(requirement) for requirement in chosen if requirement not in own]
 
     def _run_all(
-        self,
-        commands: Sequence[str],
-        names: Mapping[str, object],
-        venv: Path,
-        needs: Requirements,
-        label: str,
+        self, commands: Sequence[str], names: Mapping[str, object], venv: Path, needs: Requirements
     ) -> None:
-        with closing(self._shared(venv, needs, label)) as shared:
+        with closing(self._shared(venv, needs)) as shared:
             for command in commands:
                 self._run(command, names, [venv / "bin", shared.path / "bin"])
             self._restore_pinned(venv, shared.path, needs)
@@ -364,3 +351,8 @@ class ProjectEnvBuilder:
         if codes is not None and done.returncode not in codes:
             tail = "\n".join(done.stdout.splitlines()[-15:])
             raise BuildError(f"`{command}` exited with status {done.returncode}:\n{tail}")
+
+
+def _requirement(name: str, version: str) -> str:
+    name, version = name.removeprefix("pip+"), str(version)
+    return f"{name}=={version}" if version[:1].isdigit() else f"{name} {version}".strip()
