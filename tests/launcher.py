@@ -16,7 +16,9 @@ if os.environ.get("PIP_CONFIG_FILE") == os.devnull:  # in the fork server, once 
     import_module("torchpace._util.tools").pip_settings()
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["__main__", *PRELOADED, "rich.progress", "torchpace.report.run"])
+_context.set_forkserver_preload(
+    ["__main__", *PRELOADED, "rich.progress", "torchpace.report.summaries"]
+)
 
 
 def launch(program, args, cwd, env):

@@ -18,10 +18,10 @@ from torchpace.dashboard.site_files import LIST
 from torchpace.envs.cache import Cache
 from torchpace.history.asv_files import save_suite
 from torchpace.history.journal import Journal
-from torchpace.report.flame_graph import to_flame_graphs
+from torchpace.report.compare_document import compare_document, flame_graph_document
+from torchpace.report.html import to_page
 from torchpace.report.junit import to_junit
 from torchpace.report.markdown import to_markdown
-from torchpace.report.page import report_page
 from torchpace.stats.bisection import BisectReport
 from torchpace.stats.comparison import Report
 from torchpace.stats.standings import Ranking
@@ -185,7 +185,8 @@ def test_each_kind_of_report_may_be_written_again(tmp_path):
     report = Report.model_validate_json(next((ROOT / "results").glob("*/*.explained")).read_bytes())
     ends = {"before": report.before, "after": report.after, "cases": []}
     reports = [report, Ranking(**ends), BisectReport(**ends, culprits=[], broken={})]
-    texts = [form(report) for form in (to_markdown, to_junit, report_page, to_flame_graphs)]
+    texts = [form(compare_document(report)) for form in (to_markdown, to_page)]
+    texts += [to_junit(report), to_page(flame_graph_document(report))]
     texts.append(script({"name": "add", "overload": "Tensor", "arguments": {}}, "cpu", 1))
     for content in ("", *reports, *texts):
         write_report(path := tmp_path / "report", content)

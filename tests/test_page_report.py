@@ -7,7 +7,8 @@ from stories import HTML, _explained
 from visits import lines
 
 from torchpace.causes.python_functions import Frame
-from torchpace.report.page import report_page
+from torchpace.report.compare_document import compare_document
+from torchpace.report.html import to_page
 from torchpace.stats.comparison import Report, Revision
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -18,11 +19,11 @@ def test_it_has_the_distributions_the_operators_and_the_flame_graph_as_text(page
     case.name, case.samples = HTML, ([0.01, 0.011, 0.009], [0.03, 0.031, 0.029])
     case.stacks = {(Frame(HTML, "a.py"),): 0.01}, {(Frame(HTML, "a.py"),): 0.03}
     report = Report(before=Revision(label=HTML), after=Revision(label="new"), cases=[case])
-    (path := tmp_path / "report.html").write_text(report_page(report))
+    (path := tmp_path / "report.html").write_text(to_page(compare_document(report)))
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(path.as_uri())
     assert lines(page, ".distribution tr")[:2] == [f"{HTML} 10.0 ms", "new 30.0 ms"]
-    assert lines(page, ".bars tr")[0] == "aten::conv2d slower per call +19 ms"
+    assert lines(page, ".bars tr")[0] == "aten::conv2d: slower per call; calls: 2 +19 ms 95%"
     assert lines(page, ".frame") == [HTML] * 2
     assert page.locator("circle").count() == 6 and page.locator("img, script").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -13,7 +13,8 @@ from visits import lines, visit
 import torchpace
 from torchpace.measure.ranking import RankingRule
 from torchpace.measure.sampling import measure
-from torchpace.report.ranking import ranking_as_text
+from torchpace.report.rank_document import rank_document
+from torchpace.report.terminal import to_text
 from torchpace.stats.comparison import Revision
 from torchpace.stats.standings import Ranking, Variant, break_even_calls, standings
 from torchpace.stats.verdicts import DecisionRule
@@ -85,7 +86,7 @@ def test_times_keep_the_order_of_the_ratios_although_the_machine_drifts():
         Variant(**common, variant="eager", place=2, verdict="same", ratio=1, mean_before=4),
     ]
     ends = {"before": Revision(label="eager"), "after": Revision(label="fast")}
-    text = ranking_as_text(Ranking(**ends, cases=cases))
+    text = to_text(rank_document(Ranking(**ends, cases=cases)))
     assert re.findall(r"(\S+) s .* (\w+)$", text, re.MULTILINE) == [
         ("2.00", "fast"),
         ("4.00", "eager"),
@@ -158,7 +159,7 @@ def test_functions_are_ranked_by_their_names(home, monkeypatch):
     functions = {name: lambda wait=wait: time.sleep(wait) for name, wait in waits.items()}
     ranking = torchpace.rank(functions, threshold="100%", budget="2s")
     assert [case.variant for case in ranking.cases] == ["short", "<b>", "long"]
-    assert "short is first" in repr(ranking) and "<td>&lt;b&gt;</td>" in ranking._repr_html_()
+    assert "short is first" in repr(ranking) and "<code>&lt;b&gt;</code>" in ranking._repr_html_()
     with pytest.raises(torchpace.TorchpaceError, match="two or more functions"):
         torchpace.rank(time.time)
 

@@ -3,9 +3,10 @@ from markdown_it import MarkdownIt
 
 from torchpace._util.text import parse_seconds, parse_share
 from torchpace.protocol.metrics import metric_of
+from torchpace.report.compare_document import compare_document
 from torchpace.report.digits import quantity, ratio_of
 from torchpace.report.markdown import to_markdown
-from torchpace.report.terminal import print_report
+from torchpace.report.terminal import print_document
 from torchpace.stats.comparison import Comparison, Judgement, Report, Revision
 
 
@@ -14,9 +15,9 @@ def case(name, verdict, ratio=1.0, **more):
     return Comparison(name=name, verdict=verdict, threshold=0.05, before=0.01, **numbers, **more)
 
 
-def report(*cases):
+def document(*cases):
     before, after = (Revision(label=label, commit="0") for label in ("main", "<b>topic"))
-    return Report(before=before, after=after, cases=cases)
+    return compare_document(Report(before=before, after=after, cases=cases))
 
 
 @pytest.mark.parametrize(
@@ -48,15 +49,15 @@ def test_a_value_gets_a_readable_unit(value, unit, text):
 def test_the_times_shown_agree_with_the_verdict_where_the_raw_medians_drifted(capsys):
     drifted = case("drifted", "slower", 1.06, batch=15)
     drifted.before, drifted.after, drifted.low, drifted.high = 0.0106, 0.0099, 1.001, 1.12
-    print_report(report(drifted))
+    print_document(document(drifted))
     text = " ".join(capsys.readouterr().out.split())
     assert "slower 10.6 ms 11.2 ms 1.06" in text
     assert "1,420 to 1,330 samples a second" in text
 
 
 def test_the_table_leads_with_the_largest_slowdown(capsys):
-    print_report(
-        report(
+    print_document(
+        document(
             case("steady", "same"),
             case("open", "unsure", 1.04, budget_needed=75),
             case("better", "faster", 0.5),
@@ -76,7 +77,7 @@ def test_a_leak_comes_before_the_slowdown_that_it_causes(capsys):
     leak = Comparison(
         name="leak", check="growth_resident", verdict="slower", threshold=0.1, before=0, after=65e3
     )
-    print_report(report(case("call", "slower", 1.3), leak))
+    print_document(document(case("call", "slower", 1.3), leak))
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("slower")]
     assert [row.split()[-1] for row in rows] == ["leak", "call"]
 
@@ -85,7 +86,7 @@ def test_a_leak_comes_before_the_slowdown_that_it_causes(capsys):
     "hostile", ["a|b", "<img src=x>", "`x` ``y``", "[a](http://b) *c* _d_", "x\\|y", "&lt; @team"]
 )
 def test_users_text_stays_text_in_markdown(hostile):
-    text = to_markdown(report(case(hostile, "slower", 2, reason=hostile)))
+    text = to_markdown(document(case(hostile, "slower", 2, reason=hostile)))
     tokens = MarkdownIt("commonmark").enable("table").parse(text)
     cells = [token for token in tokens if token.type == "inline"]
     assert {child.type for cell in cells for child in cell.children} <= {
@@ -97,7 +98,7 @@ def test_users_text_stays_text_in_markdown(hostile):
 
 def test_markdown_fits_in_a_comment_and_keeps_what_changed():
     many = [case(f"case{number}" * 10, "same") for number in range(3000)]
-    text = to_markdown(report(*many, case("culprit", "slower", 2)))
+    text = to_markdown(document(*many, case("culprit", "slower", 2)))
     assert len(text) < 65_536
     assert "culprit" in text
     assert "more cases did not fit" in text

@@ -10,8 +10,9 @@ from ._util.files import cleaning_up
 from .api.compare import compare as compare_suite
 from .api.functions import Function, compare_functions, rank_functions
 from .project.options import CONFIG, CommonOptions, CompareArgs
+from .report.compare_document import compare_document
 from .report.html import to_html
-from .report.ranking import ranking_as_html, ranking_as_text
+from .report.rank_document import rank_document
 from .report.terminal import to_text
 from .stats import comparison, standings
 
@@ -22,24 +23,24 @@ class Report(comparison.Report):
     """Its attributes are the keys of `compare --json`."""
 
     def __repr__(self) -> str:
-        return to_text(self)
+        return to_text(compare_document(self))
 
     __str__ = __repr__
 
     def _repr_html_(self) -> str:
-        return to_html(self)
+        return to_html(compare_document(self))
 
 
 class Ranking(standings.Ranking):
     """Its attributes are the keys of `rank --json`."""
 
     def __repr__(self) -> str:
-        return ranking_as_text(self)
+        return to_text(rank_document(self))
 
     __str__ = __repr__
 
     def _repr_html_(self) -> str:
-        return ranking_as_html(self)
+        return to_html(rank_document(self))
 
 
 @cleaning_up()

@@ -68,7 +68,7 @@ add_command(app, "doctor", other.doctor)
 
 class _LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from ..report.console import err  # rich takes a while to import
+        from ..report.terminal import err  # rich takes a while to import
 
         err.print(record.getMessage(), style="yellow" if record.levelno > logging.INFO else "dim")
 

@@ -13,7 +13,10 @@ from .._util.errors import BuildError, TorchpaceError
 from .option_groups import Measuring, ProfileFiles, ReportFiles, TwoSides, Variants, flag
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from ..api.explain import ExplainResult
+    from ..report.document import Document
 
 logger = logging.getLogger(__name__)
 
@@ -40,13 +43,14 @@ def run(
 ) -> None:
     """Measure revisions in rotation, into results/."""
     from ..api.run import run
-    from ..report.run import print_run
+    from ..report.summaries import run_document
+    from ..report.terminal import print_document
     from .progress_bar import progress_bar
 
     with _interruptible(resumes=True):
         results = run(options.for_api(), ranges or [], force, progress_bar)
     for result in results:
-        print_run(result)
+        print_document(run_document(result))
     raise Exit(max(result.exit_code() for result in results))
 
 
@@ -68,10 +72,9 @@ def compare(
     Exit code: 0 nothing is slower, 1 something is, 2 wrong usage, 3 a case failed.
     """
     from ..api.compare import compare
+    from ..report.compare_document import compare_document
     from ..report.junit import to_junit
-    from ..report.markdown import escape, to_markdown
-    from ..report.page import report_page
-    from ..report.terminal import print_report
+    from ..report.markdown import escape
     from .output_files import write_report
     from .progress_bar import progress_bar
 
@@ -83,11 +86,7 @@ def compare(
     except BuildError as error:  # a pull request's summary should say why there is no comparison
         write_report(files.markdown, f"### Nothing was compared\n\n{escape(str(error))}\n")
         raise
-    print_report(report)
-    write_report(files.json, report)
-    write_report(files.markdown, to_markdown(report))
-    if files.html:
-        write_report(files.html, report_page(report))
+    _show(compare_document(report), report, files)
     write_report(files.junit, to_junit(report))
     code = report.exit_code(strict)
     raise SomethingIsSlower if code == 1 else Exit(code)
@@ -103,26 +102,17 @@ def explain(
 ) -> None:
     """Say which operators and functions account for the change from A to B."""
     from ..api.explain import explain
-    from ..report.console import out
-    from ..report.explain import print_explanation
-    from ..report.page import report_page
-    from ..report.terminal import print_report
-    from .output_files import write_report
+    from ..report.compare_document import explain_document
+    from ..report.terminal import out
 
     args, reproduce = sides.for_api(a, b), profiles.reproduce is not None
     stacks = bool(profiles.flame_graph or files.html)
     with _interruptible(resumes=False):
         result = explain(options.for_api(), args, profiles.traces, reproduce, stacks)
     written = [*result.traces, *_write_profiles(result, profiles)]
-    print_report(result.report)
-    for case in result.report.cases:
-        if case.cause:
-            print_explanation(case)
+    _show(explain_document(result.report), result.report, files)
     if written:
         out.print("\n" + "\n".join(f"Wrote {path}" for path in written))
-    if files.html:
-        write_report(files.html, report_page(result.report))
-    write_report(files.json, result.report)
     raise Exit(3 if result.report.exit_code() == 3 else 0)
 
 
@@ -135,22 +125,13 @@ def bisect(
 ) -> None:
     """Find the revisions, releases or packages with which a case changed."""
     from ..api.bisect import bisect
-    from ..report.bisect import culprits_as_markdown, print_culprits
-    from ..report.markdown import to_markdown
-    from ..report.page import report_page
-    from ..report.terminal import print_report
+    from ..report.bisect_document import bisect_document
     from ..stats.comparison import Report
-    from .output_files import write_report
 
     with _interruptible(resumes=bool(bad)):
         found = bisect(options.for_api(), sides.for_api(good, bad))
-    ends = Report(before=found.before, after=found.after, cases=found.cases, notes=found.notes)
-    print_report(ends)
-    print_culprits(found)
-    if files.html:
-        write_report(files.html, report_page(ends, found))
-    write_report(files.json, found)
-    write_report(files.markdown, to_markdown(ends) + culprits_as_markdown(found))
+    _show(bisect_document(found), found, files)
+    ends = Report(before=found.before, after=found.after, cases=found.cases)
     raise Exit(3 if ends.exit_code() == 3 else 0)
 
 
@@ -169,9 +150,7 @@ def rank(
 ) -> None:
     """Put modes, precisions, thread counts, batch sizes or commands in order."""
     from ..api.rank import rank
-    from ..report.page import ranking_page
-    from ..report.ranking import print_ranking, ranking_as_markdown
-    from .output_files import write_report
+    from ..report.rank_document import rank_document
 
     words = words or []
     if commands:
@@ -185,12 +164,21 @@ def rank(
         )
     with _interruptible(resumes=False):
         ranking = rank(options.for_api(), args)
-    print_ranking(ranking)
-    if files.html:
-        write_report(files.html, ranking_page(ranking))
-    write_report(files.json, ranking)
-    write_report(files.markdown, ranking_as_markdown(ranking))
+    _show(rank_document(ranking), ranking, files)
     raise Exit(ranking.exit_code(strict))
+
+
+def _show(document: "Document", result: "BaseModel", files: ReportFiles) -> None:
+    from ..report.html import to_page
+    from ..report.markdown import to_markdown
+    from ..report.terminal import print_document
+    from .output_files import write_report
+
+    print_document(document)
+    write_report(files.json, result)
+    for path, render in ((files.markdown, to_markdown), (files.html, to_page)):
+        if path:
+            write_report(path, render(document))
 
 
 @contextmanager
@@ -207,7 +195,8 @@ def _write_profiles(result: "ExplainResult", files: ProfileFiles) -> Iterator[Pa
     """Yields the paths that it has written."""
     from ..api.explain import file_stem
     from ..report.bug_report import bug_report
-    from ..report.flame_graph import to_flame_graphs
+    from ..report.compare_document import flame_graph_document
+    from ..report.html import to_page
     from .output_files import write_report
 
     for case in result.report.cases:
@@ -221,7 +210,7 @@ def _write_profiles(result: "ExplainResult", files: ProfileFiles) -> Iterator[Pa
                 f"No script for {case.name}: its cause is no operator that can be called by itself."
             )
     if files.flame_graph and any(case.stacks for case in result.report.cases):
-        write_report(files.flame_graph, to_flame_graphs(result.report))
+        write_report(files.flame_graph, to_page(flame_graph_document(result.report)))
         yield files.flame_graph
     elif files.flame_graph:
         logger.warning("No flame graph: no time has changed in Python code that was sampled.")

@@ -30,7 +30,7 @@ def init(
 ) -> None:
     """Start tracking the Python project in this folder. Nothing is overwritten."""
     from ..api.init import init
-    from ..report.console import out
+    from ..report.terminal import out
 
     result = init(config, releases, github, source)
     if result.existed:
@@ -66,9 +66,11 @@ def list_cases(
 ) -> None:
     """Show cases, presets, and why a case can't run on this machine."""
     from ..api.listing import list_cases
-    from ..report.listing import print_listing
+    from ..report.summaries import list_document
+    from ..report.terminal import print_document
 
-    print_listing(list_cases(selection.for_api(), revision), everything=bool(selection.bench))
+    listing = list_cases(selection.for_api(), revision)
+    print_document(list_document(listing, everything=bool(selection.bench)))
 
 
 def export(
@@ -85,8 +87,8 @@ def export(
     from ..config.load import load_config
     from ..history.reading import stored_results
     from ..project.planning import Planner
-    from ..report.console import err
-    from ..report.export import WRITERS, rows_of
+    from ..report.terminal import err
+    from ..report.tidy_table import WRITERS, rows_of
     from .output_files import output_path, write_report
 
     form = (form or (file.suffix[1:] if file else "") or "csv").lower()
@@ -117,7 +119,7 @@ def merge(
     """Add the results of other machines or runs to results/."""
     from ..config.load import load_config
     from ..history.merge import Merger
-    from ..report.console import err, out
+    from ..report.terminal import err, out
 
     merger = Merger(load_config(config).results_dir, rename)
     merger.check(folders)
@@ -141,7 +143,7 @@ def releases(
     """Show or extend the release history."""
     from ..api.releases import listed_releases, release_list, update_releases
     from ..config.load import load_config
-    from ..report.console import out
+    from ..report.terminal import out
 
     if since is not None and not update:
         raise TorchpaceError("--since goes with --update.")
@@ -163,7 +165,7 @@ def publish(
     from ..config.load import load_config
     from ..dashboard.site import server_for
     from ..plugin import publish_site
-    from ..report.console import out
+    from ..report.terminal import out
 
     publish_site(loaded := load_config(config))
     site = loaded.html_dir
@@ -183,7 +185,7 @@ def doctor(config: Config = CONFIG) -> None:
 
     from .._util.masking import masked
     from ..api.doctor import doctor
-    from ..report.console import out
+    from ..report.terminal import out
 
     table = Table.grid(padding=(0, 2))
     for finding in map(masked, doctor(config)):

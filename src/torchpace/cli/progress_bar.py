@@ -11,9 +11,8 @@ from rich.text import Text
 
 from ..api.progress import Listener
 from ..protocol.cases import Case
-from ..report.console import err
 from ..report.digits import duration, ratio_of
-from ..report.terminal import STYLES
+from ..report.terminal import STYLES, err
 from ..report.wording import tally
 from ..stats.comparison import Comparison
 from ..stats.verdicts import Verdict

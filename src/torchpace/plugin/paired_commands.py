@@ -26,8 +26,8 @@ from ..history.asv_files import result_paths
 from ..history.side_files import Notes
 from ..project.project import Project
 from ..report.digits import ratio_of
-from ..report.terminal import print_report
-from ..stats.comparison import CHANGED
+from ..report.summaries import changes_document
+from ..report.terminal import print_document
 from ..vcs.git import GitRepo
 from .asv_context import AsvContext, NotPaired, RunLog
 from .compare_table import BETTER, WORSE, CompareTable, nothing_measured, threshold_of
@@ -66,8 +66,8 @@ def run(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
             context.config = replace(context.config, results_dir=copy)
         for result in _in_each_environment(measure, context, args, run_log):
             log.flush()
-            for step in result.steps if run_log.cases else ():
-                print_report(step, CHANGED)
+            if run_log.cases:
+                print_document(changes_document(result.steps))
     if args.durations:
         log.info(AsvRun.format_durations(run_log.seconds, args.durations))
     return FAILED if run_log.has_failures else 0

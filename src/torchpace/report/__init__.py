@@ -1,1 +1,1 @@
-"""Showing results: one file a format."""
+"""Showing results. Each kind of result becomes a `Document`, and each format is one file."""

@@ -18,6 +18,10 @@ def quantity(value: float, metric: Metric, digits: int = 3) -> str:
     return f"{_significant(rounded / scale, 0 if name == 'B' else digits)} {name}".strip()
 
 
+def signed(change: float, metric: Metric, digits: int = 3) -> str:
+    return f"{'+' if change > 0 else ''}{quantity(change, metric, digits)}"
+
+
 def values_of(case: Comparison) -> list[str]:
     """Before and after."""
     return ["" if v is None else quantity(v, case.metric, digits_of(case)) for v in ends_of(case)]

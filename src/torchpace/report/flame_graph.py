@@ -1,4 +1,4 @@
-"""Differential flame graphs, as one page that needs no script and no network."""
+"""Differential flame graphs, as HTML that needs no script."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,16 +7,12 @@ from html import escape
 
 from ..causes.python_functions import LOADER, Stacks
 from ..protocol.metrics import TIME
-from ..stats.comparison import Comparison, Report
-from .digits import quantity, ratio_of
+from .digits import quantity
+from .document import Profiles
 
 NARROWEST = 0.002
 """Of a graph's width."""
 STYLE = """
-body { font: 15px system-ui, sans-serif; margin: 2em; color: #1c1e21; background: #fff }
-h2 { margin-top: 1.6em; overflow-wrap: anywhere } h3 { font-size: 1em; margin: 1.2em 0 .4em }
-"""
-FRAME_STYLE = """
 .row { display: flex } .row > div { min-width: 0 }
 .frame { font: 12px/20px ui-monospace, monospace; height: 20px; text-indent: 3px; overflow: hidden;
   color: #1c1e21;
@@ -37,28 +33,12 @@ class _Node:
     children: dict[tuple[str, str], "_Node"] = field(default_factory=lambda: defaultdict(_Node))
 
 
-def to_flame_graphs(report: Report) -> str:
-    title = escape(f"{report.after.label} against {report.before.label}")
-    sections = [part for case in report.cases if case.stacks for part in _section(report, case)]
-    return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
-        f"<style>{STYLE}{FRAME_STYLE}</style><h1>{title}</h1><p>{LEGEND}</p>"
-        f"{''.join(sections)}</html>\n"
-    )
-
-
-def _section(report: Report, case: Comparison) -> Iterator[str]:
-    yield f"<h2>{escape(case.name)}</h2><p>{case.verdict}, {ratio_of(case)}: "
-    yield f"{escape(case.cause or '')}</p>"
-    yield from graphs(report, case)
-
-
-def graphs(report: Report, case: Comparison) -> Iterator[str]:
-    assert case.stacks is not None
-    root = _tree(case.stacks)
+def graphs(profiles: Profiles) -> Iterator[str]:
+    root = _tree(profiles.stacks)
     width, largest = max(root.whole), max(map(abs, _own_changes(root))) or 1.0
-    for side, revision in ((1, report.after), (0, report.before)):
-        yield f"<h3>{'After' if side else 'Before'}: {escape(revision.label)}</h3>"
+    yield f'<h3>Flame graphs</h3><p class="hint">{LEGEND}</p>'
+    for side, word in ((1, "After"), (0, "Before")):
+        yield f"<h3>{word}: {escape(profiles.labels[side])}</h3>"
         yield _row(root, side, width, NARROWEST * width, largest)
 
 
@@ -97,7 +77,7 @@ def _row(parent: _Node, side: int, width: float, narrowest: float, largest: floa
         below = _row(node, side, node.whole[side], narrowest, largest)
         cells.append(
             f'<div style="width:{100 * node.whole[side] / width:.3f}%">'
-            f'<div class="frame{" own" * node.is_users}" style="background:{colour}" '
+            f'<div class="frame{" own" if node.is_users else ""}" style="background:{colour}" '
             f'title="{escape(tip)}">{escape(name)}</div>{below}</div>'
         )
     return f'<div class="row">{"".join(cells)}</div>' if cells else ""

@@ -1,4 +1,4 @@
-"""What every format of a comparison says, and in which order."""
+"""The sentences about a comparison, and the order of its cases."""
 
 import math
 import re
@@ -41,10 +41,14 @@ def _as_one_case(finding: SweepFinding) -> Comparison:
     """Its largest change stands for the others."""
     text = f"{finding.cause}, in {', '.join(sorted(finding.values('dtype'))) or 'this case'}"
     if others := len(finding.cases) - 1:
-        names = finding.operators
-        more = f" and {len(names) - NAMED} more" * (len(names) > NAMED)
-        text += f"; also behind {plural(others, 'more case')} of {', '.join(names[:NAMED])}{more}"
+        operators = first_of(finding.operators, NAMED)
+        text += f"; also behind {plural(others, 'more case')} of {operators}"
     return finding.cases[0].model_copy(update={"cause": text.removesuffix(" of ")})
+
+
+def first_of(names: list[str], most: int) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def _sweep_lines(report: Report) -> list[str]:
@@ -55,9 +59,12 @@ def _sweep_lines(report: Report) -> list[str]:
     counts = Counter(case.verdict for case, screening in swept if screening.suspected)
     findings = len(findings_of(report.cases))
     line = f"The sweep has {plural(findings, 'finding')}"
-    line += ", each shown by its largest change" * (findings > 1)
+    if findings > 1:
+        line += ", each shown by its largest change"
     line += f". The screen cleared {cleared:,} of {plural(len(swept), 'case')}."
-    return [line + f" Fresh pairs of the others: {tally(counts)}; --json has each." * bool(counts)]
+    if counts:
+        line += f" Fresh pairs of the others: {tally(counts)}; --json has each."
+    return [line]
 
 
 def _size(case: Comparison) -> float:
@@ -84,11 +91,13 @@ def _quiet_checks(report: Report) -> list[Comparison]:
 def check_lines(report: Report) -> list[str]:
     quiet = Counter(CHECKS[str(case.check)].group for case in _quiet_checks(report))
     groups = [f"{title} ({quiet[group]})" for group, title in GROUPS.items() if quiet[group]]
-    lines = (
-        [f"No change in {plural(quiet.total(), 'check')}: {', '.join(groups)}."] if quiet else []
-    )
+    lines = []
+    if quiet:
+        lines.append(f"No change in {plural(quiet.total(), 'check')}: {', '.join(groups)}.")
     lines += _sweep_lines(report)
-    return lines + [f"Not covered: {'; '.join(report.not_covered)}."] * bool(report.not_covered)
+    if report.not_covered:
+        lines.append(f"Not covered: {'; '.join(report.not_covered)}.")
+    return lines
 
 
 def headline(report: Report) -> str:
@@ -187,11 +196,6 @@ def package_changes(report: Report) -> str:
     return f"Packages that differ: {', '.join(changes)}{more}." if names else ""
 
 
-def numbered_notes(cases: list[Comparison]) -> dict[str, int]:
-    notes = dict.fromkeys(note for case in cases for note in case.notes)
-    return {note: number for number, note in enumerate(notes, 1)}
-
-
 def first_lines(report: Report) -> list[str]:
     """What may hide a regression."""
     lost = [f"No longer measured: {c.name} ({c.reason})" for c in report.cases if c.newly_skipped]
@@ -207,10 +211,6 @@ def skip_lines(report: Report) -> list[str]:
         f"Skipped {names[0] if len(names) == 1 else plural(len(names), 'case')}: {reason}"
         for reason, names in by_reason.items()
     ]
-
-
-def calls_of(case: Comparison) -> str:
-    return f"{case.calls:,}" if case.calls else ""
 
 
 def allocator_line(report: Report) -> str:

@@ -1,60 +1,49 @@
-"""Culprits, in the terminal and in Markdown."""
+"""The document of `bisect`: the two ends, and then the culprits."""
 
 import math
 import re
 from collections.abc import Collection, Iterator
 
-from rich.text import Text
-
-from .._util.text import one_line, plural
+from .._util.text import plural
 from ..stats.bisection import BisectReport, Culprit, counted_once
-from ..stats.comparison import Comparison
-from .console import out
+from ..stats.comparison import Comparison, Report
+from . import wording
+from .compare_document import chart_sections, verdict_section
 from .digits import percent, ratio_of
-from .markdown import escape
+from .document import Blank, Document, Items, Lines, Section
 
 MAX_SUSPECTS = 8
 
 
-def print_culprits(report: BisectReport) -> None:
-    for heading, *lines in _paragraphs(report):
-        out.print(Text(f"\n{heading}", style="bold" if lines else ""))
-        for line in lines:
-            out.print(f"  {line}")
-    for line in _stepped_around(report):
-        out.print(line, style="dim")
+def bisect_document(found: BisectReport) -> Document:
+    ends = Report(before=found.before, after=found.after, cases=found.cases, notes=found.notes)
+    stepped_around = Section(blocks=[Lines(list(_stepped_around(found)), "dim")])
+    sections = [verdict_section(ends), *_culprit_sections(found), stepped_around]
+    return Document(wording.headline(ends), sections, chart_sections(ends))
 
 
-def culprits_as_markdown(report: BisectReport) -> str:
-    text = ""
-    for heading, *lines in culprit_paragraphs(report):
-        items = (f"{line[: -len(line.lstrip())]}- {escape(line.lstrip())}\n" for line in lines)
-        text += f"\n{escape(one_line(heading))}\n\n{''.join(items)}"
-    return text
-
-
-def culprit_paragraphs(report: BisectReport) -> list[list[str]]:
-    """Each starts with its heading."""
-    return [*_paragraphs(report), *([line] for line in _stepped_around(report))]
-
-
-def _paragraphs(report: BisectReport) -> Iterator[list[str]]:
+def _culprit_sections(report: BisectReport) -> Iterator[Section]:
     ends = f"{report.before.label} and {report.after.label}"
     for case in report.cases:
         culprits = [culprit for culprit in report.culprits if culprit.case == case.name]
         if culprits:
             lines = [line for culprit in culprits for line in _lines(culprit, report.broken)]
+            lines += _remainder(case, culprits)
             word = "at" if culprits[0].commit else "with"
-            yield [f"{case.name} changed {word}:", *lines, *_remainder(case, culprits)]
+            yield Section(f"{case.name} changed {word}:", [Items([f"  {line}" for line in lines])])
         elif (case.check and not all(other.check for other in report.cases)) or (
             case.commands and (report.culprits or not case.metric.in_mean)
         ):
             continue
         elif case.verdict == "same":
             within = f"within {percent(case.threshold)} between {ends}"
-            yield [f"{case.name} stays {within}, so there is no culprit."]
+            yield _sentence(f"{case.name} stays {within}, so there is no culprit.")
         elif case.verdict == "unsure":
-            yield [f"{case.name} may not differ between {ends}, so no culprit was sought."]
+            yield _sentence(f"{case.name} may not differ between {ends}, so no culprit was sought.")
+
+
+def _sentence(text: str) -> Section:
+    return Section(blocks=[Blank(), Lines([text])])
 
 
 def _stepped_around(report: BisectReport) -> Iterator[str]:
@@ -117,5 +106,4 @@ def _package(culprit: Culprit) -> Iterator[str]:
 
 
 def _some(names: list[str]) -> str:
-    more = len(names) - MAX_SUSPECTS
-    return ", ".join(names[:MAX_SUSPECTS]) + f" and {more} more" * (more > 0)
+    return wording.first_of(names, MAX_SUSPECTS)
