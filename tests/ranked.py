@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from torchpace import bench
-from torchpace.bench._distributed import ranks
+from torchpace.bench._harness import ranks
 
 DELAY = 0.1
 

@@ -6,8 +6,9 @@ import pytest
 import torch
 from torch import nn
 
-from torchpace.bench import Case, Workload, compat
+from torchpace.bench import Case, Workload
 from torchpace.bench._harness.prepared import PreparedCase, why_not
+from torchpace.bench.compat import profiles
 
 CARD = os.environ.get("TORCHPACE_TEST_DEVICE", "cuda")
 """The device of the tests marked `cuda`."""
@@ -27,7 +28,7 @@ def session(build, *args, **kwargs):
 def events(live):
     """The names in a profile of one timed call."""
     live.prepare()
-    with compat.profiled() as seen:
+    with profiles.profiled() as seen:
         live.call()
     return [event.name for event in seen]
 

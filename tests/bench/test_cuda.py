@@ -9,8 +9,8 @@ from sessions import CARD, case, events, gated, session
 from benchmarks.recurrent import LSTMs
 from benchmarks.vision import Classifiers
 from torchpace.bench import MODES, PRECISIONS, Workload
-from torchpace.bench._harness import trace
 from torchpace.bench._harness.prepared import why_not
+from torchpace.bench.compat import profiles
 from torchpace.worker import accelerators
 
 pytestmark = pytest.mark.cuda
@@ -43,7 +43,7 @@ def test_a_mode_agrees_with_eager_and_stays_settled(mode):
 
 @pytest.mark.parametrize("mode", ["legacy-old", pytest.param("profiling-te", marks=needs_a_card)])
 def test_a_fuser_fuses_on_the_gpu(mode):
-    assert trace.count_fused_kernels(session(gated, mode=mode, device=CARD).call) > 0
+    assert profiles.count_fused_kernels(session(gated, mode=mode, device=CARD).call) > 0
 
 
 @needs_a_card

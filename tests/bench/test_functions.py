@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import torchpace
-from torchpace.bench import compat
+from torchpace.bench.compat import compilers
 from torchpace.protocol.channel import Failed
 from torchpace.worker.adapters import function as source
 
@@ -91,7 +91,7 @@ def test_what_was_compiled_is_compiled_there_too(sent, kind):
 
 
 def test_a_scripted_module_arrives(sent):
-    traced = compat.jit("trace", nn.ReLU(), torch.ones(1))
+    traced = compilers.jit("trace", nn.ReLU(), torch.ones(1))
     with warnings.catch_warnings(action="ignore"):
         assert sent(lambda: traced(-torch.ones(1)).item())() == 0
 

@@ -7,9 +7,10 @@ from sessions import gated, session
 from torch import nn
 
 from torchpace import bench
-from torchpace.bench._harness import devices, trace
+from torchpace.bench._harness import devices
 from torchpace.bench._harness import prepared as session_module
-from torchpace.bench._harness.warmup import warm_up
+from torchpace.bench._harness.prepared import warm_up
+from torchpace.bench.compat import profiles
 from torchpace.protocol.channel import Failed, Skipped
 
 PARAMS = ("m", "cpu", "eager", "small", "fp32")
@@ -146,7 +147,7 @@ def test_peak_memory_is_that_of_the_pass_alone():
 
 def test_operators_are_counted_without_those_that_they_call():
     x, linear = torch.ones(4, 4), nn.Linear(4, 4)
-    assert trace.count_operators(lambda: linear(x).relu().sum()) == 3
+    assert profiles.count_operators(lambda: linear(x).relu().sum()) == 3
 
 
 def test_a_function_without_parameters_has_no_training_step():

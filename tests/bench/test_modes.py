@@ -3,9 +3,10 @@ import torch
 from sessions import Gated, case, events, gated, session
 from torch import nn
 
-from torchpace.bench import Workload, compat
-from torchpace.bench._harness import exported, modes, trace
+from torchpace.bench import Workload
+from torchpace.bench._harness import modes
 from torchpace.bench._harness.prepared import why_not
+from torchpace.bench.compat import compilers, profiles
 from torchpace.protocol.channel import Failed, Skipped
 
 
@@ -33,7 +34,7 @@ def test_an_executor_runs_the_graph_unfused(mode, profiling_executor, profiling_
     live = session(gated, "forward", mode)
     assert python_calls(live) == 0
     assert "aten::tanh" in events(live)
-    assert trace.count_fused_kernels(live.call) == 0
+    assert profiles.count_fused_kernels(live.call) == 0
     # Each executor leaves its own mark on the graph that ran.
     graph = last_graph()
     if mode == "legacy-none":
@@ -46,7 +47,7 @@ def test_an_executor_runs_the_graph_unfused(mode, profiling_executor, profiling_
 
 def test_the_old_fuser_runs_a_fused_kernel_in_place_of_the_operators():
     live = session(gated, "inference", "legacy-old")
-    assert trace.count_fused_kernels(live.call) == 1
+    assert profiles.count_fused_kernels(live.call) == 1
     assert "aten::tanh" not in events(live)
     assert not any("unfused" in note for note in live.notes)
 
@@ -54,8 +55,8 @@ def test_the_old_fuser_runs_a_fused_kernel_in_place_of_the_operators():
 def test_the_te_fuser_fuses_or_says_that_it_did_not():
     live = session(gated, "inference", "profiling-te")
     fused = "aten::tanh" not in events(live)
-    assert fused == compat.has_llvm()
-    assert fused == (trace.count_fused_kernels(live.call) > 0)
+    assert fused == compilers.has_llvm()
+    assert fused == (profiles.count_fused_kernels(live.call) > 0)
     assert fused != any("no LLVM" in note for note in live.notes)
 
 
@@ -96,10 +97,10 @@ def test_compile_runs_generated_kernels_and_compiles_nothing_once_timed(mode, pa
 @pytest.mark.slow
 def test_torchscript_has_settled_before_the_first_timed_call(mode, pass_name):
     live = session(gated, pass_name, mode)
-    kernels = compat.legacy_kernels_compiled()
+    kernels = compilers.legacy_kernels_compiled()
     first = events(live)
     assert all(events(live) == first for _ in range(8))
-    assert compat.legacy_kernels_compiled() == kernels
+    assert compilers.legacy_kernels_compiled() == kernels
 
 
 @pytest.mark.parametrize(
@@ -121,9 +122,9 @@ def test_an_exported_model_runs_without_its_python_code(mode, has_operators):
 @pytest.mark.parametrize(
     ("mode", "reason"),
     [
-        (exported.Exported, "own Python code ran"),
-        (exported.AheadOfTime, "no compiled library|own Python code ran"),
-        (exported.OnnxRuntime, "of torch's own operators ran"),
+        (modes.Exported, "own Python code ran"),
+        (modes.AheadOfTime, "no compiled library|own Python code ran"),
+        (modes.OnnxRuntime, "of torch's own operators ran"),
     ],
 )
 def test_an_export_that_fell_back_to_the_model_fails(mode, reason, monkeypatch):
@@ -204,14 +205,14 @@ def test_an_output_that_holds_nan_fails():
 
 @pytest.mark.parametrize("mode", ["legacy-old", "compile"])
 def test_without_a_compiler_a_mode_that_needs_one_is_skipped(mode, monkeypatch):
-    monkeypatch.setattr(compat, "why_no_compile", lambda: None)
+    monkeypatch.setattr(compilers, "why_no_compile", lambda: None)
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert why_not(case(mode=mode)).startswith("no C++ compiler: `no-such-compiler`")
     assert why_not(case(mode="legacy-none")) is None
 
 
 def test_a_torch_without_torchscript_skips_its_modes(monkeypatch):
-    monkeypatch.setattr(compat, "_jit_function", lambda name: None)
+    monkeypatch.setattr(compilers, "_jit_function", lambda name: None)
     assert "has no torch.jit.script" in why_not(case(mode="profiling-te"))
 
 

@@ -15,8 +15,7 @@ from ranked import DELAY, Ranked
 from sessions import CARD
 
 from torchpace.bench import Case, parallel
-from torchpace.bench._distributed.group import RankGroup
-from torchpace.bench._distributed.ranks import Job
+from torchpace.bench._harness.ranks import Job, RankGroup
 from torchpace.protocol.channel import Failed, Skipped
 
 pytestmark = pytest.mark.slow

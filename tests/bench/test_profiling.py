@@ -5,7 +5,7 @@ import torch
 from sessions import session
 from torch import nn
 
-from torchpace.bench.compat import Event
+from torchpace.bench.compat.profiles import Event
 from torchpace.worker.profiling import attribution
 from torchpace.worker.profiling.profiler import Profiler
 

@@ -4,15 +4,15 @@ It imports only the standard library, asv_runner and torch, and supports Python 
 torch 2.0+. The names in `__all__` are public; the modules are not.
 """
 
+from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ..protocol.harness import OPTIMIZERS
+from ..protocol.harness import OPTIMIZERS, SIZES
 
 if TYPE_CHECKING:
+    from ._harness.devices import PRECISIONS
     from ._harness.modes import MODES
-    from ._harness.precisions import PRECISIONS
-    from .case import DEVICES, SIZES, Case
     from .parallel import ParallelBenchmark
     from .suite import ModelBenchmark, TrainingBenchmark
     from .workload import Workload
@@ -30,17 +30,29 @@ __all__ = [
     "Workload",
 ]
 
+DEVICES = ["cpu", "cuda"]
+
 _HOMES = {
-    "DEVICES": "case",
-    "SIZES": "case",
-    "Case": "case",
     "MODES": "_harness.modes",
-    "PRECISIONS": "_harness.precisions",
+    "PRECISIONS": "_harness.devices",
     "ModelBenchmark": "suite",
     "TrainingBenchmark": "suite",
     "ParallelBenchmark": "parallel",
     "Workload": "workload",
 }
+
+
+@dataclass(frozen=True)
+class Case:
+    """What one measurement is about."""
+
+    model: str
+    device: str
+    mode: str
+    size: str
+    precision: str
+    pass_name: str
+    """`forward`, `backward`, `inference`, `train_step` or `loading`."""
 
 
 def __getattr__(name: str) -> Any:

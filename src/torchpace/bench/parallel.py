@@ -1,6 +1,5 @@
 """The asv class that turns a table of models into data-parallel training benchmarks."""
 
-import os
 import statistics
 from collections.abc import Callable
 from contextlib import closing
@@ -11,19 +10,14 @@ from typing import Any
 import torch
 
 from .._util.limits import usable_cores
-from ..protocol import channel, env_vars
+from ..protocol import channel
 from ..protocol.harness import BACKENDS
 from ..protocol.metrics import SCALING, Metric
-from . import compat
-from ._distributed.group import RankGroup
-from ._distributed.ranks import STRATEGIES, Job
+from . import DEVICES, SIZES, Case, compat
 from ._harness import prepared
-from ._harness.current import CurrentCase, Method, announce, with_attributes
-from ._harness.devices import hide_gpus
-from ._harness.precisions import PRECISIONS
-from .case import DEVICES, SIZES, Case
-from .table import ModelTable
-from .workload import takes_size
+from ._harness.devices import PRECISIONS, hide_gpus
+from ._harness.ranks import STRATEGIES, Job, RankGroup
+from .table import CurrentCase, Method, ModelTable, announce, why_no_size, with_attributes
 
 RANKS = [1, 2, 4, 8]
 SCALING_ROUNDS, SCALING_SECONDS = 5, 1.0
@@ -42,8 +36,8 @@ def _job(owner: ModelTable, *params: Any) -> Job:
 def _why_not(owner: ModelTable, *params: Any) -> str | None:
     job = _job(owner, *params)
     case = job.case
-    if case.size != owner.params[4][0] and not takes_size(owner.models[case.model]):
-        return "the model's function takes no size"
+    if reason := why_no_size(owner, case):
+        return reason
     if ":" in case.device:
         return "rank n takes GPU n: write `cuda`, and choose the GPUs with CUDA_VISIBLE_DEVICES"
     if case.device != "cpu" and not BACKENDS[case.device].collectives:
@@ -63,7 +57,7 @@ def _why_too_many(job: Job) -> str | None:
         module = getattr(torch, job.case.device)
         gpus = module.device_count() if module.is_available() else job.ranks  # which then fail
         return f"{job.ranks} ranks need a GPU each, of {gpus}" if job.ranks > gpus else None
-    needed = job.ranks * int(os.environ.get(env_vars.THREADS, "1"))
+    needed = job.ranks * prepared.thread_count()
     cores = usable_cores()
     return f"{job.ranks} ranks need {needed} cores, of {cores}" if needed > cores else None
 

@@ -8,17 +8,14 @@ import torch
 from ..protocol import channel
 from ..protocol.channel import GRADIENTS_COUNTED, Skipped
 from ..protocol.metrics import GRAPH_BREAKS, KERNELS, MEMORY, OPERATORS, TIME, Metric
-from . import compat
-from ._harness import prepared, trace
-from ._harness.cold import ColdCase
-from ._harness.current import CurrentCase, Method, announce, with_attributes
-from ._harness.first_call import FirstCallCase
+from . import DEVICES, SIZES, Case, compat
+from ._harness import prepared
+from ._harness.cold import ColdCase, FirstCallCase
+from ._harness.devices import PRECISIONS
 from ._harness.modes import MODE_TABLE, MODES, Compiled, TorchScript
-from ._harness.precisions import PRECISIONS
 from ._harness.prepared import PreparedCase, Timer, wall_seconds
-from .case import DEVICES, SIZES, Case
-from .table import ModelTable
-from .workload import takes_size
+from .compat import profiles
+from .table import CurrentCase, Method, ModelTable, announce, why_no_size, with_attributes
 
 NO_MEMORY_IN_GRAPHS = "a CUDA graph is replayed past the allocator, which so can't count its memory"
 
@@ -30,27 +27,26 @@ def _measures(
 ) -> Callable[[Method], Method]:
     """Give a method the setup of its pass. asv runs that after the class's `setup`."""
 
-    def why_not(owner: ModelTable, *params: str) -> str | None:
+    def case_of(*params: str) -> Case:
         model, device, mode, size, precision = params
-        case = Case(model, device.lower(), mode, size, precision, pass_name)
-        if only and not isinstance(MODE_TABLE[mode](), only):
+        return Case(model, device.lower(), mode, size, precision, pass_name)
+
+    def why_not(owner: ModelTable, *params: str) -> str | None:
+        case = case_of(*params)
+        mode = MODE_TABLE[case.mode]()
+        if only and not isinstance(mode, only):
             return f"counted in {'torch.compile' if only is Compiled else 'TorchScript'} modes only"
-        graphs = case.device.startswith("cuda") and mode.startswith("compile-")
+        graphs = case.device.startswith("cuda") and case.mode.startswith("compile-")
         if metric is MEMORY and graphs:  # in `setup`, the only place where asv takes it as a skip
             return NO_MEMORY_IN_GRAPHS
-        if metric is MEMORY and (reason := MODE_TABLE[mode]().why_no_memory):
-            return reason
-        if size != owner.params[3][0] and not takes_size(owner.models[model]):
-            return "the model's function takes no size"
-        return owner.why_skipped(case) or prepared.why_not(case)
+        if metric is MEMORY and mode.why_no_memory:
+            return mode.why_no_memory
+        return why_no_size(owner, case) or owner.why_skipped(case) or prepared.why_not(case)
 
-    def build(model: str, device: str, mode: str, size: str, precision: str) -> None:
-        owner = _current.owner
-        case = Case(model, device.lower(), mode, size, precision, pass_name)
+    def build(*params: str) -> None:
+        owner, case = _current.owner, case_of(*params)
         _current.switch(
-            (type(owner), case),
-            lambda: why_not(owner, model, device, mode, size, precision),
-            lambda: _open(owner, case, cold),
+            (type(owner), case), lambda: why_not(owner, *params), lambda: _open(owner, case, cold)
         )
 
     def setup(*params: str) -> None:
@@ -61,9 +57,8 @@ def _measures(
     def open_cold(owner: ModelTable, *params: str) -> ColdCase:
         if reason := why_not(owner, *params):
             raise Skipped(reason)
-        model, device, mode, size, precision = params
-        case = Case(model, device.lower(), mode, size, precision, pass_name)
-        return ColdCase(owner.models[model], case, owner.batch_dim)
+        case = case_of(*params)
+        return ColdCase(owner.models[case.model], case, owner.batch_dim)
 
     axes = {"mode": len(MODES), "size": len(SIZES), "precision": len(PRECISIONS)}
     hooks: dict[str, object] = {"_why_not": why_not, "_output": _outputs, "_counts": _counts}
@@ -174,11 +169,11 @@ class ModelBenchmark(ModelTable):
 
     @_measures("inference", metric=OPERATORS)
     def track_operators(self, *params: str) -> int:
-        return trace.count_operators(_current.held.call)
+        return profiles.count_operators(_current.held.call)
 
     @_measures("inference", metric=KERNELS, only=TorchScript)
     def track_fusion_groups(self, *params: str) -> int:
-        return trace.count_fused_kernels(_current.held.call)
+        return profiles.count_fused_kernels(_current.held.call)
 
     @_measures("inference", metric=GRAPH_BREAKS, only=Compiled)
     def track_graph_breaks(self, *params: str) -> int:

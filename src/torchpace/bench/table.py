@@ -1,16 +1,19 @@
-"""What the benchmark classes share: a table of models, checked axes and a version a model."""
+"""What the benchmark classes share: a table of models, checked axes, versions and the open case."""
 
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
+from ..protocol import channel
+from ..protocol.channel import Skipped
 from ..protocol.harness import BACKENDS, join_versions
+from ..protocol.metrics import Metric
+from . import Case, compat
 from ._harness.fingerprint import fingerprint
-from .case import Case
-from .workload import Builder
+from .workload import Builder, takes_size
 
 HARNESS_VERSION = 1
 """Part of every stored version. Another value would hide all earlier results, so it stays."""
@@ -70,6 +73,14 @@ def _check_params(cls: type[ModelTable], models: list[str]) -> None:
                 raise ValueError(f"{cls.__name__}.params: unknown {axis} {value!r}; {remedy}")
 
 
+def why_no_size(owner: ModelTable, case: Case) -> str | None:
+    """A model that has only one size runs under the first."""
+    sizes = owner.params[1 + list(owner._axes).index("size")]
+    if case.size != sizes[0] and not takes_size(owner.models[case.model]):
+        return "the model's function takes no size"
+    return None
+
+
 def _version(cls: type[ModelTable], models: Mapping[str, Builder]) -> str:
     package = cls.__module__.split(".")[0]
     own_methods = [
@@ -79,3 +90,61 @@ def _version(cls: type[ModelTable], models: Mapping[str, Builder]) -> str:
     ]
     shared = fingerprint([HARNESS_VERSION, own_methods], package)
     return join_versions(shared, {name: fingerprint(one, package) for name, one in models.items()})
+
+
+class _Closeable(Protocol):
+    def close(self) -> None: ...
+
+
+Held = TypeVar("Held", bound=_Closeable)
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class CurrentCase(Generic[Held]):
+    """The one case that a process holds.
+
+    asv calls `setup` before every timed call, and the setup of a method gets no `self`.
+    """
+
+    owner: ModelTable
+    key: Any = None
+    held: Held
+
+    def switch(
+        self, key: object, why_not: Callable[[], str | None], open_case: Callable[[], Held]
+    ) -> Held:
+        """Open the case `key` in place of the last, unless it is open already."""
+        if key != self.key:
+            if reason := why_not():
+                raise Skipped(reason)
+            if self.key is not None:
+                self.key = None
+                self.held.close()
+            self.held, self.key = open_case(), key
+        return self.held
+
+
+def announce(
+    notes: list[str],
+    flags: dict[str, bool],
+    batch: int | None,
+    build: Callable[[], dict[str, str | None]] = compat.build_facts,
+    **facts: object,
+) -> None:
+    channel.tell(notes=notes, flags=flags, batch=batch)
+    if not channel.facts_are_known:
+        channel.tell(facts={**build(), **facts})
+
+
+def with_attributes(
+    metric: Metric | None, whole_axes: dict[str, int], for_compilers: bool, **attributes: object
+) -> Callable[[Method], Method]:
+    """Those that tie an asv method to the current case."""
+
+    def decorate(method: Method) -> Method:
+        # asv copies this into benchmarks.json, where the built-in default preset reads it.
+        marker = {"whole_axes": whole_axes, "for_compilers": for_compilers}
+        vars(method).update(attributes, torchpace=marker, **{"unit": metric.unit} if metric else {})
+        return method
+
+    return decorate

@@ -10,20 +10,25 @@ import os
 import shutil
 import signal
 import sys
+import threading
 import traceback
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
+from typing import Any
 
 from .._util.lifetime import die_with_parent
 from ..protocol import channel, env_vars
-from . import forksafety, imports, layout, serving
+from . import accelerators, imports, layout, serving
 from .adapters import adapter_for
 
 Start = Callable[[int, int], None]
 """Turns a fresh fork into a worker, given its socket and its seed."""
+
+WARM_POOL = "TORCH_WARM_POOL"
 
 
 def serve(control: Connection, start: Start) -> None:
@@ -47,7 +52,7 @@ def forking(source: str, path: str, at_exit: ExitStack) -> Start:
     imports.arrange()
     adapter = adapter_for(source, path)
     at_exit.callback(adapter.close)
-    with forksafety.without_compile_workers():
+    with _without_compile_workers():
         adapter.preload()
 
     def start(socket: int, seed: int) -> None:
@@ -113,7 +118,7 @@ def main(socket: str, scratch: str, source: str, path: str, launch_method: str) 
         die_with_parent(signal.SIGKILL)  # in an import that hangs, nothing notices a closed socket
         spawns = launch_method == "spawn"
         start = spawning(source, path) if spawns else forking(source, path, at_exit)
-        obstacle = None if spawns else forksafety.obstacle()
+        obstacle = None if spawns else _fork_obstacle()
         gc.collect()  # or the imports' objects would bring on a full collection in every worker
         layout.fill_holes()
         layout.reserve_holes()
@@ -129,6 +134,52 @@ def main(socket: str, scratch: str, source: str, path: str, launch_method: str) 
         at_exit.close()
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(status)  # unloading torch takes most of a second
+
+
+@contextmanager
+def _without_compile_workers() -> Iterator[None]:
+    """Importing some releases' Inductor starts them, and a thread. A fork starts its own anyway."""
+    is_ours = WARM_POOL not in os.environ
+    os.environ.setdefault(WARM_POOL, "0")
+    yield
+    if is_ours:
+        os.environ.pop(WARM_POOL, None)
+
+
+def _fork_obstacle() -> str | None:
+    """What has been started that a fork would lack: threads, an accelerator or its driver."""
+    if started := accelerators.started():
+        return next(iter(started)).upper()
+    # Some libraries, such as OpenBLAS, end their threads before a fork and start them again when
+    # they are needed. Only those count that are still there after one.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        if not (pid := os.fork()):
+            os._exit(_is_bad_fork())
+    if os.waitpid(pid, 0)[1]:
+        return "a GPU's driver"
+    threads = threading.active_count()
+    with suppress(OSError):  # also those of C libraries, such as OpenMP's and CUDA's driver's
+        threads = max(threads, len(list(Path("/proc/self/task").iterdir())))
+    return "threads" if threads > 1 else None
+
+
+def _is_bad_fork() -> bool:
+    """`torch.cuda.is_available()` is enough to start the driver, which only a fork can tell.
+
+    torch calls the fork bad even if it found no device, when nothing is lost.
+    """
+    with suppress(Exception):
+        modules = accelerators.backends().values()
+        bad = [module for module in modules if getattr(module, "_is_in_bad_fork", bool)()]
+        return any(map(_may_have_a_device, bad))
+    return False
+
+
+def _may_have_a_device(module: Any) -> bool:
+    with suppress(Exception):
+        return bool(module.device_count())
+    return True
 
 
 if __name__ == "__main__":

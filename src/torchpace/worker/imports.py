@@ -15,14 +15,12 @@ from pkgutil import iter_modules
 from types import ModuleType
 from typing import Any
 
-from ..protocol import env_vars
-
 SAME_PACKAGE = 0.5
 """Two folders of one name hold the same package if they share this much of their modules."""
 
 
 def arrange() -> None:
-    order = json.loads(os.environ.get(env_vars.IMPORTS, "{}"))
+    order = json.loads(os.environ.get("TORCHPACE_IMPORTS", "{}"))
     revision = None
     if "checkout" in order:
         first = [*order["first"], *_with_a_copy_elsewhere(order["packages"])]
@@ -41,7 +39,7 @@ def arrange() -> None:
 
 
 def checkout_is_unused() -> bool:
-    if (checkout := os.environ.get(env_vars.CHECKOUT)) is None:
+    if (checkout := os.environ.get("TORCHPACE_CHECKOUT")) is None:
         return False
     modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
     return not any(str(vars(module).get("__file__")).startswith(checkout) for module in modules)

@@ -7,7 +7,6 @@ Drawn anew for each pair, it averages out; drawn from one seed for both sides, m
 
 import ctypes
 import random
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -110,8 +109,6 @@ def _deeper(steps: int, function: Callable[[], object]) -> None:
 
 def _stack_pointer() -> list[int]:
     try:
-        if sys.platform == "linux":
-            return [int(Path("/proc/self/syscall").read_text().split()[-2], 16)]
+        return [int(Path("/proc/self/syscall").read_text().split()[-2], 16)]
     except (OSError, ValueError, IndexError):
-        pass
-    return []
+        return []

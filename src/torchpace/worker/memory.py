@@ -1,4 +1,4 @@
-"""How much memory this process holds. Linux only."""
+"""How much memory this process holds."""
 
 import ctypes
 import gc

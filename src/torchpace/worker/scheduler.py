@@ -1,6 +1,6 @@
 """What Linux's scheduler knows of this process: how long its threads ran, and waited for a core.
 
-Other systems tell nothing, and wall time then stands as it is.
+A kernel without these statistics, such as gVisor, tells nothing. Wall time then stands as it is.
 """
 
 import os

@@ -24,11 +24,10 @@ from ..protocol.channel import Skipped
 from ..protocol.harness import COMPILE_CACHES, describe_gpu
 from . import (
     accelerators,
-    allocations,
-    growth,
     imports,
     layout,
     memory,
+    memory_checks,
     missing,
     scheduler,
     startup,
@@ -58,7 +57,7 @@ class Worker:
         self._fresh = True
         """Whether the case has been set up or reset since the last call."""
         self._live_profiler: Profiler | None = None
-        self._growth: growth.GrowthWatch | None = None
+        self._growth: memory_checks.GrowthWatch | None = None
 
     def discover(self) -> Reply:
         return {"benchmarks": self.adapter.discover()}
@@ -129,8 +128,7 @@ class Worker:
             return self.case.first_use()
         self._fresh = False
         seconds = timing.time_once(self._run, self.case.timer)
-        peak = memory.peak_bytes() if sys.platform == "linux" else None
-        return {"first_call": seconds, "peak_memory": peak}
+        return {"first_call": seconds, "peak_memory": memory.peak_bytes()}
 
     def warm_up(self, known_cost: float | None = None) -> Reply:
         self._fresh = False  # or the first call would seem to cost no `setup`
@@ -146,7 +144,7 @@ class Worker:
         return self._timer.turn(calls, lead_in, single_threaded)
 
     def watch_memory(self) -> Reply:
-        self._growth = growth.GrowthWatch(growth.Repeater(self.case, self._reset))
+        self._growth = memory_checks.GrowthWatch(memory_checks.Repeater(self.case, self._reset))
         return {}
 
     def memory(self, force: bool, seconds: float | None, room: int) -> Reply:
@@ -180,7 +178,7 @@ class Worker:
 
     def trace_growth(self) -> Reply:
         self._fresh = False
-        return {"parts": allocations.kept_by_each(growth.Repeater(self.case, self._reset))}
+        return {"parts": memory_checks.kept_by_each(memory_checks.Repeater(self.case, self._reset))}
 
     def trace_memory(self, name: str, params: list[str], at_peak: bool, **place: Any) -> Reply:
         """In a fresh interpreter, so that it sees the imports too."""
@@ -195,7 +193,7 @@ class Worker:
             return cold
 
         _enter(**place)
-        return {"parts": allocations.held_after(work, at_peak)}
+        return {"parts": memory_checks.held_after(work, at_peak)}
 
     def output(self, count_clock_reads: bool) -> Reply:
         self._reset()

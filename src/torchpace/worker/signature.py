@@ -1,11 +1,12 @@
 """A small summary of what a call returned, to tell whether two revisions compute the same."""
 
-import hashlib
 import math
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
+
+from .._util.text import digest
 
 MAX_LEAVES = 64
 SAMPLE = 256
@@ -33,7 +34,7 @@ def _leaves(value: Any, depth: int, tolerance: float | None) -> Iterator[Leaf]:
         yield {"kind": "float", "numbers": [value], "tolerance": 1e-3}
     elif isinstance(value, int | str | bytes):
         text = hex(value) if isinstance(value, int) else repr(value)
-        yield {"kind": hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]}
+        yield {"kind": digest(text.encode(errors="replace"))}
     elif isinstance(value, Mapping | list | tuple) and depth < 8:
         items = list(value.values()) if isinstance(value, Mapping) else value
         yield {"kind": f"{len(items)} items"}

@@ -85,10 +85,9 @@ def start_up(cold: ColdCase, traced: bool) -> dict[str, Any]:
     share = watch.seconds / (time.perf_counter() - start)
     values = {"import": seconds * share, "build": seconds * (1 - share)}
     parts = {"import": watch.parts() if traced else [], "build": building}
-    if sys.platform == "linux":
-        gc.collect()
-        layout.release_free_memory()
-        values["resident_built"] = memory.resident_bytes()
+    gc.collect()
+    layout.release_free_memory()
+    values["resident_built"] = memory.resident_bytes()
     values["gpu_built"] = accelerators.allocated_bytes()
     values["first_call"], parts["first_call"] = _timed(cold.first_call, traced)
     return {"values": values, "parts": parts}

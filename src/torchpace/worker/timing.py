@@ -119,11 +119,8 @@ class CallTimer:
         self, calls: int, stopwatch: scheduler.Stopwatch | None
     ) -> list[tuple[int, float, float]]:
         """For each, its number of calls, the cost of one, and the wall time of all."""
-        function, arguments, each = (
-            self.case.function,
-            self.case.arguments,
-            self.case.reset_each_call,
-        )
+        function, arguments = self.case.function, self.case.arguments
+        each = self.case.reset_each_call
         timer = _after_waiting(self.case.timer)
         # Waiting for a device after each batch would keep it from working through its queue.
         count = calls if each else min(calls, BATCHES if timer is self.case.timer else 1)

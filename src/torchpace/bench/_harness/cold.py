@@ -1,21 +1,28 @@
-"""One case from nothing to its first calls, in steps that a worker times."""
+"""The cases whose start is what is measured."""
 
+import os
+import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from unittest import mock
 
 import torch
 from torch import Tensor
 
-from ..case import Case
+from ...protocol import env_vars
+from ...protocol.harness import COMPILE_CACHES
+from .. import Case
 from ..workload import Builder
 from .devices import device_named
 from .modes import MODE_TABLE
 from .passes import PASS_TABLE
-from .prepared import build_and_place, with_plain_reasons
+from .prepared import PreparedCase, Timer, build_and_place, wall_seconds, with_plain_reasons
 from .trees import tensors_in
 
 
 class ColdCase:
+    """From nothing to its first calls, in steps that a worker times."""
+
     def __init__(self, build: Builder, case: Case, batch_dim: int) -> None:
         self._build, self._case, self._batch_dim = build, case, batch_dim
         self._device, self._mode = device_named(case.device), MODE_TABLE[case.mode]()
@@ -50,7 +57,8 @@ class ColdCase:
             return
         is_sequence = first.dim() == 3 or (first.dim() == 2 and not first.is_floating_point())
         # A longer one could index past a table of positions, which takes a GPU's context down.
-        lengths = [{int(batch == 0): -1}] if is_sequence and first.shape[batch == 0] > 2 else []
+        length_dim = 1 if batch == 0 else 0
+        lengths = [{length_dim: -1}] if is_sequence and first.shape[length_dim] > 2 else []
         for more, changes in enumerate([*lengths, {}], 1):
             for tensor, data in usual.items():
                 with suppress(RuntimeError):  # such as a sparse one
@@ -65,3 +73,29 @@ def _resized(tensor: Tensor, first: Tensor, changes: dict[int, int]) -> Tensor:
             rows = torch.arange(size + change, device=tensor.device) % size
             tensor = tensor.index_select(dim, rows)
     return tensor
+
+
+class FirstCallCase(PreparedCase):
+    """It is built at once, and makes its first call on request, with empty compile caches."""
+
+    def __init__(self, build: Builder, case: Case, batch_dim: int = 0) -> None:
+        self._folder = tempfile.TemporaryDirectory(dir=os.environ.get(env_vars.SCRATCH))
+        with self._own_caches():
+            super().__init__(build, case, batch_dim, start=False)
+
+    def start(self, timer: Timer = wall_seconds) -> None:
+        with self._folder, self._own_caches():
+            super().start(timer)
+
+    @contextmanager
+    def _own_caches(self) -> Iterator[None]:
+        """Any other variable that the build sets has to last until the first call."""
+        usual = {name: os.environ[name] for name in COMPILE_CACHES if name in os.environ}
+        os.environ.update(dict.fromkeys(COMPILE_CACHES, self._folder.name))
+        try:
+            with mock.patch.object(tempfile, "tempdir", self._folder.name):
+                yield
+        finally:
+            for name in COMPILE_CACHES:
+                os.environ.pop(name, None)
+            os.environ.update(usual)

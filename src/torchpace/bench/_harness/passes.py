@@ -5,14 +5,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.nn import Parameter, functional
 
-from ...protocol.channel import Skipped
-from ...protocol.harness import PASSES
+from ...protocol.channel import Failed, Skipped
+from ...protocol.harness import OPTIMIZERS, PASSES
 from .. import compat
-from .optimizers import optimizer_named
 from .placed import Forward, PlacedWorkload
 from .trees import tensors_in
+
+_ALGORITHMS: dict[str, tuple[Any, dict[str, float]]] = {
+    "sgd": (torch.optim.SGD, {"momentum": 0.9}),
+    # The default epsilon is zero in fp16. Its value doesn't change the time.
+    "adam": (torch.optim.Adam, {"eps": 1e-4}),
+    "adamw": (torch.optim.AdamW, {"eps": 1e-4}),
+}
+_IMPLEMENTATIONS = {
+    "loop": {"foreach": False},
+    "foreach": {"foreach": True},
+    "fused": {"fused": True},
+}
 
 
 class Pass:
@@ -105,7 +116,7 @@ class TrainStep(Pass):
         if not placed.parameters:
             raise Skipped("this workload has no parameters to train")
         make = placed.workload.optimizer or _sgd
-        make = partial(optimizer_named, make) if isinstance(make, str) else make
+        make = partial(_optimizer_named, make) if isinstance(make, str) else make
         self._optimizer = make(placed.parameters)
         self._start = [parameter.detach().clone() for parameter in placed.parameters]
         scales = placed.precision.scales_loss
@@ -155,3 +166,14 @@ def _sgd(parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
 
 
 PASS_TABLE = dict(zip(PASSES, [Pass, Backward, Inference, TrainStep, Loading], strict=True))
+
+
+def _optimizer_named(name: str, parameters: list[Parameter]) -> torch.optim.Optimizer:
+    if name not in OPTIMIZERS:
+        raise Failed(f"there is no optimizer {name!r}; choose from {', '.join(OPTIMIZERS)}")
+    algorithm, how = name.split("-")
+    if how == "fused" and (reason := compat.why_not_fused(algorithm, parameters[0].device.type)):
+        raise Skipped(reason)
+    make, options = _ALGORITHMS[algorithm]
+    optimizer: torch.optim.Optimizer = make(parameters, lr=1e-3, **options, **_IMPLEMENTATIONS[how])
+    return optimizer

@@ -13,21 +13,26 @@ import torch
 
 from ...protocol import env_vars
 from ...protocol.channel import Failed, Skipped
-from .. import compat
-from ..case import Case
+from .. import Case, compat
 from ..workload import Builder
 from . import verify
-from .devices import Device, device_named
+from .devices import PRECISION_TABLE, Device, device_named
 from .modes import MODE_TABLE
 from .passes import PASS_TABLE, Pass
-from .placed import Forward, PlacedWorkload
-from .precisions import PRECISION_TABLE
+from .placed import Forward, PlacedWorkload, tuned_workload
 from .trees import tensors_in
-from .tuning import tuned_workload
-from .warmup import MAX_CALLS, warm_up
 
 Timer = Callable[[Callable[[], object]], float]
 """Makes a call, and returns its seconds."""
+
+STILL_FALLING = 0.9
+"""A call under this share of the best before it shows that something was still warming."""
+
+SLOW_SECONDS = 0.5
+"""Caches and allocators settle within one call this long, so one steady call is proof enough."""
+
+MAX_CALLS = 60
+"""Dynamo gives up after 8 recompilations, and a loss scale has at most 40 halvings to make."""
 
 
 def wall_seconds(call: Callable[[], object]) -> float:
@@ -46,10 +51,14 @@ def why_not(case: Case) -> str | None:
     )
 
 
+def thread_count() -> int:
+    return int(os.environ.get(env_vars.THREADS, "1"))
+
+
 def build_and_place(
     build: Builder, case: Case, device: Device, batch_dim: int, seed: int = 0
 ) -> PlacedWorkload:
-    torch.set_num_threads(int(os.environ.get(env_vars.THREADS, "1")))
+    torch.set_num_threads(thread_count())
     device.activate()
     _seed(seed)
     workload = tuned_workload(build, case.size, batch_dim)
@@ -234,3 +243,25 @@ def with_plain_reasons() -> Iterator[None]:
         if kernel := compat.missing_kernel(error):
             raise Skipped(f"this torch has no kernel for this precision here: {kernel}") from None
         raise
+
+
+def warm_up(
+    timed_call: Callable[[], float], changes: Callable[[], object], settling_calls: int
+) -> list[float]:
+    """Call until the time has stopped falling. Returns the seconds of each call made.
+
+    `changes` returns something new after each call that compiled or skipped work. Such a call
+    doesn't count as steady however long it took, and neither do the first `settling_calls`.
+    """
+    seconds: list[float] = []
+    steady = 0
+    while len(seconds) < MAX_CALLS:
+        before = changes()
+        latest = timed_call()
+        changed = changes() != before or len(seconds) < settling_calls
+        falling = bool(seconds) and latest < min(STILL_FALLING * min(seconds), SLOW_SECONDS)
+        seconds.append(latest)
+        steady = 0 if changed or falling else steady + 1
+        if steady >= (1 if latest >= SLOW_SECONDS else 2):
+            return seconds
+    raise Failed(f"still compiling, or still speeding up, after {MAX_CALLS} calls")

@@ -107,6 +107,11 @@ class BaseAdapter(ABC):
         """For a case with a `cache_key`: leave what its workers share in the current folder."""
 
 
+def timed_benchmark(name: str) -> dict[str, Any]:
+    """For `discover`: one case without parameters, whose calls are timed."""
+    return {"name": name, "type": "time", "unit": "seconds", "param_names": [], "params": []}
+
+
 def adapter_for(kind: str, path: str) -> BaseAdapter:
     adapter: BaseAdapter = import_module(f"{__name__}.{kind}").Adapter(path)
     return adapter

@@ -23,9 +23,8 @@ import cloudpickle
 
 from ...protocol.cases import Benchmark
 from ...protocol.channel import Failed
-from ...protocol.metrics import TIME
-from .. import torch_pickling, torch_state
-from . import BaseAdapter, OpenCase
+from .. import torch_pickling
+from . import BaseAdapter, OpenCase, timed_benchmark
 
 FUNCTION, ABOUT, STATE = "function.pickle", "about.json", "state.pickle"
 CACHED: Any = type(lru_cache(int))
@@ -57,7 +56,7 @@ def save(function: Callable[[], object], name: str, folder: Path) -> None:
         if torch:  # pickle alone would give each view of a tensor a copy of its own
             as_module = SimpleNamespace(__name__="cloudpickle", Pickler=Pickler)
             torch.save(function, file, as_module, pickle.HIGHEST_PROTOCOL)
-            (folder / STATE).write_bytes(pickle.dumps(torch_state.capture()))
+            (folder / STATE).write_bytes(pickle.dumps(torch_pickling.capture_settings()))
         else:
             Pickler(file).dump(function)
     modules.discard("__main__")
@@ -73,8 +72,7 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
 
 
 def benchmark(name: str) -> Benchmark:
-    described = {"name": name, "type": "time", "unit": TIME.unit, "param_names": [], "params": []}
-    return {**described, "warmup_time": WARMUP_SECONDS}
+    return timed_benchmark(name) | {"warmup_time": WARMUP_SECONDS}
 
 
 class Adapter(BaseAdapter):
@@ -99,7 +97,7 @@ class Adapter(BaseAdapter):
             if (state := Path(self.path, STATE)).exists():
                 torch = import_module("torch")
                 self._function = torch.load(file, weights_only=False, pickle_module=pickle)
-                torch_state.restore(pickle.loads(state.read_bytes()))
+                torch_pickling.restore_settings(pickle.loads(state.read_bytes()))
                 torch.seed()
             else:
                 self._function = pickle.load(file)

@@ -4,7 +4,6 @@ All use of pytest's private names is here.
 """
 
 import functools
-import hashlib
 import inspect
 import json
 import os
@@ -17,11 +16,12 @@ from typing import Any
 
 from ..._util.lifetime import adopt_orphans, end_descendants
 from ..._util.masking import masked, remember
+from ..._util.text import digest
 from ...protocol import env_vars
 from ...protocol.cases import Benchmark
 from ...protocol.channel import Failed, Skipped
 from ...protocol.commands import TESTS
-from . import BaseAdapter, OpenCase
+from . import BaseAdapter, OpenCase, timed_benchmark
 
 try:
     pytest: Any = import_module("pytest")
@@ -116,17 +116,11 @@ class Adapter(BaseAdapter):
         source = ""
         with suppress(OSError, TypeError):
             source = inspect.getsource(item.function)
-        version = hashlib.sha256(ascii(source).encode()).hexdigest()
-        described: dict[str, Any] = {
-            "name": name,
-            "type": "time",
-            "unit": "seconds",
-            "version": version,
-        }
-        described |= {"params": [], "param_names": [], "code": source, TESTS: True}
-        return described | (
-            {"one_shot": True} if "pedantic" in source and self._is_cold(item) else {}
-        )
+        described = timed_benchmark(name) | {"version": digest(ascii(source), length=64)}
+        described |= {"code": source, TESTS: True}
+        if "pedantic" in source and self._is_cold(item):
+            described["one_shot"] = True
+        return described
 
     def _is_cold(self, item: Any) -> bool:
         """Only running the test up to its benchmark shows the arguments of `pedantic`."""

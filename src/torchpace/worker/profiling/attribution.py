@@ -1,12 +1,19 @@
-"""From a profile's events to the time that each operator took itself, without what it called."""
+"""From a profile's events to each operator's own time, and to the line that called it."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
 
-from ...bench.compat import Event
+import torch
 
-CALL = "torchpace::call"
+from ...bench.compat.profiles import CALL, Event, outermost_first
+from ...protocol.frames import is_users, short_path
+
 PLACE = "torchpace::place#"
 BACKWARD = "autograd::engine::evaluate_function: "
 _COMPILED = re.compile(r"Torch-Compiled Region|## Call CompiledFxGraph|CompiledFunction")
@@ -16,6 +23,12 @@ _NO_OPERATOR = re.compile(
     r"|Activity Buffer Request|Buffer Flush|Command Buffer Full|Lazy Function Loading"
     r"|Runtime Triggered Module Loading"
 )
+
+Place = tuple[str, str]
+"""A module's path and a source line. Either may be empty."""
+
+_TORCH = f"{Path(torch.__file__).parent}/"
+"""It need not lie in site-packages."""
 
 
 @dataclass
@@ -40,7 +53,7 @@ def operators(events: Sequence[Event]) -> list[OperatorNode]:
     nodes: list[OperatorNode] = []
     stacks: dict[int, list[OperatorNode]] = {}
     on_host = (e for e in events if not (e.on_gpu or e.annotation or _NO_OPERATOR.match(e.name)))
-    for event in sorted(on_host, key=lambda e: (e.start_ns, -e.end_ns)):
+    for event in outermost_first(on_host):
         stack = stacks.setdefault(event.thread, [])
         while stack and stack[-1].event.end_ns <= event.start_ns:
             stack.pop()
@@ -95,3 +108,62 @@ def places_of(events: Sequence[Event]) -> list[tuple[str, int | None]]:
         if node.outermost is None and event.start_ns >= start:
             found.append((node.name, forward.get(event.sequence) if backward else place))
     return found
+
+
+@contextmanager
+def marking_places() -> Iterator[list[Place]]:
+    """Marks, in a profile, which module and which line of the user's code is running.
+
+    Yields the places by their numbers. Tracing is slow, so nothing in here is timed.
+    """
+    places: list[Place] = []
+    numbers: dict[Place, int] = {}
+    names: dict[int, str] = {}
+
+    def mark(frame: FrameType | None) -> None:
+        place = _place_of(frame, names)
+        if place not in numbers:
+            numbers[place] = len(places)
+            places.append(place)
+        with torch.autograd.profiler.record_function(f"{PLACE}{numbers[place]}"):
+            pass
+
+    def in_frame(frame: FrameType, event: str, _: Any) -> Any:
+        mark(frame.f_back if event == "return" else frame)
+        return in_frame
+
+    def on_call(frame: FrameType, event: str, _: Any) -> Any:
+        return in_frame if frame.f_code.co_name == "forward" or _is_users(frame) else None
+
+    frame: FrameType | None = sys._getframe()
+    while frame:  # a script's loop is already running
+        frame.f_trace = in_frame if _is_users(frame) else frame.f_trace
+        frame = frame.f_back
+    sys.settrace(on_call)
+    try:
+        yield places
+    finally:
+        sys.settrace(None)
+
+
+def _is_users(frame: FrameType) -> bool:
+    path = frame.f_code.co_filename
+    return is_users(path) and not path.startswith(_TORCH)
+
+
+def _place_of(frame: FrameType | None, names: dict[int, str]) -> Place:
+    modules, line = [], ""
+    while frame is not None:
+        if not line and _is_users(frame):
+            line = f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"
+        if frame.f_code.co_name == "forward" or _is_users(frame):
+            owner = frame.f_locals.get("self")
+            if isinstance(owner, torch.nn.Module) and type(owner).__name__ != "_Function":
+                modules.append(owner)
+        frame = frame.f_back
+    if not modules:
+        return "", line
+    if id(modules[0]) not in names:
+        names.update({id(module): name for name, module in modules[-1].named_modules()})
+    name, kind = names.get(id(modules[0])), type(modules[0]).__name__
+    return f"{name} ({kind})" if name else kind, line

@@ -7,27 +7,26 @@ from typing import Any
 
 import torch
 
-from ...bench import compat
-from ...bench._harness import trace
-from ...bench.compat import Event
-from . import attribution, places
+from ...bench.compat import compilers, profiles
+from ...bench.compat.profiles import Event
+from . import attribution
 from .attribution import OperatorNode
 
 
 class Profiler:
     def __init__(self, prepare: Callable[[], object], call: Callable[[], object]) -> None:
         self.prepare, self.call = prepare, call
-        self._places: list[tuple[str, places.Place]] = []
-        self._known: list[places.Place] = []
+        self._places: list[tuple[str, attribution.Place]] = []
+        self._known: list[attribution.Place] = []
 
     def locate(self) -> None:
         """Learn, from one traced call, where each operator of a call comes from."""
-        with compat.profiled() as events, self.traced():
+        with profiles.profiled() as events, self.traced():
             self._marked_calls(1)
         self._learn_places(events)
 
     def profile(self, calls: int) -> dict[str, Any]:
-        with compat.profiled(shapes=True) as events:
+        with profiles.profiled(shapes=True) as events:
             self._marked_calls(calls)
         return self._summary(events, calls)
 
@@ -39,7 +38,7 @@ class Profiler:
         it ends under another profiler than it began, torch writes into freed memory.
         """
         found: list[dict[str, Any]] = []
-        with compat.profiled(shapes=True) as events:
+        with profiles.profiled(shapes=True) as events:
             yield found
         traced, *others = attribution.by_call(events)
         self._learn_places(traced)
@@ -47,25 +46,25 @@ class Profiler:
 
     def marked(self) -> AbstractContextManager[object]:
         """Around each call."""
-        return torch.autograd.profiler.record_function(attribution.CALL)
+        return torch.autograd.profiler.record_function(profiles.CALL)
 
     @contextmanager
     def traced(self) -> Iterator[None]:
-        if compat.dynamo_has_compiled():
+        if compilers.dynamo_has_compiled():
             yield  # it would compile the tracer too
             return
-        with places.marked() as self._known:
+        with attribution.marking_places() as self._known:
             yield
 
     def _learn_places(self, events: list[Event]) -> None:
         found = attribution.places_of(events) if self._known else []
         self._places = [(name, ("", "") if at is None else self._known[at]) for name, at in found]
 
-    def _places_of(self, names: list[str], calls: int) -> list[places.Place]:
+    def _places_of(self, names: list[str], calls: int) -> list[attribution.Place]:
         """If the calls aren't all alike, only an operator that was traced to one place has it."""
         if names == [name for name, _ in self._places] * calls:
             return [place for _, place in self._places] * calls
-        seen: dict[str, set[places.Place]] = defaultdict(set)
+        seen: dict[str, set[attribution.Place]] = defaultdict(set)
         for name, place in self._places:
             seen[name].add(place)
         return [min(seen[name]) if len(seen[name]) == 1 else ("", "") for name in names]
@@ -96,7 +95,7 @@ class Profiler:
 
     def recipes(self, name: str, inputs: str) -> list[dict[str, Any]]:
         """How to call this operator by itself, and then how to call the one that called it."""
-        with compat.profiled(shapes=True) as everything:
+        with profiles.profiled(shapes=True) as everything:
             self._marked_calls(1)
         nodes = attribution.operators(attribution.within_calls(everything)[0])
         matches = [node for node in nodes if (node.name, _inputs(node.event)) == (name, inputs)]
@@ -106,13 +105,13 @@ class Profiler:
         return [recipe for one in (node, node.outermost) if one and (recipe := _recipe(one))]
 
     def export(self, path: str) -> None:
-        with compat.profiled(shapes=True, export=path):
+        with profiles.profiled(shapes=True, export=path):
             self._marked_calls(3)
 
     def counts(self) -> dict[str, int]:
-        peak = trace.peak_cpu_bytes(self.prepare, self.call)
+        peak = profiles.peak_cpu_bytes(self.prepare, self.call)
         self.prepare()
-        fused = trace.count_fused_kernels(self.call)
+        fused = profiles.count_fused_kernels(self.call)
         return {"peak memory": peak, "fusion groups": fused, "graph breaks": 0}
 
     def _marked_calls(self, calls: int) -> None:
@@ -133,7 +132,7 @@ def _recipe(node: OperatorNode) -> dict[str, Any] | None:
     if namespace != "aten":
         return None
     seen = node.event.arguments
-    for overload, wanted in compat.signatures(name):
+    for overload, wanted in profiles.signatures(name):
         if len(wanted) != len(seen) or any(
             bool(given.dtype) != (slot.kind == "Tensor") and slot.kind != "Optional[Tensor]"
             for slot, given in zip(wanted, seen, strict=True)

@@ -1,1 +1,0 @@
-"""Data-parallel cases: their ranks, and the process that drives them."""
