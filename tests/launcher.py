@@ -10,7 +10,7 @@ from pathlib import Path
 
 PROGRAMS = {"torchpace": "torchpace.cli", "asv": "asv.main"}
 # Not the plugin: importing that changes asv, also for a config that doesn't name it.
-PRELOADED = [*PROGRAMS.values(), "torchpace.api.explain", "torchpace.dashboard.page", "launcher"]
+PRELOADED = [*PROGRAMS.values(), "torchpace.api.explain", "torchpace.dashboard.pages", "launcher"]
 
 if os.environ.get("PIP_CONFIG_FILE") == os.devnull:  # in the fork server, once for all commands
     import_module("torchpace._util.tools").pip_settings()

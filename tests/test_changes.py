@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from torchpace.dashboard.data import _hardware_of
+from torchpace.dashboard.machine_data import _hardware_of
 from torchpace.history.case_history import CaseHistory, RawValue, curve_of
 from torchpace.history.changes import ChangeFinder
 from torchpace.history.relative_series import MIN_ERROR, relative_series

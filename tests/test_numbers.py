@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from torchpace.dashboard.page import STATIC
+from torchpace.dashboard.pages import STATIC
 from torchpace.protocol.metrics import BY_UNIT
 from torchpace.report.digits import quantity, ratio_of
 from torchpace.stats.comparison import Judgement

@@ -13,8 +13,7 @@ from torchpace._util.errors import TorchpaceError
 from torchpace.causes.reproducer import script
 from torchpace.cli.output_files import output_folder, output_path, write_report
 from torchpace.cluster.archives import pack_suite, unpack
-from torchpace.dashboard.site import staged
-from torchpace.dashboard.site_files import LIST
+from torchpace.dashboard.site import LIST, staged
 from torchpace.envs.cache import Cache
 from torchpace.history.asv_files import save_suite
 from torchpace.history.journal import Journal

@@ -15,7 +15,7 @@ from visits import PAGES, lines, visit
 from scripts.figures.reproductions import SCRIPTS, claim
 from scripts.generators.findings import largest_lasting, recorded_findings
 from torchpace.causes import recorded
-from torchpace.dashboard.page import STATIC
+from torchpace.dashboard.pages import STATIC
 from torchpace.report.wording import remarks
 
 pytestmark = pytest.mark.xdist_group("browser")

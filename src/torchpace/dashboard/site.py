@@ -1,30 +1,41 @@
-"""The published site: putting it in place among a user's files, and serving it."""
+"""The published site: putting it in place among a user's files, and serving it.
 
+Only files that were published may be replaced. All others in the site's folder are the user's.
+"""
+
+import json
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import asv
+from asv.graph import Graph
+
 from .._util.errors import TorchpaceError
-from .._util.files import remove_stale
-from .site_files import (
-    Version,
-    is_plain_file,
-    is_published_page,
-    listed,
-    published,
-    version_of,
-    write_list,
-)
+from .._util.files import remove_stale, write_atomically
+from .._util.text import digest
 
 OWN_FOLDER = "torchpace"
 """In the site: the front page's scripts and data."""
 SCRATCH = ".torchpace-publishing-"
 """Beside the site, so that renames can put it in place. A killed publish leaves it behind."""
+
+LIST = ".torchpace-files"
+"""In the site: a line for each published file, with its name and the start of its digest."""
+ASV_DATA = ("index.json", "info.json", "regressions.json", "regressions.xml")
+PAGES = ("index.html", "explorer.html", "error.html")
+ASV_TITLE = "<title>airspeed velocity"
+STAMPED = re.compile(r'"(torchpace/[\w.-]+)\?([0-9a-f]{8})"')
+"""How a page names a file that it loads: with the start of that file's digest."""
+
+Version = tuple[str, str]
+"""The start of a file's digest, and its name in the site."""
 
 
 @contextmanager
@@ -41,7 +52,7 @@ def staged(site: Path, keep: Sequence[Path]) -> Iterator[Path]:
             f"{site} holds more than a site: the project, its benchmarks or its results. "
             'Change "html_dir".'
         )
-    if (front := site / "index.html").exists() and not is_published_page(front):
+    if (front := site / "index.html").exists() and not _is_published_page(front):
         raise _in_the_way(front.name, str(site))  # said before the work of building
     site.parent.mkdir(parents=True, exist_ok=True)
     remove_stale(site.parent.glob(f"{SCRATCH}*"))
@@ -49,23 +60,23 @@ def staged(site: Path, keep: Sequence[Path]) -> Iterator[Path]:
         Path(scratch, ".gitignore").write_text("*\n")
         yield (new := Path(scratch, "new"))
         names = (str(path.relative_to(new)) for path in new.rglob("*") if path.is_file())
-        _install(new, {version_of(new, name) for name in names}, site, str(site), shutil.move)
+        _install(new, {_version_of(new, name) for name in names}, site, str(site), shutil.move)
 
 
 def copy_site(source: Path, site: Path, label: str) -> None:
     """Only what was published in `source`. Errors call `site` by its `label`."""
-    _install(source, listed(source), site, label, shutil.copyfile)
+    _install(source, _listed_files(source), site, label, shutil.copyfile)
 
 
 def _install(
     source: Path, new: set[Version], site: Path, label: str, put: Callable[[Path, Path], object]
 ) -> None:
-    old = published(site)
+    old = _published_files(site)
     old_names, new_names = {name for _, name in old}, {name for _, name in new}
     for name in sorted(new_names - old_names):
         if obstacle := _obstacle(site, name, new):
             raise _in_the_way(obstacle, label)
-    write_list(site, old | new)  # if this is interrupted, the next publish knows both
+    _write_list(site, old | new)  # if this is interrupted, the next publish knows both
     # The pages come last, so that they never ask for a file that is not there yet.
     for name in sorted(new_names, key=lambda name: name.endswith(".html")):
         (site / name).parent.mkdir(parents=True, exist_ok=True)
@@ -74,7 +85,7 @@ def _install(
         (site / name).unlink(missing_ok=True)
         with suppress(OSError):  # up to the first folder that is not empty
             os.removedirs((site / name).parent)
-    write_list(site, new)
+    _write_list(site, new)
 
 
 def _obstacle(site: Path, name: str, new: set[Version]) -> str | None:
@@ -82,7 +93,7 @@ def _obstacle(site: Path, name: str, new: set[Version]) -> str | None:
     for folder in Path(name).parents:
         if (site / folder).is_symlink() or (site / folder).is_file():
             return str(folder)
-    is_equal = is_plain_file(site, name) and version_of(site, name) in new
+    is_equal = _is_plain_file(site, name) and _version_of(site, name) in new
     return name if os.path.lexists(site / name) and not is_equal else None
 
 
@@ -109,3 +120,69 @@ def server_for(site: Path, port: int) -> ThreadingHTTPServer:
         raise TorchpaceError(
             f"Can't serve on port {port}: {error.strerror}. Choose another with --port."
         ) from None
+
+
+def _version_of(site: Path, name: str) -> Version:
+    return digest((site / name).read_bytes(), length=8), name
+
+
+def _write_list(site: Path, versions: Iterable[Version]) -> None:
+    lines = sorted(f"{name} {stamp}\n" for stamp, name in versions)
+    write_atomically(site / LIST, "".join(lines))
+
+
+def _listed_files(site: Path) -> set[Version]:
+    lines = (line.rpartition(" ") for line in _text(site / LIST).split("\n") if line)
+    return {(stamp, name) for name, _, stamp in lines}
+
+
+def _published_files(site: Path) -> set[Version]:
+    """Those that are there now. A listed file that has been changed since is the user's.
+
+    A site may have no list, or files that are newer than its list: asv writes none, and git may
+    track only the front page. So the site's own pages and index are asked too.
+    """
+    pages = [name for name in PAGES if _is_published_page(site / name)]
+    known = _listed_files(site)
+    for page in pages:
+        known |= {(stamp, name) for name, stamp in STAMPED.findall(_text(site / page))}
+    described = {*pages, *_asv_files(site), *_explorer_files(site)}
+    names = described | {name for _, name in known}
+    present = (_version_of(site, name) for name in names if _is_plain_file(site, name))
+    return {version for version in present if version in known or version[1] in described}
+
+
+def _is_published_page(path: Path) -> bool:
+    text = _text(path)
+    return ASV_TITLE in text or bool(STAMPED.search(text))
+
+
+def _is_plain_file(site: Path, name: str) -> bool:
+    """In the site itself, and not behind a link."""
+    path = site / name
+    return path.is_file() and path.resolve() == path and path.is_relative_to(site)
+
+
+def _asv_files(site: Path) -> Iterator[str]:
+    with suppress(ValueError, LookupError, TypeError):  # then index.json is not asv's
+        index = json.loads(_text(site / "index.json"))
+        graphs, benchmarks = index["graph_param_list"], index["benchmarks"]
+        yield from ASV_DATA
+        for params in [*graphs, {"summary": ""}]:
+            for name in [*benchmarks, "summary"]:
+                yield f"{Graph.get_file_path(params, name)}.json"
+    if ASV_TITLE in _text(site / "index.html"):
+        template = Path(asv.__file__).with_name("www")
+        yield from (path.name for path in template.iterdir() if path.name not in PAGES)
+
+
+def _explorer_files(site: Path) -> Iterator[str]:
+    if (twins := _text(site / "explorer" / "files.js")).startswith("const EXPLORER_FILES"):
+        yield from ("commits.json", "relative.json")
+        for name in ("files.js", "tachyon.js", "tachyon.css", "LICENSE"):
+            yield f"explorer/{name}"
+        yield from (f"explorer/data/{name}" for name in re.findall(r'"(\w{16}\.js)"', twins))
+
+
+def _text(path: Path) -> str:
+    return path.read_text("utf-8", errors="replace") if path.is_file() else ""

@@ -27,11 +27,9 @@ from .._util.errors import TorchpaceError
 from .._util.files import TemporaryFolder
 from .._util.lifetime import die_with_parent
 from .._util.masking import masked
-from ..dashboard.data import Breaks
-from ..dashboard.explorer import install_explorer
+from ..dashboard.machine_data import Breaks
 from ..dashboard.outline import Outline, outline_of
-from ..dashboard.page import Dashboard
-from ..dashboard.relative import relative_file
+from ..dashboard.pages import Dashboard, relative_file
 from ..dashboard.site import copy_site, staged
 from ..history.asv_files import Damaged, Params, read_results, result_paths
 from ..history.reading import MachineHistory, read_histories
@@ -78,7 +76,6 @@ def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
             raise TorchpaceError(
                 "asv's process was killed. It may have run out of memory."
             ) from None
-        install_explorer(site, outline)
         dashboard.write(site, breaks)
         relative.rename(site / relative.name)
 

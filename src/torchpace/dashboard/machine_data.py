@@ -1,8 +1,9 @@
 """What the page is told about one machine and environment. Revisions go by their place in it."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise
@@ -13,22 +14,22 @@ from ..config.settings import Settings
 from ..history.case_history import CurvePoint, curve_of
 from ..history.changes import Change, ChangeFinder
 from ..history.reading import MachineHistory, State, StoredCase
-from ..history.relative_series import relative_series
-from ..history.side_files import Step
-from ..history.sweep_findings import in_a_row
+from ..history.relative_series import RelativePoint, relative_series
+from ..history.side_files import Step, StoredSweep
+from ..history.sweep_findings import SweepFinding, followed, in_a_row
 from ..project.checks import threshold_of
 from ..project.selection import by_pattern
+from ..protocol.cases import Case
+from ..protocol.harness import PASSES
 from ..protocol.metrics import Metric
 from ..stats.comparison import Comparison, Judgement
 from ..stats.samples import GpuRecord
 from ..stats.verdicts import DecisionRule
-from .facets import facets_of
-from .modes import ModeCase, mode_rows
+from .mode_standings import ModeCase, mode_rows
 from .outline import Outline
-from .relative import AddSeries
-from .sweeps import sweep_data
 from .verdict_table import RevisionPairs
 
+AddSeries = Callable[[MachineHistory, str, Mapping[str, RelativePoint]], None]
 Breaks = Mapping[tuple[str, str], set[str]]
 """By machine and case, the commits at which asv's step detection starts a new level."""
 
@@ -69,7 +70,7 @@ class MachineData:
         self._direct = self._pairs.direct(self._measured)
         self._curves = [self._curve(stored, add_series) for stored in self.cases]
 
-    def whole(
+    def as_json(
         self,
         explained: Mapping[str, Mapping[Step, Comparison]],
         breaks: Breaks,
@@ -118,7 +119,7 @@ class MachineData:
             steps_of[name] = tuple(sweep.commits for sweep in row)
             rows[steps_of[name]] = row
         places = {name: list(rows).index(steps) for name, steps in steps_of.items()}
-        return [sweep_data(row, self.place, cases) for row in rows.values()], places
+        return [_sweep_data(row, self.place, cases) for row in rows.values()], places
 
     def _modes(self, facets: list[dict[str, Any]]) -> list[dict[str, Any]]:
         cases = list(map(ModeCase, range(len(facets)), self.cases, self._curves, facets))
@@ -173,7 +174,7 @@ class MachineData:
         """The case, and its changes, each with the name of its line."""
         stored, curve = self.cases[index], self._curves[index]
         threshold = self._thresholds[stored.case]
-        data = facets_of(stored.case, self._modules)
+        data = _facets(stored.case, self._modules)
         data |= {"threshold": threshold, "batch": stored.batch}
         if not curve:
             return data, []
@@ -284,3 +285,95 @@ def _interval(found: Judgement) -> list[float | None]:
 
 def _rounded(value: float) -> float:
     return value if isinstance(value, int) else float(f"{value:.5g}")
+
+
+def _facets(case: Case, modules: Collection[str]) -> dict[str, Any]:
+    """How a case of any asv suite is named, grouped and filtered on the page.
+
+    `modules` are those of the whole suite. If there is but one, its classes are the families.
+    """
+    benchmark = case.benchmark
+    *path, method = benchmark["name"].split(".")
+    subject = case.function.rpartition(".")[2]
+    family, model = path[-1 if len(modules) == 1 else 0] if path else method, None
+    if case.is_test:
+        family, _, model = case.function.partition("::")
+        method = case.check.name if case.check else model
+    elif case.command:
+        family, model = "commands", case.command.partition(".")[2]
+    params = {name.lower(): value for name, value in case.values.items()}
+    ours = "torchpace" in benchmark
+    found = re.search("|".join(PASSES), method)
+    usual = ("train_step" if re.search("step|scaling", method) else "inference") if ours else None
+    return {
+        "name": case.name,
+        "benchmark": benchmark["name"],
+        "method": method,
+        "params": params,
+        "family": family,
+        "model": model or params.get("model") or ".".join([*path[1:], subject]),
+        "device": params.get("device", "").lower() or None,
+        "mode": params.get("mode") or params.get("jit"),
+        "pass": params.get("pass") or (found[0] if found else usual),
+        "unit": case.metric.unit,
+        "kind": case.metric.kind,
+        "higherIsBetter": case.metric.higher_is_better,
+        "isSpeed": case.metric.in_mean,
+        **({"check": case.check.title} if case.check else {}),
+    }
+
+
+def _sweep_data(
+    row: Sequence[StoredSweep], place: Mapping[str, int], cases: Mapping[str, int]
+) -> dict[str, Any]:
+    """Of sweeps that follow each other on a branch. `cases` are those that have a history."""
+    ends = [[place[commit] for commit in sweep.commits] for sweep in row]
+    findings = followed([sweep.cases for sweep in row])
+    uses = {name: shares for sweep in row for name, shares in sweep.uses.items() if name in cases}
+    return {
+        "sweeps": [
+            {
+                "before": before,
+                "after": after,
+                "verdicts": Counter(case.verdict for case in sweep.cases),
+                "lost": [
+                    case.model_dump(include={"name", "verdict", "reason"})
+                    for case in sweep.cases
+                    if case.verdict == "failed" or case.newly_skipped
+                ],
+            }
+            for sweep, (before, after) in zip(row, ends, strict=True)
+        ],
+        "findings": [_finding(one, ends) for one in findings],
+        "uses": {cases[name]: shares for name, shares in uses.items()},
+    }
+
+
+def _finding(finding: SweepFinding, ends: Sequence[Sequence[int]]) -> dict[str, Any]:
+    def by_revision(sizes: Mapping[int, float]) -> list[tuple[int, float]]:
+        return [(ends[step][1], round(size, 3)) for step, size in sizes.items()]
+
+    def revision(step: int | None) -> int | None:
+        return None if step is None else ends[step][1]
+
+    return {
+        "cause": finding.cause,
+        "before": ends[finding.step][0],
+        "after": ends[finding.step][1],
+        "size": round(finding.size, 3),
+        "threshold": finding.cases[0].threshold,
+        "fate": finding.fate,
+        "now": round(finding.now, 3),
+        "nowSince": revision(finding.undone_at(finding.now)),
+        "reverts": revision(finding.reverted),
+        "types": sorted(finding.values("dtype")),
+        "operators": finding.operators,
+        "cases": [
+            {
+                **one.model_dump(include={"name", "before", "ratio", "low", "high"}),
+                "left": by_revision(finding.left[at]),
+                "net": [(revision(step), by_revision(n)) for step, n in finding.net(at).items()],
+            }
+            for at, one in enumerate(finding.cases)
+        ],
+    }
