@@ -267,8 +267,7 @@ class Run:
             return ()
         usable = (self.stored | self.done[case]) - self.broken - set(new)
         stored = {c: one for c in usable if (one := self.store.get(c, case)).measured}
-        calls = case.timed or case.one_shot
-        trimmed = [c for c, one in stored.items() if one.paired and not one.method and calls]
+        trimmed = [commit for commit, one in stored.items() if one.has_trimmed_turns]
         return anchors_for(new, stored, self.order, {*trimmed, *self.before_this_cpu})
 
     def _measure_batch(

@@ -63,7 +63,7 @@ class Function(BaseModel):
     def text(self) -> str:
         text = f"{self.name} at {self.file}:{self.line}"
         text += f", inside {self.inside}" if self.inside else ""
-        return text + ", in the loader's workers" * self.in_loader
+        return f"{text}, in the loader's workers" if self.in_loader else text
 
 
 def changed_functions(

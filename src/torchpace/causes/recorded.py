@@ -29,12 +29,11 @@ class RecordedFinding(BaseModel):
 
     @property
     def text(self) -> str:
+        types = f" ({', '.join(self.types)})" if self.types else ""
+        mended = f"; {self.mended} takes most of it back" if self.mended else ""
         return (
-            f"torchpace's recorded history has {self.operator}"
-            + f" ({', '.join(self.types)})" * bool(self.types)
-            + f" up to {self.ratio:.2g} times slower in torch {self.since} than in {self.good}, "
-            + f"on {self.hardware}"
-            + f"; {self.mended} takes most of it back" * bool(self.mended)
+            f"torchpace's recorded history has {self.operator}{types} up to {self.ratio:.2g} times "
+            f"slower in torch {self.since} than in {self.good}, on {self.hardware}{mended}"
         )
 
 

@@ -14,7 +14,7 @@ from ..config.settings import Settings
 from ..history.case_history import CurvePoint, curve_of
 from ..history.changes import Change, ChangeFinder
 from ..history.reading import MachineHistory, State, StoredCase
-from ..history.relative_series import RelativePoint, relative_series
+from ..history.relative_series import RelativePoint
 from ..history.side_files import Step, StoredSweep
 from ..history.sweep_findings import SweepFinding, followed, in_a_row
 from ..project.checks import threshold_of
@@ -140,6 +140,8 @@ class MachineData:
     def _rules_at(self, threshold: float, metric: Metric) -> dict[str, DecisionRule]:
         """As in a report of `run`, the cases of one revision share the error rate."""
         metric = replace(metric, higher_is_better=False)  # the scripts say which way is worse
+        if metric.kind == "count":
+            threshold = 0  # no count is listed as a regression, so the page may show any change
         return {
             commit: DecisionRule(threshold, count, metric)
             for commit, count in self._measured.items()
@@ -160,8 +162,7 @@ class MachineData:
         history = stored.history
         if not (measured := [commit for commit in self.order if commit in history.raw_values]):
             return {}
-        positive = [commit for commit in measured if history.raw_values[commit].value > 0]
-        points = relative_series(history.rotations.values(), positive)
+        points = history.relative(measured)
         add_series(self.machine, stored.case.name, points)
         if stored.case.metric.kind == "count":
             return {c: CurvePoint(history.raw_values[c].value, 0.0, None) for c in measured}
@@ -187,11 +188,10 @@ class MachineData:
             for change in changes:
                 found = explained.get((change.before, change.after))
                 listed.append((name, {"case": index, **self._change(change, found)}))
-        for step in self._direct if data["kind"] != "count" else ():
+        for step in self._direct:
             if step[0] in curve and step[1] in curve:
-                finder.judged(step)
-        rule = rules[next(iter(curve))]
-        data["verdicts"] = self._pairs.letters(curve, rule, finder.verdicts, changed_lines)
+                finder.judge_if_paired(step)
+        data["verdicts"] = self._pairs.letters(finder, changed_lines)
         data["judged"] = [
             [self.place[before], self.place[after], found.verdict, *_interval(found)]
             for (before, after), found in finder.verdicts.items()

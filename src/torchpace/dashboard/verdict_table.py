@@ -1,17 +1,15 @@
 """Each case's verdicts on the pairs of revisions that the page can put side by side."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..history.case_history import CurvePoint
-from ..history.changes import Change
+from ..history.case_history import CurvePoint, RawValue
+from ..history.changes import Change, ChangeFinder
 from ..history.side_files import Step
-from ..stats.comparison import Judgement
-from ..stats.verdicts import DecisionRule
 
 LETTERS = {
     "slower": "+",
@@ -29,6 +27,27 @@ MOST_VERDICTS = 1_000_000
 MOST_REVISIONS = 200
 DIRECT = 12
 """Among the newest so many, two that took turns are judged by those pairs alone."""
+_NO_POINT, _NO_VALUE = CurvePoint(math.nan, 0, None), RawValue(math.nan)
+
+
+class _Side(NamedTuple):
+    """Arrays with an entry for each pair. Ties and scales are numbered, with 0 for None."""
+
+    value: Any
+    half: Any
+    tie: Any
+    exact: Any
+    """The raw value if it is exact, and otherwise NaN."""
+    scale: Any
+    samples: Any
+    """How many it has that need no pairs."""
+
+
+def _ratio(old: Any, new: Any) -> Any:
+    """As in `judge`, values that have no ratio go by their difference as a share of their size."""
+    size = np.maximum(abs(old), abs(new))
+    share = np.divide(new - old, size, out=np.zeros_like(old), where=size > 0)
+    return np.divide(new, old, out=np.exp(share), where=(old > 0) & (new >= 0))
 
 
 class RevisionPairs:
@@ -59,48 +78,65 @@ class RevisionPairs:
         return list(combinations(newest, 2))
 
     def letters(
-        self,
-        curve: Mapping[str, CurvePoint],
-        rule: DecisionRule,
-        judged: Mapping[Step, Judgement],
-        changes: Sequence[tuple[list[str], list[Change]]],
+        self, finder: ChangeFinder, changes: Sequence[tuple[list[str], list[Change]]]
     ) -> str:
-        """One for each pair. `changes` has each line with those that were found on it."""
-        ties: dict[str | None, int] = {None: 0}
-        points = [curve.get(commit, CurvePoint(math.nan, 0, None)) for commit in self.order]
-        table = np.array([(p.value, p.half, ties.setdefault(p.tie, len(ties))) for p in points])
-        (old, old_half, old_tie), (new, new_half, new_tie) = (
-            table[self._before].T,
-            table[self._after].T,
-        )
-        found = np.full(len(old), ord(LETTERS["not paired"]), np.uint8)
+        """One for each pair. `changes` has each line with those that were found on it.
+
+        Asking `CaseHistory.judge` a million times would take minutes. So this has its rules for
+        exact values and for points of the curve once more, for arrays.
+        """
+        rule = finder.rules[next(iter(finder.curve))]
+        old, new = self._sides(finder)
+        found = np.full(len(old.value), ord(LETTERS["not paired"]), np.uint8)
 
         def mark(where: Any, verdict: str) -> None:
             found[where] = ord(LETTERS[verdict])
 
-        tied, positive = (old_tie > 0) & (old_tie == new_tie), (old > 0) & (new > 0)
-        ratio = np.divide(new, old, out=np.ones_like(old), where=positive)
-        width = np.exp(np.minimum(np.hypot(old_half, new_half), 100))
-        mark(tied & positive, "unsure")
-        directions = rule.directions(ratio, ratio / width, ratio * width)
-        for verdict, where in zip(("slower", "faster", "same"), directions, strict=True):
-            mark(tied & positive & where, verdict)
-        is_check = rule.metric.least_threshold is not None
-        exact = (rule.metric.kind == "count") | (is_check & ~positive)
-        mark(exact & (new > old), "slower")
-        mark(exact & (new < old), "faster")
-        mark((exact & (new == old)) | (is_check & (abs(new - old) < rule.metric.floor)), "same")
-        for step, judgement in judged.items():
+        def judge(where: Any, before: Any, after: Any, width: Any, has_floor: Any) -> None:
+            ratio = _ratio(before, after)
+            mark(where, "unsure")
+            directions = rule.directions(ratio, ratio / width, ratio * width)
+            for verdict, holds in zip(("slower", "faster", "same"), directions, strict=True):
+                mark(where & holds, verdict)
+            mark(has_floor & (abs(after - before) < rule.metric.floor), "same")
+
+        tied = (old.tie > 0) & (old.tie == new.tie)
+        width = np.exp(np.minimum(np.hypot(old.half, new.half), 100))
+        judge(tied, old.value, new.value, width, has_floor=rule.is_check)
+        exact = (old.scale == new.scale) & ~np.isnan(old.exact + new.exact)
+        if exact.any():
+            judge(exact, old.exact, new.exact, 1.0, has_floor=exact)
+        is_open = found == ord(LETTERS["not paired"])
+        for pair in np.flatnonzero(is_open & (old.samples > 0) & (new.samples > 0)):
+            step = self.order[self._before[pair]], self.order[self._after[pair]]
+            if judgement := finder.judge(step):
+                mark(pair, judgement.verdict)
+        for step, judgement in finder.verdicts.items():
             if (at := self._index.get((self.place[step[0]], self.place[step[1]]))) is not None:
                 mark(at, judgement.verdict)
+        positive = (old.value > 0) & (new.value > 0)
+        ratio = np.divide(new.value, old.value, out=np.ones_like(old.value), where=positive)
         is_past = ~positive | (abs(np.log(ratio)) > rule.limit)
         for line, own in changes:
             is_open = is_past & np.isin(found, [ord(LETTERS["unsure"]), ord(LETTERS["not paired"])])
             net = self._net_change(line, own)
-            mark(is_open & (net > rule.limit) & (new > old), "perhaps slower")
-            mark(is_open & (net < -rule.limit) & (new < old), "perhaps faster")
-        mark(np.isnan(old + new), "no number")
+            mark(is_open & (net > rule.limit) & (new.value > old.value), "perhaps slower")
+            mark(is_open & (net < -rule.limit) & (new.value < old.value), "perhaps faster")
+        mark(np.isnan(old.value + new.value), "no number")
         return found.tobytes().decode()
+
+    def _sides(self, finder: ChangeFinder) -> tuple[_Side, _Side]:
+        numbers: dict[str | None, int] = {None: 0}
+        rows = []
+        for commit in self.order:
+            value, half, tie = finder.curve.get(commit, _NO_POINT)
+            raw = finder.history.raw_values[commit] if commit in finder.curve else _NO_VALUE
+            exact = raw.value if raw.is_exact else math.nan
+            tie_number = numbers.setdefault(tie, len(numbers))
+            scale_number = numbers.setdefault(raw.scale, len(numbers))
+            rows.append((value, half, tie_number, exact, scale_number, len(raw.samples)))
+        table = np.array(rows).T
+        return _Side(*table[:, self._before]), _Side(*table[:, self._after])
 
     def _net_change(self, line: list[str], changes: list[Change]) -> Any:
         """For each pair, what the changes between its two come to. NaN off the line."""

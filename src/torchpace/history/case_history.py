@@ -1,16 +1,79 @@
-"""One case over many revisions: what is known of each, and its curve with the drift taken out."""
+"""One case over many revisions: what is stored of each, its curve, and the verdict on any two."""
 
 import math
 import statistics
+import sys
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from ..protocol.cases import Case
+from ..protocol.channel import GRADIENTS_COUNTED
+from ..protocol.harness import case_version
 from ..stats.comparison import Judgement, judge
-from ..stats.samples import SideSamples
-from ..stats.verdicts import DecisionRule, Interval
-from .relative_series import RelativePoint, Rotation, freedom_of, relative_series
+from ..stats.samples import Measurement, Method, SideSamples
+from ..stats.verdicts import CHECKPOINTS, DecisionRule, Interval
+from .asv_files import Cell
+from .relative_series import RelativePoint, freedom_of, relative_series
+from .side_files import CaseNote, Notes, Paired, Step
+
+MOST_FOR_SEVEN_PAIRS = 100
+"""Comparisons that can share an error rate, with the fewest pairs that `run` stores."""
+TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a revision's files hold about a case. `upgraded` makes one."""
+
+    cell: Cell | None
+    note: CaseNote | None
+    scale: str | None
+    """Raw values can be compared only where this is the same."""
+    caveat: str | None
+    """What is known to be wrong with its value."""
+    has_trimmed_turns: bool
+    """Whether its pairs left out the slow calls, so that today's may disagree with them."""
+
+    @property
+    def measured(self) -> bool:
+        return self.cell is not None and self.cell.counts
+
+    @property
+    def done(self) -> bool:
+        return self.measured or (self.note is not None and self.note.status == "skipped")
+
+    @property
+    def failed(self) -> bool:
+        return self.cell is not None and self.cell.value is None
+
+    @property
+    def method(self) -> Method | None:
+        return self.note.method if self.note else None
+
+    @property
+    def paired(self) -> Paired | None:
+        return self.note.paired if self.note and self.measured else None
+
+
+def upgraded(case: Case, cell: Cell | None, note: CaseNote | None) -> Stored:
+    """The one place that knows how earlier releases measured. Their files stay as they are."""
+    scale, caveat, has_trimmed_turns = None, None, False
+    if note and note.method and case.metric.drifts:
+        scale = sys.intern(note.method.raw_scale)
+    if note and note.paired and not note.method:
+        has_trimmed_turns = case.timed or case.one_shot
+    counts_gradients = case.self_contained and ".track_memory_train_step(" in case.name
+    if note and counts_gradients and GRADIENTS_COUNTED not in note.flags:
+        scale, caveat = "less the gradients", TOO_LOW
+    return Stored(cell, note, scale, caveat, has_trimmed_turns)
+
+
+def current_note(notes: Notes, case: Case) -> CaseNote | None:
+    note, version = notes.cases.get(case.name), case.benchmark.get("version")
+    return note if note and note.version == case_version(version, case.params) else None
 
 
 class RawValue(NamedTuple):
@@ -20,6 +83,46 @@ class RawValue(NamedTuple):
     rotation: str | None = None
     scale: str | None = None
     """Raw values of different scales were measured in different ways, and only pairs join them."""
+    samples: Sequence[float] = ()
+    """Each process's value, if that may be compared without pairs. One stands for all alike."""
+
+    @property
+    def is_exact(self) -> bool:
+        return len(self.samples) == 1
+
+
+def _raw_value(case: Case, stored: Stored) -> RawValue:
+    cell, paired, metric = stored.cell, stored.paired, case.metric
+    assert cell and cell.value is not None
+    samples: Sequence[float] = ()
+    if cell.stats is None:
+        # asv takes a value once, which doesn't show that it would be the same again.
+        if stored.method or paired or metric.kind == "count" or case.check:
+            samples = [cell.value]
+    elif not metric.drifts or metric.least_threshold is not None:
+        samples = cell.samples if cell.samples and len(cell.samples) >= CHECKPOINTS[0] else ()
+    rotation = paired.rotation if paired else None
+    return RawValue(cell.value, _spread(cell), rotation, stored.scale, samples)
+
+
+def _spread(cell: Cell) -> float | None:
+    if cell.stats is None:
+        return None
+    for names in (("ci_99_a", "ci_99_b"), ("q_25", "q_75")):  # few samples give no 99% interval
+        low, high = cell.stats.get(names[0], 0), cell.stats.get(names[1], 0)
+        if 0 < low <= high < math.inf:
+            return math.log(high / low) / 2
+    return 0.0
+
+
+class CurvePoint(NamedTuple):
+    """A point of a graph."""
+
+    value: float
+    half: float
+    """Of its band, in the logarithm."""
+    tie: str | None
+    """Marks with one tie were measured against each other. Without one, the value is raw."""
 
 
 @dataclass
@@ -33,12 +136,38 @@ class CaseHistory:
     """By rotation, the levels of revisions that have been measured again since."""
     measured_at: dict[str, int] = field(default_factory=dict)
     """By rotation."""
+    servers: dict[tuple[str, str], Sequence[int]] = field(default_factory=dict)
+    """By rotation and commit, the fork server of each level. Earlier releases kept none."""
 
-    def shared(self, before: str, after: str) -> Rotation | None:
-        """The newest rotation in which both took turns."""
-        names = [self.raw_values[commit].rotation or "" for commit in (after, before)]
-        rotations = (self.rotations.get(name, {}) for name in self.newest_first(names))
-        return next((one for one in rotations if before in one and after in one), None)
+    @classmethod
+    def of(cls, case: Case, stored: Mapping[str, Stored]) -> "CaseHistory":
+        """`stored` is by commit."""
+        history = cls()
+        for commit, one in stored.items():
+            if one.measured:
+                history.add(commit, case, one)
+        history.restore_links()
+        return history
+
+    def add(self, commit: str, case: Case, stored: Stored) -> None:
+        """A revision that has a number. Call `restore_links` after the last."""
+        self.raw_values[commit] = _raw_value(case, stored)
+        if stored.note and stored.measured:
+            self.add_levels(stored.note)
+        for other in stored.paired.output_differs if stored.paired else ():
+            self.output_differs.add(frozenset((commit, other)))
+
+    def add_levels(self, note: CaseNote) -> None:
+        """Each revision keeps its own levels and the anchors'. This joins them."""
+        for paired in filter(None, [note.paired, *note.replaced]):
+            rotations = self.rotations if paired is note.paired else self.replaced
+            rotation = rotations.setdefault(paired.rotation, {})
+            for commit, levels in paired.levels.items():
+                rotation[sys.intern(commit)] = array("d", levels)
+            for commit, servers in paired.servers.items():
+                self.servers[paired.rotation, sys.intern(commit)] = array("H", servers)
+            if paired.measured_at:
+                self.measured_at[paired.rotation] = paired.measured_at
 
     def newest_first(self, rotations: Iterable[str]) -> list[str]:
         return sorted(rotations, key=lambda name: -self.measured_at.get(name, 0))
@@ -60,15 +189,93 @@ class CaseHistory:
                 self.rotations[name] = whole
         self.replaced.clear()
 
+    def shared(self, before: str, after: str) -> str | None:
+        """The newest rotation in which both took turns."""
+        names = [self.raw_values[commit].rotation or "" for commit in (after, before)]
+        for name in self.newest_first(names):
+            if self.rotations.get(name, {}).keys() >= {before, after}:
+                return name
+        return None
 
-class CurvePoint(NamedTuple):
-    """A point of a graph."""
+    def relative(self, order: Iterable[str]) -> dict[str, RelativePoint]:
+        """The drift-free series. `order` lists the revisions, oldest first."""
+        known = [c for c in order if c in self.raw_values and self.raw_values[c].value > 0]
+        return relative_series(self.rotations.values(), known)
 
-    value: float
-    half: float
-    """Of its band, in the logarithm."""
-    tie: str | None
-    """Marks with one tie were measured against each other. Without one, the value is raw."""
+    def judge(
+        self, step: Step, rule: DecisionRule, curve: Mapping[str, CurvePoint] | None = None
+    ) -> Judgement | None:
+        """The verdict on two revisions that have a number, or None if drift may be all there is.
+
+        The best evidence counts: pairs of the two or exact values, then pairs that link them
+        through other revisions, then unpaired samples that don't drift. For the links, a caller
+        with many steps can pass its `curve`, which is quicker and gives a wider interval.
+        """
+        measured, is_shared = self.samples(step, rule), self.shared(*step) is not None
+        if measured is None or (measured.timed and not is_shared):
+            ends = [curve[commit] for commit in step] if curve else self._fitted(step, rule)
+            if (found := _judge_points(ends[0], ends[1], rule)) or measured is None:
+                return found
+        before, after = measured.sides
+        # A suite that was measured piece by piece has no more pairs than each piece needed.
+        if len(before.values) < rule.min_pairs:
+            rule = replace(rule, comparisons=min(rule.comparisons, MOST_FOR_SEVEN_PAIRS))
+        return judge(before, after, rule, timed=measured.timed, last=True)
+
+    def samples(self, step: Step, rule: DecisionRule) -> Measurement | None:
+        """What is left of the two revisions' processes, if that can be compared directly."""
+        one, other = raws = [self.raw_values[commit] for commit in step]
+        varies = one.spread is not None or other.spread is not None
+        if name := self.shared(*step):
+            sides = []
+            for commit, raw in zip(step, raws, strict=True):
+                levels, value = self.rotations[name][commit], raw.value
+                if varies:
+                    side = SideSamples(values=[value] * len(levels), log_times=list(levels))
+                    side.servers = list(self.servers.get((name, commit), ()))
+                else:
+                    if one.scale != other.scale:  # the anchor was counted again, in the new way
+                        value = float(f"{math.exp(levels[0]):.5g}")
+                    side = SideSamples(values=[value] * rule.min_pairs)
+                sides.append(side)
+            return Measurement(sides=sides, timed=varies)
+        # A zero has no pairs, and no drift takes a check from there to past its floor.
+        has_zero = rule.is_check and 0 in (one.value, other.value)
+        may_drift = varies and rule.metric.drifts and not has_zero
+        if may_drift or one.scale != other.scale or not (one.samples and other.samples):
+            return None
+        count = min((len(raw.samples) for raw in raws if not raw.is_exact), default=rule.min_pairs)
+        values = [[raw.value] * count if raw.is_exact else raw.samples[:count] for raw in raws]
+        sides = [SideSamples(values=list(own)) for own in values]
+        if min(map(min, values)) > 0:
+            for side in sides:
+                side.log_times = list(map(math.log, side.values))
+        return Measurement(sides=sides, timed=varies)
+
+    def _fitted(self, step: Step, rule: DecisionRule) -> list[CurvePoint]:
+        """The two on a curve that starts at the first, so that only the second has a band."""
+        before, after = step
+        old, new = (self.raw_values[commit].value for commit in step)
+        rotations = [one for one in self.rotations.values() if freedom_of(one)]
+        uses = Counter(commit for rotation in rotations for commit in rotation if commit != before)
+        # The most used next keeps the equations sparse.
+        order = [before, *(commit for commit, _ in uses.most_common())]
+        point = relative_series(rotations, order).get(after)
+        if point is None or point.reference != before or min(old, new) <= 0:
+            return [CurvePoint(old, 0.0, None), CurvePoint(new, 0.0, None)]
+        half = rule.reach(min(map(freedom_of, rotations))) * point.error
+        return [CurvePoint(old, 0.0, before), CurvePoint(old * point.ratio, half, before)]
+
+
+def _judge_points(one: CurvePoint, other: CurvePoint, rule: DecisionRule) -> Judgement | None:
+    """dashboard/verdict_table.py does the same for many at once."""
+    is_small = rule.is_check and abs(other.value - one.value) < rule.metric.floor
+    if one.tie is None or one.tie != other.tie:
+        return Judgement(verdict="same") if is_small else None
+    ratio, width = other.value / one.value, math.exp(math.hypot(one.half, other.half))
+    interval = Interval(ratio, ratio / width, ratio * width)
+    verdict = "same" if is_small else rule.verdict(interval)
+    return Judgement(verdict=verdict, confidence=rule.confidence, **vars(interval))
 
 
 def curve_of(
@@ -108,38 +315,3 @@ def log_change(before: float, after: float) -> float:
     if before > 0 and after > 0:
         return math.log(after / before)
     return (after - before) / (max(abs(before), abs(after)) or 1)
-
-
-def judge_shared(
-    history: CaseHistory, commits: tuple[str, str], rule: DecisionRule
-) -> Judgement | None:
-    """None unless they took turns with each other."""
-    if not (rotation := history.shared(*commits)):
-        return None
-    raw_values = [history.raw_values[commit] for commit in commits]
-    varies = any(raw.spread is not None for raw in raw_values)
-    count = len(rotation[commits[0]]) if varies else rule.min_pairs
-    values = [raw.value for raw in raw_values]
-    if not varies and raw_values[0].scale != raw_values[1].scale:
-        values = [math.exp(rotation[commit][0]) for commit in commits]
-    before, after = (
-        SideSamples.stored(value, rotation[commit], count)
-        for commit, value in zip(commits, values, strict=True)
-    )
-    return judge(before, after, rule, timed=varies, last=True)
-
-
-def judge_linked(
-    history: CaseHistory, commits: tuple[str, str], rule: DecisionRule
-) -> Judgement | None:
-    """None unless a chain of rotations leads from one to the other."""
-    before, after = commits
-    rotations = [one for one in history.rotations.values() if freedom_of(one)]
-    uses = Counter(commit for rotation in rotations for commit in rotation if commit != before)
-    # Ratios and their errors are against the first. The most used next keeps the equations sparse.
-    points = relative_series(rotations, [before, *(commit for commit, _ in uses.most_common())])
-    if (point := points.get(after)) is None or point.reference != before:
-        return None
-    width = math.exp(rule.reach(min(map(freedom_of, rotations))) * point.error)
-    interval = Interval(point.ratio, point.ratio / width, point.ratio * width)
-    return Judgement(verdict=rule.verdict(interval), confidence=rule.confidence, **vars(interval))

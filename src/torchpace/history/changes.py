@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from ..stats.comparison import Judgement, judge
-from ..stats.samples import SideSamples
-from ..stats.verdicts import DecisionRule, Interval
-from .case_history import CaseHistory, CurvePoint, judge_shared, log_change
+from ..stats.comparison import Judgement
+from ..stats.verdicts import DecisionRule
+from .case_history import CaseHistory, CurvePoint, log_change
 from .side_files import Step
 
 Fate = Literal["lasts", "partly undone", "undone"]
@@ -97,16 +96,17 @@ class ChangeFinder:
 
         return [stretch for at, stretch in enumerate(stretches) if not is_spike(at)]
 
-    def judged(self, step: Step) -> None:
+    def judge(self, step: Step) -> Judgement | None:
+        return self.history.judge(step, self.rules[step[1]], self.curve)
+
+    def judge_if_paired(self, step: Step) -> None:
         """Keep the verdict on two revisions that took turns, whatever lies between them."""
-        if step not in self.verdicts and (
-            found := judge_shared(self.history, step, self.rules[step[1]])
-        ):
+        if step not in self.verdicts and self.history.shared(*step) and (found := self.judge(step)):
             self.verdicts[step] = found
 
     def _weighed(self, step: Step, suspect: Change | None) -> Change | None:
         """Pairs overrule raw history, both ways."""
-        found = self.verdicts.get(step) or self._paired(step)
+        found = self.verdicts.get(step) or self.judge(step)
         if step in self.explained and (found is None or found.verdict == "unsure"):
             found = self.explained[step]
         if found is None:
@@ -117,25 +117,6 @@ class ChangeFinder:
             size = math.log(found.ratio) if found.ratio else log_change(before, after)
             return Change(*step, size, (before, after), found)
         return suspect if found.verdict == "unsure" else None
-
-    def _paired(self, step: Step) -> Judgement | None:
-        rules = self.rules[step[1]]
-        raw_values = [self.history.raw_values[commit] for commit in step]
-        if found := judge_shared(self.history, step, rules):
-            return found
-        one, other = (self.curve[commit] for commit in step)
-        is_check = rules.metric.least_threshold is not None
-        if is_check and abs(other.value - one.value) < rules.metric.floor:
-            return Judgement(verdict="same")
-        if one.tie is None or one.tie != other.tie:
-            # A zero has no pairs, and no drift takes a value from there to past its floor.
-            if not (is_check and (rules.metric.exact or min(one.value, other.value) <= 0)):
-                return None
-            sides = (SideSamples(values=[raw.value] * rules.min_pairs) for raw in raw_values)
-            return judge(next(sides), next(sides), rules, timed=False)
-        ratio, width = other.value / one.value, math.exp(math.hypot(one.half, other.half))
-        interval = Interval(ratio, ratio / width, ratio * width)
-        return Judgement(verdict=rules.verdict(interval), **vars(interval))
 
     def _suspect(self, older: Sequence[str], newer: Sequence[str]) -> Change | None:
         ends = older[-1], newer[0]

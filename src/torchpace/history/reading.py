@@ -24,7 +24,7 @@ from ..stats.samples import GpuRecord, Status
 from ..vcs.git import oldest_first
 from ..vcs.repository import open_repository
 from .asv_files import Cell, read_or_skip, read_results, read_suite, result_paths
-from .case_history import CaseHistory, RawValue
+from .case_history import CaseHistory, Stored, current_note, upgraded
 from .relative_series import RelativePoint
 from .side_files import (
     AmongModes,
@@ -33,10 +33,8 @@ from .side_files import (
     read_notes,
     read_sweeps,
 )
-from .store import Stored, add_levels, current_note
 
 NO_REASON = "asv stores no reason; `asv run --show-stderr` prints it"
-TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
 ONE_CALL = "a single call, as `asv run --quick` makes"
 
 
@@ -87,7 +85,10 @@ def read_entries(results_dir: Path) -> Iterator[Entry]:
                 is_skipped = note and note.status == "skipped" and note.reason != NOT_APPLICABLE
                 if name in cells or is_skipped:
                     yield Entry(
-                        results.header, notes.environment, case, Stored(cells.get(name), note)
+                        results.header,
+                        notes.environment,
+                        case,
+                        upgraded(case, cells.get(name), note),
                     )
 
 
@@ -103,8 +104,8 @@ def swept_entries(results_dir: Path) -> Iterator[tuple[Entry, RelativePoint | No
                 point = RelativePoint(one.ratio, math.nan, sweep.commits[0])
             status = "ok" if point else "failed" if cell else "skipped"
             note = CaseNote.model_validate({"status": status, "reason": one.reason})
-            note.notes = [f"in a sweep: {one.verdict}"] * bool(point)
-            stored = Stored(cell, note)
+            note.notes = [f"in a sweep: {one.verdict}"] if point else []
+            stored = upgraded(names[one.name], cell, note)
             yield Entry(sweep.headers[1], sweep.environments[1], names[one.name], stored), point
 
 
@@ -155,25 +156,20 @@ def read_histories(results_dir: Path) -> list[MachineHistory]:
                 header["date"],
                 _facts(header, entry.facts),
             )
-        name, cell, note = entry.case.name, entry.stored.cell, entry.stored.note
+        name, note = entry.case.name, entry.stored.note
         if (stored := machine.cases.get(name)) is None:
             stored = machine.cases[name] = StoredCase(entry.case)
         if note and HIGHER_IS_BETTER not in stored.case.benchmark:
             stored.case = stored.case.with_direction(note.higher_is_better)
         state = _state(entry)
         stored.states[commit] = states.setdefault(state, state)
-        if state.status == "ok" and cell and cell.value is not None:
-            stored.history.raw_values[commit] = raw_value(entry.case, entry.stored)
+        if state.status == "ok":
+            stored.history.add(commit, entry.case, entry.stored)
             stored.batch = (note and note.batch) or stored.batch
             if note and note.modes:
                 stored.among_modes[commit] = note.modes
             if note and note.gpu:
                 stored.on_gpu[commit] = note.gpu, note.gpu_seconds
-            if note and cell.counts:
-                add_levels(stored.history, note)
-            if paired := entry.stored.paired:
-                for other in paired.output_differs:
-                    stored.history.output_differs.add(frozenset((commit, other)))
     for sweep in read_sweeps(results_dir):
         key = sweep.machine, sweep.environment
         machine = machines.setdefault(key, MachineHistory(*key))
@@ -187,13 +183,6 @@ def read_histories(results_dir: Path) -> list[MachineHistory]:
     return list(machines.values())
 
 
-def raw_value(case: Case, stored: Stored) -> RawValue:
-    cell, paired, scale = stored.cell, stored.paired, stored.scale(case)
-    assert cell and cell.value is not None
-    rotation = paired.rotation if paired else None
-    return RawValue(cell.value, _spread(cell), rotation, scale and sys.intern(scale))
-
-
 def _state(entry: Entry) -> State:
     cell, note = entry.stored.cell, entry.stored.note
     if cell is None:
@@ -203,18 +192,9 @@ def _state(entry: Entry) -> State:
     if not math.isfinite(cell.value):
         return State("failed", "the benchmark returned an infinite number", ())
     notes = tuple(note.notes) if note else ()
-    notes += (TOO_LOW,) * entry.stored.lacks_gradients(entry.case)
+    if entry.stored.caveat:
+        notes += (entry.stored.caveat,)
     return State("ok", None, notes if cell.counts else (*notes, ONE_CALL))
-
-
-def _spread(cell: Cell) -> float | None:
-    if cell.stats is None:
-        return None
-    for names in (("ci_99_a", "ci_99_b"), ("q_25", "q_75")):  # few samples give no 99% interval
-        low, high = cell.stats.get(names[0], 0), cell.stats.get(names[1], 0)
-        if 0 < low <= high < math.inf:
-            return math.log(high / low) / 2
-    return 0.0
 
 
 def _facts(header: dict[str, Any], environment: dict[str, Any]) -> dict[str, str]:

@@ -78,6 +78,8 @@ class Paired(BaseModel):
     """The same in the notes of all revisions that were measured together."""
     levels: dict[str, list[float]]
     """For this commit and each anchor, a log time a process with the drift taken out."""
+    servers: dict[str, list[int]] = {}
+    """For each of those levels, a number that the forks of one server share."""
     output_differs: list[str] = []
     """The commits of the rotation that compute something else."""
     apart: bool = False

@@ -1,13 +1,10 @@
 """The stored results of one environment, as a run reads and writes them case by case."""
 
 import statistics
-import sys
 import time
 import uuid
-from array import array
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -18,81 +15,13 @@ from asv_runner.statistics import compute_stats
 from ..envs.matrix import MatrixEntry
 from ..measure.executor import Machine
 from ..protocol.cases import HIGHER_IS_BETTER, Case
-from ..protocol.channel import GRADIENTS_COUNTED
 from ..protocol.harness import case_version
-from ..stats.samples import Measurement, Method, SideSamples, outputs_differ
+from ..stats.samples import Measurement, SideSamples, outputs_differ
 from ..vcs.git import GitRepo
 from .asv_files import NOT_RUN, Cell, ResultFile, masked_header, save_machine
-from .case_history import CaseHistory
+from .case_history import CaseHistory, Stored, current_note, upgraded
 from .merge import rename_files_with_secrets
-from .relative_series import Rotation
-from .side_files import AmongModes, CaseNote, Notes, Paired, RevisionFiles, case_note
-
-
-@dataclass(frozen=True)
-class Stored:
-    """What a revision's files hold about the current version of a case."""
-
-    cell: Cell | None
-    note: CaseNote | None
-
-    @classmethod
-    def find(cls, results: ResultFile, notes: Notes, case: Case) -> "Stored":
-        return cls(results.cell(case.benchmark, case.params), current_note(notes, case))
-
-    @property
-    def measured(self) -> bool:
-        return self.cell is not None and self.cell.counts
-
-    @property
-    def done(self) -> bool:
-        return self.measured or (self.note is not None and self.note.status == "skipped")
-
-    @property
-    def failed(self) -> bool:
-        return self.cell is not None and self.cell.value is None
-
-    @property
-    def method(self) -> Method | None:
-        return self.note.method if self.note else None
-
-    def scale(self, case: Case) -> str | None:
-        """Raw values can be compared only where this is the same."""
-        if self.lacks_gradients(case):
-            return "less the gradients"
-        return self.method.raw_scale if self.method and case.metric.drifts else None
-
-    def lacks_gradients(self, case: Case) -> bool:
-        concerned = case.self_contained and ".track_memory_train_step(" in case.name
-        return concerned and self.note is not None and GRADIENTS_COUNTED not in self.note.flags
-
-    @property
-    def paired(self) -> Paired | None:
-        return self.note.paired if self.note and self.measured else None
-
-
-def current_note(notes: Notes, case: Case) -> CaseNote | None:
-    note, version = notes.cases.get(case.name), case.benchmark.get("version")
-    return note if note and note.version == case_version(version, case.params) else None
-
-
-def add_levels(history: CaseHistory, note: CaseNote) -> None:
-    for paired in filter(None, [note.paired, *note.replaced]):
-        rotations = history.rotations if paired is note.paired else history.replaced
-        rotation = rotations.setdefault(paired.rotation, {})
-        for commit, levels in paired.levels.items():
-            rotation[sys.intern(commit)] = array("d", levels)
-        if paired.measured_at:
-            history.measured_at[paired.rotation] = paired.measured_at
-
-
-def rotations_in(stored: Iterable[Stored]) -> list[Rotation]:
-    """Each revision keeps its own levels and the anchors'. This joins them, newest first."""
-    history = CaseHistory()
-    for note in (one.note for one in stored if one.note and one.measured):
-        add_levels(history, note)
-    history.restore_links()
-    return [history.rotations[name] for name in history.newest_first(history.rotations)]
+from .side_files import AmongModes, CaseNote, Notes, Paired, RevisionFiles, Step, case_note
 
 
 def _still_linking(
@@ -109,14 +38,8 @@ def _still_linking(
 class MachineResults:
     """The files of many commits. They are read once, and again after each write."""
 
-    def __init__(
-        self,
-        results_dir: Path,
-        header_of: Callable[[str], dict[str, Any]],
-    ) -> None:
-        self._record: Callable[[str], RevisionFiles] = lambda c: RevisionFiles(
-            results_dir, header_of(c)
-        )
+    def __init__(self, results_dir: Path, header_of: Callable[[str], dict[str, Any]]) -> None:
+        self._results_dir, self._header_of = results_dir, header_of
         self._files: dict[str, tuple[ResultFile, Notes]] = {}
         self._seconds: dict[tuple[str, str], float] = defaultdict(float)
         """That this process has spent on a commit's benchmark."""
@@ -126,8 +49,13 @@ class MachineResults:
         self._read(commit)
         return self._record(commit).path.exists()
 
+    def has_read(self, commit: str) -> bool:
+        """Safe also for an anchor that the repository has lost, and that so has no header."""
+        return commit in self._files
+
     def get(self, commit: str, case: Case) -> Stored:
-        return Stored.find(*self._read(commit), case)
+        results, notes = self._read(commit)
+        return upgraded(case, results.cell(case.benchmark, case.params), current_note(notes, case))
 
     def packages(self, commit: str) -> dict[str, str]:
         return dict(self._read(commit)[1].environment.get("packages", {}))
@@ -136,6 +64,9 @@ class MachineResults:
         notes = self._read(commit)[1]
         newest = notes.environment.get("cpu_model")
         return {newest, *(note.cpu_model for note in notes.cases.values())}
+
+    def _record(self, commit: str) -> RevisionFiles:
+        return RevisionFiles(self._results_dir, self._header_of(commit))
 
     def _read(self, commit: str) -> tuple[ResultFile, Notes]:
         if commit not in self._files:
@@ -160,30 +91,23 @@ class MachineResults:
         rotation, now = uuid.uuid4().hex[:12], int(1000 * time.time())
         replaced = _still_linking({one: self.get(one, case).note for one in commits}, in_pairs)
         earlier = {commit: self.get(commit, case) for commit in environments if append}
-        alike = (one for one in earlier.values() if one.method == measured.method)
-        had = next((r for r in rotations_in(alike) if r.keys() >= with_numbers.keys()), None) or {}
+        alike = {commit: one for commit, one in earlier.items() if one.method == measured.method}
+        levels, servers = _all_pairs(with_numbers, CaseHistory.of(case, alike))
         for commit, environment in environments.items():
             series = by_commit[commit]
-            note = case_note(series.status, series.reason, series)
-            note.version = case_version(case.benchmark.get("version"), case.params)
-            note.higher_is_better = case.benchmark.get(HIGHER_IS_BETTER)
-            note.gpu = measured.gpu if series.status == "ok" else None
-            if series.gpu_seconds:
-                note.gpu_seconds = float(f"{statistics.median(series.gpu_seconds):.6g}")
-            note.method = measured.method if series.status == "ok" else None
-            if series.means:
-                note.mean = float(f"{statistics.fmean(series.means):.6g}")
-                note.calls = sum(series.timed_calls)
-            if series.faults:
-                note.page_faults = round(statistics.median(series.faults))
+            note = _note(case, series, measured)
             note.replaced = replaced[commit]
             if commit in in_pairs and len(with_numbers) > 1:
-                note.paired = Paired(rotation=rotation, levels={}, apart=measured.one_at_a_time)
-                note.paired.size, note.paired.measured_at = len(in_pairs), now
+                kept = [one for one in in_pairs if one == commit or one not in environments]
+                note.paired = Paired(
+                    rotation=rotation,
+                    levels={one: levels[one] for one in kept},
+                    servers={one: servers[one] for one in kept if one in servers},
+                    apart=measured.one_at_a_time,
+                    size=len(in_pairs),
+                    measured_at=now,
+                )
                 for other, theirs in with_numbers.items():
-                    if (other == commit or other not in environments) and other in in_pairs:
-                        levels = [round(level, 5) for level in theirs.log_times]
-                        note.paired.levels[other] = [*had.get(other, ()), *levels]
                     if outputs_differ(theirs.signatures, series.signatures):
                         note.paired.output_differs.append(other)
             old = earlier[commit].cell if append and earlier[commit].measured else None
@@ -203,6 +127,40 @@ class MachineResults:
             if note := current_note(notes, case):
                 note.modes = ranked
         self._files[commit] = results, notes
+
+
+def _note(case: Case, series: SideSamples, measured: Measurement) -> CaseNote:
+    note = case_note(series.status, series.reason, series)
+    note.version = case_version(case.benchmark.get("version"), case.params)
+    note.higher_is_better = case.benchmark.get(HIGHER_IS_BETTER)
+    if series.status == "ok":
+        note.gpu, note.method = measured.gpu, measured.method
+    if series.gpu_seconds:
+        note.gpu_seconds = float(f"{statistics.median(series.gpu_seconds):.6g}")
+    if series.means:
+        note.mean = float(f"{statistics.fmean(series.means):.6g}")
+        note.calls = sum(series.timed_calls)
+    if series.faults:
+        note.page_faults = round(statistics.median(series.faults))
+    return note
+
+
+def _all_pairs(
+    sides: Mapping[str, SideSamples], earlier: CaseHistory
+) -> tuple[dict[str, list[float]], dict[str, list[int]]]:
+    """Each commit's levels and servers, after those of the newest rotation that had them all."""
+    whole = (name for name, one in earlier.rotations.items() if one.keys() >= sides.keys())
+    name = next(iter(earlier.newest_first(whole)), "")
+    levels, servers = {}, {}
+    for commit, side in sides.items():
+        old_levels = earlier.rotations[name][commit] if name else ()
+        levels[commit] = [*old_levels, *(round(level, 5) for level in side.log_times)]
+        if side.servers:
+            # Where the servers weren't kept, no process is known to share one with another.
+            old = earlier.servers.get((name, commit), range(len(old_levels)))
+            first, seen = max(old, default=-1) + 1, list(dict.fromkeys(side.servers))
+            servers[commit] = [*old, *(first + seen.index(server) for server in side.servers)]
+    return levels, servers
 
 
 def _keep_cpu_model(notes: Notes, now: str | None) -> None:
@@ -242,6 +200,21 @@ class ResultStore:
         """A number before a skip, and that before a failure."""
         found = (self._of(name).get(commit, case) for name in self.machines)
         return max(found, key=lambda one: (one.measured, one.done, one.note is not None))
+
+    def history(self, case: Case, step: Step) -> CaseHistory:
+        """Of two measured revisions, and of their anchors if they took no turns with each other."""
+        stored = {commit: self.get(commit, case) for commit in step}
+        history = CaseHistory.of(case, stored)
+        if history.shared(*step):
+            return history
+        home, other = (self.home(commit, case) for commit in step)
+        if home is None or home != other:
+            history.rotations.clear()  # a link would put one machine's ratios against another's
+            return history
+        results = self._of(home)
+        commits = set(step).union(*history.rotations.values())
+        known = sorted(filter(results.has_read, commits))
+        return CaseHistory.of(case, {commit: results.get(commit, case) for commit in known})
 
     def has_other_packages(self, commit: str, packages: Mapping[str, str]) -> bool:
         stored = (self._of(name).packages(commit) for name in self.machines)

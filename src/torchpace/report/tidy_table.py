@@ -11,9 +11,9 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from ..history.case_history import CaseHistory
 from ..history.reading import Entry
-from ..history.relative_series import RelativePoint, relative_series
-from ..history.store import rotations_in
+from ..history.relative_series import RelativePoint
 from ..protocol.metrics import SCALING
 
 FORMAT = 1
@@ -36,8 +36,8 @@ def rows_of(
     axes = list(dict.fromkeys(n for entry in every for n in entry.case.benchmark["param_names"]))
     rows = []
     for _, series in sorted(by_series.items()):
-        rotations = rotations_in(entry.stored for entry in series)
-        points = relative_series(rotations, [e.commit for e in series if e.stored.measured])
+        stored = {entry.commit: entry.stored for entry in series}
+        points = CaseHistory.of(series[0].case, stored).relative(stored)
         rows += [_row(e, labels[e.commit], axes, points.get(e.commit)) for e in series]
     in_order = sorted(swept, key=lambda one: (one[0].case.name, position[one[0].commit]))
     return rows + [_row(entry, labels[entry.commit], axes, point) for entry, point in in_order]

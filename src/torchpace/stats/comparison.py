@@ -95,6 +95,15 @@ class Comparison(Explanation, Judgement):
     seconds: float = 0.0
     timed_seconds: float = 0.0
 
+    @staticmethod
+    def without_samples(name: str, rule: DecisionRule, check: Check | None) -> "Comparison":
+        case = Comparison(
+            name=name, unit=rule.metric.unit, threshold=rule.threshold, verdict="unsure"
+        )
+        case.check = check.name if check else None
+        case.higher_is_better = rule.metric.higher_is_better
+        return case
+
     @property
     def metric(self) -> Metric:
         if self.check in CHECKS:
@@ -223,9 +232,7 @@ def compare(
     check: Check | None = None,
 ) -> Comparison:
     before, after = measured.sides
-    case = Comparison(name=name, unit=rule.metric.unit, threshold=rule.threshold, verdict="unsure")
-    case.check = check.name if check else None
-    case.higher_is_better = rule.metric.higher_is_better
+    case = Comparison.without_samples(name, rule, check)
     case.newly_skipped = (before.status, after.status) == ("ok", "skipped")
     case.seconds, case.timed_seconds = measured.seconds, measured.timed_seconds
     case.commands, case.steps = (

@@ -104,8 +104,9 @@ class Method(BaseModel):
     @property
     def raw_scale(self) -> str:
         """Raw values can be compared only where this is the same."""
-        shares = ", on a shared core" * ((self.statistic, self.turns) == ("value", "sliced"))
-        return f"{self.statistic}, {self.allocator} allocator{shares}"
+        scale = f"{self.statistic}, {self.allocator} allocator"
+        shares_core = (self.statistic, self.turns) == ("value", "sliced")
+        return f"{scale}, on a shared core" if shares_core else scale
 
 
 class SideSamples(BaseModel):
@@ -147,11 +148,6 @@ class SideSamples(BaseModel):
     notes: list[str] = []
     flags: dict[str, bool] = {}
     facts: dict[str, Any] = {}
-
-    @classmethod
-    def stored(cls, median: float, log_times: Sequence[float], processes: int) -> "SideSamples":
-        """From what results keep of a rotation."""
-        return cls(values=[median] * processes, log_times=list(log_times))
 
     def drop(self, pairs: Collection[int]) -> None:
         for name in (

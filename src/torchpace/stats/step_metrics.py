@@ -38,7 +38,8 @@ class StepLog:
     def add(self, time: float, word: str, *details: Any) -> None:
         if word == "step":
             self.steps[details[0]].append(time)
-            self.evaluations[details[0]] += [time] * details[1]
+            if details[1]:
+                self.evaluations[details[0]].append(time)
         elif word == "data":
             self.data.append((details[0], time))
         elif word == "kind":

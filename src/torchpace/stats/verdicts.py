@@ -67,10 +67,14 @@ class DecisionRule:
         """The threshold, as a logarithm."""
         return math.log1p(self.threshold)
 
+    @property
+    def is_check(self) -> bool:
+        """Whether any change below the metric's floor is `same`, as for a check."""
+        return self.metric.least_threshold is not None
+
     def offset(self, level: float) -> float:
         """Added to a check's values near `level`, it makes a change of its floor the threshold."""
-        is_check = self.metric.least_threshold is not None
-        return max(0.0, self.metric.floor / self.threshold - level) if is_check else 0.0
+        return max(0.0, self.metric.floor / self.threshold - level) if self.is_check else 0.0
 
     @property
     def confidence(self) -> float:
@@ -126,8 +130,10 @@ class DecisionRule:
         """
         centre, spread = _centre_and_spread(log_ratios)
         size, count = abs(centre), len(log_ratios)
-        play = 2 * spread / count**0.5 * with_luck
-        spread /= 1 + with_luck / (2 * count) ** 0.5
+        play = 0.0
+        if with_luck:
+            play = 2 * spread / count**0.5
+            spread /= 1 + 1 / (2 * count) ** 0.5
         for look in CHECKPOINTS:
             if look <= count:
                 continue

@@ -101,7 +101,7 @@ function blamed(change) {
   return change.why?.operators.filter((operator) => operator.share >= LEAST_SHARE) ?? [];
 }
 
-// Where two revisions are in a case's string of verdicts. See dashboard/verdicts.py.
+// Where two revisions are in a case's string of verdicts. See dashboard/verdict_table.py.
 function pairIndex(track, older, newer) {
   const count = track.complete.length;
   track.inComplete ??= new Map(track.complete.map((at, place) => [at, place]));
