@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from projects import Project
 from visits import PAGES, lines, visit
 
-from torchpace.dashboard import verdicts
+from torchpace.dashboard import verdict_table
 from torchpace.history.asv_files import save_machine, save_suite
 from torchpace.history.store import MachineResults
 from torchpace.protocol.cases import cases_of
@@ -112,7 +112,7 @@ def test_a_count_is_compared_as_stored_and_swapping_gives_the_inverse(page, show
 
 
 def test_two_revisions_that_python_has_not_judged_get_no_verdict_from_the_script(page, show):
-    assert COUNT > verdicts.MOST_REVISIONS + 3
+    assert COUNT > verdict_table.MOST_REVISIONS + 3
     show("page=compare&a=v1.3&b=v1.140&q=step")
     assert lines(page, "tbody tr")[0].endswith("not judged 2.00× slower in v1.100")
     assert lines(page, "code")[0] == "asv compare v1.3 v1.140 -m gpu-box"

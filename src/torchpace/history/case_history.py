@@ -224,32 +224,21 @@ class CaseHistory:
 
     def samples(self, step: Step, rule: DecisionRule) -> Measurement | None:
         """What is left of the two revisions' processes, if that can be compared directly."""
-        one, other = raws = [self.raw_values[commit] for commit in step]
+        one, other = (self.raw_values[commit] for commit in step)
         varies = one.spread is not None or other.spread is not None
-        if name := self.shared(*step):
-            sides = []
-            for commit, raw in zip(step, raws, strict=True):
-                levels, value = self.rotations[name][commit], raw.value
-                if varies:
-                    side = SideSamples(values=[value] * len(levels), log_times=list(levels))
-                    side.servers = list(self.servers.get((name, commit), ()))
-                else:
-                    if one.scale != other.scale:  # the anchor was counted again, in the new way
-                        value = float(f"{math.exp(levels[0]):.5g}")
-                    side = SideSamples(values=[value] * rule.min_pairs)
-                sides.append(side)
-            return Measurement(sides=sides, timed=varies)
-        # A zero has no pairs, and no drift takes a check from there to past its floor.
-        has_zero = rule.is_check and 0 in (one.value, other.value)
-        may_drift = varies and rule.metric.drifts and not has_zero
-        if may_drift or one.scale != other.scale or not (one.samples and other.samples):
-            return None
-        count = min((len(raw.samples) for raw in raws if not raw.is_exact), default=rule.min_pairs)
-        values = [[raw.value] * count if raw.is_exact else raw.samples[:count] for raw in raws]
-        sides = [SideSamples(values=list(own)) for own in values]
-        if min(map(min, values)) > 0:
-            for side in sides:
-                side.log_times = list(map(math.log, side.values))
+        if (name := self.shared(*step)) is None:
+            return _unpaired_samples(one, other, rule, varies)
+        sides = []
+        for commit in step:
+            levels, value = self.rotations[name][commit], self.raw_values[commit].value
+            if varies:
+                side = SideSamples(values=[value] * len(levels), log_times=list(levels))
+                side.servers = list(self.servers.get((name, commit), ()))
+            else:
+                if one.scale != other.scale:  # the anchor was counted again, in the new way
+                    value = float(f"{math.exp(levels[0]):.5g}")
+                side = SideSamples(values=[value] * rule.min_pairs)
+            sides.append(side)
         return Measurement(sides=sides, timed=varies)
 
     def _fitted(self, step: Step, rule: DecisionRule) -> list[CurvePoint]:
@@ -265,6 +254,24 @@ class CaseHistory:
             return [CurvePoint(old, 0.0, None), CurvePoint(new, 0.0, None)]
         half = rule.reach(min(map(freedom_of, rotations))) * point.error
         return [CurvePoint(old, 0.0, before), CurvePoint(old * point.ratio, half, before)]
+
+
+def _unpaired_samples(
+    one: RawValue, other: RawValue, rule: DecisionRule, varies: bool
+) -> Measurement | None:
+    # A zero has no pairs, and no drift takes a check from there to past its floor.
+    has_zero = rule.is_check and 0 in (one.value, other.value)
+    may_drift = varies and rule.metric.drifts and not has_zero
+    if may_drift or one.scale != other.scale or not (one.samples and other.samples):
+        return None
+    raws = one, other
+    count = min((len(raw.samples) for raw in raws if not raw.is_exact), default=rule.min_pairs)
+    values = [[raw.value] * count if raw.is_exact else raw.samples[:count] for raw in raws]
+    sides = [SideSamples(values=list(own)) for own in values]
+    if min(map(min, values)) > 0:
+        for side in sides:
+            side.log_times = list(map(math.log, side.values))
+    return Measurement(sides=sides, timed=varies)
 
 
 def _judge_points(one: CurvePoint, other: CurvePoint, rule: DecisionRule) -> Judgement | None:
