@@ -49,7 +49,7 @@ def _main(program, args, cwd, env, folder):
         sandbox = import_module("torchpace.sandbox.sandbox").Sandbox
         why_not = sandbox._why_not
         sandbox._why_not = lambda self: "turned off" if self.is_overlay else why_not(self)
-        import_module("torchpace.sandbox.project_copy").MAX_BYTES = 2 * 10**6
+        import_module("torchpace.sandbox.project_files").MAX_BYTES = 2 * 10**6
     if "SIMULATED_GPU" in env:
         import_module("simulated_nvml").install()
     sys.argv = [program, *args]

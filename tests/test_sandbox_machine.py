@@ -23,11 +23,10 @@ from projects import BIN, Project
 
 from torchpace.api.doctor import sandbox as sandbox_finding
 from torchpace.sandbox import daemons
-from torchpace.sandbox.accesses import Write
 from torchpace.sandbox.caches import cache_folders
-from torchpace.sandbox.early_copies import EarlyCopies
-from torchpace.sandbox.project_files import ProjectFiles
+from torchpace.sandbox.project_files import EarlyCopies, ProjectFiles
 from torchpace.sandbox.sandbox import Sandbox
+from torchpace.sandbox.watcher import Write
 
 PEAK = ["-b", "peak"]
 WRITER = """

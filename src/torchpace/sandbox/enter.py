@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypedDict
 
-from . import landlock, mounts, seccomp
+from . import kernel, mounts
 
 
 class Layout(TypedDict):
@@ -23,7 +23,7 @@ class Layout(TypedDict):
     writable: list[str]
     overlay: mounts.Overlay | None
     """Without one, writes to any other place fail."""
-    watched: list[seccomp.Effect]
+    watched: list[kernel.Effect]
     listener: str
     """The folder of the host's `Listener`."""
 
@@ -41,7 +41,7 @@ def enter(layout: Layout) -> None:
     if overlay := layout["overlay"]:
         mounts.enter_overlay(overlay, writable, scratch / "layers")
     else:
-        landlock.restrict_writes([*writable, *mounts.DEVICES])
+        kernel.restrict_writes([*writable, *mounts.DEVICES])
     Path(layout["folder"]).mkdir(parents=True, exist_ok=True)
     os.chdir(layout["folder"])
     (scratch / "tmp").mkdir(exist_ok=True)
@@ -49,7 +49,7 @@ def enter(layout: Layout) -> None:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as host:
             with address_in(Path(layout["listener"])) as address:
                 host.connect(address)
-            descriptor = seccomp.notify_of(layout["watched"])
+            descriptor = kernel.notify_of(layout["watched"])
             socket.send_fds(host, [b"."], [descriptor])
             os.close(descriptor)
 

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import TypedDict
 
-from . import landlock, libc
+from .kernel import call_libc, restrict_writes
 
 NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
 READ_ONLY, REMOUNT, BIND, MOVE, RECURSIVE = 0x1, 0x20, 0x1000, 0x2000, 0x4000
@@ -110,7 +110,7 @@ class _Root:
         os.chroot(".")
         if self._automounts:  # what they mount later has no overlay
             above = {parent for place in self._automounts for parent in place.parents}
-            landlock.restrict_writes(place for place in self._writable if place not in above)
+            restrict_writes(place for place in self._writable if place not in above)
 
     def _overlay(self, place: Path, layers: list[Path], copy: Path) -> bool:
         """Some file systems allow none, nor does a user namespace if there is a mount below."""
@@ -193,9 +193,9 @@ def _own_namespace() -> str:
     """Returns the option that an overlay needs there. The user and the group stay the same."""
     user, group = os.getuid(), os.getgid()
     try:
-        libc.call("unshare", NEW_MOUNTS)
+        call_libc("unshare", NEW_MOUNTS)
     except PermissionError:
-        libc.call("unshare", NEW_USERS | NEW_MOUNTS)
+        call_libc("unshare", NEW_USERS | NEW_MOUNTS)
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
@@ -266,10 +266,10 @@ def _remove(path: Path) -> None:
 def _unmount(path: Path) -> None:
     if not path.is_symlink():
         with suppress(OSError):  # it is no mount
-            libc.call("umount2", os.fsencode(path), DETACH)
+            call_libc("umount2", os.fsencode(path), DETACH)
 
 
 def _mount(
     source: str | Path, target: Path, flags: int = 0, kind: str = "none", options: str = ""
 ) -> None:
-    libc.call("mount", *map(os.fsencode, (source, target, kind)), flags, options.encode())
+    call_libc("mount", *map(os.fsencode, (source, target, kind)), flags, options.encode())

@@ -1,10 +1,26 @@
-"""The files that one side's program sees: its revision's, over what git doesn't track."""
+"""The files that one side's program sees: its revision's, over what git doesn't track.
+
+An overlay needs only `EarlyCopies` of some. Without one, each run gets a `ProjectCopy`.
+"""
 
 import os
-from collections.abc import Collection, Sequence
+import shutil
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
+
+from .._util.files import remove_tree
+from .mounts import SMALL_BYTES
+from .watcher import Write
+
+MAX_BYTES = 200 * 10**6
+"""Of what is not checked out."""
+FILE_BYTES = 10_000
+"""Added for each file, as many small ones take long too."""
 
 
 @dataclass(frozen=True)
@@ -63,3 +79,158 @@ class ProjectFiles:
             return True
         marks = () if path in self.layers else ("pyvenv.cfg", "conda-meta")
         return any(os.path.lexists(path / mark) for mark in marks)
+
+
+class EarlyCopies:
+    """Copies of the files that a command changes, which are put into its overlay before it starts.
+
+    An overlay makes such a copy by itself when a file is opened for writing. But that would be
+    timed, and in a user namespace it fails for a file or folder of another owner or group.
+    Each is at its own absolute path below `folder`. A run gets hard links to them.
+    """
+
+    def __init__(self, folder: Path, files: ProjectFiles) -> None:
+        self.folder, self._files = folder, files
+        self._paths: set[Path] = set()
+        self.whole: set[Path] = set()
+        """Folders that the command renames or removes, which may work only for a new one."""
+
+    def learn(self, writes: Iterable[Write], failed: bool) -> bool:
+        """Whether there is a new one. Costly ones may not be needed, and wait for a failure."""
+        known = len(self._paths) + len(self.whole)
+        for write in writes:
+            path = next(one for one in (write.path, *write.path.parents) if self._sources(one))
+            source = self._sources(path)[0]
+            if source.is_dir() and os.access(source, os.W_OK):
+                self._paths.add(path)
+                if failed and write.removes and path == write.path:
+                    self.whole.add(path)
+            elif source.is_file() and os.access(source, os.R_OK | os.W_OK):
+                is_needed = failed or write.keeps_content or source.stat().st_size < SMALL_BYTES
+                self._paths.add(path if is_needed else path.parent)
+            elif os.access(source.parent, os.W_OK):
+                self._paths.add(path.parent)
+        return len(self._paths) + len(self.whole) > known
+
+    def renew(self) -> None:
+        """A file that the last run left unchanged is not copied again."""
+        for path in sorted(self._paths):
+            copy, sources = self.folder / path.relative_to("/"), self._sources(path)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if path in self.whole:
+                remove_tree(copy)
+                for source in reversed(sources):
+                    shutil.copytree(source, copy, symlinks=True, dirs_exist_ok=True)
+                with suppress(OSError):
+                    os.setxattr(copy, "user.overlay.opaque", b"y")
+            elif sources and sources[0].is_dir():
+                copy.mkdir(exist_ok=True)
+            elif sources and not (copy.exists() and _state(copy) == _state(sources[0])):
+                copy.unlink(missing_ok=True)
+                shutil.copy2(sources[0], copy)
+
+    def _sources(self, path: Path) -> list[Path]:
+        """None for a link, nor for what is behind one."""
+        files = self._files
+        paths = [path]
+        if files.is_inside(path):
+            paths = [layer / path.relative_to(files.project) for layer in files.layers]
+        paths = [one for one in paths if os.path.lexists(one)]
+        return paths if all(os.path.realpath(one) == str(one) for one in paths) else []
+
+
+def _state(file: Path) -> tuple[int, int, int]:
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns, status.st_mode
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class ProjectCopy:
+    """What is too large to copy gets links, through which it can only be read."""
+
+    def __init__(self, files: ProjectFiles, root: Path, writable: Collection[Path]) -> None:
+        self.files, self.root, self._writable = files, root, writable
+        self._entries: dict[Path, tuple[Literal["link", "folder", "file"], Path]] = {}
+        self._sizes: Counter[str] = Counter()
+        self._tracked = set(map(Path, files.tracked))
+        self._too_large: set[str] = set()
+        """Names at the top of the project."""
+        while True:
+            try:
+                for name in files.linked_folders:
+                    self._add(name, files.project / name, ())
+                for layer in files.layers:
+                    self._add_all(Path(), layer, ())
+                return
+            except _TooLarge:
+                self._too_large.add(self._sizes.most_common(1)[0][0])
+                self._entries, self._sizes = {}, Counter()
+
+    def renew(self) -> None:
+        remove_tree(self.root)
+        self.root.mkdir(parents=True)
+        for name, (kind, source) in self._entries.items():
+            (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            if kind == "link":
+                path.symlink_to(source)
+            elif kind == "folder":
+                path.mkdir(exist_ok=True)
+            else:
+                with suppress(FileNotFoundError):  # such as an editor's, which has gone since
+                    shutil.copy2(source, path)
+
+    def _add_all(self, parent: Path, folder: Path, through: tuple[Path, ...]) -> None:
+        """`through` are the targets of the links that have led here."""
+        files = self.files
+        for source in sorted(folder.iterdir()) if os.access(folder, os.R_OK | os.X_OK) else ():
+            name, is_users = parent / source.name, not (through or files.is_checked_out(source))
+            known = self._entries.get(name, (None,))[0]
+            if source.name == "__pycache__" or name in files.linked_folders:
+                continue
+            if is_users and (name in self._tracked or (known and source.name == ".git")):
+                continue
+            is_folder = source.is_dir() and not source.is_symlink()
+            if is_folder and (known == "folder" or (not known and self._is_code(name, is_users))):
+                self._add_all(name, source, through)
+            elif not known:
+                self._add(name, source, through)
+
+    def _is_code(self, name: Path, is_users: bool) -> bool:
+        """Such a folder is in a revision that lacks it only if something untracked is in it."""
+        return is_users and name in self.files.tracked_folders
+
+    def _add(self, name: Path, source: Path, through: tuple[Path, ...]) -> None:
+        files, is_link = self.files, source.is_symlink()
+        target = files.target_of(source) if is_link else source
+        is_too_large = name.parts[0] in self._too_large and not files.is_checked_out(target)
+        if not is_link and files.project / name in self._writable:
+            self._entries[name] = "link", files.project / name
+        elif is_link and files.is_inside(target):
+            self._entries[name] = "link", self.root / target.relative_to(files.project)
+        elif any(map(target.is_relative_to, self._writable)) and not files.is_checked_out(target):
+            self._entries[name] = "link", target
+        elif not os.path.lexists(target):  # so that a new file can take the link's place
+            return
+        elif (
+            is_too_large or target in through or files.is_left_alone(target) or not _is_data(target)
+        ):
+            self._entries[name] = "link", target
+        elif target.is_dir():
+            self._entries[name] = "folder", target
+            self._add_all(name, target, (*through, target) if is_link else through)
+        else:
+            self._entries[name] = "file", target
+            if not files.is_checked_out(target):
+                self._count(name, target.stat().st_size + FILE_BYTES)
+
+    def _count(self, name: Path, size: int) -> None:
+        self._sizes[name.parts[0]] += size
+        if self._sizes.total() > MAX_BYTES:
+            raise _TooLarge
+
+
+def _is_data(path: Path) -> bool:
+    return os.access(path, os.R_OK) and (path.is_dir() or path.is_file())

@@ -10,15 +10,12 @@ from pathlib import Path
 from .._util.errors import TorchpaceError
 from .._util.files import TemporaryFolder, remove_tree
 from .._util.text import one_line, shown
-from .accesses import Accesses
 from .daemons import HandedOver
-from .early_copies import EarlyCopies
 from .enter import Layout, helper
-from .listener import Listener
+from .kernel import WRITES, Effect
 from .mounts import SHARED_MEMORY, Overlay
-from .project_copy import ProjectCopy
-from .project_files import ProjectFiles
-from .seccomp import WRITES, Effect
+from .project_files import EarlyCopies, ProjectCopy, ProjectFiles
+from .watcher import Accesses, Listener
 
 OVERLAY = "an overlay: what a command writes is thrown away"
 LANDLOCK = (

@@ -1,13 +1,17 @@
-"""Having the kernel ask the host before a process makes certain system calls."""
+"""What the sandbox asks of Linux beyond Python's own modules.
+
+Landlock makes writes fail, from Linux 5.13. seccomp has the kernel ask the host before a process
+makes certain system calls. Neither needs a privilege.
+"""
 
 import ctypes
 import errno
 import os
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Literal, NamedTuple
-
-from . import libc
 
 Effect = Literal["open", "create", "remove", "move", "attributes", "execute", "connect"]
 WRITES: tuple[Effect, ...] = ("open", "create", "remove", "move")
@@ -76,6 +80,50 @@ LOAD, JUMP_IF_EQUAL, JUMP_IF_ANY_BIT, RETURN = 0x20, 0x15, 0x45, 0x06
 ALLOW, NOTIFY = 0x7FFF0000, 0x7FC00000
 NUMBER_AT, ARCHITECTURE_AT, ARGUMENTS_AT = 0, 4, 16
 
+CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
+GET_VERSION = PATH_BENEATH = 1
+WRITE_FILE, REFER, TRUNCATE = 1 << 1, 1 << 13, 1 << 14
+CHANGE_ENTRIES = 0b1_1111_1111 << 4
+"""Removing a file or a folder, and making each of the seven kinds of file."""
+PR_SET_NO_NEW_PRIVS = 38
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call_libc(function: str, *arguments: int | bytes | None) -> int:
+    """Raises OSError."""
+    words = [ctypes.c_long(one) if isinstance(one, int) else one for one in arguments]
+    result: int = getattr(_libc, function)(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
+    return result
+
+
+def _forgo_new_privileges() -> None:
+    """Landlock and seccomp ask this of a process that isn't root."""
+    call_libc("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
+def restrict_writes(allowed: Iterable[Path]) -> None:
+    """For this process and all that it starts. Raises OSError if the kernel can't."""
+    version = call_libc("syscall", CREATE_RULESET, None, 0, GET_VERSION)
+    rights = WRITE_FILE | CHANGE_ENTRIES
+    if version >= 2:
+        rights |= REFER
+    if version >= 3:
+        rights |= TRUNCATE
+    ruleset = call_libc("syscall", CREATE_RULESET, struct.pack("Q", rights), 8, 0)
+    for path in allowed:
+        with suppress(FileNotFoundError):
+            descriptor = os.open(path, os.O_PATH)
+            own = rights if path.is_dir() else rights & (WRITE_FILE | TRUNCATE)
+            rule = struct.pack("=Qi", own, descriptor)
+            call_libc("syscall", ADD_RULE, ruleset, PATH_BENEATH, rule, 0)
+            os.close(descriptor)
+    _forgo_new_privileges()
+    call_libc("syscall", RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+
 
 def notify_of(effects: Collection[Effect]) -> int:
     """For this process and all that it starts. Returns the descriptor to listen on."""
@@ -95,5 +143,5 @@ def notify_of(effects: Collection[Effect]) -> int:
     program.append(allow)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
     header = struct.pack("HP", len(program), ctypes.addressof(code))
-    libc.forgo_new_privileges()
-    return libc.call("syscall", seccomp, SET_MODE_FILTER, NEW_LISTENER | SPEC_ALLOW, header)
+    _forgo_new_privileges()
+    return call_libc("syscall", seccomp, SET_MODE_FILTER, NEW_LISTENER | SPEC_ALLOW, header)
