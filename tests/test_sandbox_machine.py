@@ -23,7 +23,7 @@ from projects import BIN, Project
 
 from torchpace.api.doctor import sandbox as sandbox_finding
 from torchpace.sandbox import daemons
-from torchpace.sandbox.caches import cache_folders
+from torchpace.sandbox.caches import HOMES, OWN, SHARED, Caches
 from torchpace.sandbox.project_files import EarlyCopies, ProjectFiles
 from torchpace.sandbox.sandbox import Sandbox
 from torchpace.sandbox.watcher import Write
@@ -160,8 +160,10 @@ def test_no_write_of_a_command_changes_a_file(machine, user, overlay):
         assert state(*places) == before
     assert ("sandbox is an overlay" if overlay else "sandbox is Landlock") in said
     assert (machine / "home/.cache/huggingface/hub/model").read_text() == "downloaded"
+    assert {path.name for path in machine.glob("home/.*/*")} == {"huggingface"}
+    assert overlay or "(this system allows no user namespace)" in said or not has_namespaces()
     (case,) = json.loads((machine / "home/report.json").read_text())["cases"]
-    assert (f"tried to write {shared}/tree/file." in " ".join(case["notes"])) != overlay
+    assert (f"tried to write {places[0]}/overwritten." in " ".join(case["notes"])) != overlay
 
 
 @pytest.mark.parametrize("overlay", [True, False], ids=["overlay", "landlock"])
@@ -179,7 +181,7 @@ def test_no_write_of_a_test_changes_a_file(machine, overlay):
         (machine / "home/project/test_it.py").write_text(test)
     said = compare(machine, wrapper, "--threshold", "500%", *args, code=0 if overlay else 2, **env)
     assert state(runs) == before
-    assert overlay or (f"write {runs}/overwritten." in said and f"--writable {runs}." in said)
+    assert overlay or (f"write {runs}/overwritten." in said and f"--writable {runs}," in said)
 
 
 def test_a_user_can_write_in_a_folder_of_a_group_and_beside_a_mount(machine):
@@ -203,7 +205,7 @@ def test_a_refused_write_that_fails_the_command_is_named_with_its_remedy(bare, t
     code = f"import sqlite3; sqlite3.connect('{runs}/log.db').execute('drop table runs')"
     env = {"WITHOUT_OVERLAY": "1"}
     said = bare.torchpace("compare", "--", "python", "-c", code, env=env, code=2).text
-    assert f"write {runs}/log.db." in said and f"--writable {runs}." in said
+    assert f"write {runs}/log.db." in said and f"--writable {runs}, which lets it overwrite" in said
     assert "readonly database" in said
 
 
@@ -234,12 +236,51 @@ def test_a_file_that_is_only_opened_for_writing_is_copied_once(tmp_path):
     assert copy.read_bytes() == data.read_bytes()
 
 
-def test_only_a_librarys_own_folders_are_caches(tmp_path):
-    variables = {"HOME": tmp_path, "HF_HOME": tmp_path / "disk", "TRITON_CACHE_DIR": "."}
-    variables |= {"UV_CACHE_DIR": tmp_path}
-    folders = set(cache_folders({k: str(v) for k, v in variables.items()}, tmp_path / "project"))
-    assert {tmp_path / "disk/hub", tmp_path / ".cache/torch/hub"} <= folders
-    assert folders.isdisjoint(tmp_path / name for name in ("", "disk", ".cache", "project"))
+def caches_in(folder, *existing, writable=(), **variables):
+    for name in existing:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("mine")
+    given = {name: str(folder / place) for name, place in ({"HOME": "home"} | variables).items()}
+    files = ProjectFiles(folder / "project", Path(), writable=writable)
+    return Caches(given, files, folder / "own")
+
+
+@pytest.mark.parametrize("name", [*OWN, *SHARED, *HOMES])
+@pytest.mark.parametrize("place", ["disk", "project/data"])
+def test_no_cache_variable_makes_a_users_file_writable(tmp_path, name, place):
+    mine = [f"{place}/{folder}/best.pt" for folder in (".", "datasets", "modules", "torch")]
+    caches = caches_in(tmp_path, *mine, **{name: place})
+    assert not [f for f in caches.folders for one in mine if (tmp_path / one).is_relative_to(f)]
+    assert all(Path(one).parent == tmp_path / "own" for one in caches.variables.values())
+    assert name in caches.variables or name in HOMES
+
+
+def test_a_folder_that_is_new_or_plainly_a_cache_is_shared(tmp_path):
+    existing = ["disk/hub/models--gpt2/refs/main", "disk/datasets/imdb/a/0.0.0/1/dataset_info.json"]
+    existing += ["home/.cache/uv/archive-v0/x", "named/file"]
+    places = {"HF_HOME": "disk", "TORCH_HOME": "new", "PIP_CACHE_DIR": "named"}
+    caches = caches_in(tmp_path, *existing, writable=[tmp_path / "named"], **places)
+    shared = {tmp_path / name for name in ("disk/hub", "disk/datasets", "new", "home/.cache/uv")}
+    assert shared <= caches.folders and caches.variables.keys() == set(OWN)
+
+
+@pytest.mark.parametrize(("place", "is_shared"), [("disk", True), ("project/hub", False)])
+def test_downloads_among_a_users_files_are_still_found(tmp_path, place, is_shared):
+    caches = caches_in(tmp_path, f"{place}/models--gpt2/x", f"{place}/best.pt", HF_HUB_CACHE=place)
+    assert Path(caches.variables["HF_HUB_CACHE"], "models--gpt2/x").read_text() == "mine"
+    assert (tmp_path / place / "models--gpt2" in caches.folders) == is_shared
+
+
+@pytest.mark.parametrize("env", [{}, {"WITHOUT_OVERLAY": "1"}], ids=["overlay", "landlock"])
+def test_a_model_is_downloaded_once_beside_a_checkpoint_that_is_kept(bare, machine, tmp_path, env):
+    bare.commit()
+    (machine / "best.pt").write_text("mine")
+    (log := tmp_path / "log").touch()
+    line = f'echo | tee {machine}/best.pt "$HF_HUB_CACHE/best.pt" "$NUMBA_CACHE_DIR/best.pt"'
+    line += f'; ! mkdir "$HF_HUB_CACHE/models--gpt2" || echo downloaded >> {log}'
+    env = env | dict.fromkeys(["HF_HUB_CACHE", "NUMBA_CACHE_DIR"], str(machine))
+    bare.torchpace("compare", *PEAK, "--writable", log, "--", line, env=env)
+    assert (machine / "best.pt").read_text() == "mine" and log.read_text() == "downloaded\n"
 
 
 def test_a_server_on_a_socket_still_answers(bare, machine):
@@ -260,6 +301,17 @@ def test_a_server_on_a_socket_still_answers(bare, machine):
         ("srun -n 1 python train.py", "`srun`"),
         ("ssh node python train.py", "`ssh`"),
         ("ray job submit -- python train.py", "`ray submit`"),
+        ("tmux -S /tmp/socket new -d python train.py", "`tmux new`"),
+        ("tmux send-keys -t 0 make Enter", "`tmux send-keys`"),
+        ("screen -S work -X stuff make", "`screen`"),
+        ("pueue add -- python train.py", "`pueue add`"),
+        ("tsp python train.py", "`tsp`"),
+        ("at now", "`at`"),
+        ("batch", "`batch`"),
+        ("systemctl --user start train", "`systemctl start`"),
+        ("tmux display-message -p #S", None),
+        ("screen -ls", None),
+        ("batch 32", None),
         ("docker --version", None),
         ("docker images runner", None),
         ("srun --version", None),

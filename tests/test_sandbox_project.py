@@ -1,12 +1,17 @@
 """Each run of a command sees its own revision and the untracked files, and changes none."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from accounts import skip_without_overlay
 from projects import snapshot
 
+from torchpace.sandbox import project_files
+from torchpace.sandbox.project_files import ProjectCopy, ProjectFiles
+
 PEAK = ["-b", "peak"]
+ABSOLUTE = "import os; open(os.environ['REAL'][::-1], 'w')"
 WRITER = """
 set -e
 test "$(cat data/set weights.pt .env linked/set outside.pt)" = "$(printf '%s\\n' 1 2 3 4 5)"
@@ -124,15 +129,39 @@ def test_a_revision_runs_its_own_code_beside_the_users_build_and_new_package(bar
         assert report["cases"][0]["printed"] == "oldold"
 
 
-def test_what_is_too_large_to_copy_can_be_read_and_not_written(bare):
+def test_a_large_file_is_copied_once_it_is_written_unless_it_is_read_only(bare):
     bare.commit()
-    bare.write("data/large", "x" * 2 * 10**6)
-    bare.write("out/small", "mine")
-    env = {"WITHOUT_OVERLAY": "1"}
-    bare.torchpace("compare", *PEAK, "--", "test -s data/large && echo > out/small", env=env)
-    done = bare.torchpace("compare", "--", "echo > data/large", env=env, code=2)
-    assert f"write {bare.path}/data/large." in done.text and "--writable data." in done.text
-    assert (bare.path / "data/large").stat().st_size == 2 * 10**6
+    bare.write("out/best.pt", "x" * 2 * 10**6)
+    line, env = "test -s out/best.pt && echo > out/best.pt", {"WITHOUT_OVERLAY": "1"}
+    bare.torchpace("compare", *PEAK, "--", line, env=env)
+    said = bare.torchpace("compare", "--read-only", "out", "--", line, env=env, code=2).text
+    assert "out is read-only" in said and "relative path" not in said
+    env["REAL"] = f"{bare.path}/out/best.pt"[::-1]  # or it would be made to lead into the copy
+    said = bare.torchpace("compare", "--", "python", "-c", ABSOLUTE, env=env, code=2).text
+    assert f"write {bare.path}/out/best.pt." in said and "by a relative path" in said
+    assert (bare.path / "out/best.pt").stat().st_size == 2 * 10**6
+
+
+def test_only_large_files_and_crowded_folders_are_linked(tmp_path, monkeypatch):
+    monkeypatch.setattr(project_files, "MAX_BYTES", 1_500_000)
+    monkeypatch.setattr(project_files, "MAX_WRITTEN_BYTES", 2 * 10**6)
+    project, root = tmp_path / "project", tmp_path / "copy"
+    sizes = {"out/best.pt": 2 * 10**6, "out/huge.pt": 3 * 10**6, "out/logs/loss.csv": 10}
+    sizes |= {f"data/{part}/{number}": 1 for part in "ab" for number in range(120)}
+    for name, size in sizes.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_bytes(bytes(size))
+
+    def links():
+        return {str(path.relative_to(root)) for path in root.glob("*/*") if path.is_symlink()}
+
+    copy = ProjectCopy(ProjectFiles(project, Path()), root, [])
+    copy.renew()
+    assert links() == {"out/best.pt", "out/huge.pt", "data/a", "data/b"}
+    assert copy.learn([project / "out/best.pt", project / "data/a/index"])
+    assert links() == {"out/huge.pt", "data/b"}
+    assert not copy.learn([project / "out/huge.pt"])
+    assert copy.link_above(project / "out/huge.pt") == project / "out/huge.pt"
 
 
 def test_a_writable_path_is_really_written_in_the_project_and_elsewhere(bare, env, tmp_path):

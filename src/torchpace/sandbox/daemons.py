@@ -17,7 +17,11 @@ LAUNCHERS = re.compile(
       (docker|podman|nerdctl)(-compose)?\ (.*?\ )??(run|exec|start|up)(?=\ |$)
     | kubectl\ (.*?\ )??(run|exec|apply|create)(?=\ |$)
     | ray\ (job\ )?(submit|exec)(?=\ |$)
-    | (srun|sbatch|salloc|qsub|bsub|jsrun|pdsh|systemd-run)(?=\ (?!(-V|--version|--help)$))
+    | tmux\ (.*?\ )??(new|send|split|respawn|run|paste|source)[a-z-]*(?=\ |$)
+    | (pueue|zellij|systemctl|machinectl)\ (.*?\ )??(add|run|action|(re)?start|shell)(?=\ |$)
+    | (srun|sbatch|salloc|qsub|bsub|jsrun|pdsh|oarsub|condor_submit|systemd-run|screen|tsp|at)
+      (?=\ (?!(-[Vvl]|-ls|--version|--help)$))
+    | batch(?=$|\ -f)
     | ssh(?=\ (?!-[GV]|.*(git-(upload|receive|lfs)-|rsync\ --server|scp\ -|sftp$)))  # not a copy
     """,
     re.VERBOSE | re.DOTALL,
@@ -33,7 +37,7 @@ class HandedOver(TorchpaceError):
         super().__init__(
             f"The command hands its work to {daemon}, which sees your real folder. Both sides "
             "would run the same code, and it could change your files. Run torchpace inside the "
-            "container or job, or on that node, with the command that runs there."
+            "container or job, or in that session, with the command that runs there."
         )
 
 

@@ -194,8 +194,11 @@ def _own_namespace() -> str:
     user, group = os.getuid(), os.getgid()
     try:
         call_libc("unshare", NEW_MOUNTS)
-    except PermissionError:
-        call_libc("unshare", NEW_USERS | NEW_MOUNTS)
+    except OSError:
+        try:
+            call_libc("unshare", NEW_USERS | NEW_MOUNTS)
+        except OSError as error:  # a limit of 0 reads "No space left on device"
+            raise OSError(error.errno, "this system allows no user namespace") from None
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +22,8 @@ MAX_BYTES = 200 * 10**6
 """Of what is not checked out."""
 FILE_BYTES = 10_000
 """Added for each file, as many small ones take long too."""
+SPARE_BYTES, MAX_WRITTEN_BYTES = 20 * 10**6, 2 * 10**9
+"""Within the folders that are too large: for all small parts, and for a file that is written."""
 
 
 @dataclass(frozen=True)
@@ -149,25 +152,44 @@ class _TooLarge(Exception):
 
 
 class ProjectCopy:
-    """What is too large to copy gets links, through which it can only be read."""
+    """Large files, and folders with many, get links, through which they can only be read."""
 
     def __init__(self, files: ProjectFiles, root: Path, writable: Collection[Path]) -> None:
         self.files, self.root, self._writable = files, root, writable
         self._entries: dict[Path, tuple[Literal["link", "folder", "file"], Path]] = {}
-        self._sizes: Counter[str] = Counter()
         self._tracked = set(map(Path, files.tracked))
         self._too_large: set[str] = set()
         """Names at the top of the project."""
+        self._written: set[Path] = set()
+        self._plan()
+
+    def link_above(self, path: Path) -> Path | None:
+        """The linked file or folder that is or holds a real path."""
+        targets = (target for kind, target in self._entries.values() if kind == "link")
+        return next(filter(path.is_relative_to, targets), None)
+
+    def learn(self, refused: Collection[Path]) -> bool:
+        """Copy the linked files that were to be written. Returns whether the copy has changed."""
+        if not any(self.link_above(path) for path in refused if path not in self._written):
+            return False
+        earlier = self._entries
+        self._written.update(refused)
+        self._plan()
+        if has_changed := self._entries != earlier:
+            self.renew()
+        return has_changed
+
+    def _plan(self) -> None:
         while True:
+            self._entries, self._sizes, self._spare = {}, Counter[str](), SPARE_BYTES
             try:
-                for name in files.linked_folders:
-                    self._add(name, files.project / name, ())
-                for layer in files.layers:
+                for name in self.files.linked_folders:
+                    self._add(name, self.files.project / name, ())
+                for layer in self.files.layers:
                     self._add_all(Path(), layer, ())
                 return
             except _TooLarge:
                 self._too_large.add(self._sizes.most_common(1)[0][0])
-                self._entries, self._sizes = {}, Counter()
 
     def renew(self) -> None:
         remove_tree(self.root)
@@ -205,7 +227,7 @@ class ProjectCopy:
     def _add(self, name: Path, source: Path, through: tuple[Path, ...]) -> None:
         files, is_link = self.files, source.is_symlink()
         target = files.target_of(source) if is_link else source
-        is_too_large = name.parts[0] in self._too_large and not files.is_checked_out(target)
+        is_in_large = name.parts[0] in self._too_large and not files.is_checked_out(target)
         if not is_link and files.project / name in self._writable:
             self._entries[name] = "link", files.project / name
         elif is_link and files.is_inside(target):
@@ -214,23 +236,34 @@ class ProjectCopy:
             self._entries[name] = "link", target
         elif not os.path.lexists(target):  # so that a new file can take the link's place
             return
-        elif (
-            is_too_large or target in through or files.is_left_alone(target) or not _is_data(target)
-        ):
+        elif target in through or not self._is_copied(target, is_in_large):
             self._entries[name] = "link", target
         elif target.is_dir():
             self._entries[name] = "folder", target
             self._add_all(name, target, (*through, target) if is_link else through)
         else:
             self._entries[name] = "file", target
-            if not files.is_checked_out(target):
+            if not (is_in_large or files.is_checked_out(target)):
                 self._count(name, target.stat().st_size + FILE_BYTES)
+
+    def _is_copied(self, path: Path, is_in_large: bool) -> bool:
+        """A folder's own entries are asked in turn."""
+        is_data = os.access(path, os.R_OK) and (path.is_dir() or path.is_file())
+        if not is_data or self.files.is_left_alone(path):
+            return False
+        if not is_in_large:
+            return True
+        size, limit = path.stat().st_size, min(SMALL_BYTES, self._spare)
+        if any(written.is_relative_to(path) for written in self._written):
+            limit = MAX_BYTES if path.is_dir() else MAX_WRITTEN_BYTES
+        if path.is_dir():
+            with os.scandir(path) as entries:
+                size = FILE_BYTES * len([*islice(entries, limit // FILE_BYTES + 1)])
+        if size <= limit:
+            self._spare = max(0, self._spare - size)
+        return size <= limit
 
     def _count(self, name: Path, size: int) -> None:
         self._sizes[name.parts[0]] += size
         if self._sizes.total() > MAX_BYTES:
             raise _TooLarge
-
-
-def _is_data(path: Path) -> bool:
-    return os.access(path, os.R_OK) and (path.is_dir() or path.is_file())

@@ -4,12 +4,13 @@ import json
 import os
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .._util.errors import TorchpaceError
 from .._util.files import TemporaryFolder, remove_tree
 from .._util.text import one_line, shown
+from .caches import Caches
 from .daemons import HandedOver
 from .enter import Layout, helper
 from .kernel import WRITES, Effect
@@ -40,14 +41,18 @@ class Sandbox:
     """An overlay of all files if possible, or else Landlock and a copy of the project.
 
     A side first makes a warm-up run, in which the sandbox watches what it writes and starts.
-    Raises NoSandbox.
+    `variables` are the program's, and say where its caches are. Raises NoSandbox.
     """
 
-    def __init__(self, files: ProjectFiles, caches: Iterable[Path] = ()) -> None:
+    def __init__(
+        self, files: ProjectFiles, writable: Iterable[Path] = (), variables: Mapping[str, str] = {}
+    ) -> None:
         self.files, self.root = files, files.project
         self._temporary = TemporaryFolder()
         self.scratch = self._temporary.path
-        self._writable = {self.scratch, *files.writable, *caches}
+        caches = Caches(variables, files, (files.cache or self.scratch) / "command-caches")
+        self.cache_variables = caches.variables
+        self._writable = {self.scratch, *files.writable, *writable, *caches.folders}
         self._accesses = Accesses([*self._writable], is_overlay=True)
         self._listener = Listener(self.scratch, self._accesses.allows)
         self._early_copies = EarlyCopies(self.scratch / "early", files)
@@ -117,26 +122,39 @@ class Sandbox:
         Raises TorchpaceError if the run has failed, and one of its writes was refused.
         """
         self.refuse_daemons()
-        if failure and self._accesses.refused:
-            path = [*self._accesses.refused][-1]
-            raise TorchpaceError(f"{self._refusal(path)} The command then failed: {failure}")
+        refused = self._accesses.refused
+        if failure and self._copy and self._copy.learn(refused):
+            refused.clear()
+            return True
+        if failure and refused:
+            raise TorchpaceError(f"{self._refusal()} The command then failed: {failure}")
         return self._early_copies.learn([*self._accesses.writes], failed=bool(failure))
 
     def notes(self) -> list[str]:
-        """On a refused write that the command has got over."""
-        return [self._refusal(path) for path in [*self._accesses.refused][-1:]]
+        """On refused writes that the command has got over."""
+        return [self._refusal()] if self._accesses.refused else []
 
-    def _refusal(self, path: Path) -> str:
+    def _refusal(self) -> str:
+        """Of the first write, as a later one may be the clearing up after it."""
+        path, *later = [*self._accesses.refused]
         why = "it is outside the sandbox, and no overlay can be mounted here"
+        remedy = "in the project by a relative path"
         if self.is_overlay:
             why = "it is a pipe to a process outside the sandbox"
+        elif self._copy and (linked := self._copy.link_above(path)):
+            why = f"no overlay can be mounted here, and {shown(linked)} is too large to copy"
+            remedy = "to a new folder"
+            if self.files.is_left_alone(linked):
+                why = why.replace("too large to copy", "read-only")
         existing = next(one for one in (path, *path.parents) if one.exists())
         folder = existing.parent if existing.is_file() else existing
         if folder in (self.files.project, *self.files.project.parents):
             folder = path  # which names less
+        others = f" Refused after it: {', '.join(map(str, later[:3]))}." if later else ""
         return (
-            f"The command tried to write {path}. That was refused, as {why}. Have it write in the "
-            f"project by a relative path, or allow real writes with --writable {shown(folder)}."
+            f"The command tried to write {path}. That was refused, as {why}. Have it write "
+            f"{remedy}, or allow real writes with --writable {shown(folder)}, which lets it "
+            f"overwrite the files that are there.{others}"
         )
 
     def _choose_protection(self) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ...sandbox.caches import cache_folders
 from ...sandbox.project_files import ProjectFiles
 from ...sandbox.sandbox import Sandbox
 from ..target import Target
@@ -27,8 +26,7 @@ OF_THE_ENVIRONMENT = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
 
 def sandbox_for(target: Target, files: ProjectFiles) -> Sandbox:
     target.bytecode.mkdir(parents=True, exist_ok=True)
-    caches = cache_folders(target.environ(), files.project / files.folder)
-    return Sandbox(files, [target.bytecode.resolve(), *caches])
+    return Sandbox(files, [target.bytecode.resolve()], target.environ())
 
 
 def in_sandbox(target: Target, sandbox: Sandbox) -> Target:
@@ -40,12 +38,14 @@ def in_sandbox(target: Target, sandbox: Sandbox) -> Target:
         for name, value in os.environ.items()
     }
     variables |= {name: sandbox.from_checkout(value) for name, value in target.variables.items()}
+    variables |= sandbox.cache_variables
     variables["TORCHPACE_CHECKOUT"] = str(sandbox.root)
     variables["PWD"] = str(sandbox.root / sandbox.files.folder)
     variables["PYTHONPYCACHEPREFIX"] = _own_bytecode(target, sandbox)
     variables["PYTHONDONTWRITEBYTECODE"] = ""
     # A build goes by its source's path and time, so one side would load the other's.
     variables["TORCH_EXTENSIONS_DIR"] = str(sandbox.scratch / "extensions")
+    variables["NUMBA_CACHE_DIR"] = str(sandbox.scratch / "numba")
     variables.pop("TORCHPACE_IMPORTS", None)
     if order := _import_order(target.variables, sandbox):
         variables["TORCHPACE_IMPORTS"] = json.dumps(order)
