@@ -12,7 +12,7 @@ from projects import snapshot
 
 from torchpace._util import masking
 from torchpace._util.errors import TorchpaceError
-from torchpace._util.masking import masked, remember
+from torchpace._util.masking import _commits, masked, remember
 from torchpace._util.text import MAX_LINE, one_line
 from torchpace.cli.app import _crash_message
 from torchpace.config.load import config_from
@@ -28,12 +28,14 @@ from torchpace.stats.comparison import Comparison, Report, Revision
 HUB = "hf" + "_" + "qZx" * 11 + "w"
 SHAPELESS, OTHER = "made" + "Up4Value77", "other" + "Made8Up55"
 COMMIT = "0123456789abcdef" * 2 + "01234567"
+HEX = COMMIT[::-1]
 
 
 @pytest.fixture(autouse=True)
 def _nothing_remembered(monkeypatch):
     monkeypatch.setattr(masking, "_remembered", set())
     monkeypatch.setattr(masking, "_told_apart", set())
+    monkeypatch.setattr(masking, "_commits", lambda: COMMIT)
 
 
 def leaks(folder, *secrets):
@@ -72,6 +74,53 @@ def test_a_secret_is_recognised_by_what_surrounds_it(form):
     assert masked(expected) == expected
 
 
+@pytest.mark.parametrize(
+    ("form", "secret"),
+    [
+        ("train --key %", HEX),
+        ("wandb login %", HEX),
+        ("wandb login --relogin --host https://host.invalid %", HEX),
+        ("docker login --password % host", "hunter"),
+        ("WB_KEY=% train", HEX),
+        ("train --trigger_token %", HEX[:30]),
+        ("pip install -i https://host.invalid/%/simple x", HEX),
+        ("pip install -i https://host.invalid/%/me x", f"{SHAPELESS}abc"),
+        (
+            "conda install -c https://host.invalid/t/%/me x",
+            "ab-01234567-0123-0123-0123-" + "a" * 12,
+        ),
+        ("psql postgresql://me:%@db.invalid/x", "ab/Secret"),
+        ("psql postgresql://me:%@db.invalid/x", f"12/{SHAPELESS}"),
+        ("psql postgresql://me:%@db.invalid/x", "$Ecret9"),
+    ],
+)
+def test_a_secret_is_masked_in_a_line_and_in_its_words(form, secret):
+    line, expected = form.replace("%", secret), form.replace("%", "***")
+    assert masked(line) == expected and masked(line.split()) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("WB_KEY", HEX),
+        ("HF_TOKEN_READ", HEX),
+        ("AWS_SECRET_ACCESS_KEY", f"/abc/{SHAPELESS}+x"),
+        ("DB_PASSWORD", "$ecret_Pw9"),
+        ("DB_PASSWORD", "12345678ab"),
+    ],
+)
+def test_a_secret_that_resembles_a_commit_a_path_or_a_variable_is_masked(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    assert masked(f"refused {value}") == "refused ***"
+
+
+def test_a_commit_of_the_repository_is_no_key(bare, monkeypatch):
+    commit = bare.commit()
+    monkeypatch.chdir(bare.path)
+    monkeypatch.setattr(masking, "_commits", _commits.__wrapped__)
+    assert masked(f"--key {commit} --key {HEX}") == f"--key {commit} --key ***"
+
+
 @pytest.mark.parametrize("token", [HUB, "ghp" + "_" + "a1B" * 12, "sk" + "-proj-" + "a1B" * 12])
 def test_a_token_is_recognised_by_its_shape(token):
     assert masked(f"401 for \x1b[1m {token}.") == "401 for \x1b[1m ***."
@@ -91,6 +140,10 @@ def test_a_token_is_recognised_by_its_shape(token):
         "SyntaxError: invalid token: expected a name; 1250ms per token: 1250ms",
         "tests/test_secret.py::TestPassword::test_sha256[1024]",
         "ssh://git@host.invalid/x https://host.invalid:8080/a@b secret==1.2.3",
+        "train --trigger_token sks_dog --token /run/secrets/hub_1 -i data/run2024abcdef123456/a",
+        "https://discuss.invalid/t/a-topic-with-a-long-title/12 login failed",
+        f"https://host.invalid/simple/a-manylinux2014_x86_64.whl git+https://h/simple-vit@{HEX}",
+        f"pip install -i https://wheels.invalid/{HEX}/cu126",
         f"--index-url https://wheels.invalid/{COMMIT}/cu126",
     ],
 )

@@ -14,7 +14,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import is_dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar, cast
 from urllib.parse import quote, quote_plus, unquote
 
@@ -40,12 +40,17 @@ _TOKENS = r"""(?x)
   | -----BEGIN[A-Z ]*PRIVATE\ KEY-----(?s:.*?)(?:-----END[A-Z ]*-----|\Z)
 """
 _URL_USER = r"""://([^\s/:"'<>]*)(?::([^\s/"<>]*))?@"""
+_PASSWORD_WITH_SLASH = r"""://[^\s/:"'<>@\[]*:([^\s/"<>@]*/[^\s"<>@]*)@"""
+_INDEX_PATH = r"""https?://[^\s/]+([^\s"'<>]*?(?:/t/[\w-]+|(?=/\+?simple(?![\w.-]))))"""
+_INDEX_OPTION = r"""(?<!\S)-i +["']?(https?://[^\s"']+)"""
+_LOGIN = r"""\blogin(?:["', ]+(?:-|https?:)[^\s"']+)*["', ]+([\w-]+)"""
 _HEADER = (
     r"""(?i)(?:authorization\\?["']?[:=] *\\?["']?(?:[a-z]+ +)?|bearer +(?!auth))([\w.~+/=*-]+)"""
 )
 _USER_OPTION = r"""(?<!\S)(?:-u|--user)[ =]["']?[\w.@-]+:([^\s"']+)"""
 _NAME = r"""(?<![\w.-])([\w.-]{3,80})(\\?["']? *[:=](?![:=]) *|["'], (?=["'])| +)"""
 _VALUE = r"""(\\?["'])(.{,4096}?)\1|()([^\s"'`\\&;,|<>()\[\]{}]{1,4096})"""
+_COMMIT = "[0-9a-f]{40}"
 _ASSIGNMENT = r"(-[\w.-]+)=(\S*|(?:(?! -).)*)|\+*([\w.]+)=([^\s=]\S*[^\s,;)])"
 
 _remembered: set[str] = set()
@@ -61,16 +66,18 @@ _NOT_SECRET = (
     r"initializer|sos|max|min|new|first|next|last|per)_token|(cache|sort|public|primary)_key|"
     r"(forward|backward|compiler|graph)_pass|file|path|dir|sock|name)"
 )
+_OFTEN_A_WORD = r"(?<![a-z])(trigger|concept|modifier|class)_token"
+"""A rare word of a prompt. GitLab has trigger tokens too."""
 _SWITCH = r"(use|no|with|without|require|skip|add)_"
 _ANYWHERE = r"(?<![a-z])(token|secret|password|key|apikey|credentials?|sig|signature)(?![a-z])"
 _WITH_TOKEN_IN_PATH = r"(index|webhook)(_url)?"
 
 _PLAIN_VALUE = re.compile(
-    r"""(?ix) true|false|none|null|yes|off|\d{1,3}|\d+[a-z]{1,2}
+    r"""(?ix) true|false|none|null|yes|off|\d{1,3}|\d{1,5}[a-z]{1,2}
     | \d+(\.\d+)+\S{0,12}                 # a version
-    | (~|\.\.?|/[a-z]+)/.*                # a path
+    | (~|\.\.?)/.*|(?-i:/[a-z]+/[a-z\d_./-]*)  # a path
     | \S+\.(py|txt|json|ya?ml|pem)        # a file
-    | \$[a-z_]\w*|\$[({].*|\{\w*\}|<.*>   # a reference to the value
+    | <.*>                                # a placeholder
     """
 )
 
@@ -102,11 +109,14 @@ def _changed(value: Any, change: Change, key: str, is_name: bool) -> Any:
     if value is None or isinstance(value, (int, float)):
         return value
     if isinstance(value, (list, tuple)):
-        items, option = [], key
+        items, option, is_login = [], key, False
         for item in value:
-            is_option = isinstance(item, str) and item.startswith("--")
+            is_option = isinstance(item, str) and (item.startswith("--") or item == "-i")
+            if is_login and not kind_of(option):  # as in `wandb login --cloud KEY`
+                option = "--key"
             items.append(_changed(item, change, key if is_option else option, is_name))
             option = item if is_option and "=" not in item else key
+            is_login |= isinstance(item, str) and item == "login"
         return getattr(value, "_make", type(value))(items)
     if isinstance(value, dict):
         result = copy.copy(value)
@@ -165,7 +175,7 @@ def _forms(secret: str) -> Iterator[str]:
     yield from (json.dumps(secret)[1:-1], repr(secret)[1:-1], secret.replace("'", "'\"'\"'"))
     encoded = os.fsencode(secret)
     yield from (quote(encoded), quote(encoded, safe=""), quote_plus(encoded), repr(encoded)[2:-1])
-    yield from filter(is_random, secret.split())
+    yield from (word for word in secret.split() if word != secret and is_random(word))
 
 
 def _mask(known: set[str], apart: frozenset[str], key: str, text: str, is_name: bool) -> str:
@@ -203,10 +213,19 @@ def _recognised(text: str) -> Iterator[Span]:
             spans.append(match.span(1))
         if password:
             spans.append(match.span(2))
+    for match in re.finditer(_PASSWORD_WITH_SLASH, text):
+        if is_random(match[1]) or not re.match(r"\d+/", match[1]):  # or it is a port and a path
+            spans.append(match.span(1))
+    for match in re.finditer(_INDEX_PATH, text):
+        parts = re.compile("[^/]{16,}").finditer(text, *match.span(1))
+        spans += [part.span() for part in parts if is_random(part[0])]
+    for match in re.finditer(_INDEX_OPTION, text):
+        spans += [span for one in secrets_in("-i", match[1]) for span in _occurrences(one, text)]
+    spans += [match.span(1) for match in re.finditer(_LOGIN, text) if is_random(match[1])]
     for pattern in (_HEADER, _USER_OPTION):
         spans += [match.span(1) for match in re.finditer(pattern, text) if is_distinctive(match[1])]
     for start, end in (*spans, *_named_values(text)):
-        if not re.search(r"\*\*\*|^\$[{(A-Z_]|^\{\w*\}$", text[start:end]):
+        if MASK not in text[start:end] and not _is_reference(text[start:end]):
             yield start, end
 
 
@@ -238,16 +257,28 @@ def _named_values(text: str) -> Iterator[Span]:
 def secrets_in(name: str, value: str) -> list[str]:
     """The parts of `value` that `name` shows to be secret: mostly all of it, or none."""
     kind = kind_of(name)
-    if kind is None or _PLAIN_VALUE.fullmatch(value):
+    if name == "-i" and "://" in value:  # pip's
+        kind = "url"
+    if kind is None or _PLAIN_VALUE.fullmatch(value) or _is_reference(value):
         return []
-    if kind == "url":
-        return [part for part in re.split(r"[/?&=@:]", value) if len(part) > 15 and is_random(part)]
+    if value.startswith("/") and os.path.exists(value):  # noqa: PTH110
+        return []
+    if kind == "url":  # an index of wheels may be named after another project's commit
+        parts = (part for part in re.split(r"[/?&=@:]", value) if not re.fullmatch(_COMMIT, part))
+        return [part for part in parts if len(part) > 15 and is_random(part)]
     is_secret = {
         "password": len(value) > 2,
         "token": is_distinctive(value),
-        "key": is_random(value),
+        "key": kind == "key" and is_random(value),
     }
     return [value] if is_secret[kind] else []
+
+
+def _is_reference(value: str) -> bool:
+    """As `$HF_TOKEN`, `${X}` and `{token}` are, and the password `$ecret` is not."""
+    if variable := re.fullmatch(r"\$(\w+)", value):
+        return kind_of(variable[1]) is not None
+    return bool(re.fullmatch(r"\$[({].*|\{\w*\}", value))
 
 
 @lru_cache(maxsize=4096)
@@ -256,6 +287,7 @@ def kind_of(name: str) -> str | None:
     if re.search(f"{_NOT_SECRET}$", snake_case):
         return None
     for kind, ending in {
+        "key": _OFTEN_A_WORD,
         "password": _PASSWORD,
         "token": _TOKEN,
         "url": _WITH_TOKEN_IN_PATH,
@@ -271,10 +303,21 @@ def is_distinctive(value: str) -> bool:
 
 
 def is_random(value: str) -> bool:
-    """Whether it looks generated, and is no commit hash."""
-    if re.fullmatch("[0-9a-f]{40}", value):
-        return False
-    if re.fullmatch("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", value):
+    """Whether it looks generated, and is no commit of the current repository."""
+    if re.fullmatch(_COMMIT, value):
+        return value not in _commits()
+    if re.search("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", value):
         return True
     runs = re.findall("[A-Za-z0-9]{12,}", value)
     return any(re.search(r"\d[A-Za-z]|[A-Za-z]\d\d|[a-z][A-Z]{2}", run) for run in runs)
+
+
+@cache
+def _commits() -> str:
+    """A key of Weights & Biases looks like a commit, and results need their commits whole."""
+    import subprocess
+
+    try:
+        return subprocess.run(["git", "rev-list", "--all"], capture_output=True, text=True).stdout
+    except OSError:
+        return ""
