@@ -60,6 +60,14 @@ def test_the_runner_gets_every_python_and_a_source_that_forks_can_read(project):
     assert "git+https://example.invalid/own" in text and "vars." not in text
 
 
+def test_a_source_with_a_token_is_refused_before_anything_is_written(project):
+    source = "https://me:{}@host.invalid/x.whl"
+    said = project.torchpace("init", "--github", "--source", source.format("made4Up"), code=2).text
+    assert "repository secret" in said and not (project.path / ".github").exists()
+    for reference in (source.format("${{ secrets.TOKEN }}"), "${{ secrets.TORCHPACE_SOURCE }}"):
+        project.torchpace("init", "--github", "--source", reference)
+
+
 @pytest.mark.parametrize(
     ("comment", "target"), [("", "repos/own/issues/7/comments"), (9, "repos/own/issues/comments/9")]
 )

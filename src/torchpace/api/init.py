@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .._util.errors import TorchpaceError
+from .._util.masking import masked
 from ..config.load import load_config
 from ..project.workflows import TEMPLATES, workflows
 from ..vcs.git import GitError, GitRepo, checkout_root, git
@@ -41,6 +42,11 @@ def init(
 ) -> InitResult:
     if source and not github:
         raise TorchpaceError("--source is for the workflows. Add --github.")
+    if masked(source) != source:
+        raise TorchpaceError(
+            "--source has a secret, which the workflow files would show. Put the URL in a "
+            "repository secret, and pass --source '${{ secrets.TORCHPACE_SOURCE }}'."
+        )
     config = config.absolute()
     nearby = [] if releases or config.name != "asv.conf.json" else ASV_CONFIGS
     places = [config, *(config.parent / name for name in nearby)]

@@ -10,6 +10,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from .._util.masking import masked
 from .._util.tools import without_credentials
 from ..config import Config
 from ..vcs.git import GitError, git
@@ -60,8 +61,9 @@ def _source() -> str:
         with suppress(GitError):
             commit = git(folder.parent, "merge-base", "HEAD", "origin/HEAD").strip()
             url = git(folder.parent, "remote", "get-url", "origin").strip()
-    if url.startswith("https://"):
-        return without_credentials(f"git+{url}@{commit}" if commit else url)
+    url = without_credentials(url)
+    if url.startswith("https://") and masked(url) == url:
+        return f"git+{url}@{commit}" if commit else url
     logger.warning(
         "The workflows take torchpace from the repository variable TORCHPACE_SOURCE, which pull "
         "requests from forks don't get. --source URL writes an address into them instead."
