@@ -25,8 +25,14 @@ def _commands() -> dict[str, Any]:
 def command_rows() -> Iterator[Row]:
     for name, command in _commands().items():
         pieces = command.collect_usage_pieces(typer.Context(command))
-        arguments = [piece.upper().strip("{}") for piece in pieces if piece != "[OPTIONS]"]
+        arguments = [_plain(piece) for piece in pieces if piece != "[OPTIONS]"]
         yield f"`{' '.join(['torchpace', name, *arguments])}`", command.help.splitlines()[0]
+
+
+def _plain(piece: str) -> str:
+    """Typer adds its own brackets and dots to a metavar that has them, as in `[[RANGE]...]...`."""
+    doubled = re.fullmatch(r"[\[{](.*[\].])[\]}]\.\.\.", piece)
+    return doubled[1] if doubled else piece.upper().strip("{}")
 
 
 def parameter_rows(kind: str) -> Iterator[Row]:
