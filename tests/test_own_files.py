@@ -4,16 +4,18 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from functools import partial
 
 import pytest
 from projects import ROOT
 
 from torchpace._util.errors import TorchpaceError
+from torchpace._util.text import digest
 from torchpace.causes.reproducer import script
 from torchpace.cli.output_files import output_folder, output_path, write_report
 from torchpace.cluster.archives import pack_suite, unpack
-from torchpace.dashboard.site import LIST, staged
+from torchpace.dashboard.site import LIST, SCRATCH, staged
 from torchpace.envs.cache import Cache
 from torchpace.history.asv_files import save_suite
 from torchpace.history.journal import Journal
@@ -29,6 +31,12 @@ PAGE = '<link href="torchpace/icon.svg?01234567">'
 FIRST = {"index.html": PAGE, "index.json": "1", "graphs/a/old.json": "1", "graphs/b/x.json": "1"}
 SECOND = {"index.html": PAGE, "index.json": "2", "graphs/b/x.json": "2", "graphs/new.json": "2"}
 OWN = {"CNAME": "me", ".git/HEAD": "me", "graphs/loss.json": "[]", "torchpace/notes.txt": "me"}
+
+
+@pytest.fixture(autouse=True)
+def _no_digests_yet(request, monkeypatch, tmp_path_factory):
+    if "home" not in request.fixturenames:
+        monkeypatch.setenv("TORCHPACE_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
 def fill(folder, files):
@@ -71,6 +79,30 @@ def test_a_published_file_that_the_user_has_replaced_is_the_users(tmp_path, name
     with pytest.raises(TorchpaceError, match=name):
         publish(site, SECOND)
     assert files_in(site) == FIRST | {name: "mine"}
+
+
+def test_an_edited_page_is_the_users_and_one_of_another_publication_is_not(tmp_path):
+    page = f'<link href="torchpace/icon.svg?{digest("icon", length=8)}">'
+    publish(site := tmp_path / "html", {"index.html": page, "torchpace/icon.svg": "icon"})
+    fill(site, {"index.html": f"{page}\n<p>Mine"})
+    with pytest.raises(TorchpaceError, match=r"index\.html"):
+        publish(site, {"index.html": page})
+    fill(site, {"index.html": PAGE})  # as `git restore` does
+    publish(site, {"index.html": page})
+    assert files_in(site) == {"index.html": page}
+
+
+def test_what_a_killed_publish_leaves_is_removed_by_the_next(tmp_path):
+    code = f"""if True:
+        import os, pathlib
+        from torchpace._util.files import TemporaryFolder
+        folder = TemporaryFolder(pathlib.Path.cwd(), {SCRATCH!r})
+        os.kill(os.getpid(), 9)
+    """
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path)
+    assert list(tmp_path.iterdir())
+    publish(site := tmp_path / "html", FIRST)
+    assert list(tmp_path.iterdir()) == [site]
 
 
 def test_the_site_may_be_a_link_but_is_not_written_through_one_inside_it(tmp_path):
@@ -159,7 +191,12 @@ def test_export_replaces_an_export_and_nothing_else(project):
     project.asv("run")
     for name in ("rows.csv", "rows.jsonl"):
         project.torchpace("export", name)
-        assert output_path(project.path / name) == project.path / name
+        assert output_path(shutil.copy(project.path / name, project.path / "copy"))
+    edited = (project.path / "rows.csv").read_bytes().replace(b"\r\n", b",mine\r\n")
+    for name in ("rows.csv", "copy"):
+        (project.path / name).write_bytes(edited)
+        with pytest.raises(TorchpaceError, match="is not a report"):
+            output_path(project.path / name)
     before = files_in(project.path / "results")
     done = project.torchpace("export", "results/benchmarks.json", "--format=jsonl", code=2)
     assert "is not a report or an export" in done.text
@@ -168,7 +205,13 @@ def test_export_replaces_an_export_and_nothing_else(project):
 
 @pytest.mark.parametrize(
     "text",
-    ["import torch\n", '{\n  "version": 1\n}\n', "### Notes\n", "<!doctype html><p>", "a,b\n1,2\n"],
+    [
+        "import torch\n",
+        '{\n  "version": 1\n}\n',
+        "### Notes\nThreshold 50%",
+        "<!doctype html><p>",
+        "a,b\n1,2\n",
+    ],
 )
 def test_a_named_output_that_holds_something_else_is_refused(tmp_path, text):
     fill(tmp_path, {"mine": text, "suite.time_a/report.md": text})
@@ -190,6 +233,10 @@ def test_each_kind_of_report_may_be_written_again(tmp_path):
     for content in ("", *reports, *texts):
         write_report(path := tmp_path / "report", content)
         assert output_path(path) == path
+        assert output_path(shutil.copy(path, tmp_path / "without a digest"))
+        path.write_text(f"{path.read_text()}mine")
+        with pytest.raises(TorchpaceError, match="as torchpace wrote it"):
+            output_path(path)
 
 
 def test_a_stream_that_leads_to_a_file_is_added_to(tmp_path):

@@ -62,9 +62,9 @@ class TemporaryFolder:
     the next command that the folder is abandoned.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, parent: Path | None = None, prefix: str = PREFIX) -> None:
         while True:
-            descriptor, name = tempfile.mkstemp(LOCK_SUFFIX, PREFIX)
+            descriptor, name = tempfile.mkstemp(LOCK_SUFFIX, prefix, parent)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             if os.fstat(descriptor).st_nlink:  # or another command took it for abandoned just now
                 break
@@ -84,8 +84,8 @@ class TemporaryFolder:
         self._finalizer()
 
 
-def remove_abandoned_folders() -> None:
-    for lock in Path(tempfile.gettempdir()).glob(f"{PREFIX}*{LOCK_SUFFIX}"):
+def remove_abandoned_folders(parent: Path | None = None, prefix: str = PREFIX) -> None:
+    for lock in Path(parent or tempfile.gettempdir()).glob(f"{prefix}*{LOCK_SUFFIX}"):
         with suppress(OSError):
             if lock.lstat().st_uid == os.getuid():
                 with lock.open("r+b") as file:

@@ -3,25 +3,29 @@
 import mmap
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from .._util.errors import TorchpaceError
 from .._util.files import write_atomically
+from .._util.text import digest
+from ..config import cache_dir
 
 EARLIER_OUTPUTS = {
     "--json": rb'\{\n  "format": \d+,\n  "before": \{',
     "--html and --flame-graph": rb'<!doctype html><html lang="en">.*?\n\.frame \{ font: ',
-    "--markdown": rb"### (Nothing was compared\n|.*?\sThreshold [\d.]+%)",
+    "--markdown": rb"### .*?\n\| [\w ]+ \| (case|variant) \|.*\sThreshold [\d.]+%",
+    "--markdown, after a failed build": rb"### Nothing was compared\n\n[^\n]*\n\Z",
     "--junit": rb'<\?xml [^>]*>\s*<testsuites [^>]*>\s*<testsuite [^>]*name="torchpace"',
     "--traces": rb'\s*[\[{].*?"torchpace::call"',
     "--reproduce, the script": rb'"""Times aten::\S+ by itself\.',
     "--reproduce, the report": rb"# [^\n]* than in .*?\n## To reproduce\n",
-    "export, as csv": rb"format,machine,environment,commit,",
+    "export, as csv": rb"format,machine,environment,commit,[^\n]*,statistic,allocator\r\n",
     "export, as jsonl": rb'\{"format": \d+, "machine": ',
 }
-"""How each starts."""
+"""How each starts. They decide where the cache has no digest, as in a new container."""
 STREAMS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")
 """The shell may have pointed one at a file, which is then added to."""
 
@@ -60,6 +64,8 @@ def write_report(path: Path | None, content: str | BaseModel) -> None:
             stream.write(text)
     else:
         write_atomically(path.resolve(), text)
+        with suppress(OSError):
+            write_atomically(_digest_file(path), digest(text))
 
 
 def _check_writable(path: Path) -> None:
@@ -72,12 +78,20 @@ def _check_replaceable(path: Path) -> None:
     if _is_stream(path) or not path.exists() or not path.stat().st_size:
         return
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if any(re.match(start, content, re.DOTALL) for start in EARLIER_OUTPUTS.values()):
-            return
-    raise TorchpaceError(
-        f"{path} exists, and is not a report or an export of torchpace's. "
-        "Remove it first, or write somewhere else."
-    )
+        if os.access(_digest_file(path), os.R_OK):
+            is_own = _digest_file(path).read_text() == digest(content[:])
+        else:
+            is_own = any(re.match(start, content, re.DOTALL) for start in EARLIER_OUTPUTS.values())
+    if not is_own:
+        raise TorchpaceError(
+            f"{path} exists, and is not a report or an export as torchpace wrote it. "
+            "Remove it first, or write somewhere else."
+        )
+
+
+def _digest_file(path: Path) -> Path:
+    """It has the digest of what was last written to `path`."""
+    return cache_dir(Path.cwd()) / "outputs" / digest(os.fsencode(path.resolve()))
 
 
 def _is_stream(path: Path) -> bool:

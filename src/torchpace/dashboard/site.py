@@ -7,7 +7,6 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -18,20 +17,20 @@ import asv
 from asv.graph import Graph
 
 from .._util.errors import TorchpaceError
-from .._util.files import remove_stale, write_atomically
+from .._util.files import TemporaryFolder, remove_abandoned_folders, write_atomically
 from .._util.text import digest
 
 OWN_FOLDER = "torchpace"
 """In the site: the front page's scripts and data."""
 SCRATCH = ".torchpace-publishing-"
-"""Beside the site, so that renames can put it in place. A killed publish leaves it behind."""
+"""Beside the site, so that renames can put it in place."""
 
 LIST = ".torchpace-files"
 """In the site: a line for each published file, with its name and the start of its digest."""
 ASV_DATA = ("index.json", "info.json", "regressions.json", "regressions.xml")
 PAGES = ("index.html", "explorer.html", "error.html")
 ASV_TITLE = "<title>airspeed velocity"
-STAMPED = re.compile(r'"(torchpace/[\w.-]+)\?([0-9a-f]{8})"')
+STAMPED = re.compile(r'"((?:torchpace|explorer)/[\w.-]+)\?([0-9a-f]{8})"')
 """How a page names a file that it loads: with the start of that file's digest."""
 
 Version = tuple[str, str]
@@ -55,10 +54,10 @@ def staged(site: Path, keep: Sequence[Path]) -> Iterator[Path]:
     if (front := site / "index.html").exists() and not _is_published_page(front):
         raise _in_the_way(front.name, str(site))  # said before the work of building
     site.parent.mkdir(parents=True, exist_ok=True)
-    remove_stale(site.parent.glob(f"{SCRATCH}*"))
-    with tempfile.TemporaryDirectory(dir=site.parent, prefix=SCRATCH) as scratch:
-        Path(scratch, ".gitignore").write_text("*\n")
-        yield (new := Path(scratch, "new"))
+    remove_abandoned_folders(site.parent, SCRATCH)
+    with TemporaryFolder(site.parent, SCRATCH) as scratch:
+        (scratch / ".gitignore").write_text("*\n")
+        yield (new := scratch / "new")
         names = (str(path.relative_to(new)) for path in new.rglob("*") if path.is_file())
         _install(new, {_version_of(new, name) for name in names}, site, str(site), shutil.move)
 
@@ -139,14 +138,17 @@ def _listed_files(site: Path) -> set[Version]:
 def _published_files(site: Path) -> set[Version]:
     """Those that are there now. A listed file that has been changed since is the user's.
 
-    A site may have no list, or files that are newer than its list: asv writes none, and git may
-    track only the front page. So the site's own pages and index are asked too.
+    A site may have no list, or pages of another publication than its list: asv writes none, and
+    git may track only the pages and what they load. Then its own pages and index are asked too.
     """
     pages = [name for name in PAGES if _is_published_page(site / name)]
-    known = _listed_files(site)
+    listed = _listed_files(site)
+    known = set(listed)
     for page in pages:
         known |= {(stamp, name) for name, stamp in STAMPED.findall(_text(site / page))}
-    described = {*pages, *_asv_files(site), *_explorer_files(site)}
+    described = set()
+    if not listed or known != listed:
+        described = {*pages, *_asv_files(site), *_explorer_files(site)}
     names = described | {name for _, name in known}
     present = (_version_of(site, name) for name in names if _is_plain_file(site, name))
     return {version for version in present if version in known or version[1] in described}
