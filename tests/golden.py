@@ -7,8 +7,7 @@ import noises
 import numpy as np
 from simulation import CASE, ROUNDS, FakeSide, Machine, simulate
 
-from torchpace.measure.ranking import RankingRule
-from torchpace.measure.sampling import measure
+from torchpace.engine.policies import RankingPolicy
 from torchpace.stats.standings import standings
 from torchpace.stats.verdicts import DecisionRule
 
@@ -37,8 +36,8 @@ def ranking(costs, seed):
     )
     rule = DecisionRule(0.03, count * (count - 1) // 2, CASE.metric)
     sides = [FakeSide(machine, 0.01 * cost) for cost in costs]
-    stopping = RankingRule(rule, 60, 60, variants=count)
-    measured = measure(CASE, sides, stopping, machine, random.Random(seed), lambda: machine.now)
+    policy = RankingPolicy(rule, 60, variants=count)
+    measured = machine.measure(sides, policy, random.Random(seed))
     places = {one.side: one.place for one in standings(measured.sides, rule, True)}
     return ", ".join(
         f"place {places[at]} after {len(side.values)} pairs"

@@ -7,13 +7,25 @@ import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 PROGRAMS = {"torchpace": "torchpace.cli", "asv": "asv.main"}
+ACTIONS = [f"torchpace.actions.{name}" for name in ("compare", "bisect", "record")]
 # Not the plugin: importing that changes asv, also for a config that doesn't name it.
-PRELOADED = [*PROGRAMS.values(), "torchpace.api.explain", "torchpace.dashboard.pages", "launcher"]
+PRELOADED = [*PROGRAMS.values(), *ACTIONS, "torchpace.dashboard.pages", "launcher"]
 
 if os.environ.get("PIP_CONFIG_FILE") == os.devnull:  # in the fork server, once for all commands
     import_module("torchpace._util.tools").pip_settings()
+
+QUICKER = {
+    # On scripted clocks, a new fork server for each pair would only take time.
+    "processes.server_pool.CHEAP_START": 0,
+    "profilers.worker_profiler.SECONDS_PER_PAIR": 0,  # the fewest rounds will do
+    "profilers.worker_profiler.SAMPLED_SECONDS": 0.4,
+    "profilers.command_profiler.PAIRS": 2,
+    "samplers.warm_up_runs.WHOLE_SECONDS": 0.5,
+}
+"""Constants that a forked command has in place of the usual. One run `afresh` has none of them."""
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
@@ -39,17 +51,13 @@ def _main(program, args, cwd, env, folder):
     os.environ.clear()
     os.environ.update(env)
     multiprocessing.set_start_method(None, force=True)
-    # On scripted clocks, a new fork server for each pair would only take time.
-    import_module("torchpace.measure.servers").CHEAP_START = 0
-    import_module("torchpace.measure.profiles").SECONDS_PER_PAIR = 0  # the fewest rounds will do
-    import_module("torchpace.measure.profiles").SAMPLED_SECONDS = 0.4
-    import_module("torchpace.measure.commands.trials").WHOLE_SECONDS = 0.5
-    import_module("torchpace.measure.commands.profiles").PAIRS = 2
+    for name, value in QUICKER.items():
+        patch(f"torchpace.{name}", value).start()  # which fails if it has moved
     if "WITHOUT_OVERLAY" in env:
         sandbox = import_module("torchpace.sandbox.sandbox").Sandbox
         why_not = sandbox._why_not
         sandbox._why_not = lambda self: "turned off" if self.is_overlay else why_not(self)
-        import_module("torchpace.sandbox.project_files").MAX_BYTES = 2 * 10**6
+        patch("torchpace.sandbox.project_files.MAX_BYTES", 2 * 10**6).start()
     if "SIMULATED_GPU" in env:
         import_module("simulated_nvml").install()
     sys.argv = [program, *args]

@@ -63,14 +63,15 @@ def surface():
 
 
 def _commands():
-    def name_of(parameter, position):
-        is_option = parameter.param_type_name == "option"
-        return "/".join(parameter.opts) if is_option else f"argument {position}"
+    def name_of(parameter, command):
+        arguments = [one for one in command.params if one.param_type_name != "option"]
+        if parameter in arguments:
+            return f"argument {arguments.index(parameter)}"
+        return "/".join(parameter.opts)
 
     return {
         name: {
-            name_of(one, at): [one.nargs, one.multiple, one.required]
-            for at, one in enumerate(command.params)
+            name_of(one, command): [one.nargs, one.multiple, one.required] for one in command.params
         }
         for name, command in typer.main.get_command(app).commands.items()
     }

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pynvml
 from simulated_gpu import Machine, contexts, uuid
 
-from torchpace.measure import gpus
+from torchpace.machine import gpus
 
 SLICE = "MIG-11111111-aaaa-bbbb-cccc-dddddddddddd"
 

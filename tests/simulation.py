@@ -2,14 +2,20 @@
 
 import random
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from torchpace.measure.outcomes import WorkerMessages
-from torchpace.measure.rechecks import measure_two
-from torchpace.measure.sampling import measure
-from torchpace.measure.stopping import StoppingRule
+from torchpace.engine.interfaces import Context, Job, SamplingOptions, SideSpec
+from torchpace.engine.policies import SequentialPolicy
+from torchpace.engine.rechecks import measure_job
+from torchpace.engine.runner import Result
+from torchpace.processes.failures import WorkerMessages
+from torchpace.processes.side import Processes, Side
+from torchpace.processes.target import Target
 from torchpace.protocol.cases import cases_of
+from torchpace.sources.in_workers import WorkerSource
 from torchpace.stats.comparison import compare
 
 ROUNDS = 32
@@ -26,7 +32,7 @@ class Machine:
 
     def __init__(self, noise, setup_seconds=0.1):
         self.noise, self.setup_seconds = noise, setup_seconds
-        self.now = 0.0
+        self.now = self.spare_seconds = 0.0
         self.pairs = []
         """For each, its workers."""
         self._seed = None
@@ -47,12 +53,34 @@ class Machine:
         self.pairs[-1].append(FakeWorker(side, next(self._factors, [1.0]), **arguments))
         return self.pairs[-1][-1]
 
-    def measure(self, sides, stopping, rng):
-        how = measure_two if len(sides) == 2 else measure
-        return how(CASE, sides, stopping, self, rng, lambda: self.now)
+    def measure(self, sides, policy, rng, **job):
+        return self.result(sides, policy, rng, **job).measured
+
+    def result(self, sides, policy, rng, **more):
+        """Of CASE. `more` is for its job."""
+        specs = [SideSpec(side.label, "", side.target, [FakeSource(side)]) for side in sides]
+        options = SamplingOptions(rechecks=isinstance(policy, SequentialPolicy))
+        job = Job(specs, 0, {CASE: policy}, options, **more)
+        context = Context(self, rng, lambda: self.now, self.spare_seconds)
+        found = measure_job(job, [Side(side.label, side) for side in sides], context)
+        self.spare_seconds = context.spare_seconds
+        return Result(job, CASE, found[CASE.name])
+
+
+@dataclass(frozen=True)
+class FakeSource(WorkerSource):
+    workers: "FakeSide"
+
+    def open(self, target):
+        return self.workers
+
+    def discover(self, side):
+        return [CASE.benchmark]
 
 
 class FakePool:
+    spawns = False
+
     def __init__(self):
         self.servers, self.started = [], 0
 
@@ -63,21 +91,14 @@ class FakePool:
         self.servers = [server for server in self.servers if server not in pids]
 
 
-class FakeSide:
-    label, steady, always_steadied, has_own_allocator = "B", True, False, False
-    compile_cache = None
+class FakeSide(Processes):
+    label, restarts_often, target = "B", True, Target("B", Path("python"), {}, always_tuned=True)
 
     def __init__(self, machine, call_seconds, trouble=lambda request, worker: None, **replies):
         """`trouble` sees each request, and may raise. `replies` are values or functions of the
         worker, in place of the usual ones. `factor` is for the time of its next turn."""
         self.machine, self.call_seconds, self.trouble = machine, call_seconds, trouble
         self.replies, self.pools = replies, {True: FakePool(), False: FakePool()}
-
-    def why_not(self, case):
-        return None
-
-    def resolve_case(self, case):
-        return case
 
     @contextmanager
     def worker(self, case, timeout, turn, seed, steady, fresh):
@@ -141,5 +162,5 @@ def simulate(noise, rng, ratio, rule, budget=20, call_seconds=0.02, **replies):
     """`replies` are those of side B."""
     machine = Machine(lambda: noise(rng))
     sides = [FakeSide(machine, call_seconds), FakeSide(machine, call_seconds * ratio, **replies)]
-    measured = machine.measure(sides, StoppingRule(rule, budget, 60), random.Random(rng.random()))
+    measured = machine.measure(sides, SequentialPolicy(rule, budget), random.Random(rng.random()))
     return compare("case", measured, ("A", "B"), rule)

@@ -8,10 +8,10 @@ from playwright.sync_api import expect
 from visits import visit
 
 from torchpace._util.errors import TorchpaceError
-from torchpace.api.checks import excuse_moved_start_up, in_phases
+from torchpace.actions.two_sides import ungate_shifted_start_up
 from torchpace.config.settings import parse_settings
-from torchpace.project.checks import threshold_of, usual_checks
-from torchpace.project.selection import by_pattern, select
+from torchpace.plan.check_choice import applies, threshold_of, usual_checks
+from torchpace.plan.selection import by_pattern, select
 from torchpace.protocol.cases import cases_of
 from torchpace.protocol.checks import CHECKS
 from torchpace.stats.comparison import Comparison, judge
@@ -239,10 +239,11 @@ def test_a_pass_that_is_skipped_hands_its_checks_to_the_next():
     described = {"type": "time", "params": [], "param_names": [], "torchpace": {}}
     names = ("inference", "train_step", "forward", "backward")
     passes = [next(cases_of({**described, "name": f"M.time_{name}"})) for name in names]
-    cases = [*passes, *usual_checks(passes, False, reserves=True)]
+    cases = [*passes, *usual_checks(passes, False, fallbacks=True)]
 
     def checked(*skipped):
-        _, checks = in_phases(cases, lambda case: not case.name.endswith(skipped))
+        has_number = {case: not case.name.endswith(skipped) for case in passes}.get
+        checks = [case for case in cases if case.check and applies(case, passes, has_number)]
         return [c.name for c in checks if c.check.name in ("growth_tensors", "build")]
 
     assert checked() == [
@@ -277,5 +278,5 @@ def test_time_that_only_moves_between_checks_of_start_up_passes(changes, gates):
         )
         for name, change in changes.items()
     ]
-    excuse_moved_start_up(cases)
+    ungate_shifted_start_up(cases)
     assert [case.gates for case in cases if case.verdict == "slower"] == [gates]

@@ -14,8 +14,8 @@ from distributed import Client
 from projects import BIN, A, B, wait_for
 
 from torchpace.cluster import client
-from torchpace.cluster.messages import Node
-from torchpace.cluster.placement import DeviceLock, pick_worker
+from torchpace.cluster.dask_executor import DeviceLock, pick_worker
+from torchpace.cluster.node import Node
 from torchpace.protocol.cases import Case
 
 SIX_CASES = """

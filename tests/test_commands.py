@@ -24,7 +24,7 @@ def test_a_shell_script_needs_no_config_and_its_sleep_counts_in_full(bare):
     assert [cases[name]["verdict"] for name in (WALL, CPU, PEAK)] == ["slower", "same", "same"]
     assert cases[WALL]["before"] >= 0.05 and cases[WALL]["after"] >= 0.15
     assert cases[WALL]["commands"] == ["sh run.sh"] * 2
-    assert "runs many times" in bare.last.text and "elsewhere is not contained" in bare.last.text
+    assert "runs many times" in bare.last.text and "Its sandbox is" in bare.last.text
     assert bare.git("status", "--porcelain", "--ignored") == "M run.sh"
 
 

@@ -7,7 +7,7 @@ from projects import ROOT
 
 from torchpace._util.errors import TorchpaceError
 from torchpace.config.load import load_config
-from torchpace.project.selection import select
+from torchpace.plan.selection import select
 
 SUITE = [
     {

@@ -1,7 +1,7 @@
 import pytest
 
 from torchpace._util import limits
-from torchpace.measure.memory import system_memory
+from torchpace.machine.hardware import system_memory
 
 MB = 10**6
 VERSIONS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from torchpace.api.run import RunResult
+from torchpace.actions.record import RunResult
 from torchpace.causes.operators import Operator, Site
 from torchpace.causes.python_functions import Function
 from torchpace.report.bisect_document import bisect_document

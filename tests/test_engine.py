@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from simulation import ROUNDS, FakeSide, Machine
 
-from torchpace.measure.outcomes import UNMEASURED, CaseFailed, CaseSkipped
-from torchpace.measure.stopping import OVERRUN, QUOTABLE, SpareTime, StoppingRule
+from torchpace.engine.policies import OVERRUN, TARGET_PRECISION, SequentialPolicy, Time
+from torchpace.processes.failures import UNMEASURED, CaseFailed, CaseSkipped
 from torchpace.stats.comparison import compare
 from torchpace.stats.verdicts import DecisionRule
 
@@ -24,7 +24,8 @@ def machine(jitter=0.0, bias=0.0, sides=2, **options):
 
 def run(on, *sides, budget=20, **options):
     sides = [side if isinstance(side, FakeSide) else FakeSide(on, side) for side in sides]
-    return on.measure(sides, StoppingRule(RULE, budget, 60, **options), random.Random(0))
+    job = {name: options.pop(name) for name in ("deadline", "share") if name in options}
+    return on.measure(sides, SequentialPolicy(RULE, budget, **options), random.Random(0), **job)
 
 
 def test_a_pair_that_was_dear_to_set_up_gives_more_turns():
@@ -41,17 +42,24 @@ def test_an_open_case_stops_within_a_pair_of_its_budget():
 
 def test_a_hopeless_case_gives_up_and_its_time_settles_another():
     def verdict(bias, spare):
-        measured = run(machine(bias=bias), 0.1, 0.1, budget=12, spare=spare)
-        return compare("case", measured, "AB", RULE).verdict, measured.seconds
+        on = machine(bias=bias)
+        on.spare_seconds = spare
+        measured = run(on, 0.1, 0.1, budget=12)
+        return compare("case", measured, "AB", RULE).verdict, measured.seconds, on.spare_seconds
 
-    spare = SpareTime()
-    hopeless, seconds = verdict(0.5, spare)
+    hopeless, seconds, spare = verdict(0.5, 0)
     assert hopeless == "unsure" and seconds < 5
-    assert spare.seconds == pytest.approx(12 - seconds)
-    assert verdict(0.07, SpareTime())[0] == "unsure"
-    helped, longer = verdict(0.07, spare)
+    assert spare == pytest.approx(12 - seconds)
+    assert verdict(0.07, 0)[0] == "unsure"
+    helped, longer, left = verdict(0.07, spare)
     assert helped == "same" and longer > 12
-    assert spare.seconds == pytest.approx(24 - seconds - longer)
+    assert left == pytest.approx(24 - seconds - longer)
+
+
+def test_asking_whether_a_case_is_done_changes_no_later_answer():
+    measured = run(machine(bias=0.5), 0.1, 0.1, budget=12)
+    policy, spent = SequentialPolicy(RULE, 12), Time(measured.seconds)
+    assert [policy.is_done(measured.sides, True, spent) for _ in range(3)] == [True] * 3
 
 
 def test_a_likely_change_goes_on_past_its_budget_until_it_is_settled():
@@ -76,7 +84,7 @@ def test_a_large_change_gets_an_interval_to_quote_and_precision_a_narrower_one()
 
     usual, precise = compared(), compared(precision=0.04, budget=60)
     assert usual.verdict == "slower" and usual.pairs > RULE.min_pairs
-    assert usual.is_within(QUOTABLE) and not usual.is_within(0.04)
+    assert usual.is_within(TARGET_PRECISION) and not usual.is_within(0.04)
     assert precise.low <= 4.7 <= precise.high <= 1.04 * precise.ratio
     assert precise.seconds < 60
 

@@ -8,12 +8,12 @@ import simulated_nvml
 from simulated_gpu import plug_in, uuid
 
 from torchpace._util.errors import BuildError
-from torchpace.api import doctor
+from torchpace.actions import doctor
 from torchpace.config.load import load_config
 from torchpace.envs.installer import Installer
 from torchpace.envs.requirements import Requirements
 from torchpace.envs.virtualenvs import Environments
-from torchpace.measure import gpus
+from torchpace.machine import gpus
 
 BUILDS = {
     None: ["nvidia-cuda-runtime==13.0.96", "torch==2.16.0"],

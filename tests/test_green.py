@@ -9,9 +9,9 @@ from projects import SUITE, A, B
 from visits import visit
 
 from torchpace.cli import app
-from torchpace.measure.servers import ForkServerPool, RestartPolicy
-from torchpace.measure.target import Source
-from torchpace.project.selection import select
+from torchpace.plan.selection import select
+from torchpace.processes.server_pool import ForkServerPool, RestartPolicy
+from torchpace.processes.target import AdapterSpec
 from torchpace.worker.adapters import adapter_for
 
 FAST = "--budget=1s"
@@ -207,8 +207,8 @@ def test_a_side_that_joins_later_gets_the_hash_seed_of_the_others(monkeypatch):
         idle = dict.fromkeys(("close", "wait_until_ready"), lambda: None)
         return SimpleNamespace(usable=True, obstacle=None, seed=variables["PYTHONHASHSEED"], **idle)
 
-    monkeypatch.setattr("torchpace.measure.servers.ForkServer", server)
-    pools = [ForkServerPool(None, Source("asv_suite", None), True) for _ in range(3)]
+    monkeypatch.setattr("torchpace.processes.server_pool.ForkServer", server)
+    pools = [ForkServerPool(None, AdapterSpec("asv_suite", None), True) for _ in range(3)]
     restarts, seen = RestartPolicy(), set()
     for active, new_servers in ((2, True), (2, True), (3, False), (2, True), (3, False), (3, True)):
         restarts.before_pair(pools[:active], new_servers)

@@ -9,10 +9,9 @@ import pytest
 from projects import SUITE, A, B
 from simulation import FakeSide, Machine
 
-from torchpace.api.cases import IMPRECISE, judged
-from torchpace.measure.sampling import UNMEASURED
-from torchpace.measure.stopping import StoppingRule
-from torchpace.protocol.cases import Case
+from torchpace.engine.policies import SequentialPolicy
+from torchpace.engine.runner import IMPRECISE
+from torchpace.processes.failures import UNMEASURED
 from torchpace.stats.verdicts import DecisionRule
 
 HERE = ["--python", sys.executable]
@@ -55,9 +54,8 @@ def test_a_case_that_the_total_left_unsure_asks_for_more_of_that_and_not_of_the_
     rng = np.random.default_rng(0)
     machine = Machine(lambda: rng.normal(0, 0.03, (2, 1)))
     sides = [FakeSide(machine, 0.01) for _ in "AB"]
-    stopping = StoppingRule(DecisionRule(0.05), 20, 60, deadline=time.time() + 100, share=0.01)
-    measured = machine.measure(sides, stopping, random.Random(0))
-    case = judged(Case("case", 0, (), {"name": "case"}), measured, ("A", "B"), stopping)
+    policy, limit = SequentialPolicy(DecisionRule(0.05), 20), {"deadline": time.time() + 100}
+    case = machine.result(sides, policy, random.Random(0), **limit, share=0.01).compared
     assert (case.budget_needed, case.reason) == (None, "a larger --total should settle it")
 
 

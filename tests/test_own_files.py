@@ -16,9 +16,9 @@ from torchpace.causes.reproducer import script
 from torchpace.cli.output_files import output_folder, output_path, write_report
 from torchpace.cluster.archives import pack_suite, unpack
 from torchpace.dashboard.site import LIST, SCRATCH, staged
+from torchpace.engine.journal import Journal
 from torchpace.envs.cache import Cache
 from torchpace.history.asv_files import save_suite
-from torchpace.history.journal import Journal
 from torchpace.report.compare_document import compare_document, flame_graph_document
 from torchpace.report.html import to_page
 from torchpace.report.junit import to_junit
@@ -265,7 +265,7 @@ def test_a_cache_among_a_users_files_clears_away_only_its_own(tmp_path):
     for key in ("evicted", "kept"):
         build = partial(fill, files={"data": "x" * 10_000})
         Cache(cache, 1).obtain(key, build, lambda entry: None).close()
-    Journal(cache, Report)
+    Journal(cache, "inputs", [])
     fill(tmp_path / "suite", {"a.py": ""})
     unpack(pack_suite(tmp_path / "suite"), cache / "archives")
     left = files_in(cache)

@@ -11,8 +11,7 @@ from simulation import CASE, ROUNDS, FakeSide, Machine
 from visits import lines, visit
 
 import torchpace
-from torchpace.measure.ranking import RankingRule
-from torchpace.measure.sampling import measure
+from torchpace.engine.policies import RankingPolicy
 from torchpace.report.rank_document import rank_document
 from torchpace.report.terminal import to_text
 from torchpace.stats.comparison import Revision
@@ -50,8 +49,8 @@ def simulated(costs, seed, bias=0.01):
     )
     rule = DecisionRule(0.03, count * (count - 1) // 2, CASE.metric)
     sides = [FakeSide(machine, 0.01 * cost) for cost in costs]
-    stopping = RankingRule(rule, 60, 60, variants=count)
-    measured = measure(CASE, sides, stopping, machine, random.Random(seed), lambda: machine.now)
+    policy = RankingPolicy(rule, 60, variants=count)
+    measured = machine.measure(sides, policy, random.Random(seed))
     places = {one.side: one.place for one in standings(measured.sides, rule, True)}
     return [places[at] for at in range(count)], [len(side.values) for side in measured.sides]
 

@@ -5,7 +5,7 @@ import pytest
 from projects import SUITE, A, B
 
 from torchpace.history.asv_files import read_results
-from torchpace.measure import hardware
+from torchpace.machine import hardware
 
 FAST = ["--budget", "3s"]
 DRIFTING = SUITE.replace("toy.COST[model]", "toy.COST[model] * float(os.environ['MACHINE'])")

@@ -21,7 +21,7 @@ from accounts import (
 )
 from projects import BIN, Project
 
-from torchpace.api.doctor import sandbox as sandbox_finding
+from torchpace.actions.doctor import sandbox as sandbox_finding
 from torchpace.sandbox import daemons
 from torchpace.sandbox.caches import HOMES, OWN, SHARED, Caches
 from torchpace.sandbox.project_files import EarlyCopies, ProjectFiles

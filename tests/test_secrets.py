@@ -16,14 +16,18 @@ from torchpace._util.masking import _commits, masked, remember
 from torchpace._util.text import MAX_LINE, one_line
 from torchpace.cli.app import _crash_message
 from torchpace.config.load import config_from
+from torchpace.engine.executor import Done
+from torchpace.engine.journal import Journal
+from torchpace.engine.runner import Measured
 from torchpace.envs.matrix import matrix_entries
 from torchpace.history.asv_files import save_suite, with_stored_versions
-from torchpace.history.journal import Journal
 from torchpace.history.merge import rename_files_with_secrets
 from torchpace.history.side_files import StoredSweep, read_explanations, read_sweeps
-from torchpace.measure.outcomes import decoded_output
-from torchpace.protocol.commands import Command, benchmarks_of
+from torchpace.processes.failures import decoded_output
+from torchpace.protocol.commands import Command
+from torchpace.sources.command import benchmarks_of
 from torchpace.stats.comparison import Comparison, Report, Revision
+from torchpace.stats.samples import Measurement, SideSamples
 
 HUB = "hf" + "_" + "qZx" * 11 + "w"
 SHAPELESS, OTHER = "made" + "Up4Value77", "other" + "Made8Up55"
@@ -209,9 +213,9 @@ def test_errors_the_crash_log_and_the_journal_are_masked(tmp_path):
     log = Path(message.rpartition(" ")[2].removesuffix("."))
     assert HUB not in message and log.read_text() == "RuntimeError: ***\n"
     log.unlink()
-    journal = Journal(tmp_path, Comparison)
-    journal.put("a", Comparison(name="a", verdict="same", threshold=0.1, notes=[HUB]))
-    assert journal.get("a").notes == ["***"]
+    journal, noted = Journal(tmp_path, "inputs", []), SideSamples(notes=[HUB])
+    journal.put("a", Done({"case": Measurement(sides=[noted])}, "box", []), Measured)
+    assert journal.get("a", Measured).value["case"].sides[0].notes == ["***"]
 
 
 def environments(folder, *tokens, **keys):
@@ -239,7 +243,7 @@ def test_a_commands_series_outlasts_an_upgrade_and_a_rotated_token(tmp_path):
         return found[0]["version"]
 
     with pytest.MonkeyPatch.context() as earlier_release:
-        earlier_release.setattr("torchpace.protocol.commands.masked", lambda command: command)
+        earlier_release.setattr("torchpace.sources.command.masked", lambda command: command)
         first = run(f"train --token {SHAPELESS}")
     assert run(f"train --token {SHAPELESS}") == run(f"train --token {OTHER}") == first
     assert run(f"train --token {OTHER} --steps 2") != first

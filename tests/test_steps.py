@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from torchpace.measure.commands import trials
-from torchpace.measure.commands.sides import Trial
+from torchpace.processes.sandboxed import WarmUpRun
 from torchpace.protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER
+from torchpace.samplers.warm_up_runs import plan_runs
 from torchpace.stats.step_metrics import StepLog, metrics_of_steps
 
 
@@ -66,21 +66,21 @@ def test_without_an_optimizer_the_largest_module_that_is_called_often_makes_the_
     assert set(figures(StepLog()).values()) == {NOT_APPLICABLE}
 
 
-def trial(steps, finished=False, **more):
-    return Trial(OPTIMIZER, steps, step_seconds=0.1, finished=finished, **more)
+def warmed_up(steps, finished=False, **more):
+    return WarmUpRun(OPTIMIZER, steps, step_seconds=0.1, finished=finished, **more)
 
 
 @pytest.mark.parametrize(
     ("before", "after", "limit"),
     [
-        (trial(50, True), trial(80, True), NEVER),
-        (trial(200), trial(190), 100),
-        (trial(200, evaluates=True), trial(190), 190),
-        (trial(100, True), trial(400), 400),
+        (warmed_up(50, True), warmed_up(80, True), NEVER),
+        (warmed_up(200), warmed_up(190), 100),
+        (warmed_up(200, evaluates=True), warmed_up(190), 190),
+        (warmed_up(100, True), warmed_up(400), 400),
     ],
 )
 def test_runs_end_at_one_step_unless_all_finish(before, after, limit):
-    assert trials.plan_of([], [before, after], window=20).limit == limit
+    assert plan_runs([before, after], window=20).limit == limit
 
 
 @pytest.mark.parametrize(
@@ -88,5 +88,5 @@ def test_runs_end_at_one_step_unless_all_finish(before, after, limit):
     [({"peak": 2**50}, "fit in memory"), ({"ports": {80}}, "port 80"), ({"on_gpu": True}, "GPU")],
 )
 def test_sides_that_cannot_share_the_machine_take_no_turns(trait, why):
-    assert why in trials.plan_of([], [trial(9, **trait)] * 2, 20).why_apart
-    assert trials.plan_of([], [trial(9, ports={1}), trial(9, ports={2})], 20).why_apart is None
+    assert why in plan_runs([warmed_up(9, **trait)] * 2, 20).why_apart
+    assert plan_runs([warmed_up(9, ports={1}), warmed_up(9, ports={2})], 20).why_apart is None

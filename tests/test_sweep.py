@@ -9,17 +9,34 @@ import random
 import sys
 import types
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 from projects import Project
 from visits import lines, visit
 
-from torchpace.api.sweep import Sweep
+from torchpace._util.limits import Deadline
+from torchpace.actions.sweep import sweep
+from torchpace.engine.executor import LocalExecutor
+from torchpace.engine.interfaces import (
+    Sampler,
+    SamplingOptions,
+    SideSpec,
+    Source,
+    one_value,
+    source_of,
+)
+from torchpace.engine.runner import Runner
 from torchpace.history.side_files import read_sweeps
 from torchpace.history.sweep_findings import findings_of, followed, in_a_row
+from torchpace.processes.target import Target
 from torchpace.protocol.cases import cases_of
+from torchpace.samplers.batch import batches_of
 from torchpace.stats.comparison import Comparison
+from torchpace.stats.samples import Measurement
 from torchpace.stats.sweep_screen import Screening, cause_of, is_cleared, is_overhead
 
 SUITE = """
@@ -255,36 +272,49 @@ def test_a_small_overhead_is_not_blamed_for_a_far_larger_change(nanoseconds, sha
     assert is_overhead(nanoseconds / 1e9, shared / 1e9) == is_it
 
 
-class NoisyScreen:
+@dataclass
+class NoisySource(Source):
     """Each process has a bias of its own."""
 
-    deadline = math.inf
-    sides = [
-        types.SimpleNamespace(label=n, steady=True, target=types.SimpleNamespace(packages={}))
-        for n in "ab"
-    ]
+    truth: Callable
+    rng: random.Random
+    seconds: Callable = lambda case: 1
+    pairs: int = 0
 
-    def __init__(self, truth, seed, seconds=lambda case: 1):
-        self.seconds = seconds
-        self.truth, self.rng, self.pairs = truth, random.Random(seed), 0
+    def discover(self, side):
+        return []
 
-    def time(self, cases, samples):
-        self.pairs += len(cases)
+    def groups(self, cases, options):
+        return batches_of(cases)
+
+    def sampler(self, job, sides, context):
+        return NoisySampler(job, sides, context)
+
+    def sweep(self, cases):
+        sides = [SideSpec(name, name, Target(name, Path("python"), {}), [self]) for name in "ab"]
+        with Runner(LocalExecutor({"machine": "box"}), Deadline()) as runner:
+            return sweep(runner, sides, dict.fromkeys(cases, 0.1), SamplingOptions())
+
+
+class NoisySampler(Sampler):
+    def sample(self, sides, cases):
+        source, found = source_of(self.job), {}
+        source.pairs += len(cases)
         for case in cases:
-            for own, level in zip(samples[case], (0, math.log(self.truth(case))), strict=True):
-                own.log_times.append(math.log(self.seconds(case)) + level + self.rng.gauss(0, 0.03))
-                own.values.append(math.exp(own.log_times[-1]))
+            noisy = (f * math.exp(source.rng.gauss(0, 0.03)) for f in (1, source.truth(case)))
+            found[case] = Measurement(sides=[one_value(source.seconds(case) * f) for f in noisy])
+        return found
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_noise_makes_suspects_but_no_finding_and_twice_the_threshold_is_found(seed):
     benchmark = {"name": "time_x", "type": "time", "param_names": ["n"]}
     cases = list(cases_of(benchmark | {"params": [list(map(str, range(2000)))]}))
-    screen = NoisyScreen(lambda case: 1.2 if case.index < 100 else 1, seed)
-    found = Sweep(screen, dict.fromkeys(cases, 0.1)).whole()
+    source = NoisySource(lambda case: 1.2 if case.index < 100 else 1, random.Random(seed))
+    found = source.sweep(cases)
     assert sum(case.verdict == "slower" for case in found[:100]) >= 97
     assert {case.verdict for case in found[100:]} <= {"same", "unsure"}
-    assert screen.pairs < 2.5 * len(cases)
+    assert source.pairs < 2.5 * len(cases)
 
 
 def changed(operator, ratio, cause=None, dtype="float32"):
@@ -347,7 +377,9 @@ def test_what_every_call_has_gained_is_one_finding_and_hides_no_other(added, cau
 
     benchmark = {"name": "a.B.time_backward", "type": "time", "param_names": ["operator"]}
     cases = list(cases_of(benchmark | {"params": [list(map(str, range(200)))]}))
-    screen = NoisyScreen(lambda c: 1 + added / seconds(c) + 2 * (c.index == 3), 0, seconds)
-    found = findings_of(Sweep(screen, dict.fromkeys(cases, 0.1)).whole())
+    source = NoisySource(
+        lambda c: 1 + added / seconds(c) + 2 * (c.index == 3), random.Random(0), seconds
+    )
+    found = findings_of(source.sweep(cases))
     assert [one.cause for one in found] == ["3", "the overhead of a call in time_backward"][:causes]
     assert len(found[-1].cases) > 15 or not added

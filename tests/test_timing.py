@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from projects import A
 
-from torchpace.measure import allocator
+from torchpace.machine import malloc
 from torchpace.worker import scheduler, timing
 from torchpace.worker.adapters import OpenCase
 
@@ -22,7 +22,7 @@ track_threshold.unit = "seconds"
 def track_bytes(): return track_threshold()
 track_bytes.unit = "bytes"
 """
-STEADY = int(allocator.STEADY["MALLOC_MMAP_THRESHOLD_"])
+STEADY = int(malloc.TUNING["MALLOC_MMAP_THRESHOLD_"])
 
 
 @pytest.mark.parametrize(
@@ -94,10 +94,10 @@ def test_reading_the_time_of_day_is_counted(monkeypatch):
     ],
 )
 def test_what_a_user_has_set_stays(variables, chosen):
-    assert allocator.is_chosen(variables) == chosen
-    steadied = allocator.steadied(variables)
+    assert malloc.is_chosen(variables) == chosen
+    steadied = malloc.tuned(variables)
     assert all(steadied[name].startswith(value) for name, value in variables.items())
-    assert chosen or steadied["GLIBC_TUNABLES"].endswith(allocator.STEADY["GLIBC_TUNABLES"])
+    assert chosen or steadied["GLIBC_TUNABLES"].endswith(malloc.TUNING["GLIBC_TUNABLES"])
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import pytest
 from noises import gaussian
 from simulation import FakeSide, Machine, simulate
 
-from torchpace.measure import turns
-from torchpace.measure.pairs import BUSY
-from torchpace.measure.stopping import StoppingRule
+from torchpace.engine.policies import SequentialPolicy
+from torchpace.samplers import turn_plan
+from torchpace.samplers.calls import BUSY
 from torchpace.stats.comparison import compare
 from torchpace.stats.verdicts import DecisionRule
 
@@ -18,7 +18,7 @@ RULE = DecisionRule(0.05, 20)
 
 
 def run(on, *sides):
-    measured = on.measure(sides, StoppingRule(RULE, 20, 60), random.Random(0))
+    measured = on.measure(sides, SequentialPolicy(RULE, 20), random.Random(0))
     return compare("case", measured, "AB", RULE)
 
 
@@ -28,11 +28,11 @@ def calm():
 
 @pytest.mark.parametrize("cost", [1e-7, 1e-5, 1e-3, 0.02, 2.0])
 def test_a_turn_is_short_and_sides_of_similar_speed_make_the_same_calls(cost):
-    one, other = turns.plan_turns([cost, 2 * cost])
+    one, other = turn_plan.plan_turns([cost, 2 * cost])
     assert one == other
-    assert one.calls == 1 or one.calls * cost == pytest.approx(turns.TURN_SECONDS, rel=0.2)
+    assert one.calls == 1 or one.calls * cost == pytest.approx(turn_plan.TURN_SECONDS, rel=0.2)
     assert one.lead_in <= one.calls / 20
-    slow = turns.plan_turns([cost, 100 * cost])[1].calls
+    slow = turn_plan.plan_turns([cost, 100 * cost])[1].calls
     assert slow == 1 or slow <= one.calls / 50
 
 
@@ -55,7 +55,7 @@ def test_on_a_gpu_an_untimed_call_pays_for_the_switch_of_context_and_nothing_is_
 def test_untimed_calls_do_not_fall_in_step_with_work_that_is_done_every_few_calls(period):
     rng, made, timed = random.Random(0), 0, []
     for _ in range(1000):
-        turn, other = turns.shifted(turns.plan_turns([0.01, 0.01], on_gpu=True), rng)
+        turn, other = turn_plan.shifted(turn_plan.plan_turns([0.01, 0.01], on_gpu=True), rng)
         assert turn == other and turn.calls == 1
         made += turn.calls + turn.lead_in
         timed.append(made % period == 0)
@@ -138,7 +138,7 @@ def test_a_stall_that_comes_in_every_turn_is_counted_as_often_as_it_happens():
     for seed in range(40):
         on = Machine(lambda: np.zeros((2, 1)), setup_seconds=0)
         sides = FakeSide(on, 24e-5), FakeSide(on, 24e-5, factor=every_tenth)
-        means += on.measure(sides, StoppingRule(RULE, 1, 60), random.Random(seed)).sides[1].means
+        means += on.measure(sides, SequentialPolicy(RULE, 1), random.Random(seed)).sides[1].means
     assert np.mean(means) / 24e-5 == pytest.approx(2, abs=0.01)
 
 

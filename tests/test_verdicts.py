@@ -9,8 +9,8 @@ from hypothesis import given, settings, strategies
 from noises import drift, gaussian, process_bias
 from simulation import simulate
 
+from torchpace.engine.policies import usual_budget
 from torchpace.history.relative_series import anchors_for, in_groups, relative_series
-from torchpace.measure.stopping import usual_budget
 from torchpace.stats.comparison import Report, Revision, compare, judge
 from torchpace.stats.samples import Measurement, SideSamples, log_means, log_typical, outputs_differ
 from torchpace.stats.verdicts import ERROR_RATE, SAME_ERROR_RATE, SAME_PAIRS, DecisionRule

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from torchpace.measure.target import Target
-from torchpace.project.options import CommonOptions
-from torchpace.project.project import Project
+from torchpace.plan.project import Project
+from torchpace.plan.request import CommonOptions
+from torchpace.processes.target import Target
 
 from .lab import ROOT, TORCH, Targets, table
 
@@ -36,11 +36,12 @@ def main(parser: argparse.ArgumentParser) -> Targets:
     parser.parse_args()
     releases = {script: (*claim(script)[1:], TORCH) for script in SCRIPTS}
     times = {}
-    with closing(Project(CommonOptions(config=ROOT / "asv.conf.json"))) as project:
+    with Project(CommonOptions(config=ROOT / "asv.conf.json")) as project:
         for release in sorted(set().union(*releases.values()), key=Version, reverse=True):
-            with closing(project.side(project.entries[0], project.revision(release))) as side:
+            side = project.side(project.entry, project.revision(release))
+            with closing(side.environment.build()) as target:
                 for script in (one for one in SCRIPTS if release in releases[one]):
-                    times[script, release] = _microseconds(side.target, script)
+                    times[script, release] = _microseconds(target, script)
     rows, targets = [], {}
     for script, (good, bad, newest) in releases.items():
         ratios = [times[script, release] / times[script, good] for release in (bad, newest)]

@@ -7,9 +7,9 @@ from typing import Any
 
 from ._util.errors import TorchpaceError
 from ._util.files import cleaning_up
-from .api.compare import compare as compare_suite
-from .api.functions import Function, compare_functions, rank_functions
-from .project.options import CONFIG, CommonOptions, CompareArgs
+from .actions.compare import compare as compare_suite
+from .actions.functions import PythonFunction, compare_functions, rank_functions
+from .plan.request import CONFIG, CommonOptions, SideArgs
 from .report.compare_document import compare_document
 from .report.html import to_html
 from .report.rank_document import rank_document
@@ -17,6 +17,9 @@ from .report.terminal import to_text
 from .stats import comparison, standings
 
 StrPath = str | os.PathLike[str]
+
+FOR_FUNCTIONS = ("threshold", "budget", "precision", "checks")
+TWO_VALUES = ("torch", "modes", "pythons", "commands")
 
 
 class Report(comparison.Report):
@@ -45,7 +48,7 @@ class Ranking(standings.Ranking):
 
 @cleaning_up()
 def rank(
-    *functions: Function | Mapping[str, Function],
+    *functions: PythonFunction | Mapping[str, PythonFunction],
     threshold: str | float | None = None,
     budget: str | float | None = None,
     precision: str | float | None = None,
@@ -56,13 +59,14 @@ def rank(
     """
     given: Any = functions[0] if len(functions) == 1 else functions
     listed = given if isinstance(given, Mapping | list | tuple) else [given]
-    return Ranking(**dict(rank_functions(listed, threshold, budget, precision)))
+    options = CommonOptions(threshold=threshold, budget=budget, precision=precision)
+    return Ranking(**dict(rank_functions(listed, options)))
 
 
 @cleaning_up()
 def compare(
-    a: Function | str | None = "",
-    b: Function | str | None = "",
+    a: PythonFunction | str | None = "",
+    b: PythonFunction | str | None = "",
     *,
     threshold: str | float | None = None,
     budget: str | float | None = None,
@@ -90,31 +94,16 @@ def compare(
 
     They are two functions that take no arguments, or revisions as `torchpace compare` takes them.
     The other arguments are that command's options. For functions, only `threshold`, `budget`,
-    `precision` and `explain` apply. Raises TorchpaceError where the command would give an error.
+    `precision`, `checks` and `explain` apply. Raises TorchpaceError where the command would give an
+    error.
     """
+    given = dict(locals())
     if callable(a) and callable(b):
-        given: dict[str, object] = {
-            "pythons": pythons,
-            "python": python,
-            "torch": torch,
-            "package": package,
-            "with_": with_,
-            "modes": modes,
-        }
-        given |= {"command": command, "commands": commands}
-        given |= {"read_only": read_only, "writable": writable}
-        chosen = {
-            "build": build,
-            "bench": bench,
-            "preset": preset,
-            "checks": checks,
-            "device": device,
-            "config": config,
-        }
-        for name, value in {**given, **chosen, "environment": environment}.items():
-            if value is not None:
+        for name in given.keys() - {"a", "b", "explain", *FOR_FUNCTIONS}:
+            if given[name] is not None:
                 raise TorchpaceError(f"`{name}` applies to a suite, not to two functions.")
-        return Report(**dict(compare_functions(a, b, threshold, budget, precision, explain)))
+        options = CommonOptions(**{name: given[name] for name in FOR_FUNCTIONS})
+        return Report(**dict(compare_functions(a, b, options, explain)))
     results = a is None and b is None  # of two calls that return nothing
     if not (isinstance(a, str | None) and isinstance(b, str | None)) or (b and not a) or results:
         raise TorchpaceError(
@@ -138,14 +127,10 @@ def compare(
         build=bool(build),
         added=_words(with_ or ()),
     )
-    args = CompareArgs(
-        a=a or None,
-        b=b or None,
-        torch=_pair("torch", torch),
-        package=_package(package),
-        modes=_pair("modes", modes),
-        pythons=_pair("pythons", pythons),
-        commands=_pair("commands", commands),
+    args = SideArgs(
+        revisions=tuple(filter(None, [a, b])),
+        package=_values("package", package, "name", "old", "new"),
+        **{name: _values(name, given[name], "old", "new") for name in TWO_VALUES},
     )
     return Report(**dict(compare_suite(options, args, explain)))
 
@@ -154,17 +139,12 @@ def _words(given: StrPath | Sequence[StrPath]) -> list[str]:
     return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
-def _package(values: Sequence[StrPath] | None) -> tuple[str, str, str] | None:
-    if values is None:
-        return None
-    if not isinstance(values, list | tuple) or len(values) != 3:
-        raise TorchpaceError(f"`package` is {values!r}. It takes three values: (name, old, new).")
-    return str(values[0]), str(values[1]), str(values[2])
-
-
-def _pair(name: str, values: Sequence[StrPath] | None) -> tuple[str, str] | None:
-    if values is None:
-        return None
-    if not isinstance(values, list | tuple) or len(values) != 2:
-        raise TorchpaceError(f"`{name}` is {values!r}. It takes two values: (old, new).")
-    return str(values[0]), str(values[1])
+def _values(name: str, values: Sequence[StrPath] | None, *meanings: str) -> tuple[str, ...]:
+    if values is not None and (
+        not isinstance(values, list | tuple) or len(values) != len(meanings)
+    ):
+        count = "two" if len(meanings) == 2 else "three"
+        raise TorchpaceError(
+            f"`{name}` is {values!r}. It takes {count} values: ({', '.join(meanings)})."
+        )
+    return tuple(map(str, values or ()))

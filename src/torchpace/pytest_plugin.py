@@ -40,7 +40,7 @@ class Suite(pytest.File):
         from ._util.errors import TorchpaceError
         from .config.load import load_config
         from .envs.matrix import data_variables, identity_variables
-        from .project.selection import select
+        from .plan.selection import select
         from .worker.adapters import adapter_for
 
         try:

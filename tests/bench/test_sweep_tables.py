@@ -11,7 +11,7 @@ from projects import ROOT
 from benchmarks.sweep._family import path_of
 from benchmarks.sweep._inputs import IMAGES, Form, X
 from scripts.generators.uncovered import families, uncovered
-from torchpace.project.selection import select
+from torchpace.plan.selection import select
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

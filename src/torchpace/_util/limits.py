@@ -1,11 +1,15 @@
 """The limits on this process: a command's whole time, and its container's cores and memory."""
 
+import math
 import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
+
+from .errors import TorchpaceError
 
 MAX_TIMER_SECONDS = 1e8
 """The kernel's timer takes no more."""
@@ -18,19 +22,39 @@ class TimeUp(BaseException):
     """Like Ctrl-C, it passes what handles a failed case or build, and cleans up on its way."""
 
 
-@contextmanager
-def time_limit(seconds: float | None) -> Iterator[None]:
-    """Raises TimeUp once, wherever the block is by then. With seconds, it needs the main thread."""
-    if seconds is None:
-        yield
-        return
-    usual = signal.signal(signal.SIGALRM, _time_up)
-    signal.setitimer(signal.ITIMER_REAL, min(seconds, MAX_TIMER_SECONDS))
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, usual)
+class OutOfTime(TorchpaceError):
+    exit_code = 3
+
+
+class Deadline:
+    def __init__(self, seconds: float | None = None) -> None:
+        """`seconds` are those of `--total`. With them, it needs the main thread."""
+        self.seconds, self.at = seconds, time.time() + (seconds or math.inf)
+
+    @property
+    def has_passed(self) -> bool:
+        return time.time() >= self.at
+
+    @contextmanager
+    def enforced(self) -> Iterator[None]:
+        """Raises TimeUp once, wherever the block is by then. If that ends the block, OutOfTime."""
+        if self.seconds is None:
+            yield
+            return
+        usual = signal.signal(signal.SIGALRM, _time_up)
+        try:
+            if (left := self.at - time.time()) <= 0:
+                raise TimeUp
+            signal.setitimer(signal.ITIMER_REAL, min(left, MAX_TIMER_SECONDS))
+            yield
+        except TimeUp:
+            raise OutOfTime(
+                f"--total {self.seconds:g}s ran out while the sides were being installed or "
+                "imported. Raise it. What was installed is kept."
+            ) from None
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, usual)
 
 
 def _time_up(number: int, frame: object) -> NoReturn:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit
 
-from .._util.errors import BuildError, TorchpaceError
+from .._util.errors import BuildError
+from .._util.limits import OutOfTime
 from .option_groups import Measuring, ProfileFiles, ReportFiles, TwoSides, Variants, flag
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from ..api.explain import ExplainResult
+    from ..actions.compare import ExplainResult
     from ..report.document import Document
 
 logger = logging.getLogger(__name__)
@@ -42,12 +43,12 @@ def run(
     force: Annotated[bool, flag("--force", "Measure stored cases again.")] = False,
 ) -> None:
     """Measure revisions in rotation, into results/."""
-    from ..api.run import run
+    from ..actions.record import run
     from ..report.summaries import run_document
     from ..report.terminal import print_document
     from .progress_bar import progress_bar
 
-    with _interruptible(resumes=True):
+    with _interruptible():
         results = run(options.for_api(), ranges or [], force, progress_bar)
     for result in results:
         print_document(run_document(result))
@@ -71,19 +72,18 @@ def compare(
 
     Exit code: 0 nothing is slower, 1 something is, 2 wrong usage, 3 a case failed.
     """
-    from ..api.compare import compare
+    from ..actions.compare import compare
     from ..report.compare_document import compare_document
     from ..report.junit import to_junit
     from ..report.markdown import escape
     from .output_files import write_report
     from .progress_bar import progress_bar
 
-    resumes = bool(a or not sides.pythons) and not (options.command or sides.commands)
     args, stacks = sides.for_api(a, b), files.html is not None
     try:
-        with _interruptible(resumes):
+        with _interruptible():
             report = compare(options.for_api(), args, explain, progress_bar, stacks=stacks)
-    except BuildError as error:  # a pull request's summary should say why there is no comparison
+    except (BuildError, OutOfTime) as error:  # a pull request's summary should say why
         write_report(files.markdown, f"### Nothing was compared\n\n{escape(str(error))}\n")
         raise
     _show(compare_document(report), report, files)
@@ -101,14 +101,15 @@ def explain(
     b: After = None,
 ) -> None:
     """Say which operators and functions account for the change from A to B."""
-    from ..api.explain import explain
+    from ..actions.compare import explain
     from ..report.compare_document import explain_document
     from ..report.terminal import out
+    from .progress_bar import progress_bar
 
     args, reproduce = sides.for_api(a, b), profiles.reproduce is not None
     stacks = bool(profiles.flame_graph or files.html)
-    with _interruptible(resumes=False):
-        result = explain(options.for_api(), args, profiles.traces, reproduce, stacks)
+    with _interruptible():
+        result = explain(options.for_api(), args, profiles.traces, reproduce, stacks, progress_bar)
     written = [*result.traces, *_write_profiles(result, profiles)]
     _show(explain_document(result.report), result.report, files)
     if written:
@@ -124,15 +125,16 @@ def bisect(
     bad: Annotated[str | None, Argument(help="A later revision that has it.")] = None,
 ) -> None:
     """Find the revisions, releases or packages with which a case changed."""
-    from ..api.bisect import bisect
+    from ..actions.bisect import bisect
     from ..report.bisect_document import bisect_document
     from ..stats.comparison import Report
+    from .progress_bar import progress_bar
 
-    with _interruptible(resumes=bool(bad)):
-        found = bisect(options.for_api(), sides.for_api(good, bad))
+    with _interruptible():
+        found = bisect(options.for_api(), sides.for_api(good, bad), progress_bar)
     _show(bisect_document(found), found, files)
     ends = Report(before=found.before, after=found.after, cases=found.cases)
-    raise Exit(3 if ends.exit_code() == 3 else 0)
+    raise Exit(3 if ends.exit_code() == 3 or not found.finished else 0)
 
 
 def rank(
@@ -141,29 +143,17 @@ def rank(
     files: ReportFiles,
     words: Annotated[
         list[str] | None,
-        Argument(metavar="[REV]", help="The revision. By default the working tree."),
+        Argument(metavar="[REV]...", help="The revisions. By default the working tree."),
     ] = None,
-    commands: Annotated[
-        bool, flag("--commands", "The arguments are shell commands, each in quotes.")
-    ] = False,
     strict: Annotated[bool, flag("--strict", "Exit 3 if a verdict or a tie is unsure.")] = False,
 ) -> None:
-    """Put modes, precisions, thread counts, batch sizes or commands in order."""
-    from ..api.rank import rank
+    """Put revisions, modes, thread counts, commands, environments or versions in order."""
+    from ..actions.rank import rank
     from ..report.rank_document import rank_document
+    from .progress_bar import progress_bar
 
-    words = words or []
-    if commands:
-        args = variants.for_api(None, words)
-    elif len(words) <= 1:
-        args = variants.for_api(next(iter(words), None), [])
-    else:
-        raise TorchpaceError(
-            f"rank takes one revision, and got {' '.join(words)}. Put commas between variants, as "
-            "in --modes eager,compile."
-        )
-    with _interruptible(resumes=False):
-        ranking = rank(options.for_api(), args)
+    with _interruptible():
+        ranking = rank(options.for_api(), variants.for_api(words or ()), progress_bar)
     _show(rank_document(ranking), ranking, files)
     raise Exit(ranking.exit_code(strict))
 
@@ -182,18 +172,17 @@ def _show(document: "Document", result: "BaseModel", files: ReportFiles) -> None
 
 
 @contextmanager
-def _interruptible(resumes: bool) -> Iterator[None]:
+def _interruptible() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        advice = " The same command goes on from here." if resumes else ""
-        print(f"\nInterrupted.{advice}", file=sys.stderr)
+        print("\nInterrupted. The same command goes on from here.", file=sys.stderr)
         raise Exit(130) from None
 
 
 def _write_profiles(result: "ExplainResult", files: ProfileFiles) -> Iterator[Path]:
     """Yields the paths that it has written."""
-    from ..api.explain import file_stem
+    from ..actions.explain import file_stem
     from ..report.bug_report import bug_report
     from ..report.compare_document import flame_graph_document
     from ..report.html import to_page
@@ -205,7 +194,7 @@ def _write_profiles(result: "ExplainResult", files: ProfileFiles) -> Iterator[Pa
             for name, content in (("reproduce.py", case.reproduction.script), ("report.md", text)):
                 write_report(path := files.reproduce / file_stem(case.name) / name, content)
                 yield path
-        elif files.reproduce and case.pairs and not case.check:
+        elif files.reproduce and case.cause and not case.check:
             logger.warning(
                 f"No script for {case.name}: its cause is no operator that can be called by itself."
             )

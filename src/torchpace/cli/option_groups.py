@@ -1,12 +1,14 @@
 """The options that commands share, in groups. `app.py` says which of them a command leaves out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from ..project.options import CONFIG, CommonOptions, CompareArgs, RankArgs
+from .._util.errors import TorchpaceError
+from ..plan.request import CONFIG, CommonOptions, SideArgs
 
 
 def option(metavar: str, meaning: str, *names: str) -> Any:
@@ -80,7 +82,7 @@ class Measuring(Selection):
         str | None, option("1%", "Go on until each interval is this narrow, to quote it.")
     ] = None
     total: Annotated[
-        str | None, option("10m", "The most time for the whole report. Cases left out fail.")
+        str | None, option("10m", "The most time for the whole command. Run it again to go on.")
     ] = None
     scheduler: Annotated[
         str | None, option("ADDRESS", "Spread the cases over this Dask scheduler's workers.")
@@ -124,13 +126,14 @@ class TwoSides:
         None
     )
 
-    def for_api(self, a: str | None, b: str | None) -> CompareArgs:
-        return CompareArgs(a=a, b=b, **vars(self))
+    def for_api(self, a: str | None, b: str | None) -> SideArgs:
+        lists = {name: values or () for name, values in vars(self).items()}
+        return SideArgs(revisions=tuple(name for name in (a, b) if name is not None), **lists)
 
 
 @dataclass
 class Variants:
-    """What `rank` puts in order. Each option takes values with commas between them."""
+    """What `rank` puts in order. A list has commas between its values."""
 
     modes: Annotated[
         Many, option("eager,compile", "Modes, or `all`. The first is the baseline.")
@@ -141,13 +144,37 @@ class Variants:
         Many, option("1,8,32", "Batch sizes, which are ranked by time a sample.")
     ] = None
 
-    def for_api(self, revision: str | None, commands: list[str]) -> RankArgs:
-        lists = {name: _split(texts) for name, texts in vars(self).items()}
-        return RankArgs(revision=revision, commands=commands, **lists)
+    commands: Annotated[
+        bool, flag("--commands", "The arguments are shell commands, each in quotes.")
+    ] = False
+    pythons: Annotated[
+        bool, flag("--pythons", "The arguments are existing Pythons or environments.")
+    ] = False
+    torch: Annotated[bool, flag("--torch", "The arguments are versions of torch.")] = False
+    package: Annotated[
+        str | None, option("NAME", "The arguments are versions of this package.")
+    ] = None
+
+    def for_api(self, words: Sequence[str]) -> SideArgs:
+        values = vars(self)
+        kinds = [name for name in ("commands", "pythons", "torch", "package") if values[name]]
+        if kinds[1:]:
+            raise TorchpaceError(
+                f"--{kinds[0]} and --{kinds[1]} both take the arguments. Give one."
+            )
+        if kinds and not words:
+            raise TorchpaceError(f"--{kinds[0]}: name what to rank after it.")
+        lists = {
+            name: _split(values[name]) for name in ("modes", "precisions", "threads", "batch_sizes")
+        }
+        lists[kinds[0] if kinds else "revisions"] = (
+            (self.package, *words) if self.package else tuple(words)
+        )
+        return SideArgs(**lists)
 
 
-def _split(texts: Many) -> list[str]:
-    return [word.strip() for text in texts or () for word in text.split(",") if word.strip()]
+def _split(texts: Many) -> tuple[str, ...]:
+    return tuple(word.strip() for text in texts or () for word in text.split(",") if word.strip())
 
 
 @dataclass

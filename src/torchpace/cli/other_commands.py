@@ -14,7 +14,7 @@ from typer import Argument, Exit, Option
 
 from .._util.errors import TorchpaceError, suggestion
 from .._util.text import plural, shown
-from ..project.options import CONFIG, CommonOptions
+from ..plan.request import CONFIG, CommonOptions
 from .option_groups import Bench, Config, Selection, flag, option
 
 
@@ -29,7 +29,7 @@ def init(
     config: Config = CONFIG,
 ) -> None:
     """Start tracking the Python project in this folder. Nothing is overwritten."""
-    from ..api.init import init
+    from ..actions.init import init
     from ..report.terminal import out
 
     result = init(config, releases, github, source)
@@ -65,7 +65,7 @@ def list_cases(
     ] = None,
 ) -> None:
     """Show cases, presets, and why a case can't run on this machine."""
-    from ..api.listing import list_cases
+    from ..actions.list_cases import list_cases
     from ..report.summaries import list_document
     from ..report.terminal import print_document
 
@@ -86,7 +86,7 @@ def export(
     """Write the stored results as a table, one row for each case on each revision."""
     from ..config.load import load_config
     from ..history.reading import stored_results
-    from ..project.planning import Planner
+    from ..plan.planner import Planner
     from ..report.terminal import err
     from ..report.tidy_table import WRITERS, rows_of
     from .output_files import output_path, write_report
@@ -96,7 +96,7 @@ def export(
         raise TorchpaceError(f"Can't write the format {form!r}. {suggestion(form, WRITERS)}")
     file = output_path(file)
     loaded = load_config(config)
-    planner = Planner(loaded, CommonOptions(config=config, bench=bench))
+    planner = Planner(loaded.settings, CommonOptions(config=config, bench=bench))
     select = partial(planner.select, whole_suite=False) if planner.patterns else None
     stored = stored_results(loaded, select)
     rows, text = rows_of(stored.entries, stored.labels, stored.swept), io.StringIO()
@@ -141,7 +141,7 @@ def releases(
     config: Config = CONFIG,
 ) -> None:
     """Show or extend the release history."""
-    from ..api.releases import listed_releases, release_list, update_releases
+    from ..actions.releases import listed_releases, release_list, update_releases
     from ..config.load import load_config
     from ..report.terminal import out
 
@@ -184,7 +184,7 @@ def doctor(config: Config = CONFIG) -> None:
     from rich.text import Text
 
     from .._util.masking import masked
-    from ..api.doctor import doctor
+    from ..actions.doctor import doctor
     from ..report.terminal import out
 
     table = Table.grid(padding=(0, 2))

@@ -9,7 +9,7 @@ from rich import progress
 from rich.table import Column
 from rich.text import Text
 
-from ..api.progress import Listener
+from ..engine.runner import Listener
 from ..protocol.cases import Case
 from ..report.digits import duration, ratio_of
 from ..report.terminal import STYLES, err

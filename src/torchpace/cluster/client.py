@@ -12,7 +12,7 @@ from typing import Any
 
 from .._util.errors import TorchpaceError
 from . import node
-from .messages import Node
+from .node import Node
 
 logger = logging.getLogger(__name__)
 
@@ -104,10 +104,10 @@ class Cluster:
         if not futures:
             time.sleep(POLL_SECONDS)
 
-    def close(self, job: str) -> None:
+    def close(self, command: str) -> None:
         with suppress(OSError, CancelledError, ClusterError):
             present = self._present() & self._nodes.keys()
-            futures = [self.submit(address, node.close_job, job) for address in present]
+            futures = [self.submit(address, node.close_command, command) for address in present]
             self._distributed.fire_and_forget(futures)
             self._distributed.wait(futures, 5)
         self._client.close()

@@ -5,77 +5,46 @@ import os
 import platform
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..config import cache_dir
+from ..engine.executor import Done, LocalExecutor
+from ..engine.interfaces import Job, SideSpec, Work
+from ..envs.revisions import RevisionSpec
 from ..history.asv_files import this_machine
-from ..measure.executor import LocalExecutor, Task, TaskResult, Work
-from ..measure.gpus import gpu_facts
-from ..measure.hardware import cpu_model
-from ..measure.sides import RecentSides, Side
-from ..measure.stopping import StoppingRule
-from ..measure.target import Target
-from ..protocol.cases import Case
+from ..machine.gpus import gpu_facts
+from ..machine.hardware import Machine, cpu_model
 from ..protocol.harness import visible_gpu
+from ..sources.asv_suite import AsvSuite
 from .archives import SourceArchive, unpack
-from .messages import Node, SideRequest
 
 T = TypeVar("T")
 
-MAX_OPEN = 6
 IDLE_SECONDS = 300
 """After this long without a request, a command is taken to have died, and its processes end."""
 
 
-class RemoteExecutor:
-    """One command's part on a worker. Each public method is a request."""
+@dataclass(frozen=True)
+class Node:
+    """A worker's machine."""
 
-    def __init__(self) -> None:
-        self.cache = cache_dir(Path.cwd())
-        self.archives = self.cache / "archives"
-        self.idle: threading.Timer | None = None
-        self._executor = LocalExecutor(this_machine())
-        self._sides = RecentSides(MAX_OPEN)
-
-    def install(self, side: SideRequest) -> Target:
-        return replace(self._open([side])[0].target, leases=[])
-
-    def ask(self, side: SideRequest, do: str, timeout: float, **arguments: Any) -> dict[str, Any]:
-        return self._open([side])[0].ask_once(do, timeout, **arguments)
-
-    def perform(
-        self, work: Work[T], case: Case, requests: Sequence[SideRequest], stopping: StoppingRule
-    ) -> TaskResult[T]:
-        sides = self._open(requests)
-        for side in sides:
-            side.survey([case])
-        ((_, done),) = self._executor.perform(work, [Task(case, sides, stopping)], lambda _: None)
-        return done
-
-    def close(self) -> None:
-        self._sides.close()
-
-    def _open(self, requests: Sequence[SideRequest]) -> list[Side]:
-        by_number = {request.number: request for request in requests}
-        sides = self._sides.get(list(by_number), lambda number: self._make(by_number[number]))
-        for side, request in zip(sides, requests, strict=True):
-            side.case_overrides = dict(request.case_overrides)
-        return sides
-
-    def _make(self, request: SideRequest) -> Side:
-        spec, suite = request.spec, self.archives / request.source.path
-        repo = replace(spec.revision.repo, path=self.archives / spec.revision.repo.path)
-        config = replace(spec.config, folder=suite.parent, cache_dir=self.cache)
-        spec = replace(spec, config=config, revision=replace(spec.revision, repo=repo))
-        return self._executor.open(spec, replace(request.source, path=suite))
+    identity: str
+    """The same for all workers on one kernel, in containers too."""
+    machine: Machine
+    gpu: str | None
+    """The GPU that `cuda` means for this worker, if it has one."""
+    torchpace: str
+    cpu_model: str | None = None
 
 
-_executors: dict[str, RemoteExecutor] = {}
+_executors: dict[str, LocalExecutor] = {}
+"""By command."""
+_timers: dict[str, threading.Timer] = {}
 _busy = threading.Lock()
 
 
@@ -89,27 +58,39 @@ def describe(gpu: int) -> Node:
 
 
 def serve(
-    job: str, archives: list[SourceArchive], gpu: str | None, request: Callable[[RemoteExecutor], T]
-) -> T:
-    """`gpu` is the one that the request needs to itself. Without one it needs the whole node."""
+    command: str, archives: list[SourceArchive], gpu: str | None, work: Work[T], job: Job
+) -> Done[T]:
+    """`gpu` is the one that the job needs to itself. Without one it needs the whole node."""
     with _busy, _locked(gpu), _without_the_nannys_variables():
-        executor = _executors[job] = _executors.get(job) or RemoteExecutor()
-        if executor.idle:
-            executor.idle.cancel()
+        executor = _executors[command] = _executors.get(command) or LocalExecutor(this_machine())
+        if command in _timers:
+            _timers[command].cancel()
         try:
+            cache = cache_dir(Path.cwd())
             for archive in archives:
-                unpack(archive, executor.archives)
-            return request(executor)
+                unpack(archive, cache / "archives")
+            return executor.do(work, replace(job, sides=[_unpacked(s, cache) for s in job.sides]))
         finally:
-            executor.idle = threading.Timer(IDLE_SECONDS, close_job, [job])
-            executor.idle.daemon = True
-            executor.idle.start()
+            timer = _timers[command] = threading.Timer(IDLE_SECONDS, close_command, [command])
+            timer.daemon = True
+            timer.start()
 
 
-def close_job(job: str) -> None:
+def close_command(command: str) -> None:
     with _busy:
-        if executor := _executors.pop(job, None):
+        if executor := _executors.pop(command, None):
+            _timers.pop(command).cancel()
             executor.close()
+
+
+def _unpacked(side: SideSpec, cache: Path) -> SideSpec:
+    spec, (source,) = side.environment, side.sources
+    assert isinstance(spec, RevisionSpec) and isinstance(source, AsvSuite)
+    suite = cache / "archives" / source.folder
+    repo = replace(spec.revision.repo, path=cache / "archives" / spec.revision.repo.path)
+    config = replace(spec.config, folder=suite.parent, cache_dir=cache)
+    spec = replace(spec, config=config, revision=replace(spec.revision, repo=repo))
+    return replace(side, environment=spec, sources=[replace(source, folder=suite)])
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 import platformdirs
 
-from ..measure.target import LaunchMethod
+from ..processes.target import LaunchMethod
 from ..protocol import env_vars
 from .settings import Settings
 

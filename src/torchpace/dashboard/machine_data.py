@@ -17,8 +17,8 @@ from ..history.reading import MachineHistory, State, StoredCase
 from ..history.relative_series import RelativePoint
 from ..history.side_files import Step, StoredSweep
 from ..history.sweep_findings import SweepFinding, followed, in_a_row
-from ..project.checks import threshold_of
-from ..project.selection import by_pattern
+from ..plan.check_choice import threshold_of
+from ..plan.selection import by_pattern
 from ..protocol.cases import Case
 from ..protocol.harness import PASSES
 from ..protocol.metrics import Metric
@@ -59,7 +59,7 @@ class MachineData:
             for case in cases
             if not (case.check or case.command or case.is_test)
         }
-        matched = by_pattern(settings.thresholds, [*cases, *(case.source for case in cases)])
+        matched = by_pattern(settings.thresholds, [*cases, *(case.parent for case in cases)])
         self._thresholds = {c: threshold_of(c, matched, settings.threshold) for c in cases}
         self._measured = Counter(commit for c in self.cases for commit in c.history.raw_values)
         self._rules = cache(self._rules_at)

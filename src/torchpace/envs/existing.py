@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .._util.errors import BuildError
 from ..config import Config
-from ..measure.target import Target
+from ..processes.target import Target
 from ..protocol import env_vars
 from ..vcs.git import GitError, NamedCommit, git_paths
 from .cache import Lease, closed_on_error

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from .._util.errors import BuildError
 from ..config import Config
-from ..measure.target import Target
+from ..processes.target import Target
 from .distributions import (
     LINKS,
     Distribution,

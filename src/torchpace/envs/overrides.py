@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from .._util.errors import BuildError
 from .._util.tools import run_tool
-from ..measure.target import Target
+from ..processes.target import Target
 from .distributions import distributions, site_of
 from .requirements import requirement_name, unpinned
 

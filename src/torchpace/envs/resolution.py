@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from .._util.errors import BuildError
-from ..measure import gpus
+from ..machine import gpus
 from .distributions import Distribution
 from .installer import Installer, torch_backend
 from .overrides import BROUGHT_BY_TORCH, Overrides, is_torchs

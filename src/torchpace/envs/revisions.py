@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 from .._util.errors import BuildError, TorchpaceError, describe_os_error
 from .._util.tools import run_tool
 from ..config import CONDA_TYPES, Config
-from ..measure.target import Target
+from ..processes.target import Target
 from ..protocol import env_vars
 from ..vcs.git import GitError, NamedCommit
 from . import conda, locks

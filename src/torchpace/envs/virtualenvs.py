@@ -12,7 +12,7 @@ from .._util.errors import BuildError
 from .._util.files import path_of
 from .._util.text import digest, plural
 from ..config import Config
-from ..measure.target import Target
+from ..processes.target import Target
 from .cache import Cache, Lease, kept_copies, memoized
 from .distributions import (
     Distribution,

@@ -26,7 +26,7 @@ from .._util.errors import TorchpaceError
 from .._util.files import set_aside, write_atomically
 from .._util.masking import masked, remember
 from ..envs.matrix import masked_environment
-from ..measure.gpus import gpu_facts
+from ..machine.gpus import gpu_facts
 from ..protocol.cases import Benchmark
 from ..protocol.commands import COMMAND, MASKED_VERSION, TESTS, UNMASKED_VERSION
 from ..protocol.harness import is_current

@@ -13,7 +13,7 @@ from typing import Any
 from asv_runner.statistics import compute_stats
 
 from ..envs.matrix import MatrixEntry
-from ..measure.executor import Machine
+from ..machine.hardware import Machine
 from ..protocol.cases import HIGHER_IS_BETTER, Case
 from ..protocol.harness import case_version
 from ..stats.samples import Measurement, SideSamples, outputs_differ

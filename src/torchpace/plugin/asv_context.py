@@ -4,7 +4,7 @@ import statistics
 from argparse import Namespace
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,12 @@ from asv.util import human_value
 
 from .._util.errors import TorchpaceError
 from .._util.text import plural
-from ..api.progress import Listener
 from ..config import CONDA_TYPES, ENVIRONMENT_TYPE
+from ..engine.runner import Listener, Progress, no_progress
 from ..envs.matrix import matrix_entry
 from ..history.asv_files import save_machine, this_machine
-from ..project.options import CommonOptions
-from ..project.project import Chosen, Project
+from ..plan.project import Chosen, Project
+from ..plan.request import CommonOptions
 from ..protocol.cases import Case
 from ..protocol.commands import NOT_APPLICABLE
 from ..stats.samples import SideSamples
@@ -66,13 +66,17 @@ class AsvContext:
             self.repo.pull()
 
     def project(
-        self, env: Any, bench: list[str] | None, threshold: float | None = None
-    ) -> closing[Project]:
+        self,
+        env: Any,
+        bench: list[str] | None,
+        threshold: float | None = None,
+        progress: Progress = no_progress,
+    ) -> Project:
         config = replace(self.config, environment_type=env.tool_name)
         described = env.tool_name, env.python, env.requirements, env._tagged_env_vars
         chosen = Chosen(config, matrix_entry(config, *described), self.machine, self.repo.history)
         options = CommonOptions(bench=bench, checks=False, threshold=threshold)
-        return closing(Project(options, given=chosen))
+        return Project(options, progress=progress, given=chosen)
 
 
 class RunLog(Listener):

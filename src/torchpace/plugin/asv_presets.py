@@ -12,7 +12,7 @@ from .._util.masking import masked
 from .._util.text import plural
 from ..config.settings import Rule, Settings
 from ..history.asv_files import save_suite
-from ..project.selection import matching, select, warn_if_many
+from ..plan.selection import matching, select, warn_if_many
 from ..protocol.cases import Benchmark, cases_of
 from .asv_project import config_of
 

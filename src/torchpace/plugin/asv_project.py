@@ -18,7 +18,7 @@ from ..config import ENVIRONMENT_TYPE, Config
 from ..config.load import config_from
 from ..envs.matrix import MatrixEntry, Tagged, masked_environment, with_identity
 from ..envs.revisions import RevisionSpec
-from ..measure.target import Target
+from ..processes.target import Target
 from ..vcs.git import GitRepo, NamedCommit
 from ..vcs.release_history import generated_repo
 
@@ -149,7 +149,7 @@ class CachedEnvironment(environment.Environment):
         assert self.target is not None
         base = {**kwargs.pop("env", os.environ), **self._global_env_vars}
         command = [str(self.target.python), *args]
-        return util.check_output(command, env=self.target.environ(base, steady=True), **kwargs)
+        return util.check_output(command, env=self.target.environ(base, tuned=True), **kwargs)
 
 
 def _masked_env_name(

@@ -13,7 +13,7 @@ from asv.runner import BenchmarkResult
 from .._util.masking import masked
 from ..history.asv_files import NOT_RUN, Cell, Params, masked_header
 from ..history.side_files import CaseNote, RevisionFiles
-from ..measure.outcomes import failure_reason
+from ..processes.failures import failure_reason
 from ..protocol.cases import Benchmark, case_name
 from ..protocol.harness import case_version, is_current
 

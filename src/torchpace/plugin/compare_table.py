@@ -19,7 +19,7 @@ from .._util.errors import TorchpaceError
 from .._util.text import plural
 from ..history.asv_files import NOT_RUN, Cell, machine_name
 from ..history.stored_comparisons import Row, compare_revisions
-from ..project.selection import by_pattern
+from ..plan.selection import by_pattern
 from ..protocol.cases import Case
 from .asv_context import NotPaired
 from .asv_project import config_of

@@ -3,7 +3,7 @@
 import shutil
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -18,13 +18,11 @@ from asv.util import pick_n
 
 from .._util.errors import TorchpaceError
 from .._util.files import TemporaryFolder
-from ..api.continuous import RunOfTwo
-from ..api.find import Find, Finding
-from ..api.run import Run, RunOptions, RunResult
+from ..actions.asv_find import Find, FoundChange
+from ..actions.record import RunOptions, RunResult, record
 from ..config import ENVIRONMENT_TYPE
 from ..history.asv_files import result_paths
 from ..history.side_files import Notes
-from ..project.project import Project
 from ..report.digits import ratio_of
 from ..report.summaries import changes_document
 from ..report.terminal import print_document
@@ -55,16 +53,12 @@ def run(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
         timeout=context.timeout,
     )
     run_log = RunLog(args.show_stderr)
-
-    def measure(project: Project) -> RunResult:
-        return Run(project, project.entry(), options, run_log.progress).all(commits)
-
     with ExitStack() as stack:
         if args.dry_run:
             copy = stack.enter_context(TemporaryFolder())
             shutil.copytree(context.config.results_dir, copy, dirs_exist_ok=True)
             context.config = replace(context.config, results_dir=copy)
-        for result in _in_each_environment(measure, context, args, run_log):
+        for result in _record(commits, options, context, args, run_log):
             log.flush()
             if run_log.cases:
                 print_document(changes_document(result.steps))
@@ -104,13 +98,11 @@ def continuous(conf: Any, args: Namespace, _machine_file: str | None = None) -> 
     context = AsvContext(conf, args, _machine_file)
     head = context.repo.history.resolve(args.branch)
     base = context.repo.history.resolve(args.base or f"{head}^")
-    options = RunOptions(keep_done=False, append=args.append_samples, timeout=context.timeout)
+    options = RunOptions(
+        keep_done=False, append=args.append_samples, timeout=context.timeout, gate=(base, head)
+    )
     run_log = RunLog(args.show_stderr)
-
-    def measure(project: Project) -> RunResult:
-        return RunOfTwo(project, base, head, options, run_log.progress).both()
-
-    results = list(_in_each_environment(measure, context, args, run_log, threshold))
+    results = list(_record([base, head], options, context, args, run_log, threshold))
     if run_log.has_failures:
         return FAILED
 
@@ -134,10 +126,10 @@ def find(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
     if len(commits := [parent, *commits] if parent else commits) < 2:
         raise TorchpaceError(f"{args.range} holds nothing to search. Write OLDER..NEWER.")
     with context.project(context.environments[0], [args.bench]) as project:
-        search = Find(project, commits, args.bench)
-        search.run(save=not args.skip_save)
+        search = Find(project, commits, args.bench, save=not args.skip_save)
+        search.run()
 
-    ends = search.search.ends.values()
+    ends = [result.compared for result in search.search.ends.values()]
     for case in (case for case in ends if args.show_stderr and case.printed):
         log.error(f"{case.name}\n{case.printed}")
     if not (search.findings or any(case.pairs for case in ends)):
@@ -156,8 +148,9 @@ def find(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
     return 0
 
 
-def _in_each_environment(
-    measure: Callable[[Project], RunResult],
+def _record(
+    commits: Sequence[str],
+    options: RunOptions,
     context: AsvContext,
     args: Namespace,
     run_log: RunLog,
@@ -166,9 +159,9 @@ def _in_each_environment(
     by_preset = not args.bench and "default" in context.config.settings.presets
     preset = ", with the preset 'default'" if by_preset else ""
     for env in context.environments:
-        with context.project(env, args.bench, threshold) as project:
-            log.info(f"Benchmarking {project.entry().name}{preset}")
-            result = measure(project)
+        with context.project(env, args.bench, threshold, run_log.progress) as project:
+            log.info(f"Benchmarking {project.entry.name}{preset}")
+            result = record(project, project.entry, commits, options)
         run_log.has_failures |= bool(result.broken)
         if result.broken and env.tool_name != ENVIRONMENT_TYPE:
             log.warning('With the setting "paired_asv": false, asv installs revisions by itself')
@@ -214,7 +207,7 @@ def _hash(repo: Any, name: str) -> str:
         return name
 
 
-def _described(finding: Finding, history: GitRepo) -> str:
+def _described(finding: FoundChange, history: GitRepo) -> str:
     *others, last = map(history.label, finding.suspects)
     where = f"one of {len(others) + 1} commits, from {others[0]} to {last}" if others else last
     size = ratio_of(finding.judgement) or finding.judgement.reason or finding.judgement.verdict

@@ -26,8 +26,8 @@ from asv.results import iter_results_for_machine_and_hash
 from ..history.asv_files import read_programs, save_machine, this_machine
 from ..history.side_files import CaseNote, case_note
 from ..history.stored_comparisons import is_hidden_from_asv
-from ..measure.hardware import hardware_facts
-from ..measure.outcomes import failure_reason, parse_output, skip_reason, timeout_reason
+from ..machine.hardware import hardware_facts
+from ..processes.failures import failure_reason, parse_output, skip_reason, timeout_reason
 from ..protocol.cases import Benchmark, case_name, unquoted
 from ..protocol.harness import case_version
 from .asv_presets import selected_cases

@@ -19,6 +19,7 @@ Case name the optional keys.
 
 HIGHER_IS_BETTER = "higher_is_better"
 SCREENED = "screened"
+BUDGET_KEY, ROLE, FOLLOWS = "torchpace_budgets", "torchpace_role", "torchpace_follows"
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,8 @@ class Case:
 
     @property
     def command(self) -> str | None:
-        """The name of the command of which it is one figure."""
+        """The name of the command of which it is one metric."""
         return self.benchmark.get(COMMAND)
-
-    @property
-    def figure(self) -> str:
-        return self.name.rpartition(".")[2] if self.command else ""
 
     @property
     def is_test(self) -> bool:
@@ -53,16 +50,21 @@ class Case:
         return str(self.benchmark.get(SOURCE, self.benchmark["name"]))
 
     @property
-    def source(self) -> "Case":
-        """Equal to the case from which a check derives. Any other is its own source."""
+    def method(self) -> str:
+        """The last part of that name."""
+        return self.function.rpartition(".")[2]
+
+    @property
+    def parent(self) -> "Case":
+        """Equal to the case from which a check derives. Any other is its own parent."""
         benchmark = {**self.benchmark, "name": self.function, CHECK: ""}
         return replace(self, name=case_name(self.function, self.params), benchmark=benchmark)
 
     @property
-    def preferred(self) -> list["Case"]:
-        """For a check, the cases that get it in place of its source, if they have a number."""
+    def superseded_by(self) -> list["Case"]:
+        """For a check, the cases that get it in place of its parent, if they have a number."""
         others = ({**self.benchmark, SOURCE: name} for name in self.benchmark.get(UNLESS, ()))
-        return [replace(self, benchmark=benchmark).source for benchmark in others]
+        return [replace(self, benchmark=benchmark).parent for benchmark in others]
 
     @property
     def metric(self) -> Metric:
@@ -83,6 +85,51 @@ class Case:
     def values(self) -> dict[str, str]:
         """Its parameters by name, without quotes."""
         return dict(zip(self.benchmark["param_names"], map(unquoted, self.params), strict=False))
+
+    @property
+    def device(self) -> str:
+        return self.values.get("device", "cpu").lower()
+
+    def values_of(self, name: str) -> list[str]:
+        """All that its benchmark has for this parameter."""
+        params = dict(zip(self.benchmark["param_names"], self.benchmark["params"], strict=False))
+        return list(map(unquoted, params.get(name, ())))
+
+    def with_values(self, values: Iterable[tuple[str, str]]) -> "Case":
+        """With these parameters set, in upper or lower case, as far as its benchmark has them."""
+        params = list(self.params)
+        for name, value in values:
+            known = [one.lower() for one in self.values_of(name)]
+            if value.lower() in known:
+                at = self.benchmark["param_names"].index(name)
+                params[at] = self.benchmark["params"][at][known.index(value.lower())]
+        return self if tuple(params) == self.params else case_of(self.benchmark, tuple(params))
+
+    @property
+    def role(self) -> str | None:
+        """Among cases that describe one run: `main`, or with half the budget `secondary` or
+        `start-up`."""
+        return self.benchmark.get(ROLE)
+
+    @property
+    def follows(self) -> Sequence[str]:
+        """If it changes along with one of these cases, it says nothing new."""
+        return list(self.benchmark.get(FOLLOWS, ()))
+
+    @property
+    def budgets(self) -> float:
+        """How many of the usual it gets by default."""
+        return float(self.benchmark.get(BUDGET_KEY, 1))
+
+    @property
+    def is_start_up(self) -> bool:
+        return (
+            self.check.group in ("startup", "first_call") if self.check else self.role == "start-up"
+        )
+
+    @property
+    def has_checks(self) -> bool:
+        return self.timed and not (self.check or self.screened)
 
     @property
     def timed(self) -> bool:

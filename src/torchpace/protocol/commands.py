@@ -3,12 +3,8 @@
 import shlex
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from .._util.masking import masked
-from .._util.text import digest
 
 COMMAND, TESTS = "torchpace_command", "torchpace_tests"
 """Keys of a benchmark: the name of its command, and that it is a test of a pytest suite."""
@@ -33,7 +29,7 @@ EVENTS, BELL, HOLD = "events", "bell", "hold"
 HOLD_FORMAT = struct.Struct("qqq")
 """A count of steps at which to wait, `number_of` their kind, and what to do up to the next wait."""
 NEVER = 2**62
-RUN, LOCATE, PROFILE = range(3)
+RUN, LOCATE, PROFILE, TRACE = range(4)
 OPTIMIZER = "optimizer steps"
 """A kind of step. The others are the calls of a module or of a compiled function."""
 
@@ -47,18 +43,6 @@ class Command:
     @property
     def text(self) -> str:
         return self.words[0] if self.shell else shlex.join(self.words)
-
-
-def benchmarks_of(name: str, command: Command) -> Iterator[dict[str, Any]]:
-    """Another text makes another series, as other code does in asv. Another secret doesn't."""
-    texts = masked(command).text, command.text
-    version, unmasked = (digest(ascii(text), length=64) for text in texts)
-    with_secret = (
-        {MASKED_VERSION: version, UNMASKED_VERSION: unmasked} if version != unmasked else {}
-    )
-    for figure, unit in (WHOLE_RUN | OF_STEPS).items():
-        described = {"name": f"{name}.{figure}", "type": "track", "unit": unit, COMMAND: name}
-        yield described | {"params": [], "param_names": [], "version": version} | with_secret
 
 
 def number_of(kind: str) -> int:

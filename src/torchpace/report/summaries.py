@@ -3,8 +3,8 @@
 from collections import Counter
 
 from .._util.text import plural, shown
-from ..api.listing import Listing
-from ..api.run import RunResult
+from ..actions.list_cases import Listing
+from ..actions.record import RunResult
 from ..stats.comparison import CHANGED, Report
 from .compare_document import verdict_section
 from .document import Blank, Block, Document, Items, Lines, Section
@@ -19,7 +19,9 @@ def run_document(result: RunResult) -> Document:
         whole = result.revisions <= 2 and step is result.steps[-1]
         sections.append(verdict_section(step, None if whole else CHANGED))
     problems = [f"Failed on {label}: {case}: {reason}" for label, case, reason in result.failed]
-    if not result.numbers:
+    if result.is_late:
+        problems.append("The time of --total ran out. The same command goes on from here.")
+    elif not result.numbers:
         problems += [f"Skipped: {reason}" for reason in dict.fromkeys(result.skipped)]
     total = (
         f"{shown(result.results_dir)}/ holds {plural(result.numbers, 'result')} of these cases "

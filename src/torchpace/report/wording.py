@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from .._util.text import one_line, plural
 from ..history.sweep_findings import SweepFinding, findings_of
-from ..measure.allocator import STEADY
+from ..machine.malloc import TUNING
 from ..protocol.checks import CHECKS, GROUPS
 from ..protocol.frames import is_users
 from ..protocol.metrics import PLAIN, SCALING, TIME
@@ -216,7 +216,7 @@ def skip_lines(report: Report) -> list[str]:
 def allocator_line(report: Report) -> str:
     found = {case.method.allocator for case in report.cases if case.method and case.pairs}
     if "steadied" in found:
-        return f"The allocator was steadied with {', '.join(STEADY)}."
+        return f"The allocator was steadied with {', '.join(TUNING)}."
     return "The allocator is your own choice, and was left as it is." if "own" in found else ""
 
 

@@ -82,6 +82,8 @@ class BisectReport(BaseModel):
     """The commits, releases or sets of packages that were stepped around, and why."""
     comparisons: int = 0
     """How many it took, each of two or three sides. Those of the ends are among them."""
+    finished: bool = True
+    """False if the time of `--total` ran out."""
 
 
 class Bisection:

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, computed_field
 
@@ -39,6 +39,10 @@ class Judgement(BaseModel):
     reason: str | None = None
     confidence: float | None = None
     """How often such an interval covers the true ratio, at least. None if it is exact."""
+
+    def fields(self) -> dict[str, Any]:
+        """Without those of a subclass."""
+        return self.model_dump(include=set(Judgement.model_fields))
 
     def is_within(self, precision: float | None) -> bool:
         """Whether the interval reaches no further than this share. True if there is none."""

@@ -145,6 +145,8 @@ class SideSamples(BaseModel):
     step: str | None = None
     """What a command's steps are."""
     data_share: float | None = None
+    costs: dict[str, float] = {}
+    """`first_call` and `peak_memory`, as far as they are known."""
     notes: list[str] = []
     flags: dict[str, bool] = {}
     facts: dict[str, Any] = {}
@@ -165,6 +167,11 @@ class Measurement(BaseModel):
     gpu: GpuRecord | None = None
     seconds: float = 0.0
     timed_seconds: float = 0.0
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether no side was skipped or has failed."""
+        return all(side.status == "ok" for side in self.sides)
 
 
 TURNS_TRIM = 1 / 3

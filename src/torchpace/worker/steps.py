@@ -98,7 +98,7 @@ def _timed(
 
 class Recorder:
     def __init__(self, torch: Any, folder: Path) -> None:
-        self.torch = torch
+        self.torch, self._folder = torch, folder
         self.counts: Counter[str] = Counter()
         """Of each kind of step."""
         self._events = os.open(folder / commands.EVENTS, os.O_WRONLY | os.O_APPEND)
@@ -214,7 +214,11 @@ class Recorder:
     def _profile(self, task: int) -> None:
         from .profiling.profiler import Profiler
 
-        if task == commands.LOCATE:
+        if task == commands.TRACE:
+            self._profiling.callback(lambda: self.write("profiles", traced))
+            steps = Profiler(bool, bool).traced_steps(self._folder / f"trace-{os.getpid()}.json")
+            traced = self._profiling.enter_context(steps)
+        elif task == commands.LOCATE:
             self._profiler = Profiler(bool, bool)
             self._profiling.callback(lambda: self.write("profiles", *found))
             found = self._profiling.enter_context(self._profiler.over_steps())

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -95,14 +96,18 @@ class Profiler:
 
     def recipes(self, name: str, inputs: str) -> list[dict[str, Any]]:
         """How to call this operator by itself, and then how to call the one that called it."""
-        with profiles.profiled(shapes=True) as everything:
+        with profiles.profiled(shapes=True) as events:
             self._marked_calls(1)
-        nodes = attribution.operators(attribution.within_calls(everything)[0])
-        matches = [node for node in nodes if (node.name, _inputs(node.event)) == (name, inputs)]
-        if not matches:
-            return []
-        node = max(matches, key=lambda node: node.own_ns)
-        return [recipe for one in (node, node.outermost) if one and (recipe := _recipe(one))]
+        return _recipes(_slowest_calls(events).get((name, inputs)))
+
+    @contextmanager
+    def traced_steps(self, path: Path) -> Iterator[dict[str, Any]]:
+        """Filled when the block ends, with its Chrome trace and the recipes of its operators."""
+        found: dict[str, Any] = {"threads": torch.get_num_threads()}
+        with profiles.profiled(shapes=True, export=str(path)) as events, self.marked():
+            yield found
+        found["trace"] = path.read_text(errors="replace")
+        found["recipes"] = [[*key, _recipes(node)] for key, node in _slowest_calls(events).items()]
 
     def export(self, path: str) -> None:
         with profiles.profiled(shapes=True, export=path):
@@ -124,6 +129,17 @@ class Profiler:
 def _inputs(event: Event) -> str:
     tensors = (a for a in event.arguments if a.dtype)
     return ", ".join(f"{a.dtype}[{','.join(map(str, a.shape))}]" for a in tensors)
+
+
+def _slowest_calls(events: list[Event]) -> dict[tuple[str, str], OperatorNode]:
+    """Of each operator, by its name and inputs."""
+    nodes = attribution.operators(attribution.within_calls(events)[0])
+    return {(n.name, _inputs(n.event)): n for n in sorted(nodes, key=lambda node: node.own_ns)}
+
+
+def _recipes(node: OperatorNode | None) -> list[dict[str, Any]]:
+    nodes = (node, node.outermost) if node else ()
+    return [recipe for one in nodes if one and (recipe := _recipe(one))]
 
 
 def _recipe(node: OperatorNode) -> dict[str, Any] | None:

@@ -1,0 +1,1 @@
+"""What each command does. These return objects, and print nothing but the log."""

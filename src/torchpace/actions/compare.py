@@ -1,0 +1,133 @@
+"""`compare` and `explain`: two sides, and for `explain` a profile of each case."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._util.masking import masked
+from ..causes.recorded import recorded_between
+from ..engine.interfaces import SideSpec
+from ..engine.runner import Progress, Result, no_progress
+from ..history.asv_files import this_machine
+from ..history.side_files import save_explanations
+from ..machine.hardware import Machine
+from ..plan.project import Project
+from ..plan.request import CommonOptions, SideArgs
+from ..plan.selection import with_value
+from ..plan.side_specs import sides_of
+from ..protocol.cases import Case
+from ..stats.comparison import Comparison, Report
+from ..vcs.release_history import upstream_link
+from .explain import add_causes, reproduction_of, write_traces
+from .sweep import sweep
+from .two_sides import (
+    compare_cases,
+    is_lesser,
+    note_unmeasured_change,
+    report_of,
+    torch_differs,
+    ungate_shifted_start_up,
+)
+
+
+@dataclass
+class ExplainResult:
+    report: Report
+    machine: Machine
+    versions: list[dict[str, str | None]]
+    """For each side, what an upstream bug should say of it."""
+    upstream: str | None
+    traces: list[Path]
+
+
+def compare(
+    options: CommonOptions,
+    args: SideArgs,
+    explain: bool = False,
+    progress: Progress = no_progress,
+    stacks: bool = False,
+) -> Report:
+    """`explain` profiles the slower cases. `stacks` samples even where operators explain all."""
+    with Project(options, args, progress) as project:
+        runner, sides = project.runner, sides_of(project, args)
+        cases, swept = project.planner.split_off_sweep(_selected(project, sides))
+        results = _measure(project, sides, cases)
+        versions = (runner.install(side).packages.get("torch") for side in sides)
+        if explain or (project.packages and recorded_between(*versions)):
+            add_causes(runner, [one for one in results if one.compared.verdict == "slower"], stacks)
+        of_sweep = sweep(runner, sides, swept, project.sampling)
+        return masked(_report(project, sides, results, of_sweep))
+
+
+def explain(
+    options: CommonOptions,
+    args: SideArgs,
+    traces: Path | None = None,
+    reproduce: bool = False,
+    stacks: bool = False,
+    progress: Progress = no_progress,
+) -> ExplainResult:
+    """`traces` is a folder for Chrome traces."""
+    with Project(options, args, progress) as project:
+        runner, sides = project.runner, sides_of(project, args)
+        cases = project.planner.limit_cases(_selected(project, sides), runner, sides)
+        results = _measure(project, sides, cases)
+        add_causes(runner, results, stacks)
+        written = write_traces(runner, results, traces) if traces else []
+        for result in results if reproduce else ():
+            result.compared.reproduction = reproduction_of(runner, result, project.config)
+        report, targets = _report(project, sides, results), list(map(runner.install, sides))
+        versions = [
+            {"torch": t.packages.get("torch"), "commit": t.commit and t.commit[:12]}
+            for t in targets
+        ]
+        python = targets[1].packages.get("python", project.entry.python)
+        name = next((result.machine for result in results if result.machine), None)
+        machine = runner.executor.machines()[name] if name else this_machine()
+        old, new = report.before.commit, report.after.commit
+        link = upstream_link(project.config, project.repo, old, new) if old and new else None
+    described = {**machine, "python": f"Python {python}"}
+    return masked(ExplainResult(report, described, versions, link, written))
+
+
+def _selected(project: Project, sides: Sequence[SideSpec]) -> list[Case]:
+    """They go by their names on side B."""
+    project.runner.start(sides)
+    cases = project.select(project.runner.discover(sides[1]))
+    for mode in project.args.modes:
+        cases = with_value(cases, "mode", mode)
+    return cases
+
+
+def _measure(project: Project, sides: Sequence[SideSpec], cases: Sequence[Case]) -> list[Result]:
+    runner, revisions = project.runner, project.revisions
+    differs = bool(revisions[0] != revisions[-1] or project.packages or project.args.pythons)
+    targets = list(map(runner.install, sides))
+    cases = project.planner.with_checks(cases, differs, torch_differs(targets))
+    policies = project.planner.policies(cases, runner, sides)
+    return compare_cases(runner, policies, sides, project.sampling)
+
+
+def _report(
+    project: Project,
+    sides: Sequence[SideSpec],
+    results: Sequence[Result],
+    of_sweep: Sequence[Comparison] = (),
+) -> Report:
+    for result in results:
+        result.compared.gates = not is_lesser(result.case, project)
+    notes = note_unmeasured_change(project, project.revisions, results)
+    report = report_of(
+        project.runner, sides, [*(one.compared for one in results), *of_sweep], notes
+    )
+    report.not_covered = project.planner.not_covered([result.case for result in results])
+    ungate_shifted_start_up(report.cases)
+    # Only what compares two commits as they are has a place in a history.
+    as_committed = all(one and not one.repo.state for one in project.revisions)
+    if as_committed and not (project.args.overrides_the_code or project.added or project.typed):
+        for machine in dict.fromkeys(case.machine for case in report.cases if case.machine):
+            own = report.model_copy(
+                update={"cases": [c for c in report.cases if c.machine == machine]}
+            )
+            save_explanations(project.config.results_dir / machine, project.entry.name, own)
+    return report

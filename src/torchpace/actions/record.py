@@ -1,0 +1,271 @@
+"""`run`: measuring revisions in rotation, into the results folder."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from .._util.limits import OutOfTime
+from .._util.text import plural
+from ..engine.interfaces import SideSpec
+from ..engine.policies import Policy, SequentialPolicy
+from ..engine.runner import Listener, Progress, no_progress
+from ..envs.matrix import MatrixEntry
+from ..history.asv_files import save_suite
+from ..history.relative_series import anchors_for, in_groups
+from ..history.stored_comparisons import compare_stored
+from ..plan.check_choice import applies, is_deferred
+from ..plan.project import Project
+from ..plan.request import CommonOptions
+from ..processes.failures import UNMEASURED
+from ..protocol.cases import Case
+from ..protocol.commands import NOT_APPLICABLE
+from ..stats.comparison import Report, Revision
+from ..vcs.git import steps_to
+from .record_extras import record_ranks, record_sweeps
+from .record_revisions import Revisions
+from .two_sides import merge_command_failures
+
+logger = logging.getLogger(__name__)
+
+MIN_SAMPLES = 7
+"""asv's test needs 7 against 7 to find anything."""
+
+
+@dataclass
+class RunResult:
+    """What the results folder now holds of the chosen cases, in one environment."""
+
+    environment: str
+    results_dir: Path
+    revisions: int = 0
+    broken: int = 0
+    """Revisions that could not be installed."""
+    steps: list[Report] = field(default_factory=list)
+    """Each revision against its nearest measured ancestor."""
+    numbers: int = 0
+    skipped: list[str | None] = field(default_factory=list)
+    """A reason for each."""
+    failed: list[tuple[str, str, str | None]] = field(default_factory=list)
+    """The revision, the case and the reason."""
+    is_late: bool = False
+    """Whether the time of `--total` ran out."""
+
+    def add(self, revision: str, case: str, status: str, reason: str | None) -> None:
+        if status == "failed":
+            self.failed.append((revision, case, reason))
+        elif status != "skipped":
+            self.numbers += 1
+        elif reason != NOT_APPLICABLE:
+            self.skipped.append(reason)
+
+    def exit_code(self) -> int:
+        has_nothing = self.revisions and not self.numbers
+        return 3 if self.failed or self.broken or self.is_late or has_nothing else 0
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    keep_done: bool = True
+    """Whether a case that has a stored number, or a stored skip, is left as it is."""
+    keep_failed: bool = False
+    append: bool = False
+    timeout: float | None = None
+    """In place of each benchmark's own."""
+    screens: bool = False
+    """Whether many cases that allow it make a sweep, which is not stored in asv's format."""
+    remedy: str = ""
+    """Ends the line that says what was kept."""
+    gate: tuple[str, str] | None = None
+    """A base and a head that are measured as `compare` does, with no third revision."""
+
+
+def run(
+    options: CommonOptions,
+    ranges: Sequence[str] = (),
+    force: bool = False,
+    progress: Progress = no_progress,
+) -> list[RunResult]:
+    with Project(options, progress=progress) as project:
+        how = RunOptions(keep_done=not force, screens=True, remedy="; --force measures them again")
+        return [record(project, entry, ranges, how) for entry in project.entries]
+
+
+def record(
+    project: Project, entry: MatrixEntry, ranges: Sequence[str], how: RunOptions
+) -> RunResult:
+    """In one environment of the matrix."""
+    revisions = Revisions(project, entry, ranges)
+    result = RunResult(entry.name, project.config.results_dir)
+    if not revisions.wanted:
+        return result
+    recorder, sweeps = None, []
+    with suppress(OutOfTime):
+        benchmarks = revisions.discover()
+        cases = project.select(benchmarks)
+        save_suite(result.results_dir, {one["name"]: one for one in benchmarks})
+        cases = [case.with_timeout(how.timeout) for case in cases] if how.timeout else cases
+        cases, swept = project.planner.split_off_sweep(cases) if how.screens else (cases, {})
+        cases = project.planner.with_checks(cases, torch_differs=revisions.are_of_torch())
+        (recorder := _Recorder(revisions, cases, how)).measure()
+        if not how.gate:  # which doesn't wait for the dashboard's figures
+            record_ranks(revisions, cases)
+        if swept:
+            sweeps = record_sweeps(revisions, swept, benchmarks, how.keep_done)
+    result.is_late = project.runner.deadline.has_passed
+    result.revisions = len(revisions.usable)
+    result.broken = len(revisions.wanted) - result.revisions
+    if recorder:
+        recorder.conclude(result)
+    for report in sweeps:
+        result.steps.append(report)
+        for case in report.cases:
+            result.add(report.after.label, case.name, case.verdict, case.reason)
+    return result
+
+
+class _Recorder:
+    """Measures what the store lacks, a few revisions at a time."""
+
+    def __init__(self, revisions: Revisions, cases: Sequence[Case], how: RunOptions) -> None:
+        self.revisions, self.cases, self.how = revisions, cases, how
+        self.project, self.store = revisions.project, revisions.store
+        self.runner, self.selected = self.project.runner, {c for c in cases if not c.check}
+        self.done: dict[Case, set[str]] = defaultdict(set)
+        """The commits for which this run has stored each case."""
+
+    def measure(self) -> None:
+        pending = {commit: self._pending(commit) for commit in self.revisions.wanted}
+        already = sum(len(self.selected - todo) for todo in pending.values())
+        if already and (self.how.keep_done or self.how.keep_failed):
+            logger.info(f"Keeping {plural(already, 'stored result')}{self.how.remedy}")
+        for group in in_groups([commit for commit in pending if pending[commit]]):
+            sides = self.revisions.sides(group)
+            new = {case: [c for c in sides if case in pending[c]] for case in self.cases}
+            if new := {case: commits for case, commits in new.items() if commits}:
+                self._measure_group(sides, new)
+
+    def conclude(self, result: RunResult) -> None:
+        repo, usable, store = self.project.repo, self.revisions.usable, self.store
+        for commits in (
+            steps_to(repo, usable, {*usable, *self.revisions.stored}) if self.cases else ()
+        ):
+            before, after = (Revision(label=repo.label(c), commit=c) for c in commits)
+            runnable = sum(store.get(commits[1], case).measured for case in self.cases)
+            report, labels = (
+                Report(before=before, after=after, cases=[]),
+                (before.label, after.label),
+            )
+            for case in self.cases:
+                if all(self._applies(commit, case) for commit in commits):
+                    rule = self.project.planner.decision_rule(case, runnable)
+                    report.cases.append(compare_stored(store, case, commits, labels, rule))
+            merge_command_failures(report)
+            result.steps.append(report)
+        for commit in usable:
+            label = repo.label(commit)
+            for case in (case for case in self.cases if self._applies(commit, case)):
+                stored = store.get(commit, case)
+                status = "ok" if stored.measured else "skipped" if stored.done else "failed"
+                if stored.done or stored.failed or not result.is_late:
+                    result.add(
+                        label, case.name, status, stored.note.reason if stored.note else None
+                    )
+
+    def _pending(self, commit: str) -> set[Case]:
+        todo = {case for case in self.cases if not self._keeps(commit, case)}
+
+        def is_open(check: Case) -> bool:
+            """Whether it applies depends on a case that has yet to be measured."""
+            parents = self.selected if check.check and check.check.of_suite else {check.parent}
+            return not todo.isdisjoint([*parents, *check.superseded_by])
+
+        return {case for case in todo if self._applies(commit, case) or is_open(case)}
+
+    def _keeps(self, commit: str, case: Case) -> bool:
+        if not (gate := self.how.gate):
+            stored = self.store.get(commit, case)
+            return (stored.done and self.how.keep_done) or (stored.failed and self.how.keep_failed)
+        # A stored result that ties one of the two to its history is kept. The other is stored
+        # anew, with the first one's part in their pairs.
+        if self.how.append or gate[0] == gate[1]:
+            return False
+        base, head = (self.store.get(one, case).paired for one in gate)
+        if commit == gate[0]:
+            return base is not None
+        return base is None and head is not None and gate[0] not in head.levels
+
+    def _applies(self, commit: str, case: Case) -> bool:
+        return applies(case, self.selected, lambda parent: self.store.get(commit, parent).measured)
+
+    def _measure_group(self, sides: dict[str, SideSpec], new: dict[Case, list[str]]) -> None:
+        """`new` has the commits on which each case is to be stored."""
+        runner, specs = self.runner, list(sides.values())
+        runner.start(specs)
+        planned = self.project.planner.policies(list(new), runner, specs, steps=len(specs))
+        policies = {case: replace(one, needed=range(len(specs))) for case, one in planned.items()}
+        logger.info(f"Measuring {', '.join(side.label for side in specs)}")
+        commits = {case: (own, self._anchors(case, own, sides)) for case, own in new.items()}
+        # A check of memory that can't share its parent's pairs waits like any other.
+        later = [c for c in new if is_deferred(c) or commits.get(c.parent) != commits[c]]
+        first = [case for case in new if case not in set(later)]
+        jobs = runner.jobs(policies, specs, self.project.sampling)
+        with runner.reporting(jobs, hurry=False) as listener:
+            for phase in (first, later):
+                by_anchors: dict[tuple[str, ...], dict[Case, list[str]]] = defaultdict(dict)
+                for case in phase:
+                    if own := [c for c in new[case] if phase is first or self._applies(c, case)]:
+                        by_anchors[self._anchors(case, own, sides)][case] = own
+                for anchors, batch in by_anchors.items():
+                    every = sides | self.revisions.sides([a for a in anchors if a not in sides])
+                    self._measure_batch(batch, anchors, every, policies, listener)
+
+    def _anchors(self, case: Case, new: list[str], sides: dict[str, SideSpec]) -> tuple[str, ...]:
+        """The measured revisions that tie the new ones to the history."""
+        if self.how.gate:
+            return tuple(commit for commit in self.how.gate if commit not in new)
+        if all(self.runner.why_not(sides[commit], case) for commit in new):
+            return ()
+        revisions = self.revisions
+        usable = (revisions.stored | self.done[case]) - revisions.broken - set(new)
+        stored = {c: one for c in usable if (one := self.store.get(c, case)).measured}
+        trimmed = [commit for commit, one in stored.items() if one.has_trimmed_turns]
+        return anchors_for(new, stored, revisions.order, {*trimmed, *revisions.before_this_cpu})
+
+    def _measure_batch(
+        self,
+        new: dict[Case, list[str]],
+        anchors: tuple[str, ...],
+        sides: dict[str, SideSpec],
+        policies: Mapping[Case, SequentialPolicy],
+        listener: Listener,
+    ) -> None:
+        by_commits: dict[tuple[str, ...], dict[Case, Policy]] = defaultdict(dict)
+        for case, own in new.items():
+            commits = sorted({*own, *anchors} & sides.keys(), key=self.revisions.order.index)
+            fewest = 0 if case.check or case.role else MIN_SAMPLES
+            policy = replace(policies[case], min_samples=fewest, needed=[*map(commits.index, own)])
+            by_commits[tuple(commits)][case] = policy
+        options, jobs = replace(self.project.sampling, rechecks=bool(self.how.gate)), []
+        for rotation, alike in by_commits.items():
+            for job in self.runner.jobs(alike, [sides[commit] for commit in rotation], options):
+                home = self.store.home((anchors or new[job.case])[-1], job.case.parent)
+                jobs.append(replace(job, home=home))
+        commit_of = {side: commit for commit, side in sides.items()}
+        # Samples that are appended must not be appended twice.
+        for result in self.runner.measure(jobs, None if self.how.append else "recording"):
+            case, measured = result.case, result.measured
+            commits = [commit_of[side] for side in result.job.sides]
+            own = [commit for commit in new[case] if self._applies(commit, case)]
+            if not (own and result.machine) or any(s.reason == UNMEASURED for s in measured.sides):
+                continue
+            environments = {commit: result.environments[commits.index(commit)] for commit in own}
+            results = self.store.for_writing(result.machine)
+            results.put(case, measured, commits, environments, self.how.append)
+            self.done[case].update(own)
+            # An anchor's outcome is not one of this run's.
+            counted = commits if self.how.gate else own
+            shown = {sides[c].label: measured.sides[commits.index(c)] for c in counted}
+            listener.stored(case, shown, measured.seconds)

@@ -1,0 +1,140 @@
+"""Measuring cases on two sides, and the report of that. `compare`, `explain` and `bisect` do."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from ..engine.interfaces import Job, SamplingOptions, SideSpec
+from ..engine.policies import Policy
+from ..engine.runner import Result, Runner
+from ..plan.check_choice import applies, is_deferred
+from ..plan.environment_choice import unmeasured_change
+from ..plan.project import Project
+from ..processes.target import Target
+from ..protocol.cases import Case
+from ..protocol.commands import ENDED_EARLY, NOT_APPLICABLE
+from ..stats.comparison import CHANGED, Comparison, Report, Revision
+from ..vcs.git import NamedCommit
+
+TO_FIRST_RESULT = ("import_suite", "import", "build", "first_call")
+MOVED = 0.2
+"""Of a check's change. If less than this is left in their sum, the time has only moved."""
+ONLY_MOVED = "it doesn't set the exit code, as the time has only moved here from another check"
+
+
+def compare_cases(
+    runner: Runner,
+    policies: Mapping[Case, Policy],
+    sides: Sequence[SideSpec],
+    options: SamplingOptions,
+) -> list[Result]:
+    """In their order, without the checks that turn out not to apply."""
+    results: dict[Case, Result] = {}
+    selected = {case for case in policies if not case.check}
+
+    def counts(case: Case) -> bool:
+        return applies(case, selected, lambda c: c in results and results[c].measured.is_whole)
+
+    def jobs(cases: Iterable[Case]) -> list[Job]:
+        own = {case: policies[case] for case in cases}
+        return runner.jobs(own, sides, replace(options, rechecks=True))
+
+    first, later = jobs(c for c in policies if not is_deferred(c)), [*filter(is_deferred, policies)]
+    with runner.reporting([*first, *jobs(later)]) as listener:
+        for is_later in (False, True):
+            for result in runner.measure(jobs(filter(counts, later)) if is_later else first):
+                results[result.case] = result
+                listener.judged(result.case, result.compared)
+    return [results[case] for case in policies if case in results and counts(case)]
+
+
+def report_of(
+    runner: Runner,
+    sides: Sequence[SideSpec],
+    cases: Iterable[Comparison],
+    notes: Sequence[str] = (),
+) -> Report:
+    """Each side has those of its packages that the other lacks or has in another version."""
+    targets = list(map(runner.install, sides))
+    before, after = (
+        Revision(
+            label=side.label,
+            commit=own.commit,
+            packages=dict(sorted(own.packages.items() - other.packages.items())),
+        )
+        for side, own, other in zip(sides, targets, targets[::-1], strict=True)
+    )
+    report = Report(before=before, after=after, cases=list(cases), notes=list(notes))
+    merge_command_failures(report)
+    return report
+
+
+def note_unmeasured_change(
+    project: Project, revisions: Sequence[NamedCommit | None], results: Sequence[Result]
+) -> list[str]:
+    """It qualifies each case or, for the user's programs, the report, whose notes are returned."""
+    old, new = revisions[0], revisions[-1]
+    if project.args.pythons or not (old and new):
+        return []
+    if not (note := unmeasured_change(project.entry, old, new)):
+        return []
+    if project.has_programs:
+        return [f"Both revisions share one environment, so {note}."]
+    for result in (result for result in results if not result.case.check):
+        result.compared.notes.append(note)
+    return []
+
+
+def torch_differs(targets: Sequence[Target]) -> bool:
+    return len({target.packages.get("torch") for target in targets} - {None}) > 1
+
+
+def is_lesser(case: Case, project: Project) -> bool:
+    """Start-up is expected to differ between environments or modes, as is a compiler's memory."""
+    is_peak = case.check is not None and case.check.name == "resident_peak"
+    is_expected = case.is_start_up or (is_peak and bool(project.args.modes))
+    return (
+        is_expected and project.args.overrides_the_code and not project.config.settings.gate_startup
+    )
+
+
+def merge_command_failures(report: Report) -> None:
+    """A command fails once, and one without steps has no metrics of them."""
+    kept: dict[object, Comparison] = {}
+    for case in report.cases:
+        is_failure = case.commands and case.verdict == "failed"
+        if case.reason != NOT_APPLICABLE:
+            kept[(case.commands, case.reason) if is_failure else case.name] = case
+    report.cases = list(kept.values()) or report.cases
+    if any(case.reason == ENDED_EARLY for case in report.cases):
+        report.notes.append(
+            "The runs were ended early, so what they do later is not compared, nor how many steps "
+            "they would make. A larger --budget lets a longer one finish."
+        )
+    for before, after in dict.fromkeys(case.steps for case in report.cases if case.steps):
+        if before != after:
+            report.notes.append(
+                f"The sides did different numbers of steps: {before:,} with "
+                f"{report.before.label}, and {after:,} with {report.after.label}."
+            )
+
+
+def ungate_shifted_start_up(cases: Sequence[Comparison]) -> None:
+    """A lazy import moves time from one check to a later one, and delays no first result."""
+    changed = [case for case in cases if case.check in TO_FIRST_RESULT and case.verdict in CHANGED]
+    of_suite = sum(_change(case) for case in changed if case.check == "import_suite")
+    by_model = {_model_of(case): 0.0 for case in cases if case.check in TO_FIRST_RESULT[1:]}
+    for case in (case for case in changed if case.check != "import_suite"):
+        by_model[_model_of(case)] += _change(case)
+    for case in (case for case in changed if case.verdict == "slower" and case.gates):
+        own = by_model.get(_model_of(case), max(by_model.values(), default=0.0))
+        if of_suite + own < MOVED * _change(case):
+            case.gates, case.reason = False, ONLY_MOVED
+
+
+def _change(case: Comparison) -> float:
+    return (case.after or 0.0) - (case.before or 0.0)
+
+
+def _model_of(case: Comparison) -> tuple[str, str]:
+    benchmark, _, params = case.name.partition("(")
+    return benchmark.rpartition(".")[0], params

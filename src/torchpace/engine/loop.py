@@ -1,0 +1,152 @@
+"""The one loop: pair after pair of fresh processes, until each case of a job is done."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from .._util.limits import TimeUp
+from ..processes.failures import UNMEASURED, without_number
+from ..processes.side import Side, SideFailed
+from ..protocol.cases import Case
+from ..stats.samples import Measurement, SideSamples
+from ..stats.verdicts import CHECKPOINTS
+from .interfaces import Context, Job, Sampler, source_of
+from .policies import Time
+
+Wanted = dict[Case, list[int]]
+"""The cases that need another pair, each with the indices of its sides in play."""
+
+
+def sample_until_done(
+    job: Job, sides: Sequence[Side[Any]], context: Context
+) -> dict[Case, Measurement]:
+    with closing(source_of(job).sampler(job, sides, context)) as sampler:
+        return _Loop(job, sampler, context).run()
+
+
+def unmeasured(job: Job) -> dict[Case, Measurement]:
+    """Of a job for which there was no time. It starts no process."""
+    found = before_any_pair(job)
+    _give_up(job, found, {c: job.policies[c].in_play(one.sides) for c, one in found.items()})
+    return found
+
+
+class _Loop:
+    """A case is judged on the pairs that it had when it stopped, or error rates wouldn't hold."""
+
+    def __init__(self, job: Job, sampler: Sampler[Any], context: Context) -> None:
+        self.job, self.sampler, self.context, self.sides = job, sampler, context, sampler.sides
+        self.found = before_any_pair(job)
+        self.allowed = job.seconds_allowed()
+        self.due = context.clock() + job.deadline - time.time()
+
+    def run(self) -> dict[Case, Measurement]:
+        wanted = self._wanted(self.found)
+        try:
+            while wanted:
+                if self.context.clock() >= self.due:
+                    raise TimeUp
+                self._add_pair(wanted)
+                wanted = self._wanted(wanted)
+            if self.context.clock() < self.due:
+                self.sampler.finish()
+        except TimeUp:
+            _give_up(self.job, self.found, wanted)
+        self._pass_on_unused_time()
+        for measured in self.found.values():
+            if measured.gpu and (warning := measured.gpu.warning()):
+                for side in measured.sides:
+                    side.notes.append(warning)
+        return self.found
+
+    def _wanted(self, cases: Iterable[Case]) -> Wanted:
+        wanted = {}
+        for case in cases:
+            policy, measured = self.job.policies[case], self.found[case]
+            if playing := policy.in_play(measured.sides):
+                insists = self.sampler.review(case, measured, playing)
+                samples = [measured.sides[at] for at in playing]
+                spent = Time(measured.seconds, self.allowed, self.context.spare_seconds)
+                if insists or not policy.is_done(samples, measured.timed, spent):
+                    wanted[case] = playing
+        return wanted
+
+    def _add_pair(self, wanted: Wanted) -> None:
+        playing, start = sorted(set().union(*wanted.values())), self.context.clock()
+        if (pair := self._sample(playing, wanted)) is None:
+            can_go_on = any(self.job.policies[c].in_play(self.found[c].sides) for c in wanted)
+            if not (can_go_on or self.sampler.count):
+                self._try_each_alone(playing, wanted)
+            return
+        self.sampler.count += 1
+        for case, new in pair.items():
+            measured = self.found[case]
+            for at, samples in zip(playing, new.sides, strict=True):
+                if at in wanted[case]:
+                    measured.sides[at] = _extended(measured.sides[at], samples)
+            measured.seconds += new.seconds or self.context.clock() - start
+            measured.timed_seconds += new.timed_seconds
+            measured.method, measured.gpu = new.method, new.gpu
+            measured.one_at_a_time = new.one_at_a_time
+
+    def _sample(self, playing: list[int], wanted: Wanted) -> dict[Case, Measurement] | None:
+        try:
+            return self.sampler.sample([self.sides[at] for at in playing], list(wanted))
+        except SideFailed as failure:
+            for case in wanted:
+                self.found[case].sides[self.sides.index(failure.side)] = without_number(
+                    failure.problem
+                )
+            return None
+
+    def _try_each_alone(self, playing: list[int], wanted: Wanted) -> None:
+        """Whether a case fails on one side or on both decides who has to mend it."""
+        for at in playing:
+            if self.found[next(iter(wanted))].sides[at].status == "ok":
+                self._sample([at], wanted)
+
+    def _pass_on_unused_time(self) -> None:
+        """The cases of a job share their seconds, so only the longest one counts."""
+        case = max(self.found, key=lambda case: self.found[case].seconds)
+        measured, policy = self.found[case], self.job.policies[case]
+        samples = [side for side in measured.sides if side.status == "ok"]
+        if samples and min(len(side.values) for side in samples) >= CHECKPOINTS[0]:
+            unused = policy.unused_seconds(samples, measured.timed, measured.seconds)
+            self.context.spare_seconds = max(0.0, self.context.spare_seconds + unused)
+
+
+def before_any_pair(job: Job) -> dict[Case, Measurement]:
+    def samples(reason: str | None) -> SideSamples:
+        return SideSamples(status="skipped", reason=reason) if reason else SideSamples()
+
+    return {
+        case: Measurement(
+            sides=[samples(job.skipped.get((case, at))) for at in range(len(job.sides))],
+            timed=case.timed,
+        )
+        for case in job.policies
+    }
+
+
+def _give_up(job: Job, found: Mapping[Case, Measurement], wanted: Wanted) -> None:
+    """A case with too few pairs for a change fails, as `unsure` would pass a gate."""
+    for case, playing in wanted.items():
+        sides = found[case].sides
+        if any(len(sides[at].values) < job.policies[case].rule.min_pairs for at in playing):
+            for at in playing:
+                sides[at] = SideSamples(status="failed", reason=UNMEASURED)
+
+
+def _extended(samples: SideSamples, pair: SideSamples) -> SideSamples:
+    """Lists and dicts grow, and anything else is the newest pair's."""
+    if pair.status != "ok":
+        return pair
+    for name in pair.model_fields_set:
+        old, new = getattr(samples, name), getattr(pair, name)
+        if isinstance(new, list | dict):
+            new = old + new if isinstance(new, list) else old | new
+        setattr(samples, name, new)
+    samples.notes = list(dict.fromkeys(samples.notes))
+    del samples.signatures[1:-1]
+    return samples

@@ -1,0 +1,1 @@
+"""What this machine has: its CPU, memory, GPUs and allocator."""

@@ -1,1 +1,0 @@
-"""Starting workers, and scheduling their turns and pairs."""

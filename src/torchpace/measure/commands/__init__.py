@@ -1,1 +1,0 @@
-"""Measuring whole commands, and the steps of those that use torch."""

@@ -1,0 +1,66 @@
+"""What a command is asked to do, as the user typed it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .._util.errors import TorchpaceError
+
+CONFIG = Path("asv.conf.json")
+ALL = "all"
+"""In place of a list of modes or precisions."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommonOptions:
+    config: Path = CONFIG
+    bench: Sequence[str] | None = None
+    preset: str | None = None
+    checks: bool | None = None
+    device: str | None = None
+    environment: str | None = None
+    python: str | None = None
+    threshold: str | float | None = None
+    budget: str | float | None = None
+    precision: str | float | None = None
+    total: str | float | None = None
+    scheduler: str | None = None
+    command: Sequence[str] | None = None
+    """What follows `--`."""
+    read_only: Sequence[str | Path] = ()
+    writable: Sequence[str | Path] = ()
+    build: bool = False
+    added: Sequence[str] = ()
+    """The requirements of `--with`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SideArgs:
+    """What differs between the sides. Each list has a value for each, or one for all."""
+
+    revisions: Sequence[str] = ()
+    pythons: Sequence[str] = ()
+    torch: Sequence[str] = ()
+    package: Sequence[str] = ()
+    """Its name, and then its versions."""
+    modes: Sequence[str] = ()
+    precisions: Sequence[str] = ()
+    threads: Sequence[str] = ()
+    batch_sizes: Sequence[str] = ()
+    commands: Sequence[str] = ()
+
+    @property
+    def package_option(self) -> str | None:
+        return "--torch" if self.torch else "--package" if self.package else None
+
+    @property
+    def overrides_the_code(self) -> bool:
+        """Whether something differs that no revision says."""
+        return replace(self, revisions=(), commands=()) != SideArgs()
+
+
+def parsed_option(option: str, typed: object, parse: Callable[[object], float]) -> float | None:
+    try:
+        return None if typed is None else parse(typed)
+    except ValueError as error:
+        raise TorchpaceError(f"{option}: {error}.") from None

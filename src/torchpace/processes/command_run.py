@@ -1,0 +1,304 @@
+"""One run of a command, from the host's end. Its clock goes only while it has the turn."""
+
+import json
+import mmap
+import os
+import re
+import signal
+import subprocess
+import time
+from collections import defaultdict
+from contextlib import ExitStack, suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._util.files import TemporaryFolder
+from ..protocol import channel, commands, env_vars
+from ..protocol.commands import HOLD_FORMAT, NEVER
+from ..sandbox.enter import helper
+from ..stats.step_metrics import StepLog
+from .failures import CaseFailed, decoded_output, failure_reason
+from .fork_server import KEPT_OUTPUT
+from .process_tree import ProcessTree
+from .sandboxed import PIPEFAIL, Program
+
+SITE = Path(__file__).parents[1] / "worker" / "site"
+POLL_SECONDS = 0.002
+MEMORY_SECONDS = 0.1
+QUIET_SECONDS, MAX_WRITING_SECONDS = 10, 300
+"""A file that stays open and unchanged for the first of these is no checkpoint."""
+NEVER_ENDS = (
+    "stopped after {:g} s without an end or a step. If it is slow, not stuck, raise --budget"
+)
+OTHER_PYTHON = "it runs {}, and not its side's Python. Start it with plain `python`"
+
+
+class TurnClock:
+    """Goes only while its run has the turn."""
+
+    def __init__(self) -> None:
+        self._edges: list[float] = []
+        """When each turn began and ended."""
+        self._spent = 0.0
+
+    @property
+    def seconds(self) -> float:
+        has_turn = len(self._edges) % 2
+        return self._spent + (time.monotonic() - self._edges[-1] if has_turn else 0.0)
+
+    def start(self, when: float) -> None:
+        self._edges.append(when)
+
+    def stop(self, when: float) -> None:
+        self._edges.append(max(when, self._edges[-1]))
+        self._spent += self._edges[-1] - self._edges[-2]
+
+    def own(self, times: Any) -> np.ndarray:
+        """From times by `time.monotonic` to what this clock read at them."""
+        edges = [*self._edges, time.monotonic()] if len(self._edges) % 2 else self._edges
+        spent = np.cumsum(np.diff(edges, prepend=edges[0]) * (np.arange(len(edges)) % 2))
+        return np.asarray(np.interp(times, edges, spent))
+
+
+class CommandRun:
+    def __init__(
+        self, program: Program, timeout: float, tuned: bool = False, sampled: bool = False
+    ) -> None:
+        self.program, self.timeout, self.clock = program, timeout, TurnClock()
+        self.logs: dict[int, StepLog] = defaultdict(StepLog)
+        """By process."""
+        self.profiles: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        self.kind: str | None = None
+        self.was_ended = False
+        """By us, and not by itself."""
+        self.failure: CaseFailed | None = None
+        self.outcome: dict[str, Any] | None = None
+        """The supervisor's last word."""
+        self.peak = self.pid = 0
+        self.tree: ProcessTree | None = None
+        self._held_at: float | None = None
+        self._progressed = self._weighed = 0.0
+        self._hold_count, self._tail, self._unread = NEVER, b"", b""
+        self._words = program.words()
+        with ExitStack() as stack:
+            self._start(stack, tuned, sampled)
+            self._stack = stack.pop_all()
+
+    @property
+    def is_held(self) -> bool:
+        return self._held_at is not None
+
+    @property
+    def was_cut_short(self) -> bool:
+        """By a closed pipe, as in `ls | head -1 && work`, which is no failure of the line."""
+        code = self.outcome and self.outcome["code"]
+        return self._words[:3] == PIPEFAIL and code == 128 + signal.SIGPIPE
+
+    @property
+    def is_going(self) -> bool:
+        return self.outcome is None and self.failure is None
+
+    @property
+    def main_process(self) -> int:
+        """The one that has made the most steps. Optimizer steps count first."""
+
+        def rank(pid: int) -> tuple[int, int]:
+            log = self.logs[pid]
+            return log.count(self.kind or commands.OPTIMIZER), log.count(log.main_kind())
+
+        return max(self.logs, key=rank, default=0)
+
+    @property
+    def log(self) -> StepLog:
+        return self.logs[self.main_process]
+
+    @property
+    def steps(self) -> int:
+        return self.log.count(self.kind)
+
+    @property
+    def seconds(self) -> float:
+        return self.clock.seconds
+
+    def hold_at(self, count: int, kind: str | None, task: int = commands.RUN) -> None:
+        """Have it wait when it has made this many steps. Call it while the run is stopped."""
+        if count > self.steps:
+            self._held_at = None
+        self._hold_count, self.kind = count, kind
+        HOLD_FORMAT.pack_into(self._hold, 0, count, commands.number_of(kind or ""), task)
+
+    def resume(self) -> None:
+        if self.tree:
+            self.clock.start(time.monotonic())
+            self.tree.resume()
+            return
+        channel.send(self._control, {})
+        started = self._receive()
+        self.clock.start(started["start"])
+        self.pid = started["pid"] or 0
+        self.tree = ProcessTree(self._supervisor.pid, started["pid"])
+
+    def wait(self, seconds: float) -> None:
+        """Or less, if it ends or is held."""
+        end = time.monotonic() + seconds
+        while self.is_going and not self.is_held and (left := end - time.monotonic()) > 0:
+            self._listen(left)
+        self._read_events()
+        if self.is_going and self.seconds - self._progressed > self.timeout:
+            self.failure = CaseFailed(NEVER_ENDS.format(self.timeout), self._output())
+
+    def turn(self, seconds: float, patience: float) -> bool:
+        """One that sleeps keeps its turn, as its timers would run on in the other's.
+
+        False after `patience` seconds: it may be waiting for a lock that the other holds.
+        """
+        self.resume()
+        self.wait(seconds)
+        limit = time.monotonic() + patience
+        while self.is_going and not self.is_held and self.tree and not self.tree.is_working():
+            if time.monotonic() > limit:
+                self.pause()
+                return False
+            self.wait(POLL_SECONDS)
+        self.pause()
+        return True
+
+    def pause(self) -> None:
+        assert self.tree is not None
+        if self.is_going:
+            self.tree.stop()
+        end = time.monotonic()
+        self._listen(0)
+        self._read_events()
+        self.clock.stop(self.outcome["end"] if self.outcome else self._held_at or end)
+        if self.is_going:
+            self.tree.finish_stopping()
+            self.weigh()
+        elif self.failure:
+            self.close()
+
+    def weigh(self) -> None:
+        if self.tree and self.seconds - self._weighed >= MEMORY_SECONDS:
+            self._weighed, self.peak = self.seconds, max(self.peak, self.tree.memory_bytes())
+
+    def end(self) -> None:
+        """Once it is held between two steps. Another thread may still be writing a checkpoint."""
+        if not (self.is_going and self.tree):
+            return
+        self.was_ended, start = True, time.time()
+        self.tree.resume()
+        while self.is_going and time.time() - start < MAX_WRITING_SECONDS:
+            files = {re.sub(r"\d+", "", path): at for path, at in self.tree.open_for_writing()}
+            quiet = (
+                name for name in files if time.time() - max(start, files[name]) > QUIET_SECONDS
+            )
+            self.program.log_files.update(quiet)
+            if files.keys() <= self.program.log_files:
+                break
+            self._listen(0.05)
+        if self.is_going:
+            channel.send(self._control, {})
+        while self.is_going:
+            self._listen(1)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _start(self, stack: ExitStack, tuned: bool, sampled: bool) -> None:
+        folder = stack.enter_context(TemporaryFolder())
+        (folder / commands.HOLD).write_bytes(HOLD_FORMAT.pack(NEVER, 0, commands.RUN))
+        with (folder / commands.HOLD).open("r+b") as file:
+            self._hold = stack.enter_context(mmap.mmap(file.fileno(), 0))
+        self._events = stack.enter_context((folder / commands.EVENTS).open("x+b", buffering=0))
+        os.mkfifo(folder / commands.BELL)
+        self._bell = os.open(folder / commands.BELL, os.O_RDWR)
+        stack.callback(os.close, self._bell)
+        self._control, theirs = Pipe()
+        with theirs:
+            self._supervisor = subprocess.Popen(
+                [*helper("supervisor"), str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # it has to outlive whatever ends this process's group
+            )
+        stack.callback(self._dismiss)
+        assert self._supervisor.stdout is not None
+        self._pipe = self._supervisor.stdout.fileno()
+        os.set_blocking(self._pipe, False)
+        variables = self.program.target.environ(tuned=tuned)
+        variables["PYTHONPATH"] = f"{SITE}{os.pathsep}{variables['PYTHONPATH']}"
+        variables |= {commands.RUN_FOLDER: str(folder), "TMPDIR": str(folder / "tmp")}
+        variables |= {env_vars.SAMPLED: "1"} if sampled else {}
+        self.program.sandbox.renew()
+        order = {"words": self._words, "variables": variables}
+        layout = self.program.sandbox.layout(folder, is_warm_up=self.program.warm_up is None)
+        channel.send(self._control, order | {"layout": layout})
+        self._receive()
+
+    def _dismiss(self) -> None:
+        if self.tree and self.outcome is None:
+            self.tree.kill()  # in case the supervisor was killed
+        self._control.close()
+        with self._supervisor:
+            pass
+
+    def _receive(self) -> dict[str, Any]:
+        try:
+            return channel.receive(self._control)
+        except (EOFError, ConnectionError):
+            self._drain()
+            reason = failure_reason(self._output(), self._supervisor.wait())
+            raise OSError(f"The process that runs the command has failed: {reason}") from None
+
+    def _listen(self, seconds: float) -> None:
+        if not self.is_going:
+            return
+        ready = wait([self._control.fileno(), self._pipe, self._bell], seconds)
+        if self._pipe in ready:
+            self._drain()
+        if self._bell in ready:
+            os.read(self._bell, 4096)
+            self._read_events()
+        if self._control.fileno() in ready:
+            self.outcome = outcome = self._receive()
+            self.peak = max(self.peak, outcome["peak"])
+            if self.was_cut_short:
+                self.program.shell = ["bash"]
+            elif outcome["code"] and not self.was_ended:
+                while self._drain():
+                    pass
+                self.failure = CaseFailed(failure_reason("", outcome["code"]), self._output())
+
+    def _drain(self) -> bool:
+        chunk = b""
+        with suppress(BlockingIOError):
+            chunk = os.read(self._pipe, 2**20)
+        self._tail = (self._tail + chunk)[-KEPT_OUTPUT:]
+        return bool(chunk)
+
+    def _output(self) -> str:
+        return decoded_output(self._tail, KEPT_OUTPUT)
+
+    def _read_events(self) -> None:
+        *lines, self._unread = (self._unread + self._events.read()).split(b"\n")
+        for pid, when, word, *details in map(json.loads, lines):
+            self.logs[pid].add(when, word, *details)
+            if word == "step":
+                if details[0] == commands.OPTIMIZER or not self.logs[pid].count(commands.OPTIMIZER):
+                    self._progressed = self.seconds
+                if details[2] and self.logs[pid].count(self.kind) >= self._hold_count:
+                    self._held_at = when
+            elif word == "profiles":
+                self.profiles[pid] += details
+            elif word == "python" and self._is_foreign(Path(details[0])):
+                self.failure = CaseFailed(OTHER_PYTHON.format(details[0]))
+
+    def _is_foreign(self, python: Path) -> bool:
+        own = self.program.target.python.parent.resolve()
+        return self.program.owns_python and python.parent.resolve() != own

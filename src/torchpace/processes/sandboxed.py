@@ -1,0 +1,145 @@
+"""The user's own command or pytest suite on one side, in its sandbox."""
+
+import json
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..protocol import env_vars
+from ..protocol.cases import Case
+from ..protocol.commands import Command
+from .failures import CaseError, CaseFailed
+from .fork_server import Reply, WorkerHandle
+from .sandbox_place import Place
+from .server_pool import ForkServerPool
+from .side import Processes, Side, Workers
+from .target import AdapterSpec
+
+PIPEFAIL = ["bash", "-o", "pipefail"]
+
+
+@dataclass
+class WarmUpRun:
+    """What a side's first run has shown. It runs alone, fills the caches, and is no evidence."""
+
+    kind: str | None = None
+    steps: int = 0
+    step_seconds: float = 0.0
+    evaluates: bool = False
+    finished: bool = False
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    peak: int = 0
+    ports: set[int] = field(default_factory=set)
+    waits: bool = False
+    longest_wait: float = 0.0
+    on_gpu: bool = False
+
+
+class Program(Processes):
+    """A command, each of whose runs starts anew."""
+
+    def __init__(self, place: Place, command: Command, owns_python: bool) -> None:
+        """With `owns_python`, the program must run in the target's Python and in no other."""
+        super().__init__(place.target if owns_python else replace(place.target, programs=()))
+        self.sandbox, self.layers, self._place = place.sandbox, place.sandbox.files.layers, place
+        self.command, self.owns_python = command, owns_python
+        self.warm_up: WarmUpRun | CaseError | None = None
+        self.history: dict[str, list[float]] = defaultdict(list)
+        """The metrics of its runs so far."""
+        self.log_files: set[str] = set()
+        """The files that it keeps open for writing, without the digits in their paths."""
+        self.shell = PIPEFAIL
+        """Until a closed pipe has cut its line short."""
+
+    def words(self) -> list[str]:
+        """A console script names its own Python, which need not be the side's."""
+        words = list(map(self.sandbox.from_project, self.command.words))
+        if self.command.shell:
+            return [*self.shell, "-c", *words]
+        if self.owns_python and "/" not in words[0] and (program := self.which(words[0])):
+            with Path(program).open("rb") as file:
+                if re.match(rb"#!(.*|/bin/sh\n'''exec' .*)/python[\d.]*\b", file.read(1000)):
+                    return [str(self.target.python), program, *words[1:]]
+        return words
+
+    def which(self, program: str) -> str | None:
+        return shutil.which(program, path=self.target.environ()["PATH"])
+
+    def keep(self, metrics: Mapping[str, float | str]) -> None:
+        for name, value in metrics.items():
+            if not isinstance(value, str):
+                self.history[name].append(value)
+
+    def close(self) -> None:
+        self._place.close()
+
+
+ProgramSide = Side[Program]
+
+
+class PytestWorkers(Workers):
+    """Their fork servers start in the sandbox."""
+
+    restarts_often = False  # each new server collects the tests again
+
+    def __init__(self, place: Place, words: Sequence[str], as_module: bool) -> None:
+        self.sandbox, self._place = (sandbox := place.sandbox), place
+        sandbox.renew()
+        variables = {
+            **place.target.variables,
+            env_vars.PYTEST: json.dumps([*map(sandbox.from_project, words)]),
+            env_vars.PYTEST_AS_MODULE: "1" if as_module else "",
+        }
+        folder = sandbox.root / sandbox.files.folder
+        adapter = AdapterSpec("pytest_suite", folder, launcher=sandbox.launcher)
+        super().__init__(replace(place.target, variables=variables), adapter)
+        self.layers = sandbox.files.layers
+        watched = replace(adapter, launcher=partial(sandbox.launcher, is_warm_up=True))
+        self._warm_up_pool = ForkServerPool(self.target, watched, self.target.tunes_malloc)
+        self._warmed_up: set[str] = set()
+
+    def first_pools(self) -> list[ForkServerPool]:
+        return [self._warm_up_pool]
+
+    @contextmanager
+    def worker(
+        self, case: Case, timeout: float, turn: int, seed: int, tuned: bool, fresh: bool
+    ) -> Iterator[tuple[WorkerHandle, Path]]:
+        if case.function not in self._warmed_up:
+            self._warmed_up.add(case.function)
+            with suppress(CaseError):  # the pair meets the same error, and reports it
+                self.ask_watched("run_once", timeout, name=case.function)
+        with super().worker(case, timeout, turn, seed, tuned, fresh) as (worker, folder):
+            worker.messages.notes += self.sandbox.notes()
+            yield worker, folder
+
+    def ask_watched(self, do: str, timeout: float, **arguments: Any) -> Reply:
+        """While the sandbox watches. After a failure, again if the sandbox has learned from it."""
+        while True:
+            try:
+                with closing(WorkerHandle(self._warm_up_pool.get(), timeout)) as worker:
+                    reply = worker.ask(do, **arguments)
+            except CaseFailed as failure:
+                if not self._learn(failure.reason):
+                    raise
+                self._warm_up_pool.close()
+            else:
+                self._learn(None)
+                return reply
+
+    def close(self) -> None:
+        self._warm_up_pool.close()
+        super().close()
+        self._place.close()
+
+    def _learn(self, failure: str | None) -> bool:
+        if has_learned := self.sandbox.learn(failure):
+            self.stop_servers()
+        return has_learned

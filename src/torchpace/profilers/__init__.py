@@ -1,0 +1,1 @@
+"""The ways to find out where a case's time or memory has gone. A source chooses among them."""

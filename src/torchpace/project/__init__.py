@@ -1,1 +1,0 @@
-"""A config with its repository, environments and cases."""

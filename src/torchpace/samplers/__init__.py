@@ -1,0 +1,1 @@
+"""The ways to make one pair. A source chooses among them."""

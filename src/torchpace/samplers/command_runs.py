@@ -1,0 +1,233 @@
+"""Running a command on all sides, in turns where that is safe. One pair gives all its metrics."""
+
+import logging
+import math
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from itertools import starmap
+
+from ..engine.interfaces import Context, Job, Sampler, one_value
+from ..processes.command_run import MEMORY_SECONDS, CommandRun
+from ..processes.failures import CANNOT_SHARE, CaseError, without_number
+from ..processes.sandboxed import Program, ProgramSide, WarmUpRun
+from ..protocol.cases import Case
+from ..protocol.commands import ENDED_EARLY, NEVER, NOT_APPLICABLE, OF_STEPS, OPTIMIZER, WHOLE_RUN
+from ..stats.comparison import APART
+from ..stats.samples import Measurement, SideSamples
+from ..stats.step_metrics import metrics_of_steps
+from .pair_sampler import Redo
+from .warm_up_runs import RunPlan, plan_runs, timeout_and_window, warm_up
+
+logger = logging.getLogger(__name__)
+
+IN_USE = re.compile(r"already in use|EADDRINUSE|\block(ed|file)?\b|timed? ?out", re.IGNORECASE)
+ANNOUNCED_SECONDS = 2
+LONGEST_TURN = 4
+"""In slices. Steps that take longer than this are sliced."""
+BLOCKED_SECONDS = 0.5
+CLOCK_BOUND = 0.75
+"""A program that needs under this share of its lone time in turns goes by the clock."""
+MORE_MEMORY, MORE_BYTES = 1.02, 5e6
+AT_LEAST = "it was ended after {:,} steps, more than the other side has, so it needs at least this"
+OTHER_STEPS = "the sides have no steps of one kind: {}"
+
+Runs = dict[ProgramSide, CommandRun]
+Values = dict[str, float | str]
+
+
+class CommandSampler(Sampler[Program]):
+    def __init__(self, job: Job, sides: Sequence[ProgramSide], context: Context) -> None:
+        super().__init__(job, sides, context)
+        self._timeout, self._window = timeout_and_window(job)
+        self._warm_ups: dict[ProgramSide, WarmUpRun] = {}
+        self._tuned = job.options.malloc_tuned and all(s.target.tunes_malloc for s in sides)
+        self._why_apart: str | None = None
+        """Set once it has turned out that they can't take turns."""
+        self._pairs = self._times_blocked = 0
+
+    def sample(
+        self, sides: Sequence[ProgramSide], cases: Sequence[Case]
+    ) -> dict[Case, Measurement]:
+        known = warm_up(self.job, sides)
+        self._warm_ups = {side: one for side, one in known.items() if isinstance(one, WarmUpRun)}
+        if len(self._warm_ups) < len(sides):
+            return {
+                case: Measurement(sides=[*starmap(_if_failed, known.items())]) for case in cases
+            }
+        self._tuned &= all(one.step_seconds for one in self._warm_ups.values())
+        order, start = self.next_order(sides, self._pairs), self.context.clock()
+        if sum(one.seconds for one in self._warm_ups.values()) > ANNOUNCED_SECONDS:
+            logger.info(f"Run {self._pairs + 1} of {' and '.join(side.label for side in sides)}")
+        while True:
+            plan = plan_runs(self._warm_ups.values(), self._window)
+            plan = replace(plan, why_apart=plan.why_apart or self._why_apart)
+            with suppress(Redo):
+                self._check(runs := self._run(order, plan), plan)
+                break
+        self._pairs += 1
+        values, seconds = _values(runs, plan), self.context.clock() - start
+        turns = "apart" if plan.why_apart else "long" if plan.slice_seconds > 0.1 else "sliced"
+        return {
+            case: Measurement(
+                sides=[
+                    _samples(case.method, runs[side], values.get(side, {}), plan) for side in sides
+                ],
+                method=self.method("value", self._tuned, turns),
+                seconds=seconds,
+            )
+            for case in cases
+        }
+
+    def _run(self, order: Sequence[ProgramSide], plan: RunPlan) -> Runs:
+        if plan.why_apart or len(order) == 1:
+            return {side: self._alone(side, plan.limit, self._tuned) for side in order}
+        with runs_of(order, self._timeout, self._tuned) as runs:
+            was_blocked = self._take_turns(runs, plan)
+            if was_blocked:  # the pair won't count, but may be writing a checkpoint
+                self._run_freely(runs, plan.limit)
+            for run in runs.values():
+                run.end()
+        if was_blocked and not any(run.failure for run in runs.values()):
+            self._times_blocked += 1
+            if self._times_blocked > 1:  # once, it may have been the disk
+                self._why_apart = "wait for each other"
+            raise Redo
+        return runs
+
+    def _alone(self, side: ProgramSide, limit: int, tuned: bool) -> CommandRun:
+        with runs_of([side], self._timeout, tuned) as runs:
+            self._run_freely(runs, limit)
+        return runs[side]
+
+    def _take_turns(self, runs: Runs, plan: RunPlan) -> bool:
+        """Returns whether one was blocked, as by a lock that the other holds.
+
+        The side that is behind goes next, so that the same steps meet the same machine.
+        """
+        queue, stride = dict(runs), plan.steps_a_turn
+        while waiting := [s for s, run in queue.items() if run.is_going and run.steps < plan.limit]:
+            side = min(waiting, key=lambda s: math.ceil(runs[s].steps / stride) if stride else 0)
+            run, known = queue.pop(side), self._warm_ups[side]
+            queue[side] = run
+            goal = (run.steps + stride if run.steps else 1) if stride else NEVER
+            run.hold_at(min(goal, plan.limit), known.kind)
+            seconds = plan.slice_seconds * self.context.rng.uniform(0.5, 1.5)
+            if stride and run.steps and known.step_seconds < LONGEST_TURN * plan.slice_seconds:
+                seconds = 2 * LONGEST_TURN * plan.slice_seconds
+            if not run.turn(seconds, patience=2 * known.longest_wait + BLOCKED_SECONDS):
+                return True
+        return False
+
+    def _run_freely(self, runs: Runs, limit: int) -> None:
+        for side, run in runs.items():
+            if run.is_going:
+                run.hold_at(limit, self._warm_ups[side].kind)
+                run.resume()
+        going = [run for run in runs.values() if run.is_going]
+        while going:
+            (run := going.pop(0)).wait(MEMORY_SECONDS)
+            if run.is_going and not run.is_held:
+                run.weigh()
+                going.append(run)
+            else:
+                run.pause()
+                run.end()
+
+    def _check(self, runs: Runs, plan: RunPlan) -> None:
+        """Raises Redo if the way in which they ran has spoilt them."""
+        took_turns = len(runs) > 1 and not plan.why_apart
+        if any(run.was_cut_short for run in runs.values()):
+            raise Redo
+        if failures := [run.failure for run in runs.values() if run.failure]:
+            said = " ".join(f"{one.reason} {one.output[-4000:]}" for one in failures)
+            if took_turns and (IN_USE.search(said) or CANNOT_SHARE.search(said)):
+                self._why_apart = "get in each other's way"
+                raise Redo
+        elif not self._pairs:
+            least, most = (end(run.peak for run in runs.values()) for end in (min, max))
+            if self._tuned and most > max(MORE_MEMORY * least, least + MORE_BYTES):
+                self._tuned = False  # or the page faults of the larger would be hidden
+                raise Redo
+            if took_turns and any(self._goes_by_the_clock(*one) for one in runs.items()):
+                self._why_apart = "go by the time of day"
+                raise Redo
+
+    def _goes_by_the_clock(self, side: ProgramSide, run: CommandRun) -> bool:
+        """The warm-up may have been slow for its cold caches, so a second lone run has the say."""
+        known = self._warm_ups[side]
+
+        def is_far_below(seconds: float, cpu_seconds: float) -> bool:
+            assert run.outcome is not None
+            by_cpu = run.outcome["cpu_seconds"] < CLOCK_BOUND * cpu_seconds or known.waits
+            return run.seconds < CLOCK_BOUND * seconds and by_cpu
+
+        if run.was_ended or not is_far_below(known.seconds, known.cpu_seconds):
+            return False
+        lone = self._alone(side, NEVER, False)
+        return bool(lone.outcome and is_far_below(lone.seconds, lone.outcome["cpu_seconds"]))
+
+
+@contextmanager
+def runs_of(
+    sides: Sequence[ProgramSide], timeout: float, tuned: bool = False, sampled: bool = False
+) -> Iterator[Runs]:
+    with ExitStack() as stack:
+        made = (CommandRun(side.processes, timeout, tuned, sampled) for side in sides)
+        yield {
+            side: stack.enter_context(closing(run)) for side, run in zip(sides, made, strict=True)
+        }
+
+
+def _if_failed(side: ProgramSide, known: WarmUpRun | CaseError) -> SideSamples:
+    samples = without_number(known) if isinstance(known, CaseError) else SideSamples()
+    samples.command = side.processes.command.text
+    return samples
+
+
+def _values(runs: Runs, plan: RunPlan) -> dict[ProgramSide, Values]:
+    """Of the runs that have not failed. A text says why there is no number."""
+    whole = max((run.steps for run in runs.values() if not run.was_ended), default=NEVER)
+    has_whole_runs = all(run.steps > whole for run in runs.values() if run.was_ended)
+    kinds = dict.fromkeys(run.kind for run in runs.values())
+    found = {
+        side: metrics_of_steps(run.log, run.kind, run.clock.own, plan.limit)
+        for side, run in runs.items()
+        if not run.failure
+    }
+    evaluates = any(values["evaluation"] not in (0, NOT_APPLICABLE) for values in found.values())
+    for side, values in found.items():
+        run = runs[side]
+        if not evaluates:
+            values["evaluation"] = NOT_APPLICABLE
+        if len({kind and kind == OPTIMIZER for kind in kinds}) > 1:
+            values |= dict.fromkeys(OF_STEPS, NOT_APPLICABLE)
+            values["step_time"] = OTHER_STEPS.format(", and ".join(k or "none" for k in kinds))
+        values |= dict.fromkeys(WHOLE_RUN, ENDED_EARLY)
+        if has_whole_runs and run.outcome:
+            whole_run = run.seconds, run.outcome["cpu_seconds"], float(run.peak)
+            values.update(zip(WHOLE_RUN, whole_run, strict=True))
+        side.processes.keep(values)
+    return found
+
+
+def _samples(metric: str, run: CommandRun, values: Values, plan: RunPlan) -> SideSamples:
+    samples, program = one_value(run.failure or values[metric]), run.program
+    samples.command = program.command.text
+    if samples.status != "ok":
+        return samples
+    notes = [APART.format(plan.why_apart)] if plan.why_apart else []
+    at_least = [AT_LEAST.format(run.steps)] if run.was_ended and metric in WHOLE_RUN else []
+    samples.notes = [*notes, *program.sandbox.notes(), *at_least]
+    if run.kind:
+        samples.steps, samples.step = run.steps, run.kind
+    if metric == "step_time" and "data_share" in values:
+        samples.data_share = statistics.fmean(program.history["data_share"])
+    costs = {
+        "first_call": program.history["first_step"],
+        "peak_memory": program.history["peak_memory"],
+    }
+    samples.costs = {name: statistics.median(own) for name, own in costs.items() if own}
+    return samples

@@ -1,0 +1,38 @@
+"""What the sources share whose cases run in workers, through an adapter."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..engine.interfaces import Context, Job, Profiler, Sampler, SamplingOptions, Source
+from ..processes.side import Workers, WorkerSide
+from ..profilers.worker_profiler import CallProfiler, CheckProfiler
+from ..protocol.cases import Case
+from ..samplers.batch import BatchSampler, batches_of
+from ..samplers.calls import CallSampler
+from ..samplers.check_samplers import CHECK_SAMPLERS
+from ..samplers.values import ValueSampler
+
+
+class WorkerSource(Source[Workers]):
+    def groups(self, cases: Sequence[Case], options: SamplingOptions) -> list[list[Case]]:
+        """A case goes with its checks of memory, and other checks with those of their probe."""
+        if options.batched:
+            return batches_of(cases)
+        groups = defaultdict(list)
+        for case in cases:
+            groups[case.parent, case.check.probe if case.check else "memory"].append(case)
+        return list(groups.values())
+
+    def sampler(self, job: Job, sides: Sequence[WorkerSide], context: Context) -> Sampler[Workers]:
+        if job.options.batched:
+            return BatchSampler(job, sides, context)
+        if job.case.check and job.case.check.probe:
+            return CHECK_SAMPLERS[job.case.check.probe](job, sides, context)
+        return (CallSampler if job.case.timed else ValueSampler)(job, sides, context)
+
+    def profiler(
+        self, job: Job, sides: Sequence[WorkerSide], context: Context
+    ) -> Profiler[Workers]:
+        if job.case.check and job.case.check.probe:
+            return CheckProfiler(CHECK_SAMPLERS[job.case.check.probe](job, sides, context))
+        return CallProfiler(job, sides, context)
