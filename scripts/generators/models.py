@@ -1,7 +1,8 @@
-"""Write docs/models.md from the suite's code."""
+"""Write the table of models in docs/benchmarks.md, from the suite's code."""
 
 import importlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
@@ -11,20 +12,15 @@ from torchpace import bench
 from torchpace.bench._harness.trees import tensors_in
 from torchpace.bench.workload import Builder, workload_from
 
+from .sections import with_sections
+
 ROOT = Path(__file__).resolve().parents[2]
-PAGE = ROOT / "docs" / "models.md"
+PAGE = ROOT / "docs" / "benchmarks.md"
 CLASSES = [
     *["vision.Classifiers", "vision.Dense", "language.Transformers", "language.Sequences"],
     *["generative.Generators", "fields.Fields", "recurrent.Deep", "recurrent.LSTMs"],
 ]
-HEAD = """# Models
-
-`scripts/generate` writes this page from the code. The input is the first tensor that a model takes.
-[The suite](suite.md) says what the models are, and how they are run.
-
-| class | model | parameters, `small` | `full` | input, `small` | `full` |
-|---|---|--:|--:|---|---|
-"""
+HEAD = "| class | model | parameters | first input |\n|---|---|--:|---|\n"
 
 
 def tables() -> Iterator[tuple[str, bench.ModelBenchmark]]:
@@ -46,17 +42,25 @@ def parameters(workload: bench.Workload) -> int:
     return sum(parameter.numel() for parameter in workload.model.parameters())
 
 
+def small_and_full(values: Iterable[str]) -> str:
+    """One value if both sizes have the same."""
+    return " / ".join(dict.fromkeys(values))
+
+
 def page() -> str:
-    lines = []
+    rows = []
     for name, table in tables():
-        for number, (model, build) in enumerate(table.models.items()):
+        alike: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for model, build in table.models.items():
             torch.manual_seed(0)
             workloads = [without_weights(build, size) for size in bench.SIZES]
-            cells = ["" if number else f"`{name}`", f"`{model}`"]
-            cells += [f"{parameters(workload):,}" for workload in workloads]
-            cells += ["×".join(map(str, tensors_in(w.inputs)[0].shape)) for w in workloads]
-            lines.append(f"| {' | '.join(cells)} |\n")
-    return HEAD + "".join(lines)
+            counts = (f"{parameters(workload):,}" for workload in workloads)
+            shapes = ("×".join(map(str, tensors_in(w.inputs)[0].shape)) for w in workloads)
+            alike[small_and_full(counts), small_and_full(shapes)].append(f"`{model}`")
+        for number, (sizes, models) in enumerate(alike.items()):
+            cells = ["" if number else f"`{name}`", ", ".join(models), *sizes]
+            rows.append(f"| {' | '.join(cells)} |\n")
+    return with_sections(PAGE, {"models": HEAD + "".join(rows)})
 
 
 def main() -> None:

@@ -12,6 +12,8 @@ import typer
 from torchpace.cli.app import app
 from torchpace.config.settings import Settings
 
+from .sections import with_sections
+
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs" / "reference.md"
 Row = Sequence[str]
@@ -76,21 +78,13 @@ def _table(head: Row, rows: Iterable[Row]) -> str:
 
 
 def page() -> str:
-    """The page as it is, with a fresh table between each pair of markers."""
     tables = {
         "commands": _table(["command", "job"], command_rows()),
         "arguments": _table(["argument", "commands", "meaning"], parameter_rows("argument")),
         "options": _table(["option", "commands", "meaning"], parameter_rows("option")),
         "settings": _table(["setting", "default", "meaning"], setting_rows()),
     }
-    text = PAGE.read_text()
-    for name, table in tables.items():
-        start, end = f"<!-- generated: {name} -->\n", "<!-- end -->"
-        place = re.search(f"{start}(.*?){end}", text, re.DOTALL)
-        if not place:
-            raise ValueError(f"{PAGE.name} lacks the markers {start.strip()} and {end}.")
-        text = f"{text[: place.start(1)]}\n{table}\n{text[place.end(1) :]}"
-    return text
+    return with_sections(PAGE, tables)
 
 
 def main() -> None:
