@@ -75,12 +75,14 @@ def test_reports_keep_their_keys_verdicts_and_exit_codes(releases, name):
     def decisions(report):
         kept = report["cases"][: released.KEPT_CASES]
         cases = [(case["name"], case["verdict"], case.get("place")) for case in kept]
-        return report["format"], report["before"], report["after"], cases
+        ends = [(report[end]["label"], report[end]["commit"]) for end in ("before", "after")]
+        return report["format"], ends, cases
 
     for release in RELEASES if (FIRST / f"{name}.json").exists() else [SECOND]:
         then = frozen(release, name)
         assert released.keys(then) <= released.keys(now)
         assert decisions(then) == decisions(now)
+        assert then["after"]["packages"].items() <= now["after"]["packages"].items()
         for found, known in zip(now.get("culprits", []), then.get("culprits", []), strict=True):
             assert known.items() <= found.items()
 

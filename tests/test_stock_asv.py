@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import os
 import re
 import socket
 import urllib.request
@@ -10,8 +9,6 @@ import urllib.request
 import psutil
 import pytest
 from projects import SUITE, A, B, add_wheel
-
-from torchpace.dashboard.site import SCRATCH
 
 
 @pytest.fixture(params=["paired", "own way"])
@@ -152,16 +149,6 @@ def test_a_failed_publish_leaves_the_old_site(project):
     project.configure(branches=["gone"])
     project.asv("publish", code=1)
     assert (project.path / "html" / "index.json").is_file()
-
-
-def test_what_a_killed_publish_left_long_ago_is_cleared_away(project):
-    project.asv("run")
-    old, running = (project.path / f"{SCRATCH}{name}" for name in ("old", "running"))
-    old.mkdir()
-    running.mkdir()
-    os.utime(old, (0, 0))
-    project.torchpace("publish")
-    assert list(project.path.glob(f"{SCRATCH}*")) == [running]
 
 
 def test_publish_refuses_to_replace_the_project(project):

@@ -28,6 +28,7 @@ def rank(options: CommonOptions, args: SideArgs, progress: Progress = no_progres
     _check_variants(args)
     with Project(replace(options, checks=False), args, progress) as project:
         runner, planner = project.runner, project.planner
+        _require_revisions(project, args)
         runner.start(plain := sides_of(project, replace(args, modes=(), precisions=()), True))
         cases = _baselines(
             args, _worth_ranking(project.select(runner.discover(plain[-1])), options)
@@ -139,6 +140,16 @@ def _check_variants(args: SideArgs) -> None:
             "There are also --precisions, --threads, --batch-sizes, --commands, --pythons and "
             "--package."
         )
+
+
+def _require_revisions(project: Project, args: SideArgs) -> None:
+    """In `--modes eager compile`, the second is taken for a revision."""
+    lists = args.modes, args.precisions, args.threads, args.batch_sizes
+    if any(len(values) == 1 and list(values) != [ALL] for values in lists):
+        for word in (word for word in args.revisions if not project.repo.find(word)):
+            raise TorchpaceError(
+                f"{word!r} is no revision. Put commas between variants, as in --modes eager,compile."
+            )
 
 
 def _worth_ranking(cases: Sequence[Case], options: CommonOptions) -> list[Case]:

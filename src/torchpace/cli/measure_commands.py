@@ -82,7 +82,7 @@ def compare(
     args, stacks = sides.for_api(a, b), files.html is not None
     try:
         with _interruptible():
-            report = compare(options.for_api(), args, explain, progress_bar, stacks=stacks)
+            report = compare(options.for_api(files), args, explain, progress_bar, stacks=stacks)
     except (BuildError, OutOfTime) as error:  # a pull request's summary should say why
         write_report(files.markdown, f"### Nothing was compared\n\n{escape(str(error))}\n")
         raise
@@ -109,7 +109,9 @@ def explain(
     args, reproduce = sides.for_api(a, b), profiles.reproduce is not None
     stacks = bool(profiles.flame_graph or files.html)
     with _interruptible():
-        result = explain(options.for_api(), args, profiles.traces, reproduce, stacks, progress_bar)
+        result = explain(
+            options.for_api(files), args, profiles.traces, reproduce, stacks, progress_bar
+        )
     written = [*result.traces, *_write_profiles(result, profiles)]
     _show(explain_document(result.report), result.report, files)
     if written:
@@ -131,7 +133,7 @@ def bisect(
     from .progress_bar import progress_bar
 
     with _interruptible():
-        found = bisect(options.for_api(), sides.for_api(good, bad), progress_bar)
+        found = bisect(options.for_api(files), sides.for_api(good, bad), progress_bar)
     _show(bisect_document(found), found, files)
     ends = Report(before=found.before, after=found.after, cases=found.cases)
     raise Exit(3 if ends.exit_code() == 3 or not found.finished else 0)
@@ -153,7 +155,7 @@ def rank(
     from .progress_bar import progress_bar
 
     with _interruptible():
-        ranking = rank(options.for_api(), variants.for_api(words or ()), progress_bar)
+        ranking = rank(options.for_api(files), variants.for_api(words or ()), progress_bar)
     _show(rank_document(ranking), ranking, files)
     raise Exit(ranking.exit_code(strict))
 

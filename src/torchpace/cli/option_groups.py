@@ -51,9 +51,10 @@ class Selection:
     ] = None
     config: Config = CONFIG
 
-    def for_api(self) -> CommonOptions:
+    def for_api(self, files: "ReportFiles | None" = None) -> CommonOptions:
         given = {name: value for name, value in vars(self).items() if value is not None}
-        return CommonOptions(**given)
+        outputs = [path for path in vars(files).values() if path] if files else []
+        return CommonOptions(**given, outputs=outputs)
 
 
 @dataclass

@@ -83,7 +83,7 @@ class Settings(BaseModel):
     `memory`, `startup`, `first_call` and `threads`."""
     gate_startup: StrictBool = False
     """Whether the checks of start-up and first calls also set the exit code under `--modes`,
-    `--torch` and `--pythons`."""
+    `--package`, `--torch` and `--pythons`."""
     paired_asv: StrictBool = True
     """Whether asv's own commands measure in pairs."""
     commands: dict[str, str | list[str]] = {}

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -29,17 +29,28 @@ _OF_THE_TERMINAL = re.compile(
 
 
 class Journal:
-    def __init__(self, cache: Path, inputs: object, folders: Iterable[Path]) -> None:
-        """The outcome depends only on `inputs`, the variables, and the files in `folders`."""
+    def __init__(
+        self, cache: Path, inputs: object, folders: Sequence[Path], outputs: Iterable[Path] = ()
+    ) -> None:
+        """The outcome depends only on `inputs`, the variables, and the files in `folders`.
+
+        `outputs` are the command's own files, which may lie among those.
+        """
+        folders = [folder.resolve() for folder in folders]
+        own = {path.resolve() for path in (*outputs, Path("/dev/stdout"), Path("/dev/stderr"))}
+        homes = {path.parent for path in own if any(map(path.is_relative_to, folders))}
+        # Writing them changes their folders, whose lists of names stand in for their times.
+        names = sorted(path for home in homes for path in home.glob("*") if path not in own)
         variables = sorted(v for v in os.environ.items() if not _OF_THE_TERMINAL.fullmatch(v[0]))
-        key = _digest([FORMAT, version("torchpace"), inputs, variables])
+        key = _digest([FORMAT, version("torchpace"), inputs, variables, names])
         self._folder, self._began = cache / "journals" / key, time.time_ns()
         remove_stale(self._folder.parent.glob(DIGEST_NAMES))
-        if began := self.get("began", int):
-            if any(_has_changed(folder, began, cache.resolve()) for folder in folders):
-                self.discard()
-            else:
-                self._began = began
+        began = self.get("began", int)
+        files = (path for one in folders for path in _walk(one, cache.resolve()))
+        if began and not any(_has_changed(f, began) for f in files if f not in own | homes):
+            self._began = began
+        else:
+            self.discard()
 
     def get(self, key: object, kind: type[T]) -> T | None:
         try:
@@ -48,27 +59,30 @@ class Journal:
             return None
 
     def put(self, key: object, entry: T, kind: type[T]) -> None:
-        if not self._folder.exists():
-            write_atomically(self._folder / _digest("began"), str(self._began))
         text = TypeAdapter(kind).dump_json(masked(entry)).decode()
-        write_atomically(self._folder / _digest(key), text)
+        with suppress(FileNotFoundError):  # the same command, beside this one, has just ended
+            if not (began := self._folder / _digest("began")).exists():
+                write_atomically(began, str(self._began))
+            write_atomically(self._folder / _digest(key), text)
 
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def _has_changed(folder: Path, since: int, cache: Path) -> bool:
-    """Only a command that could resume pays for this walk. Removing a file changes its folder."""
-    for place, folders, files in os.walk(folder.resolve()):
+def _walk(folder: Path, cache: Path) -> Iterator[Path]:
+    """Only a command that could resume pays for this. Removing a file changes its folder."""
+    for place, folders, files in os.walk(folder):
         folders[:] = [
             name
             for name in folders
             if name not in (".git", "__pycache__") and Path(place, name) != cache
         ]
-        for name in ("", *folders, *files):
-            with suppress(OSError):
-                if Path(place, name).stat().st_ctime_ns >= since:
-                    return True
+        yield from (Path(place, name) for name in ("", *folders, *files))
+
+
+def _has_changed(path: Path, since: int) -> bool:
+    with suppress(OSError):
+        return path.stat().st_ctime_ns >= since
     return False
 
 

@@ -271,7 +271,8 @@ class Project:
         for entry in self.entries if is_as_it_is else ():
             folders += entry.interpreter.sites if entry.interpreter else ()
         where = config, self.entries, self.added, options.scheduler is None
-        return Journal(config.cache_dir, [where, self.args, self.typed, Path.cwd()], folders)
+        inputs = where, self.args, self.typed, Path.cwd()
+        return Journal(config.cache_dir, inputs, folders, options.outputs)
 
 
 def _project_folder(config: Config) -> str:

@@ -32,6 +32,8 @@ class CommonOptions:
     build: bool = False
     added: Sequence[str] = ()
     """The requirements of `--with`."""
+    outputs: Sequence[Path] = ()
+    """The reports that will be written."""
 
 
 @dataclass(frozen=True, kw_only=True)

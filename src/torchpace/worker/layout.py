@@ -29,11 +29,10 @@ _libc.malloc.argtypes = _libc.free.argtypes = _libc.sbrk.argtypes = [ctypes.c_si
 def fill_holes() -> None:
     """Use up what imports have freed, which differs from one fork server to the next."""
     if hasattr(_libc, "gnu_get_libc_version"):
+        end = _libc.sbrk(0)
         for size in (SPAN, 4096, 512, 88, 24):
-            end = _libc.sbrk(0)
             for _ in range(MAX_HOLES * 24 // (size + 24)):
-                _libc.malloc(size)
-                if _libc.sbrk(0) != end:  # the heap had to grow
+                if _libc.malloc(size) + size > end:  # no hole was left, so the heap has grown
                     break
 
 
