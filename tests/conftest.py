@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles what it imports
 os.environ["OMP_NUM_THREADS"] = "1"  # a process with an OpenMP pool can't be forked
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # nor one that has asked CUDA's driver
 
@@ -73,11 +74,20 @@ def torch_cache(home, monkeypatch):
 
 
 @pytest.fixture
-def project(home, tmp_path):
+def project(home, tmp_path, request):
     """A git repository with a config, a module `toy` and a suite on a scripted clock."""
     from projects import Project
 
-    return Project.with_toy(tmp_path / "project")
+    return _as_marked(Project.with_toy(tmp_path / "project"), request)
+
+
+def _as_marked(project, request):
+    """A test marked `smoke` has real processes in any case."""
+    is_marked = request.node.get_closest_marker
+    project.in_process = bool(is_marked("in_process")) and not (
+        is_marked("smoke") or is_marked("processes")
+    )
+    return project
 
 
 @pytest.fixture
@@ -90,11 +100,11 @@ def bare(home, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def releases(home, tmp_path):
+def releases(home, tmp_path, request):
     """A workspace that tracks three releases of a package `toy` on a local index."""
     from projects import Project
 
-    return Project.with_releases(tmp_path / "workspace", home / "index")
+    return _as_marked(Project.with_releases(tmp_path / "workspace", home / "index"), request)
 
 
 @pytest.fixture

@@ -11,6 +11,8 @@ from torchpace.stats.comparison import judge
 from torchpace.stats.samples import SideSamples
 from torchpace.stats.verdicts import DecisionRule
 
+pytestmark = pytest.mark.in_process
+
 FAST = ["--budget", "1s"]
 
 
@@ -113,6 +115,17 @@ def test_steps_too_small_to_follow_are_owned_up_to(project):
     assert "Together 4, of 4.3 between the ends" in done.out
 
 
+@pytest.mark.processes
+def test_a_case_that_the_good_end_lacks_is_skipped_as_compare_does(project):
+    project.suite(SUITE + "def track_new(): return toy.NEW")
+    project.write("toy.py", "COST, NEW = dict(a=2, b=1), 1")
+    commit = project.commit()
+    report = project.report("bisect", "HEAD~", "HEAD", *FAST)
+    assert [case["verdict"] for case in report["cases"]] == ["slower", "same", "skipped"]
+    assert [one["commit"] for one in report["culprits"]] == [commit]
+
+
+@pytest.mark.processes
 def test_an_interrupted_bisection_goes_on_where_it_was(project):
     trap = """import os, pathlib, time
         here = pathlib.Path(os.environ["ASV_CONF_DIR"])

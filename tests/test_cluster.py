@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from distributed import Client
-from projects import BIN, A, B, wait_for
+from projects import BIN, SUITE, A, B, wait_for
 
 from torchpace.cluster import client
 from torchpace.cluster.dask_executor import DeviceLock, pick_worker
@@ -115,16 +115,36 @@ def test_when_a_worker_is_killed_midway_every_case_is_still_stored_once(project,
     project.torchpace("publish")
 
 
-def test_compare_sends_the_working_tree_and_names_the_machine(project, cluster):
+def test_each_command_measures_there_and_names_the_machine(project, cluster):
     project.write("toy.py", "COST = dict(a=3.0, b=1.0)")
     cluster.add("one")
     cases = project.cases("compare", "main", "--budget=1s", "--scheduler", cluster.address, code=1)
     found = {name: (case["verdict"], case["machine"]) for name, case in cases.items()}
     assert found == {A: ("slower", "one"), B: ("same", "one")}
 
+    commit, there = project.commit("new"), ["-b", A, "--budget=1s", "--scheduler", cluster.address]
+    found = {
+        name: project.report(name, "new~", "new", *there) for name in ("explain", "bisect", "rank")
+    }
+    assert {case["machine"] for one in found.values() for case in one["cases"]} == {"one"}
+    assert found["explain"]["cases"][0]["cause"]
+    assert [one["commit"] for one in found["bisect"]["culprits"]] == [commit]
+    assert [case["ratio"] for case in found["rank"]["cases"]] == pytest.approx([1, 3])
+
     project.write("requirements.txt", "-r missing.txt")
     done = project.torchpace("compare", "main", "--scheduler", cluster.address, code=3)
     assert "Can't install working tree" in done.err
+
+
+def test_a_sweep_spreads_over_the_workers(project, cluster):
+    many = "[list(range(500))]; screened = True"
+    suite = SUITE.replace('[["a", "b"]]', many).replace("1, 10, 1, 0", "1, 10, 1, 0.0001")
+    project.suite(suite.replace("toy.COST[model]", "toy.COST['a'] if model == 7 else 1"))
+    project.costs(a=2.0)
+    cluster.add("one", "two")
+    cases = project.report("compare", "HEAD~", "HEAD", "--scheduler", cluster.address, code=1)
+    assert {case["machine"] for case in cases["cases"]} == {"one", "two"}
+    assert Counter(case["verdict"] for case in cases["cases"]) == {"same": 499, "slower": 1}
 
 
 def test_a_comparison_outlives_its_scheduler(project, cluster):

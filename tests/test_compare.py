@@ -6,6 +6,8 @@ from itertools import pairwise
 import pytest
 from projects import SUITE, A, B
 
+pytestmark = pytest.mark.in_process
+
 FAST = ["--budget", "2s"]
 
 
@@ -30,6 +32,7 @@ def test_an_improvement_or_a_change_within_the_threshold_exits_0(project):
     assert (cases[A]["verdict"], cases[B]["verdict"]) == ("faster", "same")
 
 
+@pytest.mark.processes
 def test_an_ordinary_asv_project_needs_no_change(project):
     """No plugin, no environment type of ours, a matrix, and each kind of benchmark."""
     project.configure(plugins=None, launch_method=None, environment_type="virtualenv")
@@ -83,6 +86,7 @@ def test_an_ordinary_asv_project_needs_no_change(project):
     assert log.count("teardown") >= 2 * sizes[0]["pairs"]
 
 
+@pytest.mark.processes
 def test_the_sides_take_turns_and_the_waiting_one_is_stopped(project):
     project.suite(
         SUITE.replace(
@@ -107,6 +111,7 @@ def test_the_sides_take_turns_and_the_waiting_one_is_stopped(project):
     assert states.count("RT") > len(states) / 2
 
 
+@pytest.mark.processes
 def test_a_benchmark_for_code_that_is_new_is_skipped_and_for_code_that_is_gone_fails(project):
     project.write("novel.py", "SIZE = 1")
     project.write("benchmarks/later.py", "import novel\ndef track_size(): return novel.SIZE")
@@ -146,6 +151,7 @@ def test_a_report_goes_where_the_user_is_not_where_the_config_is(project, tmp_pa
     assert json.loads((outside.path / "r.json").read_text())["cases"][0]["verdict"] == "same"
 
 
+@pytest.mark.processes
 def test_a_dear_setup_counts_towards_the_length_of_a_turn(project):
     project.suite("""
         import os, time

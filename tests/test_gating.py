@@ -8,9 +8,12 @@ from xml.etree import ElementTree
 import pytest
 from projects import SUITE, A, B, snapshot
 
+pytestmark = pytest.mark.in_process
+
 FAST = ["--budget", "1s"]
 
 
+@pytest.mark.processes
 def test_the_working_tree_counts_with_all_its_edits_and_is_not_touched(project):
     project.write("old.py", "")
     project.commit()

@@ -55,7 +55,7 @@ class Workstation:
     def __init__(self, project, folder):
         self.project, self.folder = project, folder
         for name in ("simulated_gpu.py", "simulated_torch.py"):
-            shutil.copy(Path(__file__).with_name(name), project.path)
+            shutil.copy(Path(__file__).with_name("support") / name, project.path)
 
     def revisions(self, old, new):
         usual = {"KERNEL": 2e-3, "HOST": LAUNCH, "BYTES": 2**20}

@@ -22,6 +22,8 @@ from torchpace.vcs.git import GitRepo
 from torchpace.vcs.index import new_releases
 from torchpace.vcs.release_history import ReleaseList, generated_repo, read_releases
 
+pytestmark = pytest.mark.in_process
+
 
 @pytest.fixture(scope="module")
 def torch_history(tmp_path_factory):

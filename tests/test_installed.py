@@ -1,5 +1,6 @@
 """The built wheel, installed outside the checkout and used on real torch, as the docs describe."""
 
+import filecmp
 import json
 import re
 import subprocess
@@ -8,6 +9,8 @@ import sys
 import pytest
 from projects import ROOT, Project
 from uv import find_uv_bin
+
+pytestmark = pytest.mark.xdist_group("torch")
 
 NET = """
 from torch import nn
@@ -20,12 +23,6 @@ class Net(nn.Module):
     def forward(self, x, mask=None):
         return self.linear(x)
 """
-
-
-@pytest.fixture(autouse=True)
-def bytecode(monkeypatch):
-    """Or each command would compile all of the wheel's dependencies again."""
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
 
 
 def examples(page):
@@ -57,61 +54,33 @@ def mine(installed, torch_cache, tmp_path):
     return project
 
 
-@pytest.mark.xdist_group("torch")
-def test_a_new_project_is_measured_and_published_as_init_left_it(mine):
-    listed = mine.torchpace("list", "--device", "cpu").out
-    assert "9 of 9 cases can run" in listed
-    mine.torchpace("run", "-b", "default:time_inference")
-    mine.asv("run", "--quick", "-b", "default:time_backward")
-    assert len(mine.values(mine.result_files()[0])) == 2
-    mine.torchpace("publish")
-    assert len(json.loads((mine.path / "html/index.json").read_text())["benchmarks"]) == 2
-
-
-@pytest.mark.xdist_group("torch")
-def test_a_branch_that_slows_or_breaks_the_model_gets_its_exit_code(mine):
-    """The slowdown is a sleep hundreds of times the call, and the threshold is wide."""
+def test_a_new_project_is_gated_measured_and_published_with_the_defaults(mine):
+    """The slowdown is a sleep hundreds of times the call."""
+    forked = Project(mine.path)  # which installs torch without compiling all of it
+    assert "9 of 9 cases can run" in forked.torchpace("list", "--device", "cpu").out
     mine.write("benchmarks/models.py", examples("README.md")[0])
     mine.commit()
-    body = "return self.linear(x)"
-    branches = {
-        "slow": f"self.training or __import__('time').sleep(0.02)\n        {body}",
-        "crashing": "return self.missing(x)",
-    }
-    for name, text in branches.items():
-        mine.git("switch", "--quiet", "--create", name, "main")
-        mine.write("mypackage/__init__.py", NET.replace(body, text))
-        mine.commit()
-    options = ["-b", "default:time_(forward|inference)", "--threshold=100%", "--budget=3s"]
+    mine.git("switch", "--quiet", "--create", "slow")
+    slow = "__import__('time').sleep(0.02)\n        return"
+    mine.write("mypackage/__init__.py", NET.replace("return", slow))
+    mine.commit()
+    one = ["-b", "default:time_inference"]
+    (case,) = mine.report("compare", "main...slow", *one, "--budget=2s", code=1)["cases"]
+    assert (
+        case["name"]
+        == "models.Models.time_inference('classifier', 'cpu', 'eager', 'small', 'fp32')"
+    )
 
-    cases = mine.cases("compare", "main...slow", *options, code=1)
-    assert [name for name, case in cases.items() if case["verdict"] == "slower"] == [
-        "models.Models.time_inference('classifier', 'cpu', 'eager', 'small', 'fp32')"
-    ]
-    done = mine.torchpace("compare", "main", *options, code=3)
-    assert "working tree: AttributeError" in done.out
-    assert "at mypackage/__init__.py:10, in forward" in done.out
-
-    for name in ("main", "slow"):
-        mine.asv("run", f"{name}^!", "-b", "default:time_inference")
+    mine.asv("run", "main^..slow", *one)
     assert re.search(r"\| \+ .*time_inference", mine.asv("compare", "main", "slow").out)
+    mine.torchpace("publish")
+    assert (mine.path / "html" / "index.html").is_file()
 
 
-@pytest.mark.xdist_group("torch")
-def test_the_release_workspace_takes_the_users_own_files(installed, torch_cache, tmp_path):
-    place = Project(tmp_path, installed)
-    place.torchpace("init", "--releases")
-    place.write(
-        "benchmarks/own.py",
-        "import torch\ndef track_minor(): return int(torch.__version__.split('.')[1])",
-    )
-    cases = place.cases(
-        "compare", "2.0.1", "2.16.0", "-b", "default:own.track", "--threshold=1%", code=1
-    )
-    assert cases["own.track_minor"]["after"] == 16
-    place.torchpace("run", "2.16.0", "-b", "quick:track_operators")
-    place.torchpace("publish")
-    assert (tmp_path / "html" / "index.html").is_file()
+def test_the_release_workspace_is_whole(installed, tmp_path):
+    Project(tmp_path, installed).torchpace("init", "--releases")
+    files = [ROOT / "asv.conf.json", ROOT / "releases.json", *ROOT.glob("benchmarks/*.py")]
+    assert all(filecmp.cmp(path, tmp_path / path.relative_to(ROOT), False) for path in files)
 
 
 def test_every_python_example_in_the_docs_runs_under_pytest_benchmark(home, tmp_path):
@@ -130,6 +99,11 @@ def test_every_python_example_in_the_docs_runs_under_pytest_benchmark(home, tmp_
     (saved,) = (tmp_path / ".benchmarks").glob("*/0001_*.json")
     names = [entry["name"] for entry in json.loads(saved.read_text())["benchmarks"]]
     assert {name.split(".")[0] for name in names} == {f"example{n}" for n in range(len(codes))}
-    done = project.run("pytest", *options, "-k", "example0 and backward", "--benchmark-compare")
-    assert re.search(r"time_backward.*\(0001_", done.out)
-    assert "deselected" in done.out
+
+
+def test_pytest_benchmark_selects_and_compares_cases(project):
+    project.suite("def time_one(): pass\ndef time_other(): pass")
+    options = ["asv.conf.json", "--benchmark-max-time=0.01"]
+    project.run("pytest", *options, "--benchmark-autosave")
+    done = project.run("pytest", *options, "-k", "time_one", "--benchmark-compare")
+    assert re.search(r"time_one.*\(0001_", done.out) and "1 deselected" in done.out

@@ -24,11 +24,14 @@ def track_swing():
 """
 
 
-def test_the_total_ends_a_case_that_hangs_and_keeps_the_verdicts_before_it(project):
-    hanging = "        if model == 'b': __import__('time').sleep(9999)\n    timeout = 9999\n"
-    project.suite(SUITE + hanging + "def track_later(): return 1")
+def test_the_total_ends_a_case_that_hangs_and_keeps_the_verdicts_before_it(project, tmp_path):
+    hanging = (
+        f"        if model == 'b': open('{tmp_path}/hangs', 'w'); __import__('time').sleep(9999)\n"
+    )
+    late = {"TIME_RUNS_OUT_WITH": str(tmp_path / "hangs")}
+    project.suite(SUITE + hanging + "    timeout = 9999\ndef track_later(): return 1")
     project.costs(a=2.0, b=1.0)
-    cases = project.cases("compare", "HEAD~", "HEAD", *HERE, "--total=8s", code=3)
+    cases = project.cases("compare", "HEAD~", "HEAD", "--total=10m", code=3, env=late)
     assert cases[A]["verdict"] == "slower"
     assert {cases[name]["reason"] for name in (B, "suite.track_later")} == {UNMEASURED}
 

@@ -3,6 +3,8 @@ import json
 import pytest
 from projects import A, B
 
+pytestmark = pytest.mark.in_process
+
 
 def measured_elsewhere(project, folder, machine, *options):
     project.torchpace("run", "--budget=1s", *options, env={"TORCHPACE_MACHINE": machine})

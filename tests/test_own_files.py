@@ -27,6 +27,8 @@ from torchpace.stats.bisection import BisectReport
 from torchpace.stats.comparison import Report
 from torchpace.stats.standings import Ranking
 
+pytestmark = pytest.mark.in_process
+
 PAGE = '<link href="torchpace/icon.svg?01234567">'
 FIRST = {"index.html": PAGE, "index.json": "1", "graphs/a/old.json": "1", "graphs/b/x.json": "1"}
 SECOND = {"index.html": PAGE, "index.json": "2", "graphs/b/x.json": "2", "graphs/new.json": "2"}

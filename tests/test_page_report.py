@@ -11,7 +11,7 @@ from torchpace.report.compare_document import compare_document
 from torchpace.report.html import to_page
 from torchpace.stats.comparison import Report, Revision
 
-pytestmark = pytest.mark.xdist_group("browser")
+pytestmark = [pytest.mark.in_process, pytest.mark.xdist_group("browser")]
 
 
 def test_it_has_the_distributions_the_operators_and_the_flame_graph_as_text(page, tmp_path):

@@ -12,6 +12,8 @@ from torchpace.history.reading import read_histories
 from torchpace.history.relative_series import relative_series
 from torchpace.history.side_files import read_notes
 
+pytestmark = pytest.mark.in_process
+
 DRIFTING = SUITE.replace("toy.COST[model]", "toy.COST[model] * float(os.environ.get('DRIFT', 1))")
 DRIFTING = f"import os\n{DRIFTING}"
 
@@ -133,6 +135,7 @@ def test_compare_takes_its_own_machine_or_else_the_fullest_and_says_so(history):
     assert "Nothing is measured for v3" in history.asv("compare", "v3", "v4", code=1).text
 
 
+@pytest.mark.processes
 def test_continuous_has_asvs_exit_codes(history):
     assert "NOT SIGNIFICANTLY CHANGED" in history.asv("continuous", "v1", "v2").out
     assert rows(history.asv("continuous", "v3", code=1)) == {A: ("+", 1.3)}

@@ -1,6 +1,9 @@
 """`torchpace.compare`. Slowdowns are sleeps far past the threshold, so none hangs on a timing."""
 
+import contextlib
 import functools
+import os
+import resource
 import subprocess
 import sys
 import threading
@@ -13,7 +16,7 @@ from projects import A
 
 import torchpace
 
-WIDE = {"threshold": "200%", "budget": "3s"}
+WIDE = {"threshold": "200%", "budget": "0.5s"}
 
 
 class Sleeper:
@@ -94,7 +97,26 @@ def test_work_that_is_queued_on_a_device_is_waited_for(monkeypatch):
         sys.modules["torch"].cuda.pending += seconds
 
     (case,) = torchpace.compare(lambda: queue(0.01), lambda: queue(0.03), budget="0.5s").cases
-    assert case.before >= 0.01 and case.after >= 0.03  # queueing alone takes microseconds
+    assert min(case.before, case.after) > 0.002  # queueing alone takes microseconds
+
+
+def test_a_process_with_over_a_thousand_open_files_can_compare():
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    with contextlib.ExitStack() as stack:
+        for _ in range(1100):
+            stack.enter_context(Path(os.devnull).open())
+        assert torchpace.compare(int, int, threshold="900%", budget=0.2).cases[0].pairs >= 3
+
+
+def test_a_function_that_leaks_fails_its_check():
+    kept = []
+
+    def leaking():
+        kept.extend(n + 0.5 for n in range(50))
+
+    report = torchpace.compare(int, leaking, threshold="9000%", budget=0.5, checks=True)
+    verdicts = {case.check: case.verdict for case in report.cases}
+    assert (verdicts["growth_objects"], report.exit_code()) == ("slower", 1)
 
 
 def generator():

@@ -4,9 +4,12 @@ import random
 import re
 import sys
 import time
+import venv
 
 import numpy as np
+import projects
 import pytest
+from projects import A, add_wheel
 from simulation import CASE, ROUNDS, FakeSide, Machine
 from visits import lines, visit
 
@@ -17,6 +20,8 @@ from torchpace.report.terminal import to_text
 from torchpace.stats.comparison import Revision
 from torchpace.stats.standings import Ranking, Variant, break_even_calls, standings
 from torchpace.stats.verdicts import DecisionRule
+
+pytestmark = pytest.mark.in_process
 
 SUITE = """
 import os
@@ -113,6 +118,7 @@ def test_modes_come_best_first_with_ties_and_with_why_some_have_no_number(projec
         assert "absent: skipped: needs a GPU" in text and "KeyError" in text
 
 
+@pytest.mark.processes
 def test_two_lists_give_each_combination(project):
     project.suite(SUITE)
     cases = project.report("rank", "--modes=eager,slow", "--threads=1,2")["cases"]
@@ -122,6 +128,30 @@ def test_two_lists_give_each_combination(project):
         "eager, 1 thread": 1,
         "slow, 1 thread": 1.5,
     }
+
+
+def test_revisions_are_ranked(project):
+    for tag, cost in (("v1", 2), ("v2", 3), ("v3", 1)):
+        project.costs(tag, a=cost)
+    cases = project.report("rank", "v1", "v2", "v3", "-b", A)["cases"]
+    assert [case["variant"] for case in cases] == ["v3", "v1", "v2"]
+    assert [case["ratio"] for case in cases] == pytest.approx([0.5, 1, 1.5])
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize("option", ["--package", "--pythons"])
+def test_versions_and_interpreters_are_ranked(project, tmp_path, option):
+    project.suite(projects.SUITE.replace("toy.COST[model]", "__import__('dep').COST"))
+    project.settings(index=(tmp_path / "index").as_uri())
+    project.commit()
+    for version, cost in (("1", 2), ("2", 3), ("3", 1)):
+        add_wheel(tmp_path / "index", "dep", version, {"dep.py": f"COST = {cost}"})
+        venv.create(tmp_path / version, symlinks=True)
+        next(tmp_path.glob(f"{version}/lib/*/site-*")).joinpath("dep.py").write_text(f"COST={cost}")
+    values = ["dep", *"123"] if option == "--package" else [tmp_path / name for name in "123"]
+    cases = project.report("rank", "-b", A, option, *values)["cases"]
+    assert [case["variant"][-1] for case in cases] == ["3", "1", "2"]
+    assert [case["ratio"] for case in cases] == pytest.approx([0.5, 1, 1.5])
 
 
 @pytest.mark.parametrize(
@@ -143,7 +173,7 @@ def test_wrong_variants_are_refused(project, options, message):
 
 def test_commands_are_ranked_without_a_project(bare):
     commands = ["sleep 0.2", "sleep 0.01", "exit 7"]
-    options = ["--commands", *commands, "--threshold=100%", "--budget=2s"]
+    options = ["--commands", *commands, "--threshold=100%", "--budget=0.5s"]
     cases = bare.report("rank", *options, code=3)["cases"]
     assert [(case["variant"], case["place"]) for case in cases] == [
         ("sleep 0.01", 1),
@@ -156,7 +186,7 @@ def test_functions_are_ranked_by_their_names(home, monkeypatch):
     monkeypatch.delitem(sys.modules, "torch", raising=False)
     waits = {"<b>": 0.01, "short": 0.001, "long": 0.1}
     functions = {name: lambda wait=wait: time.sleep(wait) for name, wait in waits.items()}
-    ranking = torchpace.rank(functions, threshold="100%", budget="2s")
+    ranking = torchpace.rank(functions, threshold="100%", budget="0.5s")
     assert [case.variant for case in ranking.cases] == ["short", "<b>", "long"]
     assert "short is first" in repr(ranking) and "<code>&lt;b&gt;</code>" in ranking._repr_html_()
     with pytest.raises(torchpace.TorchpaceError, match="two or more functions"):

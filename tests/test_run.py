@@ -7,6 +7,8 @@ from projects import SUITE, A, B
 from torchpace.history.asv_files import read_results
 from torchpace.machine import hardware
 
+pytestmark = pytest.mark.in_process
+
 FAST = ["--budget", "3s"]
 DRIFTING = SUITE.replace("toy.COST[model]", "toy.COST[model] * float(os.environ['MACHINE'])")
 ON_EITHER_CPU = "(1 if 'NEW_CPU' in os.environ else toy.COST[model])"
@@ -146,6 +148,7 @@ def test_each_step_is_reported_against_its_own_ancestor(project):
     assert "sibling against stored: 1 faster" in printed
 
 
+@pytest.mark.processes
 def test_values_at_or_below_zero_and_sets_as_parameters_get_verdicts(project):
     project.suite("""
         import random, toy

@@ -10,6 +10,8 @@ import psutil
 import pytest
 from projects import SUITE, A, B, add_wheel
 
+pytestmark = pytest.mark.in_process
+
 
 @pytest.fixture(params=["paired", "own way"])
 def either_way(request):
@@ -100,6 +102,7 @@ def test_without_a_network_a_new_release_is_one_message_and_an_installed_one_run
 
 
 @pytest.mark.usefixtures("either_way")
+@pytest.mark.processes
 def test_a_case_that_crashes_hangs_or_skips_has_its_reason_and_the_others_go_on(project):
     project.suite("""
         import ctypes, pathlib, subprocess, sys, time, os

@@ -60,7 +60,9 @@ class Operators:
         if self.cost == "hangs":
             time.sleep(60)
         if str(self.cost).startswith("/"):  # a suspect, which hangs when it comes again
-            time.sleep(600 * os.path.exists(self.cost))
+            if os.path.exists(self.cost):
+                open(f"{self.cost} again", "w")
+                time.sleep(600)
             self.cost = open(self.cost, "w").write("abc")
         if self.cost == "hungry":
             bytearray(3 * 2**30)
@@ -84,6 +86,7 @@ def name(operator, dtype="float32"):
 def with_costs(path, *revisions):
     project = Project.with_toy(path)
     project.checks = True  # the cases of a sweep have none
+    project.in_process = not any(isinstance(c, str) for own in revisions for c in own.values())
     project.suite(SUITE)
     for number, costs in enumerate(revisions, 1):
         project.costs(f"v{number}", **costs)
@@ -123,8 +126,9 @@ def test_changes_are_found_and_grouped_and_trouble_stays_with_its_case(home, tmp
 @pytest.mark.slow
 def test_the_total_ends_a_sweep_whose_call_hangs_and_keeps_the_verdicts_so_far(home, tmp_path):
     project = with_costs(tmp_path / "project", {}, {"op1 float32": str(tmp_path / "seen")})
+    late = {"TIME_RUNS_OUT_WITH": str(tmp_path / "seen again")}
     project.suite(SUITE.replace("True, 2,", "True, 50,"))
-    cases = project.cases("compare", "v1", "v2", "--total=20s", code=3)
+    cases = project.cases("compare", "v1", "v2", "--total=10m", code=3, env=late)
     assert Counter(case["verdict"] for case in cases.values()) == {"same": 59, "failed": 1}
     assert "--total" in cases[name("op1")]["reason"]
 
@@ -236,6 +240,7 @@ def test_the_page_gives_no_all_clear_for_what_was_filtered_or_lost(home, tmp_pat
 @pytest.mark.slow
 def test_a_model_that_is_measured_after_the_sweep_gets_its_operators(home, tmp_path):
     project = with_costs(tmp_path, {}, {})
+    project.in_process = False
     sweep = ("run", "v1", "v2", "--python", sys.executable, "-b", "Operators")
     project.torchpace(*sweep)
     project.write("benchmarks/models.py", MODEL)

@@ -46,6 +46,13 @@ def test_both_fusers_give_timings_and_say_whether_they_fused(workspace, release,
     assert {"cuda", "cudnn", "driver", "gpus"} <= set(facts)
 
 
+def test_two_releases_are_compared_on_a_users_own_file(workspace):
+    shutil.rmtree(workspace.path / "benchmarks")
+    workspace.suite("import torch\ndef track_minor(): return int(torch.__version__.split('.')[1])")
+    (case,) = workspace.report("compare", "2.0.1", "2.16.0", "-b", "minor", code=1)["cases"]
+    assert (case["before"], case["after"]) == (0, 16)
+
+
 def test_list_shows_the_presets_and_why_a_case_cannot_run(workspace):
     done = workspace.torchpace("list", "2.16.0", "-b", r"time_forward\('py', 'cpu'.*small.*fp32")
     assert "recurrent.LSTMs.time_forward('py', 'cpu', 'eager', 'small', 'fp32')" in done.out
@@ -57,11 +64,11 @@ def test_list_shows_the_presets_and_why_a_case_cannot_run(workspace):
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two ranks need two cores")
 def test_ranks_work_under_stock_asv_and_in_pairs_and_a_dead_one_fails_its_case(workspace):
     shutil.rmtree(workspace.path / "benchmarks")
-    workspace.suite((ROOT / "tests" / "ranked.py").read_text())
+    workspace.suite((ROOT / "tests" / "support" / "ranked.py").read_text())
     pattern = r"\('(plain|dying)', 'cpu', 'ddp', 2, 'small', 'fp32'"
     step = "suite.Ranked.time_train_step('{}', 'cpu', 'ddp', 2, 'small', 'fp32')".format
 
-    done = workspace.asv("run", "v2.16.0^!", "-b", pattern, code=2)
+    done = workspace.asv("run", "v2.16.0^!", "--quick", "-b", pattern, code=2)
     assert "rank 1 died" in done.text
     assert workspace.values(workspace.result_files()[0])[step("plain")] > 0
     lines = workspace.torchpace("export", "--format=jsonl").out.splitlines()

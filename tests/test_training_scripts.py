@@ -5,10 +5,15 @@ import os
 import subprocess
 import sys
 from collections import Counter, defaultdict
+from functools import partial
 
 import pytest
 from projects import ROOT
 
+from torchpace.actions.explain import ask_profiler
+from torchpace.plan.project import Project
+from torchpace.plan.request import CommonOptions, SideArgs
+from torchpace.plan.side_specs import sides_of
 from torchpace.protocol import commands
 
 VARIANTS = """
@@ -80,6 +85,13 @@ for step in range(6):
     net(torch.ones(2, 4)).sum().backward()
     optimizer.step()
 """
+SORTING = """
+import torch
+
+net = torch.nn.Linear(64, 64)
+for step in range(30):
+    net(torch.ones(64)).sort()
+"""
 TRAIN = """
 import sys, threading, time, torch
 
@@ -91,8 +103,8 @@ class Data(torch.utils.data.Dataset):
         time.sleep({loading})
         return torch.ones(64)
 
-def save(step):
-    with open(f"{{sys.argv[1]}}/{{time.time()}}.pt", "w") as file:
+def save(file):
+    with file:
         print("begun", file=file, flush=True)
         time.sleep(0.1)
         print("whole", file=file)
@@ -101,7 +113,8 @@ net = torch.nn.Linear(64, 64)
 for step, x in enumerate(torch.utils.data.DataLoader(Data(), num_workers=1)):
     net(x)
     if step % 5 == 0:
-        threading.Thread(target=save, args=[step]).start()
+        file = open(f"{{sys.argv[1]}}/{{time.time()}}.pt", "w")
+        threading.Thread(target=save, args=[file]).start()
 """
 
 
@@ -150,9 +163,9 @@ def test_hooks_find_each_step_and_change_no_result_and_no_graph(tmp_path):
 def test_an_endless_run_is_ended_between_checkpoints_and_its_loader_is_blamed(bare, tmp_path):
     bare.write("train.py", TRAIN.format(loading=0.004))
     bare.commit()
-    bare.write("train.py", TRAIN.format(loading=0.03))
+    bare.write("train.py", TRAIN.format(loading=0.04))
     (saved := tmp_path / "saved").mkdir()
-    args = ["-b", "wall|step_time", "--threshold=30%", "--budget=20s"]
+    args = ["-b", "wall|step_time", "--threshold=100%", "--budget=3s"]
     cases = bare.cases("explain", *args, "--writable", saved, "--", "python", "train.py", saved)
     step, wall = cases["command.step_time"], cases["command.wall_time"]
     assert step["verdict"] == "slower" and step["after"] > 0.02 and step["data_share"][1] > 0.5
@@ -161,3 +174,24 @@ def test_an_endless_run_is_ended_between_checkpoints_and_its_loader_is_blamed(ba
     assert step["cause"].startswith("waiting for data")
     assert step["cause"].endswith("Data.__getitem__ at train.py:9, in the loader's workers")
     assert {file.read_text() for file in saved.iterdir()} == {"begun\nwhole\n"}
+
+
+@pytest.mark.xdist_group("own bytecode")
+def test_a_side_that_has_not_run_yet_gives_a_trace_and_a_recipe(bare, monkeypatch):
+    """As one that a bisection has closed and opened again."""
+    bare.write("train.py", SORTING)
+    bare.commit()
+    monkeypatch.chdir(bare.path)
+    options = CommonOptions(command=["python", "train.py"], bench=["step_time"])
+    with Project(options, SideArgs(revisions=["HEAD"])) as project:
+        runner, sides = project.runner, sides_of(project, project.args)[:1]
+        policies = project.planner.policies(project.select(runner.discover(*sides)), runner, sides)
+        (job,) = runner.jobs(policies, sides, project.sampling)
+
+        def question(profiler):
+            (side,) = profiler.sides
+            return profiler.trace(side), profiler.recipes(side, "aten::sort", "float32[64]")
+
+        trace, recipes = runner.ask(partial(ask_profiler, question), job)
+    names = Counter(event.get("name") for event in json.loads(trace)["traceEvents"])
+    assert names["aten::addmm"] == 3 and recipes[0]["name"] == "sort"

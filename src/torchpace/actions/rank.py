@@ -148,7 +148,7 @@ def _require_revisions(project: Project, args: SideArgs) -> None:
     if any(len(values) == 1 and list(values) != [ALL] for values in lists):
         for word in (word for word in args.revisions if not project.repo.find(word)):
             raise TorchpaceError(
-                f"{word!r} is no revision. Put commas between variants, as in --modes eager,compile."
+                f"{word!r} is no revision. Put commas between variants: --modes eager,compile."
             )
 
 

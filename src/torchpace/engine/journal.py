@@ -81,9 +81,14 @@ def _walk(folder: Path, cache: Path) -> Iterator[Path]:
 
 
 def _has_changed(path: Path, since: int) -> bool:
+    """A folder has not if it only gained a folder for bytecode."""
+    return _changed_at(path) >= since and _changed_at(path) > _changed_at(path / "__pycache__")
+
+
+def _changed_at(path: Path) -> int:
     with suppress(OSError):
-        return path.stat().st_ctime_ns >= since
-    return False
+        return path.stat().st_ctime_ns
+    return 0
 
 
 def _digest(value: object) -> str:

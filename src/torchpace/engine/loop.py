@@ -39,17 +39,16 @@ class _Loop:
         self.job, self.sampler, self.context, self.sides = job, sampler, context, sampler.sides
         self.found = before_any_pair(job)
         self.allowed = job.seconds_allowed()
-        self.due = context.clock() + job.deadline - time.time()
 
     def run(self) -> dict[Case, Measurement]:
         wanted = self._wanted(self.found)
         try:
             while wanted:
-                if self.context.clock() >= self.due:
+                if time.time() >= self.job.deadline:
                     raise TimeUp
                 self._add_pair(wanted)
                 wanted = self._wanted(wanted)
-            if self.context.clock() < self.due:
+            if time.time() < self.job.deadline:
                 self.sampler.finish()
         except TimeUp:
             _give_up(self.job, self.found, wanted)

@@ -27,7 +27,7 @@ import sys
 sys.path[:] = filter(None, sys.path)
 import json, platform
 from importlib.metadata import distributions
-packages = [(one.metadata["Name"], one.version) for one in distributions() if one.metadata]
+packages = [(own["Name"], own["Version"]) for one in distributions() if (own := one.metadata)]
 print()
 sites = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
 print(json.dumps([sys.executable, sys.prefix, platform.python_version(), packages, sites]))

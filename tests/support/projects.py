@@ -21,7 +21,7 @@ from launcher import PROGRAMS, launch
 from torchpace.history.asv_files import read_results, result_paths
 from torchpace.history.side_files import read_notes
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 
 SUITE = """
@@ -64,6 +64,8 @@ class Project:
         self.config = {}
         self.checks = False
         """They have tests of their own, and would only slow the others down."""
+        self.in_process = False
+        """Whether the workers of its suite are those of in_process.py."""
         path.mkdir(parents=True, exist_ok=True)
 
     @classmethod
@@ -146,7 +148,9 @@ class Project:
         """`afresh` runs the installed program itself, as other options than `env` do."""
         forkable = program in PROGRAMS and self.programs == BIN and options.keys() <= {"env"}
         if forkable and not afresh:
-            env = _environment(options.get("env"))
+            env = _environment(options.get("env")) | (
+                {"IN_PROCESS": "1"} if self.in_process else {}
+            )
             exited, out, err = launch(program, self._arguments(program, args), self.path, env)
         else:
             process = self.start(program, *args, **options)

@@ -90,7 +90,7 @@ class Gpu:
         self.allocated = self.peak = 0
         self.trace = None
         self.out_of_memory = OutOfMemory
-        self._driver_pid, self._visible, self._tuned, self._queued = None, [], set(), False
+        self._driver_pid, self._visible, self._tuned, self._queued = None, [], set(), 0
 
     def clock(self):
         self.now += 1e-7
@@ -159,8 +159,8 @@ class Gpu:
 
     def enqueue(self, seconds):
         """Returns when it will start."""
-        if not self._queued:
-            self._queued = True
+        self._queued += 1
+        if self._queued % 50 == 1:  # again and again, as stopping a process takes a moment
             self._own("queued").touch()
             others = (path.suffix[1:] for path in folder().glob(f"queued-{self.card}.*"))
             if any(state_of(pid) == "T" for pid in others):
@@ -172,7 +172,7 @@ class Gpu:
     def wait(self):
         self.now = max(self.now, self.idle_at)
         if self._queued:
-            self._queued = False
+            self._queued = 0
             self._own("queued").unlink()
 
     def synchronize(self, index=None):

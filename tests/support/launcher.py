@@ -3,16 +3,26 @@
 import gc
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
+import threading
+import time
 from importlib import import_module
+from multiprocessing import forkserver
 from pathlib import Path
 from unittest.mock import patch
 
+from torchpace.envs.installer import Installer
+
 PROGRAMS = {"torchpace": "torchpace.cli", "asv": "asv.main"}
-ACTIONS = [f"torchpace.actions.{name}" for name in ("compare", "bisect", "record")]
+ACTIONS = [f"torchpace.actions.{name}" for name in ("compare", "bisect", "record", "rank")]
 # Not the plugin: importing that changes asv, also for a config that doesn't name it.
-PRELOADED = [*PROGRAMS.values(), *ACTIONS, "torchpace.dashboard.pages", "launcher"]
+PRELOADED = [
+    *[*PROGRAMS.values(), *ACTIONS, "torchpace.dashboard.pages", "torchpace.report.summaries"],
+    *["torchpace.report.terminal", "rich.progress", "_pytest.config", "asv_runner.discovery"],
+    *["launcher", "in_process"],
+]
 
 if os.environ.get("PIP_CONFIG_FILE") == os.devnull:  # in the fork server, once for all commands
     import_module("torchpace._util.tools").pip_settings()
@@ -20,6 +30,9 @@ if os.environ.get("PIP_CONFIG_FILE") == os.devnull:  # in the fork server, once 
 QUICKER = {
     # On scripted clocks, a new fork server for each pair would only take time.
     "processes.server_pool.CHEAP_START": 0,
+    "samplers.turn_plan.SECONDS_PER_SIDE": 0.01,
+    "samplers.turn_plan.WATCH_SECONDS": 0.02,
+    "samplers.calls.PATIENCE": 0,  # beside other tests, calm rounds would not come
     "profilers.worker_profiler.SECONDS_PER_PAIR": 0,  # the fewest rounds will do
     "profilers.worker_profiler.SAMPLED_SECONDS": 0.4,
     "profilers.command_profiler.PAIRS": 2,
@@ -28,13 +41,14 @@ QUICKER = {
 """Constants that a forked command has in place of the usual. One run `afresh` has none of them."""
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    ["__main__", *PRELOADED, "rich.progress", "torchpace.report.summaries"]
-)
+_context.set_forkserver_preload(PRELOADED)
 
 
 def launch(program, args, cwd, env):
     """Returns its exit code, output and errors."""
+    paths = [str(Path(__file__).parent), *sys.path]  # the server would not find this module
+    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(paths)):
+        forkserver.ensure_running()
     with tempfile.TemporaryDirectory() as folder:
         process = _context.Process(target=_main, args=(program, args, cwd, env, folder))
         process.start()
@@ -53,12 +67,27 @@ def _main(program, args, cwd, env, folder):
     multiprocessing.set_start_method(None, force=True)
     for name, value in QUICKER.items():
         patch(f"torchpace.{name}", value).start()  # which fails if it has moved
+    install = Installer.install  # compiling all of torch takes longer than what its tests import
+    Installer.install = lambda *given, **_: install(*given[:4], compiled=False)
     if "WITHOUT_OVERLAY" in env:
         sandbox = import_module("torchpace.sandbox.sandbox").Sandbox
         why_not = sandbox._why_not
         sandbox._why_not = lambda self: "turned off" if self.is_overlay else why_not(self)
         patch("torchpace.sandbox.project_files.MAX_BYTES", 2 * 10**6).start()
+    if "IN_PROCESS" in env:
+        import_module("in_process").install()
+    if file := env.get("TIME_RUNS_OUT_WITH"):
+        threading.Thread(target=_run_out_of_time, args=[Path(file)], daemon=True).start()
     if "SIMULATED_GPU" in env:
         import_module("simulated_nvml").install()
     sys.argv = [program, *args]
     sys.exit(import_module(PROGRAMS[program]).main())
+
+
+def _run_out_of_time(file):
+    """Once it exists, a day passes, and the timer of --total goes off."""
+    while not file.exists():
+        time.sleep(0.01)
+    now = time.time
+    time.time = lambda: now() + 24 * 3600
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGALRM)

@@ -14,6 +14,8 @@ from torchpace.processes.server_pool import ForkServerPool, RestartPolicy
 from torchpace.processes.target import AdapterSpec
 from torchpace.worker.adapters import adapter_for
 
+pytestmark = pytest.mark.in_process
+
 FAST = "--budget=1s"
 DIRECTIONS = """
 import toy
@@ -83,6 +85,7 @@ BROKEN = {
 }
 
 
+@pytest.mark.processes
 def test_only_a_name_that_the_older_code_lacks_is_skipped(project):
     functions = (
         f"def track_{n}():\n    {line}\n    return 1\n" for n, line in (LACKING | BROKEN).items()
@@ -129,6 +132,7 @@ class Cold:
 """
 
 
+@pytest.mark.processes
 def test_a_benchmark_of_one_call_without_a_warm_up_times_the_first(project):
     project.suite(FIRST_CALL.format("number = repeat = 1"))
     project.costs(a=5)
@@ -176,6 +180,7 @@ def test_a_crash_exits_3_without_a_traceback(error, monkeypatch, capsys, tmp_pat
         assert str(log) in said and "in crash" in log.read_text()
 
 
+@pytest.mark.processes
 def test_an_end_that_fails_once_does_not_make_a_commit_in_between_look_broken(project):
     flag = project.path / "fail"
     trouble = f"""import os

@@ -1,4 +1,4 @@
-"""What the engine decides in seeded simulations. `python tests/golden.py` prints it."""
+"""What the engine decides in seeded simulations. `python tests/support/golden.py` prints it."""
 
 import json
 import random

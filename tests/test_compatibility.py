@@ -18,6 +18,8 @@ from torchpace.protocol.metrics import MEMORY
 from torchpace.stats.verdicts import DecisionRule
 from torchpace.worker.adapters import adapter_for
 
+pytestmark = pytest.mark.in_process
+
 FIXTURES = Path(__file__).parent / "fixtures"
 FIRST, SECOND = RELEASES = [FIXTURES / "f9ff8b1", FIXTURES / "9bf2e6e"]
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)

@@ -12,7 +12,7 @@ from visits import PAGES, lines, visit
 
 from torchpace.dashboard.site import server_for
 
-pytestmark = pytest.mark.xdist_group("browser")
+pytestmark = [pytest.mark.in_process, pytest.mark.xdist_group("browser")]
 
 
 @pytest.fixture(scope="module")
@@ -204,6 +204,7 @@ def test_results_that_only_stock_asv_wrote_give_suspected_changes(page, project)
 def test_a_site_of_which_only_the_front_page_was_kept_is_replaced(project, site):
     project.asv("run")
     shutil.copytree(site / "torchpace", project.path / "html" / "torchpace")
+    shutil.copy(site / "index.html", project.path / "html")
     project.torchpace("publish")
     assert "vision.Nets" not in (project.path / "html" / "torchpace" / "data.js").read_text()
 

@@ -1,0 +1,118 @@
+"""`--total` and resuming, for every command that measures."""
+
+import json
+import signal
+
+import pytest
+from projects import SUITE, A, B, wait_for
+
+from torchpace.engine.journal import Journal
+from torchpace.processes.failures import UNMEASURED
+
+TRAPPED = SUITE.replace(
+    "pass",
+    """import os, pathlib, time
+        seen = pathlib.Path(os.environ["SEEN"])
+        (seen / model).touch()
+        if model == "b" and (seen / "trap").exists():
+            (seen / "caught").touch()
+            time.sleep(999)""",
+)
+COMMANDS = {
+    "explain": ["explain", "v1", "v2"],
+    "bisect": ["bisect", "v1", "v2"],
+    "rank": ["rank", "v1", "v2"],
+    "run": ["run", "v1", "v2"],
+}
+
+
+@pytest.fixture
+def seen(tmp_path, monkeypatch):
+    (folder := tmp_path / "seen").mkdir()
+    (folder / "trap").touch()
+    monkeypatch.setenv("SEEN", str(folder))
+    return folder
+
+
+@pytest.fixture
+def late(seen, monkeypatch):
+    """The time of --total runs out when a case is caught."""
+    monkeypatch.setenv("TIME_RUNS_OUT_WITH", str(seen / "caught"))
+
+
+def released(seen):
+    for path in seen.iterdir():
+        path.unlink()
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_total_keeps_what_is_known_and_the_same_command_goes_on(project, seen, late, name):
+    project.suite(TRAPPED)
+    project.commit("v1")
+    project.costs("v2", a=0.5, b=0.5)
+    command = [*COMMANDS[name], "--total=10m", "--budget=1s"]
+    assert "--total" in project.torchpace(*command, code=3).text
+    released(seen)
+    done = project.torchpace(*command)
+    assert "--total" not in done.text and A in done.out and B in done.out
+    # These two go on to profile or to confirm the first case.
+    assert (seen / "a").exists() == (name in ("explain", "bisect"))
+    assert "Resuming: 1 case" in done.err or "Keeping 2 stored results" in done.err
+
+
+def test_a_sweep_goes_on_with_the_batches_that_it_had_not_reached(project, seen, late):
+    project.suite(
+        TRAPPED.replace('[["a", "b"]]', '[[*map(str, range(500)), "b"]]; screened = True')
+        .replace("toy.COST[model]", "0.001")
+        .replace("1, 10, 1, 0", "1, 10, 1, 0.0001")
+    )
+    project.commit("v1")
+    command = ["compare", "v1", "v1", "--total=10m"]
+    first = project.cases(*command, code=3)
+    left = {name for name, case in first.items() if case["reason"] == UNMEASURED}
+    released(seen)
+    assert {case["verdict"] for case in project.cases(*command).values()} == {"same"}
+    assert B in left and len(left) == len(list(seen.iterdir())) < 500
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_bisection_resumes_unless_an_untracked_script_has_changed(bare, seen, edited):
+    for number in range(3):
+        bare.write("size", "1" if number < 2 else "60")
+        bare.commit(f"v{number}")
+    script = """
+        import os, pathlib, time
+        seen = pathlib.Path(os.environ["SEEN"])
+        block = b"x" * int(open("size").read()) * 10**6 * {}
+        if os.environ["ASV_COMMIT"] == "{}" and (seen / "trap").exists():
+            (seen / "caught").touch()
+            time.sleep(999)
+        """
+    middle = bare.git("rev-parse", "v1")
+    bare.write("repro.py", script.format(1, middle))
+    command = ["bisect", "v0", "v2", "-b", "peak", "--threshold=50%", "--writable", seen, "--json", "found.json"]
+    command += ["--", "python", "-S", "repro.py"]
+    with bare.start("torchpace", *command) as first:
+        wait_for((seen / "caught").exists)
+        first.send_signal(signal.SIGINT)
+    released(seen)
+    if edited:
+        bare.write("repro.py", script.format(0, middle))
+    done = bare.torchpace(*command)
+    culprits = json.loads((bare.path / "found.json").read_text())["culprits"]
+    assert ("Resuming" in done.err, len(culprits)) == ((False, 0) if edited else (True, 1))
+
+
+def test_a_commands_own_reports_and_bytecode_do_not_keep_it_from_resuming(tmp_path):
+    ((project := tmp_path / "project") / "models").mkdir(parents=True)
+
+    def journal():
+        return Journal(tmp_path / "cache", "inputs", [project], [project / "report.json"])
+
+    wait_for(lambda: journal()._began > project.stat().st_ctime_ns + 10**7)
+    journal().put("case", 1.5, float)
+    (project / "report.json").write_text("{}")
+    (project / "models" / "__pycache__").mkdir()
+    assert journal().get("case", float) == 1.5
+    (project / "data.csv").touch()
+    assert journal().get("case", float) is None
