@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from distributed import Client
-from projects import BIN, SUITE, A, B, wait_for
+from projects import BIN, A, B, wait_for
 
 from torchpace.cluster import client
 from torchpace.cluster.dask_executor import DeviceLock, pick_worker
@@ -136,15 +136,20 @@ def test_each_command_measures_there_and_names_the_machine(project, cluster):
     assert "Can't install working tree" in done.err
 
 
-def test_a_sweep_spreads_over_the_workers(project, cluster):
-    many = "[list(range(500))]; screened = True"
-    suite = SUITE.replace('[["a", "b"]]', many).replace("1, 10, 1, 0", "1, 10, 1, 0.0001")
-    project.suite(suite.replace("toy.COST[model]", "toy.COST['a'] if model == 7 else 1"))
-    project.costs(a=2.0)
+def test_a_sweep_is_sent_in_parts_and_goes_on_when_a_worker_is_lost(project, cluster):
+    """Workers on one machine take turns, so only a loss shows that the parts are independent."""
+    many = SIX_CASES.replace("list(range(6)), 0,", "list(range(801)), 0.0001,")
+    project.suite(many.replace("if not Clock.now", "if 0") + "time_call.screened = True")
+    (cluster.folder / "trap").touch()
     cluster.add("one", "two")
-    cases = project.report("compare", "HEAD~", "HEAD", "--scheduler", cluster.address, code=1)
-    assert {case["machine"] for case in cases["cases"]} == {"one", "two"}
-    assert Counter(case["verdict"] for case in cases["cases"]) == {"same": 499, "slower": 1}
+    command = ["compare", "HEAD", "HEAD", "--json", "found.json", "--scheduler", cluster.address]
+    with project.start("torchpace", *command) as host:
+        wait_for(lambda: list(cluster.folder.glob("caught-*")) or host.poll() is not None)
+        (lost,) = (path.name.partition("-")[2] for path in cluster.folder.glob("caught-*"))
+        cluster.workers[lost].kill()
+        assert host.communicate(timeout=120) and host.returncode == 0
+    cases = json.loads((project.path / "found.json").read_text())["cases"]
+    assert sorted(Counter(case["machine"] for case in cases).values()) == [400, 401]
 
 
 def test_a_comparison_outlives_its_scheduler(project, cluster):

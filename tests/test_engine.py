@@ -147,8 +147,10 @@ def test_a_case_takes_its_share_of_the_total_and_more_only_for_the_fewest_pairs(
     assert len(measured(1).sides[0].values) == RULE.min_pairs
 
 
-def test_the_total_overrides_the_fewest_pairs_and_the_case_then_fails():
-    measured = run(machine(), 2, 4, deadline=time.time() + 20)
+def test_the_total_overrides_the_fewest_pairs_and_the_case_then_fails(monkeypatch):
+    on = machine()
+    monkeypatch.setattr(time, "time", lambda: on.now)
+    measured = run(on, 2, 4, deadline=20)
     case = compare("case", measured, "AB", RULE)
     assert (case.verdict, case.reason) == ("failed", UNMEASURED)
     assert measured.seconds < 30

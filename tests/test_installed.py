@@ -64,7 +64,7 @@ def test_a_new_project_is_gated_measured_and_published_with_the_defaults(mine):
     slow = "__import__('time').sleep(0.02)\n        return"
     mine.write("mypackage/__init__.py", NET.replace("return", slow))
     mine.commit()
-    one = ["-b", "default:time_inference"]
+    one = ["-b", "default:time_inference..classifier"]
     (case,) = mine.report("compare", "main...slow", *one, "--budget=2s", code=1)["cases"]
     assert (
         case["name"]

@@ -54,7 +54,7 @@ def test_what_a_model_leaks_holds_and_does_once_is_found_and_explained(project, 
         project.write("net.py", NET.format(new))
         project.commit(f"v{new}")
     has_cores = len(os.sched_getaffinity(0)) > 1
-    project.settings(checks={"threads": has_cores}, threshold="30%")
+    project.settings(checks={"threads": has_cores})
     options = ["--python", sys.executable, "--budget=1s", "--markdown", tmp_path / "summary.md"]
     report = project.report("compare", "v0", "v1", "--explain", *options, code=1)
     cases = {case["check"]: case for case in report["cases"] if case["pairs"]}

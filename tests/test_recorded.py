@@ -171,8 +171,7 @@ def test_asv_compare_marks_only_what_the_pairs_confirm(workspace, factor, marked
 
 
 def test_swapping_two_releases_swaps_their_verdicts(page, site):
-    labels = ["v2.0.1", "v2.2.2", "v2.4.1", "v2.5.0", "v2.6.0", "v2.7.0", "v2.9.1", "v2.12.1"]
-    for ends in pairwise(labels):
+    for ends in pairwise(RELEASES[2:6]):
         counts = []
         for a, b in (ends, ends[::-1]):
             visit(page, site, f"page=compare&a={a}&b={b}")

@@ -83,14 +83,25 @@ def test_a_bisection_resumes_unless_an_untracked_script_has_changed(bare, seen, 
     script = """
         import os, pathlib, time
         seen = pathlib.Path(os.environ["SEEN"])
-        block = b"x" * int(open("size").read()) * 10**6 * {}
+        block = b"x" * (int(open("size").read()) * 10**6 * {})
         if os.environ["ASV_COMMIT"] == "{}" and (seen / "trap").exists():
             (seen / "caught").touch()
             time.sleep(999)
         """
     middle = bare.git("rev-parse", "v1")
     bare.write("repro.py", script.format(1, middle))
-    command = ["bisect", "v0", "v2", "-b", "peak", "--threshold=50%", "--writable", seen, "--json", "found.json"]
+    command = [
+        "bisect",
+        "v0",
+        "v2",
+        "-b",
+        "peak",
+        "--threshold=50%",
+        "--writable",
+        seen,
+        "--json",
+        "found.json",
+    ]
     command += ["--", "python", "-S", "repro.py"]
     with bare.start("torchpace", *command) as first:
         wait_for((seen / "caught").exists)
