@@ -115,3 +115,13 @@ def _is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@pytest.mark.parametrize("line", ["{} &", "setsid nohup sh -c '{}; true' & sleep 1000 &"])
+def test_work_that_is_left_in_the_background_is_measured(bare, line):
+    bare.write("work.py", "import time\nwhile time.process_time() < 0.3: pass")
+    background = line.format("python -S work.py")
+    cases = bare.cases(
+        "compare", "--commands", "true", background, "-b", "time", "--budget=0.2s", code=1
+    )
+    assert cases["command.cpu_time"]["after"] >= 0.3 and cases["command.wall_time"]["after"] > 0.2

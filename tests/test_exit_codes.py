@@ -104,19 +104,56 @@ def test_only_a_name_that_the_older_code_lacks_is_skipped(project):
         assert "has no attribute 'no_such_name'" in cases["suite.track_on_import"]["reason"]
 
 
-def test_a_case_that_only_the_newer_side_skips_is_named_first(project):
+def test_a_case_that_only_the_newer_side_skips_fails_the_gate(project):
     skipping = "if not toy.COST[model]: raise NotImplementedError('gone')"
     project.suite(
         SUITE.replace("pass", skipping) + "def track_b(): return toy.COST['b'] or 1e999 * 0"
     )
     project.costs(a=1, b=0)
-    cases = project.cases("compare", "HEAD~1", "HEAD", FAST, "--markdown", "report.md")
+    cases = project.cases(
+        "compare",
+        "HEAD~1",
+        "HEAD",
+        FAST,
+        "--markdown",
+        "report.md",
+        "--junit",
+        "report.xml",
+        code=3,
+    )
+    assert (project.path / "report.xml").read_text().count("<error") == 2
     assert [name for name in cases if cases[name]["newly_skipped"]] == [B, "suite.track_b"]
     for text in (project.last.out, (project.path / "report.md").read_text()):
         lines = list(filter(None, text.splitlines()))
         assert all("No longer measured: suite." in line for line in lines[1:3])
         assert "gone" in lines[1] and "NaN" in lines[2]
     assert "No longer" not in project.torchpace("compare", "HEAD", "HEAD~1", FAST).out
+    assert f"No longer measured: {B}" in project.asv("continuous", "HEAD~", "HEAD", code=2).text
+
+
+@pytest.mark.parametrize(
+    ("thresholds", "code"), [({}, 0), ({"suite": "5%"}, 0), ({"track_operators": "5%"}, 1)]
+)
+def test_a_count_of_operators_fails_the_gate_only_if_the_config_asks(project, thresholds, code):
+    project.suite(
+        "import toy\ndef track_operators(): return toy.COST['a']\n"
+        "track_operators.unit = 'operators'"
+    )
+    project.settings(thresholds=thresholds)
+    project.costs(a=2)
+    (case,) = project.report("compare", "HEAD~", "HEAD", code=code)["cases"]
+    assert (case["verdict"], case["gates"]) == ("slower", bool(code))
+    assert "| + " in project.asv("continuous", "HEAD~", "HEAD", code=code).out
+
+
+@pytest.mark.parametrize("name", ["Pipfile.lock", "conda-lock.yml"])
+def test_a_change_to_a_lock_file_that_is_not_read_is_refused(project, name):
+    project.write(name, "{}")
+    project.commit()
+    assert f"{name} differs between" in project.torchpace("compare", "HEAD~", code=2).text
+    assert f"{name} differs between" in project.asv("continuous", "HEAD~", "HEAD", code=2).text
+    project.write("requirements.txt", "# exported from it")
+    project.torchpace("compare", "HEAD~", "-b", A)
 
 
 FIRST_CALL = """

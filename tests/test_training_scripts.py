@@ -195,3 +195,11 @@ def test_a_side_that_has_not_run_yet_gives_a_trace_and_a_recipe(bare, monkeypatc
         trace, recipes = runner.ask(partial(ask_profiler, question), job)
     names = Counter(event.get("name") for event in json.loads(trace)["traceEvents"])
     assert names["aten::addmm"] == 3 and recipes[0]["name"] == "sort"
+
+
+@pytest.mark.xdist_group("own bytecode")
+def test_a_run_that_builds_an_optimizer_and_makes_no_step_fails(bare):
+    bare.write("train.py", "import torch\ntorch.optim.SGD(torch.nn.Linear(2, 2).parameters())")
+    bare.commit()
+    (case,) = bare.report("compare", "-b", "step_time", "--", "python", "train.py", code=3)["cases"]
+    assert case["verdict"] == "failed" and "makes no step" in case["reason"]

@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import time
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,8 +37,35 @@ def end_descendants() -> None:
 
 
 def kill_children() -> None:
+    for pid in _children_by_parent()[os.getpid()]:
+        with suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def states_of_descendants() -> set[str]:
+    """Of all their threads, such as R for running and S for sleeping. It reaps what has ended."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return set()
+    children, states = _children_by_parent(), {"Z"}
+    for pid in (family := children[os.getpid()]):
+        family += children[pid]
+        with suppress(OSError):
+            states.update(_stat(task)[0] for task in Path(f"/proc/{pid}/task").iterdir())
+    return states
+
+
+def _children_by_parent() -> defaultdict[int, list[int]]:
+    found = defaultdict(list)
     for process in Path("/proc").iterdir():
         with suppress(OSError, ValueError, IndexError):
-            pid, stat = int(process.name), (process / "stat").read_bytes()
-            if int(stat.rpartition(b")")[2].split()[1]) == os.getpid():
-                os.kill(pid, signal.SIGKILL)
+            pid = int(process.name)
+            found[int(_stat(process)[1])].append(pid)
+    return found
+
+
+def _stat(process: Path) -> list[str]:
+    """The fields that follow its name."""
+    return (process / "stat").read_bytes().rpartition(b")")[2].decode().split()

@@ -11,9 +11,10 @@ from ..engine.runner import Progress, Result, no_progress
 from ..history.asv_files import this_machine
 from ..history.side_files import save_explanations
 from ..machine.hardware import Machine
+from ..plan.environment_choice import refuse_unread_lock
 from ..plan.project import Project
 from ..plan.request import CommonOptions, SideArgs
-from ..plan.selection import with_value
+from ..plan.selection import only_explains, with_value
 from ..plan.side_specs import sides_of
 from ..protocol.cases import Case
 from ..stats.comparison import Comparison, Report
@@ -28,6 +29,8 @@ from .two_sides import (
     torch_differs,
     ungate_shifted_start_up,
 )
+
+ONLY_EXPLAINS = "a count of operators doesn't set the exit code, unless `thresholds` names it"
 
 
 @dataclass
@@ -92,6 +95,7 @@ def explain(
 
 def _selected(project: Project, sides: Sequence[SideSpec]) -> list[Case]:
     """They go by their names on side B."""
+    refuse_unread_lock(project.config, project.entry, project.revisions[0], project.revisions[-1])
     project.runner.start(sides)
     cases = project.select(project.runner.discover(sides[1]))
     for mode in project.args.modes:
@@ -115,7 +119,11 @@ def _report(
     of_sweep: Sequence[Comparison] = (),
 ) -> Report:
     for result in results:
-        result.compared.gates = not is_lesser(result.case, project)
+        compared = result.compared
+        compared.gates = not is_lesser(result.case, project)
+        if only_explains(result.case, project.config.settings):
+            compared.gates = False
+            compared.reason = ONLY_EXPLAINS if compared.verdict == "slower" else compared.reason
     notes = note_unmeasured_change(project, project.revisions, results)
     report = report_of(
         project.runner, sides, [*(one.compared for one in results), *of_sweep], notes

@@ -17,6 +17,7 @@ from ..history.asv_files import save_suite
 from ..history.relative_series import anchors_for, in_groups
 from ..history.stored_comparisons import compare_stored
 from ..plan.check_choice import applies, is_deferred
+from ..plan.environment_choice import refuse_unread_lock
 from ..plan.project import Project
 from ..plan.request import CommonOptions
 from ..processes.failures import UNMEASURED
@@ -101,6 +102,8 @@ def record(
     result = RunResult(entry.name, project.config.results_dir)
     if not revisions.wanted:
         return result
+    if how.gate:
+        refuse_unread_lock(project.config, entry, *map(project.revision, how.gate))
     recorder, sweeps = None, []
     with suppress(OutOfTime):
         benchmarks = revisions.discover()

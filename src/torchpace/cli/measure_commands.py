@@ -70,7 +70,7 @@ def compare(
 ) -> None:
     """Say for each case whether B is slower than A.
 
-    Exit code: 0 nothing is slower, 1 something is, 2 wrong usage, 3 a case failed.
+    Exit code: 0 nothing is slower, 1 something is, 2 wrong usage, 3 it could not tell.
     """
     from ..actions.compare import compare
     from ..report.compare_document import compare_document

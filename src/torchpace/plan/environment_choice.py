@@ -1,5 +1,6 @@
 """Which environments a command runs in: the config's matrix, or one that already exists."""
 
+import fnmatch
 import logging
 import os
 import re
@@ -7,10 +8,13 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from .._util.errors import TorchpaceError, suggestion
 from ..config import Config
+from ..envs import locks
 from ..envs.interpreters import find_interpreter
+from ..envs.manifest import REQUIREMENTS
 from ..envs.matrix import MatrixEntry, existing_entry, matrix_entries
 from ..vcs.git import NamedCommit, changed_files
 from .request import CommonOptions, SideArgs
@@ -80,6 +84,23 @@ def unmeasured_change(entry: MatrixEntry, one: NamedCommit, other: NamedCommit) 
         f"the change to {unbuilt[0]}{more} is not measured: nothing is compiled or installed in an "
         "existing environment. --build makes one for each revision"
     )
+
+
+def refuse_unread_lock(
+    config: Config, entry: MatrixEntry, one: NamedCommit | None, other: NamedCommit | None
+) -> None:
+    """If no other file says how the dependencies have changed, both sides would get the same."""
+    if entry.interpreter or config.settings.lock_file is not True or not (one and other):
+        return
+    folder = Path(config.repo_subdir)
+    names = [Path(f).name for f in changed_files(one, other) if Path(f).parent == folder]
+    unread = [name for pattern in locks.OTHERS for name in fnmatch.filter(names, pattern)]
+    if unread and {*locks.NAMES, REQUIREMENTS}.isdisjoint(names):
+        raise TorchpaceError(
+            f"{unread[0]} differs between {one.label} and {other.label}, and is not read, so its "
+            "change would not be measured. Make an environment from each and use --pythons, or "
+            'export it and name that file in "lock_file". `"lock_file": false` ignores it.'
+        )
 
 
 def _is_chosen(options: CommonOptions, args: SideArgs) -> bool:

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from .._util.errors import TorchpaceError, suggestion
-from ..config.settings import Rule
+from ..config.settings import Rule, Settings
 from ..protocol.cases import Benchmark, Case, cases_of, unquoted
 from ..protocol.harness import SIZES
+from ..protocol.metrics import OPERATORS
 from .check_choice import all_checks, usual_checks
 
 logger = logging.getLogger(__name__)
@@ -126,6 +127,12 @@ def matching(pattern: str, cases: Sequence[Case]) -> list[Case]:
 def by_pattern(values: Mapping[str, T], cases: Sequence[Case]) -> dict[Case, T]:
     """For each case, the value of the first pattern that matches it."""
     return {case: values[key] for key in reversed(list(values)) for case in matching(key, cases)}
+
+
+def only_explains(case: Case, settings: Settings) -> bool:
+    """A count of operators sets no exit code, unless the config gives it a threshold."""
+    patterns = (pattern for pattern in settings.thresholds if "operators" in pattern)
+    return case.metric is OPERATORS and not any(matching(one, [case]) for one in patterns)
 
 
 def _compile(pattern: str) -> re.Pattern[str]:

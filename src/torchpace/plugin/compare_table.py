@@ -19,7 +19,7 @@ from .._util.errors import TorchpaceError
 from .._util.text import plural
 from ..history.asv_files import NOT_RUN, Cell, machine_name
 from ..history.stored_comparisons import Row, compare_revisions
-from ..plan.selection import by_pattern
+from ..plan.selection import by_pattern, only_explains
 from ..protocol.cases import Case
 from .asv_context import NotPaired
 from .asv_project import config_of
@@ -61,7 +61,7 @@ class CompareTable:
         commits: tuple[str, str],
         cases: Collection[str] | None = None,
     ) -> set[str]:
-        """Returns the marks of its rows."""
+        """Returns the marks of the rows that set an exit code."""
         config, repo, args = config_of(self.conf), get_repo(self.conf), self.args
 
         def direction_of(case: Case) -> bool | None:
@@ -80,7 +80,7 @@ class CompareTable:
         log.flush()
         self._print(lines, *heads)
         self._advise([line for line in lines if line.row.has_numbers and not line.row.is_constant])
-        return {line.mark for line in lines}
+        return {one.mark for one in lines if not only_explains(one.row.case, config.settings)}
 
     def say_that_nothing_is_paired(self) -> None:
         _say(f"All rows are unpaired. {self._remedy([])}")

@@ -109,6 +109,11 @@ def continuous(conf: Any, args: Namespace, _machine_file: str | None = None) -> 
     names = [args.base or f"{args.branch}^", args.branch]
     table = CompareTable(conf, args, context.machine["machine"], names)
     marks = table.show([result.environment for result in results], (base, head), run_log.cases)
+    lost = [c for result in results for step in result.steps for c in step.cases if c.is_lost]
+    for case in lost:
+        log.error(f"No longer measured: {case.name} ({case.reason})")
+    if lost and marks.isdisjoint(WORSE):
+        return FAILED
     if marks.isdisjoint(WORSE + BETTER):
         print("\nBENCHMARKS NOT SIGNIFICANTLY CHANGED.")
         return 0

@@ -37,6 +37,8 @@ def to_junit(report: Report) -> str:
 
 
 def _element(case: Comparison) -> str | None:
+    if case.is_lost:
+        return "error"
     return "skipped" if case.verdict == "slower" and not case.gates else ELEMENTS.get(case.verdict)
 
 

@@ -11,7 +11,7 @@ from itertools import starmap
 
 from ..engine.interfaces import Context, Job, Sampler, one_value
 from ..processes.command_run import MEMORY_SECONDS, CommandRun
-from ..processes.failures import CANNOT_SHARE, CaseError, without_number
+from ..processes.failures import CANNOT_SHARE, CaseError, CaseFailed, without_number
 from ..processes.sandboxed import Program, ProgramSide, WarmUpRun
 from ..protocol.cases import Case
 from ..protocol.commands import ENDED_EARLY, NEVER, NOT_APPLICABLE, OF_STEPS, OPTIMIZER, WHOLE_RUN
@@ -32,6 +32,10 @@ CLOCK_BOUND = 0.75
 """A program that needs under this share of its lone time in turns goes by the clock."""
 MORE_MEMORY, MORE_BYTES = 1.02, 5e6
 AT_LEAST = "it was ended after {:,} steps, more than the other side has, so it needs at least this"
+NO_STEP = (
+    "it builds an optimizer and makes no step, as a run does that resumes from its last "
+    "checkpoint. Have it start afresh, or measure the rest with -b wall_time"
+)
 OTHER_STEPS = "the sides have no steps of one kind: {}"
 
 Runs = dict[ProgramSide, CommandRun]
@@ -214,7 +218,10 @@ def _values(runs: Runs, plan: RunPlan) -> dict[ProgramSide, Values]:
 
 
 def _samples(metric: str, run: CommandRun, values: Values, plan: RunPlan) -> SideSamples:
-    samples, program = one_value(run.failure or values[metric]), run.program
+    problem, program = run.failure, run.program
+    if metric == "step_time" and not run.kind and any(g.has_optimizer for g in run.logs.values()):
+        problem = problem or CaseFailed(NO_STEP)
+    samples = one_value(problem or values[metric])
     samples.command = program.command.text
     if samples.status != "ok":
         return samples

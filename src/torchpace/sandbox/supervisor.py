@@ -14,11 +14,13 @@ import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from .._util.lifetime import adopt_orphans, end_descendants, kill_children
+from .._util.lifetime import adopt_orphans, end_descendants, kill_children, states_of_descendants
 from ..protocol import channel
 from .enter import enter
 
 NOT_FOUND = 127
+IDLE_SECONDS, POLL_SECONDS = 0.25, 0.005
+"""What the command leaves running is part of it, until all of that has slept for so long."""
 
 
 def main() -> None:
@@ -48,13 +50,20 @@ def _supervise(control: Connection, words: list[str], variables: dict[str, str])
         code = NOT_FOUND
     else:
         channel.send(control, {"pid": program.pid, "start": start})
-    listener = threading.Thread(target=_end_on_any_word, args=[control], daemon=True)
+    is_ended = threading.Event()
+    listener = threading.Thread(target=_end_on_any_word, args=[control, is_ended], daemon=True)
     listener.start()
     with suppress(ChildProcessError):
         while (reaped := os.wait())[0] != program.pid:
             pass
         code = os.waitstatus_to_exitcode(reaped[1])
     end = time.monotonic()
+    while not code and not is_ended.is_set() and time.monotonic() < end + IDLE_SECONDS:
+        states = states_of_descendants()
+        if not states:
+            break
+        end = time.monotonic() if states - {"S", "Z"} else end
+        time.sleep(POLL_SECONDS)
     end_descendants()
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu_seconds, peak = used.ru_utime + used.ru_stime, 1024 * used.ru_maxrss
@@ -62,9 +71,10 @@ def _supervise(control: Connection, words: list[str], variables: dict[str, str])
     listener.join()
 
 
-def _end_on_any_word(control: Connection) -> None:
+def _end_on_any_word(control: Connection, is_ended: threading.Event) -> None:
     with suppress(EOFError, OSError):
         channel.receive(control)
+    is_ended.set()
     kill_children()
     with suppress(EOFError, OSError):
         channel.receive(control)

@@ -109,6 +109,11 @@ class Comparison(Explanation, Judgement):
         return case
 
     @property
+    def is_lost(self) -> bool:
+        """Whether it ran on A and skips itself on B. A check may, if B is too quick for it."""
+        return self.newly_skipped and self.metric.least_threshold is None
+
+    @property
     def metric(self) -> Metric:
         if self.check in CHECKS:
             return CHECKS[self.check].metric
@@ -150,7 +155,8 @@ class Report(BaseModel):
         if counts["failed"] or counts["skipped"] == len(self.cases):
             return 3
         verdicts = {case.verdict for case in self.cases if case.gates}
-        return 1 if "slower" in verdicts else 3 if strict and "unsure" in verdicts else 0
+        cannot_tell = any(case.is_lost for case in self.cases) or (strict and "unsure" in verdicts)
+        return 1 if "slower" in verdicts else 3 if cannot_tell else 0
 
 
 def judge(

@@ -44,6 +44,8 @@ class StepLog:
             self.data.append((details[0], time))
         elif word == "kind":
             self.sizes[details[0]] = details[1]
+        elif word == "optimizer":
+            self.has_optimizer = True
         elif word == "state":
             kind, in_use, self.has_optimizer, self.on_gpu = details
             self.memory[kind].append((self.count(kind), in_use))

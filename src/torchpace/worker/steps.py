@@ -3,6 +3,7 @@
 An event is a line of JSON: the process, the time by `time.monotonic`, a word, and its details.
 """
 
+import atexit
 import functools
 import json
 import mmap
@@ -57,6 +58,7 @@ def record(torch: Any) -> None:
         (loading._BaseDataLoaderIter, "__next__"),
     ):
         setattr(owner, name, _timed(getattr(owner, name), recorder, is_compiling))
+    atexit.register(recorder.note_an_optimizer)
     recorder.write("python", sys.executable)
 
 
@@ -120,6 +122,10 @@ class Recorder:
     def write(self, word: str, *details: Any) -> None:
         line = json.dumps([os.getpid(), time.monotonic(), word, *details])
         os.write(self._events, f"{line}\n".encode())
+
+    def note_an_optimizer(self) -> None:
+        if _has_an_instance(self.torch.optim.Optimizer):
+            self.write("optimizer")
 
     def is_main_thread(self) -> bool:
         return threading.current_thread() is threading.main_thread() and not self._is_loader()
