@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._util.errors import BuildError
+from .._util.text import plural
 from ..engine.interfaces import SideSpec
 from ..engine.runner import Result
 from ..history.asv_files import save_suite
@@ -74,7 +75,7 @@ class Find:
             case, compared = result.case, result.compared
             reasons = [side.reason for side in result.measured.sides]
             if compared.verdict in CHANGED:
-                logger.info(f"Bisecting {case.name} over {len(line) - 1} commits")
+                logger.info(f"Bisecting {case.name} over {plural(len(line) - 1, 'commit')}")
                 for step in self.search.steps(case, line, compared):
                     suspects = self.commits[low + step.good + 1 : low + step.bad + 1]
                     self.findings.append(FoundChange(case, suspects, step.judgement))

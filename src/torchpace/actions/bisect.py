@@ -87,7 +87,7 @@ def _over_commits(search: Search) -> BisectReport:
     )
     culprits = []
     for case in _changed(search):
-        logger.info(f"Bisecting {case.name} over {len(commits) - 1} commits")
+        logger.info(f"Bisecting {case.name} over {plural(len(commits) - 1, 'commit')}")
         steps = search.steps(case, line, search.ends[case].compared)
         culprits += [culprit(case, step) for step in steps]
     return _report(search, ends, culprits, notes)

@@ -41,6 +41,7 @@ class RunResult:
 
     environment: str
     results_dir: Path
+    has_config: bool = True
     revisions: int = 0
     broken: int = 0
     """Revisions that could not be installed."""
@@ -99,7 +100,7 @@ def record(
 ) -> RunResult:
     """In one environment of the matrix."""
     revisions = Revisions(project, entry, ranges)
-    result = RunResult(entry.name, project.config.results_dir)
+    result = RunResult(entry.name, project.config.results_dir, project.config.has_file)
     if not revisions.wanted:
         return result
     if how.gate:

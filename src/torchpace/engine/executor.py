@@ -60,7 +60,10 @@ class LocalExecutor:
 
     def do(self, work: Work[T], job: Job) -> Done[T]:
         self._make_room({spec.key for spec in job.sides})
-        sides = [Side(s.label, self._processes(s)[job.source], s.params) for s in job.sides]
+        sides = [
+            Side(s.label, self._processes(s)[job.source], s.params, s.sources[job.source])
+            for s in job.sides
+        ]
         value, hardware = work(job, sides, self.context), hardware_facts()
         environments = [{**hardware, "packages": side.target.packages} for side in sides]
         return Done(value, self.machine["machine"], environments)

@@ -18,6 +18,7 @@ from asv.util import pick_n
 
 from .._util.errors import TorchpaceError
 from .._util.files import TemporaryFolder
+from .._util.masking import masked
 from ..actions.asv_find import Find, FoundChange
 from ..actions.record import RunOptions, RunResult, record
 from ..config import ENVIRONMENT_TYPE
@@ -102,7 +103,11 @@ def continuous(conf: Any, args: Namespace, _machine_file: str | None = None) -> 
         keep_done=False, append=args.append_samples, timeout=context.timeout, gate=(base, head)
     )
     run_log = RunLog(args.show_stderr)
-    results = list(_record([base, head], options, context, args, run_log, threshold))
+    try:
+        results = list(_record([base, head], options, context, args, run_log, threshold))
+    except TorchpaceError as error:  # asv would exit 1, which here means that something is worse
+        log.error(masked(str(error)))
+        return FAILED
     if run_log.has_failures:
         return FAILED
 

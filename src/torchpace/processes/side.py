@@ -51,6 +51,8 @@ class Side(Generic[P]):
     processes: P
     params: tuple[tuple[str, str], ...] = ()
     """The parameters, such as the mode, that it runs every case with."""
+    source: Any = None
+    """Its own, which may hold its revision."""
 
     @property
     def target(self) -> Target:

@@ -27,6 +27,7 @@ def run_document(result: RunResult) -> Document:
         f"{shown(result.results_dir)}/ holds {plural(result.numbers, 'result')} of these cases "
         f"for {plural(result.revisions, 'revision')} in {result.environment}; "
         f"{len(result.skipped)} skipped, {len(result.failed)} failed. "
+        f"{'' if result.has_config else 'After `torchpace init`, '}"
         "`torchpace publish` makes the dashboard."
     )
     sections.append(Section(blocks=[Items(problems, "error"), Blank(), Lines([total])]))

@@ -164,7 +164,10 @@ class NamedCommit:
     commit: str
     label: str
 
-    def read(self, folder: str, name: str) -> str | None:
+    def read(self, folder: str | Path, name: str) -> str | None:
+        """None if it lacks the file. `folder` is in the working tree, or starts at its root."""
+        if Path(folder).is_absolute():
+            folder = Path(folder).resolve().relative_to(self.repo.path.resolve())
         return self.repo.read(self.commit, str(Path(folder, name)))
 
 
