@@ -122,6 +122,7 @@ class Lab:
         variables: Variables = None,
         python: str = sys.executable,
     ) -> tuple[dict[str, Any], Run]:
+        (self.path / "report.json").unlink(missing_ok=True)  # another torchpace may have written it
         words = [args[0], "--json", "report.json", *args[1:]]
         done = self.run("torchpace", *words, codes=codes, variables=variables, python=python)
         return json.loads((self.path / "report.json").read_text()), done
