@@ -1,6 +1,7 @@
 """Environments that already exist. Each holds only what its test put there: no pip, no asv."""
 
 import json
+import py_compile
 import subprocess
 import sys
 from pathlib import Path
@@ -315,3 +316,17 @@ def test_a_slower_import_in_another_environment_sets_the_exit_code_only_if_asked
     assert "doesn't set the exit code" in bare.last.out
     bare.settings(gate_startup=True)
     bare.torchpace(*args, code=1)
+
+
+def test_an_environments_own_bytecode_is_used_and_never_written(project, tmp_path):
+    project.run("python", "-m", "venv", "--without-pip", tmp_path / "env")
+    module = next(tmp_path.glob("env/lib/*/site-packages")) / "compiled.py"
+    module.write_text("VALUE = 2")
+    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    py_compile.compile(module, invalidation_mode=unchecked)
+    module.write_text("VALUE = 1")
+    module.with_name("plain.py").write_text("VALUE = 10")
+    project.suite("import compiled, plain\ndef track_n(): return compiled.VALUE + plain.VALUE")
+    before = snapshot(tmp_path / "env")
+    (case,) = project.report("compare", "--python", tmp_path / "env")["cases"]
+    assert case["after"] == 12 and snapshot(tmp_path / "env") == before

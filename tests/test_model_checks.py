@@ -54,8 +54,9 @@ def test_what_a_model_leaks_holds_and_does_once_is_found_and_explained(project, 
         project.write("net.py", NET.format(new))
         project.commit(f"v{new}")
     has_cores = len(os.sched_getaffinity(0)) > 1
-    project.settings(checks={"threads": has_cores})
     options = ["--python", sys.executable, "--budget=1s", "--markdown", tmp_path / "summary.md"]
+    kinds = ["time", "growth_tensors", "resident_built", "import", "first_call", "new_shape"]
+    options += [f"-b{kind}_inference" for kind in kinds + ["threads"] * has_cores]
     report = project.report("compare", "v0", "v1", "--explain", *options, code=1)
     cases = {case["check"]: case for case in report["cases"] if case["pairs"]}
     causes = {name: case["cause"] for name, case in cases.items() if case["verdict"] == "slower"}

@@ -7,8 +7,10 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 
 from .._util.errors import BuildError
@@ -52,7 +54,7 @@ class ExistingSpec:
         environments = Environments(config, str(interpreter.python))
         with closed_on_error() as hold:
             key = environments.key("scratch", interpreter.packages)
-            leases = [hold(environments.entry(key, Path.mkdir))]
+            leases = [hold(environments.entry(key, self._link_bytecode))]
             if revision:
                 leases.append(hold(check_out(environments, revision)))
             target = Target(
@@ -70,6 +72,19 @@ class ExistingSpec:
             if self.overrides:
                 target = with_overrides(config, target, interpreter, self.overrides)
         return target
+
+    def _link_bytecode(self, scratch: Path) -> None:
+        """Python looks for it nowhere else, and would compile all that torch imports again."""
+        scratch.mkdir()
+        standard = self.interpreter.python.resolve().parents[1].glob("lib/python3*")
+        for folder, folders, names in chain(*map(os.walk, [*self.interpreter.sites, *standard])):
+            folders[:] = {*folders} - {"test", "tests", "site-packages", "include"}
+            if folder.endswith("/__pycache__"):
+                own = Path(f"{scratch}/bytecode{folder}").parent
+                own.mkdir(parents=True, exist_ok=True)
+                for name in (name for name in names if ".opt-" not in name):
+                    with suppress(FileExistsError):  # a site that is on the path twice
+                        (own / name).symlink_to(f"{folder}/{name}")
 
     def _variables(self, scratch: Path, checkout: Path) -> dict[str, str]:
         config, interpreter = self.config, self.interpreter
