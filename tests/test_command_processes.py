@@ -125,3 +125,10 @@ def test_work_that_is_left_in_the_background_is_measured(bare, line):
         "compare", "--commands", "true", background, "-b", "time", "--budget=0.2s", code=1
     )
     assert cases["command.cpu_time"]["after"] >= 0.3 and cases["command.wall_time"]["after"] > 0.2
+
+
+def test_background_work_that_crashes_fails_and_a_helper_that_wakes_is_ended(bare):
+    bare.write("beat.py", "import time\nwhile True: time.sleep(0.1); sum(range(10**4))")
+    lines = ["python -S beat.py &", "python -S -c 'sum(range(3 * 10**6)); raise SystemExit(7)' &"]
+    (case,) = bare.report("compare", "--commands", *lines, code=3)["cases"]
+    assert case["reason"] == f"{lines[1]}: exited with status 7"

@@ -138,6 +138,21 @@ def test_revisions_are_ranked(project):
     assert [case["ratio"] for case in cases] == pytest.approx([0.5, 1, 1.5])
 
 
+def test_a_revision_that_does_not_install_or_import_fails_and_the_others_are_ranked(project):
+    project.commit("v1")
+    project.write("requirements.txt", "-r missing.txt")
+    project.commit("uninstallable")
+    project.write("requirements.txt", "")
+    project.costs("v2", a=2)
+    project.write("toy.py", "raise ValueError")
+    project.commit("crashes")
+    cases = project.report("rank", "v1", "uninstallable", "v2", "crashes", "-b", A, code=3)["cases"]
+    assert [(case["variant"], case["place"] or case["verdict"]) for case in cases] == [
+        *[("v1", 1), ("v2", 2), ("crashes", "failed"), ("uninstallable", "failed")]
+    ]
+    assert "Can't install uninstallable" in project.last.out
+
+
 @pytest.mark.processes
 @pytest.mark.parametrize("option", ["--package", "--pythons"])
 def test_versions_and_interpreters_are_ranked(project, tmp_path, option):
@@ -161,6 +176,7 @@ def test_versions_and_interpreters_are_ranked(project, tmp_path, option):
         (["--modes", "eager", "fast", "slow"], "Put commas between variants"),
         (["--modes=eager,eager"], "has a value twice"),
         (["--modes=eager,fsat"], "Did you mean 'fast'"),
+        (["main", "main"], "has a value twice"),
         (["--threads=1,0"], "'0' is no count"),
         (["--precisions=fp32,bf16"], "None has a parameter 'precision'"),
         (["--batch-sizes=1,2"], "needs a ModelBenchmark"),

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import time
+import venv
 
 import pytest
 from projects import SUITE, A, B, wait_for
@@ -114,16 +116,41 @@ def test_a_bisection_resumes_unless_an_untracked_script_has_changed(bare, seen, 
     assert ("Resuming" in done.err, len(culprits)) == ((False, 0) if edited else (True, 1))
 
 
-def test_a_commands_own_reports_and_bytecode_do_not_keep_it_from_resuming(tmp_path):
+@pytest.mark.parametrize(
+    "change", [lambda top: (top / "data.csv").touch(), lambda top: (top / "models/flag").unlink()]
+)
+def test_only_its_own_reports_and_bytecode_may_change_before_it_resumes(tmp_path, change):
     ((project := tmp_path / "project") / "models").mkdir(parents=True)
+    (project / "models" / "flag").touch()
 
     def journal():
         return Journal(tmp_path / "cache", "inputs", [project], [project / "report.json"])
 
     wait_for(lambda: journal()._began > project.stat().st_ctime_ns + 10**7)
-    journal().put("case", 1.5, float)
-    (project / "report.json").write_text("{}")
+    first = journal()
     (project / "models" / "__pycache__").mkdir()
+    first.put("case", 1.5, float)
+    (project / "report.json").write_text("{}")
     assert journal().get("case", float) == 1.5
-    (project / "data.csv").touch()
+    time.sleep(0.01)
+    change(project)
+    (project / "models" / "__pycache__" / "net.pyc").touch()
     assert journal().get("case", float) is None
+
+
+def test_a_change_to_an_existing_environment_starts_it_afresh(project, seen, late, tmp_path):
+    project.suite(TRAPPED)
+    venv.create(tmp_path / "env", symlinks=True)
+    command = ["compare", "HEAD", "HEAD", "--python", tmp_path / "env", "--total=10m"]
+    project.torchpace(*command, code=3)
+    released(seen)
+    next(tmp_path.glob("env/lib/*/site-packages")).joinpath("new.py").touch()
+    assert "Resuming" not in project.torchpace(*command).err
+
+
+def test_explain_exits_3_if_the_time_runs_out_before_a_profile(project, seen, late):
+    profiled = "'be_sampled' in str(__import__('traceback').extract_stack())"
+    project.suite(TRAPPED.replace('model == "b"', profiled))
+    project.costs(a=2.0)
+    done = project.torchpace("explain", "HEAD~", "HEAD", "-b", A, "--total=10m", code=3)
+    assert "not profiled: the time of --total ran out" in done.out

@@ -43,13 +43,8 @@ def kill_children() -> None:
 
 
 def states_of_descendants() -> set[str]:
-    """Of all their threads, such as R for running and S for sleeping. It reaps what has ended."""
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return set()
-    children, states = _children_by_parent(), {"Z"}
+    """Of all their threads, such as R for running and S for sleeping."""
+    children, states = _children_by_parent(), set[str]()
     for pid in (family := children[os.getpid()]):
         family += children[pid]
         with suppress(OSError):

@@ -41,6 +41,8 @@ class ExplainResult:
     """For each side, what an upstream bug should say of it."""
     upstream: str | None
     traces: list[Path]
+    is_late: bool
+    """Whether the time of `--total` ran out."""
 
 
 def compare(
@@ -90,7 +92,9 @@ def explain(
         old, new = report.before.commit, report.after.commit
         link = upstream_link(project.config, project.repo, old, new) if old and new else None
     described = {**machine, "python": f"Python {python}"}
-    return masked(ExplainResult(report, described, versions, link, written))
+    return masked(
+        ExplainResult(report, described, versions, link, written, runner.deadline.has_passed)
+    )
 
 
 def _selected(project: Project, sides: Sequence[SideSpec]) -> list[Case]:

@@ -4,9 +4,10 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from .._util.errors import TorchpaceError
+from .._util.errors import BuildError, TorchpaceError
 from .._util.masking import masked
 from ..engine.interfaces import Job, SamplingOptions, SideSpec
 from ..engine.policies import Policy, RankingPolicy
@@ -15,9 +16,9 @@ from ..plan.project import Project
 from ..plan.request import ALL, CommonOptions, SideArgs
 from ..plan.selection import with_value
 from ..plan.side_specs import sides_of
-from ..protocol.cases import Case
+from ..protocol.cases import Benchmark, Case
 from ..protocol.commands import ENDED_EARLY, NOT_APPLICABLE
-from ..stats.comparison import Revision, compare
+from ..stats.comparison import Comparison, Revision, compare
 from ..stats.samples import SideSamples, output_distance
 from ..stats.standings import Ranking, Variant, break_even_calls, in_step, per_sample, standings
 
@@ -29,19 +30,51 @@ def rank(options: CommonOptions, args: SideArgs, progress: Progress = no_progres
     with Project(replace(options, checks=False), args, progress) as project:
         runner, planner = project.runner, project.planner
         _require_revisions(project, args)
-        runner.start(plain := sides_of(project, replace(args, modes=(), precisions=()), True))
-        cases = _baselines(
-            args, _worth_ranking(project.select(runner.discover(plain[-1])), options)
-        )
+        every = sides_of(project, replace(args, modes=(), precisions=()), True)
+        broken = _broken(runner, every)
+        runner.start(plain := [side for side in every if side.key not in broken])
+        cases = _worth_ranking(project.select(_discover(runner, plain)), options)
+        cases = _baselines(args, cases)
         has_params = bool(args.modes or args.precisions)  # with which it may run after all
         cases = planner.limit_cases(
             cases, runner, plain, can_run=lambda own: has_params or any(own)
         )
-        variants = {case: sides_of(project, _for_case(args, case), True) for case in cases}
+        sides = {case: sides_of(project, _for_case(args, case), True) for case in cases}
+        variants = {case: [s for s in own if s.key not in broken] for case, own in sides.items()}
         policies = planner.policies(cases, runner, plain)
         sampling = replace(project.sampling, first_use=True)
         jobs = ranking_jobs(runner, variants, policies, sampling, bool(args.batch_sizes))
-        return ranking_of(runner, jobs)
+        ranking = ranking_of(runner, jobs)
+    for case, own in sides.items():
+        failed = Comparison.without_samples(case.name, policies[case].rule, case.check)
+        common = dict(failed) | {"verdict": "failed", "group": case.name}
+        ranking.cases += [
+            Variant(**common | {"variant": side.label, "reason": broken[side.key]})
+            for side in own
+            if side.key in broken
+        ]
+    return ranking
+
+
+def _broken(runner: Runner, sides: Sequence[SideSpec]) -> dict[str, str]:
+    """Why some can't be installed, by their keys."""
+    reasons = {}
+    for side in sides:
+        try:
+            runner.install(side)
+        except BuildError as error:
+            reasons[side.key] = masked(str(error))
+            if len(reasons) == len(sides):
+                raise
+    return reasons
+
+
+def _discover(runner: Runner, sides: Sequence[SideSpec]) -> list[Benchmark]:
+    """On the last that can import them."""
+    for side in sides[:0:-1]:
+        with suppress(BuildError):
+            return runner.discover(side)
+    return runner.discover(sides[0])
 
 
 def ranking_jobs(
@@ -126,7 +159,7 @@ def variants_of(result: Result) -> list[Variant]:
 def _check_variants(args: SideArgs) -> None:
     """Before anything is installed."""
     lists = {"--modes": args.modes, "--precisions": args.precisions, "--threads": args.threads}
-    lists["--batch-sizes"] = args.batch_sizes
+    lists |= {"--batch-sizes": args.batch_sizes, "The list of revisions": args.revisions}
     for option, values in lists.items():
         if len({value.lower() for value in values}) < len(values):
             raise TorchpaceError(f"{option} has a value twice. Name each once.")

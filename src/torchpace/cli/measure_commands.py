@@ -116,7 +116,7 @@ def explain(
     _show(explain_document(result.report), result.report, files)
     if written:
         out.print("\n" + "\n".join(f"Wrote {path}" for path in written))
-    raise Exit(3 if result.report.exit_code() == 3 else 0)
+    raise Exit(3 if result.is_late or result.report.exit_code() == 3 else 0)
 
 
 def bisect(

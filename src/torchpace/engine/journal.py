@@ -47,7 +47,8 @@ class Journal:
         remove_stale(self._folder.parent.glob(DIGEST_NAMES))
         began = self.get("began", int)
         files = (path for one in folders for path in _walk(one, cache.resolve()))
-        if began and not any(_has_changed(f, began) for f in files if f not in own | homes):
+        times = began or 0, _changed_at(self._folder / _digest("began"))
+        if began and not any(_has_changed(f, *times) for f in files if f not in own | homes):
             self._began = began
         else:
             self.discard()
@@ -80,9 +81,10 @@ def _walk(folder: Path, cache: Path) -> Iterator[Path]:
         yield from (Path(place, name) for name in ("", *folders, *files))
 
 
-def _has_changed(path: Path, since: int) -> bool:
-    """A folder has not if it only gained a folder for bytecode."""
-    return _changed_at(path) >= since and _changed_at(path) > _changed_at(path / "__pycache__")
+def _has_changed(path: Path, began: int, first_entry: int) -> bool:
+    """A folder has not if the command's first imports have made one for bytecode in it."""
+    changed = _changed_at(path)
+    return changed >= began and changed > min(_changed_at(path / "__pycache__"), first_entry)
 
 
 def _changed_at(path: Path) -> int:

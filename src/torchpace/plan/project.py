@@ -268,7 +268,7 @@ class Project:
         folders = [config.benchmark_dir]
         if self.has_programs or is_as_it_is:
             folders.append(config.repo_path if self.has_working_tree else Path.cwd())
-        for entry in self.entries if is_as_it_is else ():
+        for entry in self.entries:
             folders += entry.interpreter.sites if entry.interpreter else ()
         where = config, self.entries, self.added, options.scheduler is None
         inputs = where, self.args, self.typed, Path.cwd()

@@ -132,7 +132,8 @@ def by_pattern(values: Mapping[str, T], cases: Sequence[Case]) -> dict[Case, T]:
 def only_explains(case: Case, settings: Settings) -> bool:
     """A count of operators sets no exit code, unless the config gives it a threshold."""
     patterns = (pattern for pattern in settings.thresholds if "operators" in pattern)
-    return case.metric is OPERATORS and not any(matching(one, [case]) for one in patterns)
+    counts = case.metric is OPERATORS or case.method == "track_operators"
+    return counts and not any(matching(one, [case]) for one in patterns)
 
 
 def _compile(pattern: str) -> re.Pattern[str]:

@@ -12,6 +12,7 @@ from .compare_document import chart_sections, verdict_section
 from .digits import percent, ratio_of
 from .document import Blank, Document, Items, Lines, Section
 
+NONE_STANDS_OUT = "none of which stands out"
 MAX_SUSPECTS = 8
 
 
@@ -29,6 +30,8 @@ def _culprit_sections(report: BisectReport) -> Iterator[Section]:
         if culprits:
             lines = [line for culprit in culprits for line in _lines(culprit, report.broken)]
             lines += _remainder(case, culprits)
+            if not report.finished:
+                lines = [line.replace(NONE_STANDS_OUT, "not searched yet") for line in lines]
             word = "at" if culprits[0].commit else "with"
             yield Section(f"{case.name} changed {word}:", [Items([f"  {line}" for line in lines])])
         elif (case.check and not all(other.check for other in report.cases)) or (
@@ -87,7 +90,7 @@ def _commit(culprit: Culprit, commit: str, broken: Collection[str]) -> Iterator[
     if len(culprit.suspects) > 1:
         count = plural(len(culprit.suspects), "commit")
         blocked = all(commit in broken for commit in culprit.suspects[:-1])
-        why = "only the last of which gives a number" if blocked else "none of which stands out"
+        why = "only the last of which gives a number" if blocked else NONE_STANDS_OUT
         yield f"{culprit.good.label}..{culprit.tag or short}: {count}, {why}"
         if len(culprit.suspects) <= MAX_SUSPECTS:
             yield f"  {' '.join(commit[:8] for commit in culprit.suspects)}"

@@ -19,8 +19,8 @@ from ..protocol import channel
 from .enter import enter
 
 NOT_FOUND = 127
-IDLE_SECONDS, POLL_SECONDS = 0.25, 0.005
-"""What the command leaves running is part of it, until all of that has slept for so long."""
+POLL_SECONDS, POLLS = 0.005, 50
+"""What the command leaves behind is part of it, until it sleeps in most of so many polls."""
 
 
 def main() -> None:
@@ -53,22 +53,42 @@ def _supervise(control: Connection, words: list[str], variables: dict[str, str])
     is_ended = threading.Event()
     listener = threading.Thread(target=_end_on_any_word, args=[control, is_ended], daemon=True)
     listener.start()
+    own_seconds = 0.0
     with suppress(ChildProcessError):
-        while (reaped := os.wait())[0] != program.pid:
+        while (reaped := os.wait4(-1, 0))[0] != program.pid:
             pass
-        code = os.waitstatus_to_exitcode(reaped[1])
+        code, own_seconds = os.waitstatus_to_exitcode(reaped[1]), reaped[2].ru_utime
     end = time.monotonic()
-    while not code and not is_ended.is_set() and time.monotonic() < end + IDLE_SECONDS:
-        states = states_of_descendants()
-        if not states:
-            break
-        end = time.monotonic() if states - {"S", "Z"} else end
-        time.sleep(POLL_SECONDS)
+    if not code:
+        code, end = _wait_for_background(own_seconds, is_ended)
     end_descendants()
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu_seconds, peak = used.ru_utime + used.ru_stime, 1024 * used.ru_maxrss
     channel.send(control, {"code": code, "end": end, "cpu_seconds": cpu_seconds, "peak": peak})
     listener.join()
+
+
+def _wait_for_background(own_seconds: float, is_ended: threading.Event) -> tuple[int, float]:
+    """Returns an exit code, and when the work ended.
+
+    The code of a process counts only if it did more than the command, which then was its launcher.
+    """
+    end, working = time.monotonic(), []
+    try:
+        while not is_ended.is_set():
+            pid, status, used = os.wait4(-1, os.WNOHANG)
+            if pid and os.waitstatus_to_exitcode(status) > 0 and used.ru_utime > own_seconds:
+                return os.waitstatus_to_exitcode(status), time.monotonic()
+            if not pid and "T" not in (states := states_of_descendants()):  # the other side's turn
+                working.append(bool(states - {"S", "Z"}))
+            if len(working) == POLLS:
+                if sum(working) < POLLS / 2:
+                    break
+                end, working = time.monotonic(), []
+            time.sleep(0 if pid else POLL_SECONDS)
+    except ChildProcessError:
+        end = time.monotonic()
+    return 0, end
 
 
 def _end_on_any_word(control: Connection, is_ended: threading.Event) -> None:
