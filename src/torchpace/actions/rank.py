@@ -49,7 +49,7 @@ def rank(options: CommonOptions, args: SideArgs, progress: Progress = no_progres
         failed = Comparison.without_samples(case.name, policies[case].rule, case.check)
         common = dict(failed) | {"verdict": "failed", "group": case.name}
         ranking.cases += [
-            Variant(**common | {"variant": side.label, "reason": broken[side.key]})
+            Variant.model_validate(common | {"variant": side.label, "reason": broken[side.key]})
             for side in own
             if side.key in broken
         ]
