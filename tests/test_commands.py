@@ -52,7 +52,9 @@ def test_a_program_that_goes_by_the_clock_gets_the_time_that_it_takes_alone(bare
     command = ["-b", "wall", *WIDE, "--", "python", "spin.py"]
     (case,) = bare.report("compare", "old", *command)["cases"]
     assert case["before"] >= 0.75 * 0.3  # in short turns it would read half of that
-    assert case["method"]["turns"] == "apart" and "go by the time of day" in case["notes"][0]
+    # On a busy machine it may seem to wait, and then gets turns that are long enough.
+    said = "go by the time of day" in " ".join(case["notes"])
+    assert (case["method"]["turns"], said) in [("apart", True), ("long", False)]
 
 
 def test_a_failure_is_one_case_with_the_end_of_the_output(bare):

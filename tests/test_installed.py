@@ -64,12 +64,11 @@ def test_a_new_project_is_gated_measured_and_published_with_the_defaults(mine):
     slow = "__import__('time').sleep(0.02)\n        return"
     mine.write("mypackage/__init__.py", NET.replace("return", slow))
     mine.commit()
-    one = ["-b", "default:time_inference..classifier"]
-    (case,) = mine.report("compare", "main...slow", *one, "--budget=2s", code=1)["cases"]
-    assert (
-        case["name"]
-        == "models.Models.time_inference('classifier', 'cpu', 'eager', 'small', 'fp32')"
-    )
+    one = ["-b", "default:time_inference"]
+    cases = mine.cases("compare", "main...slow", *one, "--budget=2s", code=1)
+    assert [name for name, case in cases.items() if case["verdict"] == "slower"] == [
+        "models.Models.time_inference('classifier', 'cpu', 'eager', 'small', 'fp32')"
+    ]
 
     mine.asv("run", "main^..slow", *one)
     assert re.search(r"\| \+ .*time_inference", mine.asv("compare", "main", "slow").out)
