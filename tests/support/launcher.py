@@ -67,8 +67,7 @@ def _main(program, args, cwd, env, folder):
     multiprocessing.set_start_method(None, force=True)
     for name, value in QUICKER.items():
         patch(f"torchpace.{name}", value).start()  # which fails if it has moved
-    install = Installer.install  # compiling all of torch takes longer than what its tests import
-    Installer.install = lambda *given, **_: install(*given[:4], compiled=False)
+    Installer.install = _install
     if "WITHOUT_OVERLAY" in env:
         sandbox = import_module("torchpace.sandbox.sandbox").Sandbox
         why_not = sandbox._why_not
@@ -82,6 +81,12 @@ def _main(program, args, cwd, env, folder):
         import_module("simulated_nvml").install()
     sys.argv = [program, *args]
     sys.exit(import_module(PROGRAMS[program]).main())
+
+
+def _install(self, python, pins, backend=None, compiled=True, usual=Installer.install):
+    """Compiling all of torch takes longer than compiling what its tests import."""
+    has_torch = any(pin.startswith("torch==") for pin in pins)
+    usual(self, python, pins, backend, compiled and not has_torch)
 
 
 def _run_out_of_time(file):
