@@ -62,6 +62,14 @@ def test_the_total_keeps_what_is_known_and_the_same_command_goes_on(project, see
     assert "Resuming: 1 case" in done.err or "Keeping 2 stored results" in done.err
 
 
+def test_a_bisection_that_runs_out_of_time_says_that_it_has_not_searched(project, seen, late):
+    project.suite(TRAPPED.replace('model == "b"', "toy.COST['a'] == 2"))
+    for tag, cost in (("v1", 1), ("v2", 2), ("v3", 3)):
+        project.costs(tag, a=cost)
+    done = project.torchpace("bisect", "v1", "v3", "-b", A, "--total=10m", code=3)
+    assert "v1..v3: 2 commits, not searched yet" in done.out
+
+
 def test_a_sweep_goes_on_with_the_batches_that_it_had_not_reached(project, seen, late):
     project.suite(
         TRAPPED.replace('[["a", "b"]]', '[[*map(str, range(500)), "b"]]; screened = True')

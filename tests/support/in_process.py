@@ -1,7 +1,7 @@
 """Fork servers and workers of an asv suite that live in the process of the command itself.
 
 The engine, the source and the worker's code are the real ones. That suits a test of logic whose
-suite is plain Python on a scripted clock, and takes a third of the time.
+suite is plain Python on a scripted clock.
 """
 
 import io

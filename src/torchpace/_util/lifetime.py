@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,13 +44,20 @@ def kill_children() -> None:
 
 
 def states_of_descendants() -> set[str]:
-    """Of all their threads, such as R for running and S for sleeping."""
+    """Of all their threads."""
     children, states = _children_by_parent(), set[str]()
     for pid in (family := children[os.getpid()]):
         family += children[pid]
-        with suppress(OSError):
-            states.update(_stat(task)[0] for task in Path(f"/proc/{pid}/task").iterdir())
+        states.update(thread_states(pid))
     return states
+
+
+def thread_states(pid: int) -> Iterator[str]:
+    """Such as R for running and S for sleeping. A thread that has just ended is left out."""
+    with suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                yield from _stat(thread)[:1]
 
 
 def _children_by_parent() -> defaultdict[int, list[int]]:

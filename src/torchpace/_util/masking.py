@@ -315,9 +315,9 @@ def is_random(value: str) -> bool:
 @cache
 def _commits() -> str:
     """A key of Weights & Biases looks like a commit, and results need their commits whole."""
-    import subprocess
+    from .tools import run_tool  # a worker seldom needs what that imports
 
     try:
-        return subprocess.run(["git", "rev-list", "--all"], capture_output=True, text=True).stdout
+        return run_tool(["git", "rev-list", "--all"]).stdout
     except OSError:
         return ""

@@ -16,6 +16,7 @@ from .._util.text import plural
 from ..causes.python_functions import StackSamples
 from ..config import Config
 from ..engine.interfaces import SideSpec
+from ..envs.cache import closed_on_error
 from ..envs.existing import with_overrides
 from ..envs.installer import Indexes
 from ..envs.interpreters import Interpreter
@@ -245,13 +246,11 @@ class _WithRelease:
     package: Package
 
     def build(self) -> Target:
-        with ExitStack() as on_error:
-            target = on_error.enter_context(closing(self.below.build()))
+        with closed_on_error() as hold:
+            target = hold(self.below.build())
             target = replace(target, label=f"{self.package.name} {self.package.version}")
             interpreter = Interpreter(target.python, target.packages, {}, [], target.sites)
-            target = with_overrides(self.below.config, target, interpreter, Overrides(self.package))
-            on_error.pop_all()
-        return target
+            return with_overrides(self.below.config, target, interpreter, Overrides(self.package))
 
 
 def releases_between(config: Config, python: str, name: str, old: str, new: str) -> list[str]:

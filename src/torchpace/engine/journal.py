@@ -46,9 +46,10 @@ class Journal:
         self._folder, self._began = cache / "journals" / key, time.time_ns()
         remove_stale(self._folder.parent.glob(DIGEST_NAMES))
         began = self.get("began", int)
-        files = (path for one in folders for path in _walk(one, cache.resolve()))
+        ignored = own | homes
+        files = (f for one in folders for f in _walk(one, cache.resolve()) if f not in ignored)
         times = began or 0, _changed_at(self._folder / _digest("began"))
-        if began and not any(_has_changed(f, *times) for f in files if f not in own | homes):
+        if began and not any(_has_changed(f, *times) for f in files):
             self._began = began
         else:
             self.discard()

@@ -9,13 +9,16 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
 from .._util.files import write_atomically
 from .._util.text import digest
+from ..processes.target import Closeable
 
 logger = logging.getLogger(__name__)
+C = TypeVar("C", bound=Closeable)
 
 COMPLETE = "torchpace-complete"
 """Written last and removed first. Its modification time is the entry's last use."""
@@ -39,7 +42,7 @@ class Lease:
 
 
 @contextmanager
-def closed_on_error() -> Iterator[Callable[[Lease], Lease]]:
+def closed_on_error() -> Iterator[Callable[[C], C]]:
     """Yields a function to pass leases through. They stay open only if the block succeeds."""
     with ExitStack() as stack:
         yield lambda lease: stack.enter_context(closing(lease))

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from .._util.lifetime import thread_states
+
 
 class ProcessTree:
     def __init__(self, supervisor: int, first: int | None) -> None:
@@ -83,13 +85,7 @@ class ProcessTree:
                         yield link, str(link.readlink())
 
     def _has_running_thread(self) -> bool:
-        for process in self._processes:
-            with suppress(OSError):
-                for thread in Path(f"/proc/{process.pid}/task").iterdir():
-                    with suppress(OSError):
-                        if (thread / "stat").read_bytes().rpartition(b") ")[2][:1] == b"R":
-                            return True
-        return False
+        return any("R" in thread_states(process.pid) for process in self._processes)
 
     def _refresh(self) -> bool:
         """Whether there is a new group. It searches only if the machine has a new process."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from .._util.text import plural
 from ..stats.bisection import BisectReport, Culprit, counted_once
@@ -12,7 +12,6 @@ from .compare_document import chart_sections, verdict_section
 from .digits import percent, ratio_of
 from .document import Blank, Document, Items, Lines, Section
 
-NONE_STANDS_OUT = "none of which stands out"
 MAX_SUSPECTS = 8
 
 
@@ -28,10 +27,8 @@ def _culprit_sections(report: BisectReport) -> Iterator[Section]:
     for case in report.cases:
         culprits = [culprit for culprit in report.culprits if culprit.case == case.name]
         if culprits:
-            lines = [line for culprit in culprits for line in _lines(culprit, report.broken)]
+            lines = [line for culprit in culprits for line in _lines(culprit, report)]
             lines += _remainder(case, culprits)
-            if not report.finished:
-                lines = [line.replace(NONE_STANDS_OUT, "not searched yet") for line in lines]
             word = "at" if culprits[0].commit else "with"
             yield Section(f"{case.name} changed {word}:", [Items([f"  {line}" for line in lines])])
         elif (case.check and not all(other.check for other in report.cases)) or (
@@ -68,9 +65,9 @@ def _remainder(case: Comparison, culprits: list[Culprit]) -> Iterator[str]:
             )
 
 
-def _lines(culprit: Culprit, broken: Collection[str]) -> Iterator[str]:
+def _lines(culprit: Culprit, report: BisectReport) -> Iterator[str]:
     if culprit.commit:
-        yield from _commit(culprit, culprit.commit, broken)
+        yield from _commit(culprit, culprit.commit, report)
     else:
         yield from _package(culprit)
     if culprit.suspects:
@@ -79,18 +76,19 @@ def _lines(culprit: Culprit, broken: Collection[str]) -> Iterator[str]:
     if culprit.upstream:
         yield f"  {culprit.upstream}"
     for package in culprit.packages:
-        yield from (f"  {line}" for line in _lines(package, broken))
+        yield from (f"  {line}" for line in _lines(package, report))
     if culprit.not_a_package:
         how = "bring less than half of it" if culprit.packages else "don't bring it"
         yield f"  The packages alone {how}. What else differs: {culprit.not_a_package}."
 
 
-def _commit(culprit: Culprit, commit: str, broken: Collection[str]) -> Iterator[str]:
+def _commit(culprit: Culprit, commit: str, report: BisectReport) -> Iterator[str]:
     short = commit[:8]
     if len(culprit.suspects) > 1:
         count = plural(len(culprit.suspects), "commit")
-        blocked = all(commit in broken for commit in culprit.suspects[:-1])
-        why = "only the last of which gives a number" if blocked else NONE_STANDS_OUT
+        why = "none of which stands out" if report.finished else "not searched yet"
+        if all(commit in report.broken for commit in culprit.suspects[:-1]):
+            why = "only the last of which gives a number"
         yield f"{culprit.good.label}..{culprit.tag or short}: {count}, {why}"
         if len(culprit.suspects) <= MAX_SUSPECTS:
             yield f"  {' '.join(commit[:8] for commit in culprit.suspects)}"
