@@ -41,6 +41,7 @@ class _Side(NamedTuple):
     scale: Any
     samples: Any
     """How many it has that need no pairs."""
+    floor: Any
 
 
 def _ratio(old: Any, new: Any) -> Any:
@@ -86,7 +87,7 @@ class RevisionPairs:
         exact values and for points of the curve once more, for arrays.
         """
         rule = finder.rules[next(iter(finder.curve))]
-        old, new = self._sides(finder)
+        old, new = self._sides(finder, rule.metric.floor)
         found = np.full(len(old.value), ord(LETTERS["not paired"]), np.uint8)
 
         def mark(where: Any, verdict: str) -> None:
@@ -98,7 +99,7 @@ class RevisionPairs:
             directions = rule.directions(ratio, ratio / width, ratio * width)
             for verdict, holds in zip(("slower", "faster", "same"), directions, strict=True):
                 mark(where & holds, verdict)
-            mark(has_floor & (abs(after - before) < rule.metric.floor), "same")
+            mark(has_floor & (abs(after - before) < np.maximum(old.floor, new.floor)), "same")
 
         tied = (old.tie > 0) & (old.tie == new.tie)
         width = np.exp(np.minimum(np.hypot(old.half, new.half), 100))
@@ -125,7 +126,7 @@ class RevisionPairs:
         mark(np.isnan(old.value + new.value), "no number")
         return found.tobytes().decode()
 
-    def _sides(self, finder: ChangeFinder) -> tuple[_Side, _Side]:
+    def _sides(self, finder: ChangeFinder, usual_floor: float) -> tuple[_Side, _Side]:
         numbers: dict[str | None, int] = {None: 0}
         rows = []
         for commit in self.order:
@@ -134,7 +135,8 @@ class RevisionPairs:
             exact = raw.value if raw.is_exact else math.nan
             tie_number = numbers.setdefault(tie, len(numbers))
             scale_number = numbers.setdefault(raw.scale, len(numbers))
-            rows.append((value, half, tie_number, exact, scale_number, len(raw.samples)))
+            floor = raw.floor or usual_floor
+            rows.append((value, half, tie_number, exact, scale_number, len(raw.samples), floor))
         table = np.array(rows).T
         return _Side(*table[:, self._before]), _Side(*table[:, self._after])
 

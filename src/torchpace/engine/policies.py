@@ -21,6 +21,8 @@ GIVE_UP_AFTER = 0.25
 """Of the budget. Before that, too little is known of a case's noise."""
 MAX_SUSPECT_PAIRS = 14
 """For a suspect of a sweep, unless its share of the error rate takes more."""
+DOUBT_PAIRS, SUSPECT_DOUBT_PAIRS = 10, 40
+"""What a case gets, whatever its budget, before its doubt fails a gate."""
 
 
 def usual_budget(threshold: float, precision: float | None = None) -> float:
@@ -70,6 +72,8 @@ class SequentialPolicy(Policy):
     """Whatever they cost, unless the report is due."""
     needed: Sequence[int] | None = None
     """The sides of which one is enough to go on. By default all must give a number."""
+    gates: bool = False
+    """Whether its verdict sets an exit code, so that it must not end in doubt."""
 
     def in_play(self, samples: Sequence[SideSamples]) -> list[int]:
         if self.needed is None:
@@ -84,6 +88,9 @@ class SequentialPolicy(Policy):
         fewest = max(self.rule.min_pairs, self.min_samples)
         if count >= CHECKPOINTS[-1] or (count >= fewest and seconds >= time.allowed):
             return True
+        can_go_on = self.gates and (seconds < OVERRUN * budget or count < DOUBT_PAIRS)
+        if can_go_on and _is_in_doubt(samples, self.rule, timed):
+            return False
         if seconds >= OVERRUN * budget:  # `unsure` would let a plain regression through a gate
             return not any(map(self.rule.all_point_far, self._unsure(samples, timed, last=True)))
         varies = timed or any(len(set(side.values)) > 1 for side in samples)
@@ -180,10 +187,14 @@ class SuspectPolicy(Policy):
     def is_done(self, samples: Sequence[SideSamples], timed: bool, time: Time) -> bool:
         before, after = samples
         if (count := len(before.values)) >= max(MAX_SUSPECT_PAIRS, self.rule.min_pairs):
-            return True
+            return count >= SUSPECT_DOUBT_PAIRS or not _is_in_doubt(samples, self.rule, timed)
         return (
             count in CHECKPOINTS and judge(before, after, self.rule, timed=True).verdict != "unsure"
         )
+
+
+def _is_in_doubt(samples: Sequence[SideSamples], rule: DecisionRule, timed: bool) -> bool:
+    return any(judge(*two, rule, timed=timed).in_doubt for two in pairwise(samples))
 
 
 def _working(samples: Sequence[SideSamples]) -> list[int]:

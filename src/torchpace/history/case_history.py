@@ -85,6 +85,7 @@ class RawValue(NamedTuple):
     """Raw values of different scales were measured in different ways, and only pairs join them."""
     samples: Sequence[float] = ()
     """Each process's value, if that may be compared without pairs. One stands for all alike."""
+    floor: float | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -102,7 +103,8 @@ def _raw_value(case: Case, stored: Stored) -> RawValue:
     elif not metric.drifts or metric.least_threshold is not None:
         samples = cell.samples if cell.samples and len(cell.samples) >= CHECKPOINTS[0] else ()
     rotation = paired.rotation if paired else None
-    return RawValue(cell.value, _spread(cell), rotation, stored.scale, samples)
+    floor = stored.note.floor if stored.note else None
+    return RawValue(cell.value, _spread(cell), rotation, stored.scale, samples, floor)
 
 
 def _spread(cell: Cell) -> float | None:
@@ -211,6 +213,7 @@ class CaseHistory:
         through other revisions, then unpaired samples that don't drift. For the links, a caller
         with many steps can pass its `curve`, which is quicker and gives a wider interval.
         """
+        rule = rule.with_floors(*(self.raw_values[commit].floor for commit in step))
         measured, is_shared = self.samples(step, rule), self.shared(*step) is not None
         if measured is None or (measured.timed and not is_shared):
             ends = [curve[commit] for commit in step] if curve else self._fitted(step, rule)

@@ -117,6 +117,7 @@ class CaseNote(BaseModel):
     batch: int | None = None
     higher_is_better: bool | None = None
     """If the benchmark or the config says so. asv's discovery drops it from a class."""
+    floor: float | None = None
     page_faults: int | None = None
     method: Method | None = None
     mean: float | None = None

@@ -135,6 +135,7 @@ def _note(case: Case, series: SideSamples, measured: Measurement) -> CaseNote:
     note.higher_is_better = case.benchmark.get(HIGHER_IS_BETTER)
     if series.status == "ok":
         note.gpu, note.method = measured.gpu, measured.method
+        note.floor = series.floor and float(f"{series.floor:.3g}")
     if series.gpu_seconds:
         note.gpu_seconds = float(f"{statistics.median(series.gpu_seconds):.6g}")
     if series.means:

@@ -49,6 +49,16 @@ def growth(floor: float, each: str) -> Metric:
     )
 
 
+def growth_floor(metric: Metric, seconds: float) -> float:
+    """For calls or steps that take so long. Many quick ones add up as a few large ones do."""
+    bytes_each = OBJECT_BYTES if metric.unit.startswith("objects") else 1
+    return min(metric.floor, GROWTH_A_SECOND * seconds / bytes_each)
+
+
+GROWTH_A_SECOND = 2e5
+"""In bytes, which come to 0.7 GB in an hour."""
+OBJECT_BYTES = 64
+"""About what a small Python object takes."""
 STEP_GROWTH = growth(1e4, "step")
 OPERATORS = Metric("operators", "count", exact=True)
 KERNELS = Metric("kernels", "count", exact=True)

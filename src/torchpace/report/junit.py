@@ -12,7 +12,8 @@ NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def to_junit(report: Report) -> str:
-    kinds = list(map(_element, report.cases))
+    cases = [*report.cases, *_gaps(report)]
+    kinds = list(map(_element, cases))
     totals = {
         "tests": str(len(kinds)),
         "failures": str(kinds.count("failure")),
@@ -22,7 +23,7 @@ def to_junit(report: Report) -> str:
     }
     root = Element("testsuites", totals)
     suite = SubElement(root, "testsuite", totals, name="torchpace")
-    for case, kind in zip(report.cases, kinds, strict=True):
+    for case, kind in zip(cases, kinds, strict=True):
         group = case.name.partition("(")[0].rpartition(".")[0]
         name = case.name.removeprefix(f"{group}.")
         if "::" in case.name.partition("(")[0]:  # a test's node id
@@ -36,8 +37,17 @@ def to_junit(report: Report) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{NOT_XML.sub("?", text)}\n'
 
 
+def _gaps(report: Report) -> list[Comparison]:
+    """What keeps the gate from passing, and is no case."""
+    is_empty = report.counts()["skipped"] == len(report.cases)
+    return [
+        Comparison(name=f"unmeasured.part_{at}", verdict="failed", reason=text, threshold=0)
+        for at, text in enumerate(["Every case was skipped."] if is_empty else report.unmeasured, 1)
+    ]
+
+
 def _element(case: Comparison) -> str | None:
-    if case.is_lost:
+    if case.blocks_the_gate:
         return "error"
     return "skipped" if case.verdict == "slower" and not case.gates else ELEMENTS.get(case.verdict)
 

@@ -11,7 +11,7 @@ from ..protocol.checks import CHECKS, GROUPS
 from ..protocol.frames import is_users
 from ..protocol.metrics import PLAIN, SCALING, TIME
 from ..stats.comparison import CHANGED, Comparison, Report
-from ..stats.verdicts import DecisionRule, Verdict
+from ..stats.verdicts import FAR, DecisionRule, Verdict
 from .digits import digits_of, duration, ends_of, percent, quantity
 
 ORDER: list[Verdict] = ["slower", "failed", "faster", "unsure", "same", "skipped"]
@@ -113,6 +113,8 @@ def remarks(case: Comparison) -> list[str]:
     found = [CHECKS[case.check].title] if case.check in CHECKS else []
     if not (case.gates or case.reason) and case.verdict == "slower":
         found = ["; ".join([*found, UNGATED])]
+    if case.gates and case.in_doubt:
+        found.append(f"it may be worse by over {percent(FAR * case.threshold)}, which fails a gate")
     found += [case.reason] if case.reason else []
     if case.cause and case.verdict in CHANGED:
         found.append(f"cause: {case.cause}")
@@ -199,7 +201,7 @@ def package_changes(report: Report) -> str:
 def first_lines(report: Report) -> list[str]:
     """What may hide a regression."""
     lost = [f"No longer measured: {c.name} ({c.reason})" for c in report.cases if c.newly_skipped]
-    return [*report.notes, *lost]
+    return [*report.unmeasured, *report.notes, *lost]
 
 
 def skip_lines(report: Report) -> list[str]:

@@ -300,7 +300,9 @@ class CallSampler(PairSampler):
         requests = {side: vars(turn) | known for side, turn in zip(pair.workers, plan, strict=True)}
         replies = pair.ask_each("turn", sliced, requests)
         self._learn(self.behaviour.after_round(replies.values()))
-        if self.behaviour.has_children:  # a thread may have waited for one of them
+        # A thread may have waited for a child, and further threads cost what they wait for cores.
+        first, *later = (len(replies[side]["threads"]) for side in self.sides if side in replies)
+        if self.behaviour.has_children or max(later, default=0) > first:
             replies = {side: reply | {"waited": 0.0} for side, reply in replies.items()}
         return replies
 

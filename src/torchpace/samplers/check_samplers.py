@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import cached_property, partial
-from typing import cast
 
 from ..engine.interfaces import Context, Job, Sampler, one_value
 from ..engine.policies import OVERRUN
@@ -15,7 +14,7 @@ from ..processes.side import SideFailed, Workers, WorkerSide
 from ..processes.worker_pair import Pair, Replies
 from ..protocol.cases import Case
 from ..protocol.checks import Probe
-from ..stats.samples import Measurement
+from ..stats.samples import Measurement, SideSamples
 from .behaviour import CaseBehaviour
 from .turn_plan import WATCH_SECONDS, WATCHED_CALLS
 
@@ -66,16 +65,18 @@ class CheckSampler(Sampler[Workers]):
     def measurements(
         self, readings: Readings, sides: Sequence[WorkerSide], cases: Sequence[Case], seconds: float
     ) -> dict[Case, Measurement]:
-        def value(reading: Reply | CaseError, check: str) -> float | str | CaseError:
+        def samples(reading: Reply | CaseError, check: str) -> SideSamples:
             if isinstance(reading, CaseError):
-                return reading
+                return one_value(reading)
             if check == "resident_peak" and any(map(_leaks, readings.values())):
-                return float(reading["early_peak"])  # a leak's peak only counts the calls
-            return cast(float | str, reading["values"][check])
+                return one_value(reading["early_peak"])  # a leak's peak only counts the calls
+            found = one_value(reading["values"][check])
+            found.floor = reading.get("floors", {}).get(check)
+            return found
 
         return {
             case: Measurement(
-                sides=[one_value(value(readings[side], case.check.name)) for side in sides],
+                sides=[samples(readings[side], case.check.name) for side in sides],
                 method=self.method("value", self.tuned),
                 seconds=seconds,
             )

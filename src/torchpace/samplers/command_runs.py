@@ -15,6 +15,7 @@ from ..processes.failures import CANNOT_SHARE, CaseError, CaseFailed, without_nu
 from ..processes.sandboxed import Program, ProgramSide, WarmUpRun
 from ..protocol.cases import Case
 from ..protocol.commands import ENDED_EARLY, NEVER, NOT_APPLICABLE, OF_STEPS, OPTIMIZER, WHOLE_RUN
+from ..protocol.metrics import STEP_GROWTH, growth_floor
 from ..stats.comparison import APART
 from ..stats.samples import Measurement, SideSamples
 from ..stats.step_metrics import metrics_of_steps
@@ -232,6 +233,8 @@ def _samples(metric: str, run: CommandRun, values: Values, plan: RunPlan) -> Sid
         samples.steps, samples.step = run.steps, run.kind
     if metric == "step_time" and "data_share" in values:
         samples.data_share = statistics.fmean(program.history["data_share"])
+    if metric == "step_growth":
+        samples.floor = growth_floor(STEP_GROWTH, float(values["step_time"]))
     costs = {
         "first_call": program.history["first_step"],
         "peak_memory": program.history["peak_memory"],

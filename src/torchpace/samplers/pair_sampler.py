@@ -1,5 +1,6 @@
 """What the samplers of timed calls and of values share: fork servers, memory and the GPU."""
 
+import math
 import statistics
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -14,15 +15,17 @@ from ..processes.server_pool import ForkServerPool
 from ..processes.side import SideFailed, Workers, WorkerSide
 from ..processes.worker_pair import Pair
 from ..protocol.cases import Case
-from ..stats.comparison import log_ratios
+from ..stats.comparison import is_short, log_ratios
 from ..stats.samples import Measurement, SideSamples
-from ..stats.verdicts import odd_servers
+from ..stats.verdicts import SHORT_CALL_BIAS, odd_servers
 from .gpu_monitor import GpuMonitor
 
 T = TypeVar("T")
 
 SUSPECT_AFTER = 3
 """Pairs. If they then lie past the threshold, the next ones come from other servers too."""
+MOST_SERVERS = 6
+"""That a short call asks for, to average out their luck."""
 
 
 class Redo(Exception):
@@ -118,6 +121,9 @@ class PairSampler(Sampler[Workers]):
                 break
             if abs(statistics.fmean(changes)) > rule.limit or len(changes) > 2 * rule.min_pairs:
                 needed = max(needed, 2)
+            if self.case.timed and is_short(before, after):
+                to_halve_the_limit = math.ceil((2 * SHORT_CALL_BIAS / rule.limit) ** 2)
+                needed = max(needed, min(to_halve_the_limit, MOST_SERVERS))
             # By the typical call, or a server could be dropped for having met the slow ones.
             typical = [b - a for a, b in zip(before.log_typical, after.log_typical, strict=True)]
             odd = odd_servers(typical or changes, after.servers, rule.limit)
@@ -130,7 +136,7 @@ class PairSampler(Sampler[Workers]):
                 for side in measured.sides:
                     side.drop(dropped)
             elif odd:
-                needed = 3
+                needed = max(needed, 3)
         return needed
 
 

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections import Counter
+from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, computed_field
@@ -15,6 +16,8 @@ from .sweep_screen import Screening
 from .verdicts import (
     SAME_ERROR_RATE,
     SAME_PAIRS,
+    SHORT_CALL,
+    SHORT_CALL_BIAS,
     DecisionRule,
     Interval,
     Verdict,
@@ -28,6 +31,7 @@ TAIL_SHARE = 0.5
 ONE_SERVER = "only the processes of one fork server show a change, which may be that server's luck"
 APART = "the two sides {}, so they ran one after the other and took no turns"
 
+_ENDS = {"ratio", "low", "high"}
 T = TypeVar("T")
 
 
@@ -39,6 +43,8 @@ class Judgement(BaseModel):
     reason: str | None = None
     confidence: float | None = None
     """How often such an interval covers the true ratio, at least. None if it is exact."""
+    in_doubt: bool = False
+    """Whether it is `unsure`, and may be worse by more than twice its threshold."""
 
     def fields(self) -> dict[str, Any]:
         """Without those of a subclass."""
@@ -114,6 +120,11 @@ class Comparison(Explanation, Judgement):
         return self.newly_skipped and self.metric.least_threshold is None
 
     @property
+    def blocks_the_gate(self) -> bool:
+        """Whether it may hide a regression, although it is neither `slower` nor `failed`."""
+        return self.is_lost or (self.gates and self.in_doubt)
+
+    @property
     def metric(self) -> Metric:
         if self.check in CHECKS:
             return CHECKS[self.check].metric
@@ -137,6 +148,8 @@ class Report(BaseModel):
     """What qualifies the whole report, and is said first."""
     not_covered: list[str] = []
     """The checks that were not made, and why."""
+    unmeasured: list[str] = []
+    """The parts of the change that were not measured, each with its remedy."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -155,14 +168,29 @@ class Report(BaseModel):
         if counts["failed"] or counts["skipped"] == len(self.cases):
             return 3
         verdicts = {case.verdict for case in self.cases if case.gates}
-        cannot_tell = any(case.is_lost for case in self.cases) or (strict and "unsure" in verdicts)
-        return 1 if "slower" in verdicts else 3 if cannot_tell else 0
+        if "slower" in verdicts:
+            return 1
+        cannot_tell = self.unmeasured or any(case.blocks_the_gate for case in self.cases)
+        return 3 if cannot_tell or (strict and "unsure" in verdicts) else 0
+
+
+def fitted(rule: DecisionRule, before: SideSamples, after: SideSamples) -> DecisionRule:
+    """With the floor and the bias that depend on what was measured."""
+    rule = rule.with_floors(before.floor, after.floor)
+    if after.servers and rule.metric.kind == "time" and is_short(before, after):
+        rule = replace(rule, bias=max(rule.bias, SHORT_CALL_BIAS / len(set(after.servers)) ** 0.5))
+    return rule
+
+
+def is_short(before: SideSamples, after: SideSamples) -> bool:
+    return max(statistics.median(side.values) for side in (before, after)) < SHORT_CALL
 
 
 def judge(
     before: SideSamples, after: SideSamples, rule: DecisionRule, *, timed: bool, last: bool = False
 ) -> Judgement:
     """`last` says that no more pairs will come."""
+    rule = fitted(rule, before, after)
     old, new = (statistics.median(side.values) for side in (before, after))
     if offset := rule.offset(min(old, new)):
         found = _by_ratio(*_shifted(before, after, offset), rule, timed, last)
@@ -192,12 +220,14 @@ def _shifted(
 
 def _unshifted(found: Judgement, before: float, offset: float) -> Judgement:
     """There is no ratio if a value or an end of the interval may be zero."""
-    ends = {
-        key: getattr(found, key) * (before + offset) - offset for key in ("ratio", "low", "high")
-    }
+    ends = {key: getattr(found, key) * (before + offset) - offset for key in _ENDS}
     if before <= 0 or ends["low"] <= 1e-9 * offset:
-        return Judgement(verdict=found.verdict, reason=found.reason)
+        return _without_ratio(found)
     return found.model_copy(update={key: value / before for key, value in ends.items()})
+
+
+def _without_ratio(found: Judgement) -> Judgement:
+    return Judgement(verdict=found.verdict, reason=found.reason, in_doubt=found.in_doubt)
 
 
 def _by_ratio(
@@ -209,16 +239,29 @@ def _by_ratio(
         ratio = 1.0 if old == new else new / old if old > 0 and new >= 0 else None
         size = math.exp(changes[0]) if ratio is None else ratio
         verdict = rule.verdict(Interval(size, size, size))
+        found = Judgement(verdict=verdict, ratio=ratio, low=ratio, high=ratio)
         if pairs < (SAME_PAIRS if verdict == "same" else rule.min_pairs):
-            verdict = "unsure"
-        return Judgement(verdict=verdict, ratio=ratio, low=ratio, high=ratio)
+            found.verdict, found.in_doubt = "unsure", verdict == "slower"
+        return found
     found = _by_interval(changes, rule, last)
     sure = (
         holds_without_any_one(changes, s.servers, rule.limit) for s in (before, after) if s.servers
     )
     if found.verdict in CHANGED and not all(sure):
         found.verdict, found.reason = "unsure", ONE_SERVER
-    return found if _have_ratio(before, after) else Judgement(verdict=found.verdict)
+    if found.verdict == "unsure":
+        _weigh_doubt(found, changes, rule)
+    return found if _have_ratio(before, after) else _without_ratio(found)
+
+
+def _weigh_doubt(found: Judgement, changes: list[float], rule: DecisionRule) -> None:
+    """If only the case's own interval rules a large change out, its end is the one to show."""
+    own, shown = rule.interval_by_itself(changes), Interval(**found.model_dump(include=_ENDS))
+    found.in_doubt = rule.reaches_far(own) and rule.reaches_far(shown)
+    if rule.reaches_far(shown) and not found.in_doubt:
+        end = "low" if rule.metric.higher_is_better else "high"
+        setattr(found, end, getattr(own, end))
+        found.confidence = 1 - SAME_ERROR_RATE
 
 
 def _by_interval(changes: list[float], rule: DecisionRule, last: bool) -> Judgement:
@@ -284,7 +327,7 @@ def compare(
     if before.faults and after.faults:
         case.page_faults = statistics.median(before.faults), statistics.median(after.faults)
     if case.verdict == "unsure" and not case.reason:
-        needed = rule.pairs_to_settle(log_ratios(before, after, rule))
+        needed = fitted(rule, before, after).pairs_to_settle(log_ratios(before, after, rule))
         if needed is None and case.pairs < 2 * rule.min_pairs:
             case.reason = f"{case.pairs} pairs are too few to tell what budget would settle it"
         elif needed is None:
@@ -316,7 +359,8 @@ def _have_ratio(before: SideSamples, after: SideSamples) -> bool:
 
 def log_ratios(before: SideSamples, after: SideSamples, rule: DecisionRule) -> list[float]:
     """For values that reach zero or below, their differences as shares of their size."""
-    if offset := rule.offset(min(statistics.median(side.values) for side in (before, after))):
+    level = min(statistics.median(side.values) for side in (before, after))
+    if offset := fitted(rule, before, after).offset(level):
         before, after = _shifted(before, after, offset)
     if before.log_times and _have_ratio(before, after):
         return [b - a for a, b in zip(before.log_times, after.log_times, strict=True)]

@@ -139,6 +139,8 @@ class SideSamples(BaseModel):
     signatures: list[Signature] = []
     signature_servers: list[int] = []
     """The fork servers of the processes whose output was looked at."""
+    floor: float | None = None
+    """In place of its metric's, where that depends on the case."""
     batch: int | None = None
     command: str | None = None
     steps: int | None = None

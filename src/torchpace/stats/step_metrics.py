@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..protocol.commands import NOT_APPLICABLE, OF_STEPS, OPTIMIZER
-from ..protocol.metrics import STEP_GROWTH
+from ..protocol.metrics import STEP_GROWTH, growth_floor
 
 MIN_STEPS = 3
 FREQUENT = 0.2
@@ -86,7 +86,8 @@ def metrics_of_steps(
         starts, ends = np.array(log.data).T
         waited = np.histogram(ends, edges, weights=own(ends) - own(starts))[0]
         found["data_share"] = float(waited[usual].sum() / lengths[usual].sum())
-    found["step_growth"] = _growth([look for look in log.memory[kind] if skipped < look[0] < most])
+    looks = [look for look in log.memory[kind] if skipped < look[0] < most]
+    found["step_growth"] = _growth(looks, growth_floor(STEP_GROWTH, step))
     return found
 
 
@@ -96,10 +97,10 @@ def _evaluating(log: StepLog, edges: np.ndarray) -> np.ndarray:
     return np.asarray(calls > np.median(calls))
 
 
-def _growth(looks: list[tuple[int, float]]) -> float | str:
+def _growth(looks: list[tuple[int, float]], floor: float) -> float | str:
     """The least from one quarter of the steps to the next, so what ends or comes once reads 0."""
     if len(looks) < MIN_LOOKS:
         return TOO_SHORT
     lows = [part[part[:, 1].argmin()] for part in np.array_split(np.array(looks), QUARTERS)]
     rate = min(float((new[1] - old[1]) / (new[0] - old[0])) for old, new in pairwise(lows))
-    return rate if rate >= STEP_GROWTH.floor / 4 else 0.0
+    return rate if rate >= floor / 4 else 0.0

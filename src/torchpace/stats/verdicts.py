@@ -8,7 +8,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
 
@@ -42,10 +42,12 @@ Trimming more could take out every pair of one kind, where processes come in a f
 """
 
 FAR = 2
-"""Times the threshold."""
+"""Times the threshold. A gate doesn't pass a case that may be worse by more."""
 
 SERVER_BIAS = 0.005
 """Added to the half-width, for what forks of the same few servers have in common."""
+SHORT_CALL, SHORT_CALL_BIAS = 2e-4, 0.03
+"""The addresses of one fork server move a call of under so many seconds by up to this share."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class DecisionRule:
     comparisons: int = 1
     """How many ratios the report holds. They share its error rate equally."""
     metric: Metric = PLAIN
+    bias: float = SERVER_BIAS
 
     @property
     def limit(self) -> float:
@@ -71,6 +74,13 @@ class DecisionRule:
     def is_check(self) -> bool:
         """Whether any change below the metric's floor is `same`, as for a check."""
         return self.metric.least_threshold is not None
+
+    def with_floors(self, *floors: float | None) -> "DecisionRule":
+        """Those of the sides, where they depend on the case. The highest counts."""
+        if not any(floors):
+            return self
+        floor = max(floor or self.metric.floor for floor in floors)
+        return replace(self, metric=replace(self.metric, floor=floor))
 
     def offset(self, level: float) -> float:
         """Added to a check's values near `level`, it makes a change of its floor the threshold."""
@@ -93,12 +103,17 @@ class DecisionRule:
 
     def interval(self, log_ratios: Sequence[float], *, last: bool) -> Interval:
         centre, spread = _centre_and_spread(log_ratios)
-        return _around(centre, _half_width(spread, len(log_ratios), self._rate_a_look(last)))
+        return _around(centre, self._half_width(spread, len(log_ratios), self._rate_a_look(last)))
+
+    def interval_by_itself(self, log_ratios: Sequence[float]) -> Interval:
+        """At the error rate of one case, which serves to rule a change out."""
+        centre, spread = _centre_and_spread(log_ratios)
+        return _around(centre, self._half_width(spread, len(log_ratios), SAME_RATE_A_LOOK))
 
     def interval_for_same(self, log_ratios: Sequence[float]) -> Interval | None:
         """None unless it shows that."""
         centre, spread = _centre_and_spread(log_ratios)
-        half, limit = _half_width(spread, len(log_ratios), SAME_RATE_A_LOOK), self.limit
+        half, limit = self._half_width(spread, len(log_ratios), SAME_RATE_A_LOOK), self.limit
         # Untrimmed too: a pair that trimming leaves out may be the one that met a rare stall.
         inside = max(abs(centre) + half, abs(statistics.fmean(log_ratios))) <= limit
         return _around(centre, half) if inside and len(log_ratios) >= SAME_PAIRS else None
@@ -119,6 +134,11 @@ class DecisionRule:
             (1 / limit <= low) & (high <= limit),
         )
 
+    def reaches_far(self, interval: Interval) -> bool:
+        """Whether its worse end lies past FAR times the threshold."""
+        worst = 1 / interval.low if self.metric.higher_is_better else interval.high
+        return worst > 1 + FAR * self.threshold
+
     def reach(self, freedom: int) -> float:
         """How many standard errors an interval spans each way, if it is the only look taken."""
         return _quantile(freedom, ERROR_RATE / self.comparisons)
@@ -138,9 +158,11 @@ class DecisionRule:
             if look <= count:
                 continue
             change = size + play > max(
-                self.limit, _half_width(spread, look, self._rate_a_look(True))
+                self.limit, self._half_width(spread, look, self._rate_a_look(True))
             )
-            same = max(0, size - play) + _half_width(spread, look, SAME_RATE_A_LOOK) < self.limit
+            same = (
+                max(0, size - play) + self._half_width(spread, look, SAME_RATE_A_LOOK) < self.limit
+            )
             if (change and look >= self.min_pairs) or same:
                 return look
         return None
@@ -154,6 +176,10 @@ class DecisionRule:
         """Whether every pair lies far past the threshold, on the same side."""
         return max(min(log_ratios), -max(log_ratios)) > FAR * self.limit
 
+    def _half_width(self, spread: float, pairs: int, error_rate: float) -> float:
+        sampling = _quantile(pairs - 2 * _trimmed(pairs) - 1, error_rate) * spread / pairs**0.5
+        return min(math.hypot(sampling, self.bias), 100.0)  # exp must not overflow
+
     def _rate_a_look(self, last: bool) -> float:
         looks = len(CHECKPOINTS) - CHECKPOINTS.index(self.min_pairs)
         share = LAST_LOOK_SHARE if last else OTHER_LOOKS_SHARE / looks
@@ -162,11 +188,6 @@ class DecisionRule:
 
 def _around(centre: float, half: float) -> Interval:
     return Interval(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
-
-
-def _half_width(spread: float, pairs: int, error_rate: float) -> float:
-    sampling = _quantile(pairs - 2 * _trimmed(pairs) - 1, error_rate) * spread / pairs**0.5
-    return min(math.hypot(sampling, SERVER_BIAS), 100.0)  # exp must not overflow
 
 
 def _trimmed(pairs: int) -> int:

@@ -8,10 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ..protocol.metrics import OBJECT_BYTES
 from . import accelerators
-
-OBJECT_BYTES = 64
-"""About what a small Python object takes."""
 
 
 class _MallocInfo(ctypes.Structure):

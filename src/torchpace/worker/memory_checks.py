@@ -6,24 +6,28 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from ..protocol.checks import CHECKS
 from ..protocol.frames import Part, described_line, is_users, part
-from ..protocol.metrics import HELD
+from ..protocol.metrics import HELD, growth_floor
 from . import accelerators, layout, memory
 from .adapters import OpenCase
 
-QUIET = {name: check.metric.floor / 4 for name, check in CHECKS.items() if check.group == "growth"}
-"""Growth under this, in any one window, has ended, and reads 0."""
-MAX_CALLS = 3000
-"""Enough for a cache of 2,048 entries to fill, with a whole window after it."""
+GROWTH = {name: check.metric for name, check in CHECKS.items() if check.group == "growth"}
+QUIET = 0.25
+"""Of its floor. Growth under this, in any one window, has ended, and reads 0."""
 PATIENCE = 5
 """What has grown by little gets this many times as long, as a slow model's cache fills slowly."""
 WINDOW_SHARE = 0.2
 """Of the calls so far."""
-SHORT_WINDOW_SECONDS, SHORT_WINDOW_CALLS = 0.03, 128
+WINDOW_SECONDS, PERIOD = 0.1, 300
+"""A window takes at least so long, and has as many calls as were timed, up to the second."""
 
+ROOM_SECONDS = 0.001
+"""Looking at the memory after every call would take longer than a quick call."""
+LRU_CACHE: Any = type(lru_cache(int))
 FRAMES, FRAMES_OF_IMPORTS = 16, 2
 """With 16, a large import takes minutes."""
 TRACED_CALLS, TRACED_SECONDS = 64, 1.0
@@ -62,58 +66,79 @@ class GrowthWatch:
         self._call = call
         gc.collect(1)
         self._start, self._early_peak = memory.usage(), memory.peak_bytes()
+        self._began = time.process_time()
+        self._emptied: list[Any] = []
+        """Caches that are kept empty."""
 
     def read(self, force: bool, seconds: float | None, room: int) -> dict[str, Any]:
         """Following up may take about `seconds`, and `room` bytes. `force` does so in any case."""
+        self._set_floors((time.process_time() - self._began) / max(1, self.calls))
         gc.collect(1)
-        rates, windows = dict.fromkeys(QUIET, 0.0), 0
+        rates, windows = dict.fromkeys(GROWTH, 0.0), 0
         if seconds is not None and (force or self._is_suspect()):
             layout.release_free_memory()
             gc.freeze()  # so that collecting and searching take no time
-            rates, windows = self._follow_up(self.calls, seconds, room)
+            rates, windows = self._follow_up(seconds, room)
             gc.unfreeze()
         values = rates | {"resident_peak": memory.peak_bytes()}
-        return {"values": values, "early_peak": self._early_peak, "windows": windows}
+        told = {"floors": self._floors, "early_peak": self._early_peak, "windows": windows}
+        return {"values": values, **told}
+
+    def _set_floors(self, cost: float) -> None:
+        self._floors = {name: growth_floor(metric, cost) for name, metric in GROWTH.items()}
 
     def _is_suspect(self) -> bool:
         rate = memory.usage().rate_since(self._start, max(1, self.calls))
         return (
-            rate.objects > QUIET["growth_objects"]
-            or rate.malloc + rate.gpu > QUIET["growth_tensors"]
-            or rate.resident - max(0, rate.heap) > QUIET["growth_resident"]
+            rate.objects > QUIET * self._floors["growth_objects"]
+            or rate.malloc + rate.gpu > QUIET * self._floors["growth_tensors"]
+            or rate.resident - max(0, rate.heap) > QUIET * self._floors["growth_resident"]
         )
 
-    def _follow_up(self, least: int, seconds: float, room: int) -> tuple[dict[str, float], int]:
-        """A window has the `least` calls that were timed: a leak may have a period."""
+    def _follow_up(self, seconds: float, room: int) -> tuple[dict[str, float], int]:
         start = time.perf_counter()
         self._call()
-        cost = time.perf_counter() - start
-        least = max(
-            2,
-            min(least, MAX_CALLS // 10),
-            int(SHORT_WINDOW_SECONDS / max(cost, SHORT_WINDOW_SECONDS / SHORT_WINDOW_CALLS)),
-        )
         self._settle()
         self._tensors, resident = memory.new_tensor_bytes(), memory.resident_bytes()
         self._limit = resident + room
-        rates, made, windows = dict.fromkeys(QUIET, 1.0), 0, 0
-        while any(rates.values()):
-            is_small = memory.resident_bytes() - resident < HELD.floor
-            is_late = time.perf_counter() - start > seconds * (PATIENCE if is_small else 1)
-            if windows >= 2 and (made >= MAX_CALLS or is_late):
+        rates, made, windows = dict.fromkeys(GROWTH, 1.0), 0, 0
+        while any(rates.values()) and (not windows or self._has_room()):
+            grown = memory.resident_bytes() - resident
+            is_open = grown < HELD.floor and any(rates[n] >= self._floors[n] for n in rates)
+            is_late = time.perf_counter() - start > seconds * (PATIENCE if is_open else 1)
+            if windows >= 2 and is_late and not (is_open and self._empty_caches(made, grown)):
                 break
-            fresh, calls = self._window(max(least, int(WINDOW_SHARE * made)))
-            rates = {n: fresh[n] if rates[n] and fresh[n] >= QUIET[n] else 0.0 for n in rates}
+            fresh, calls = self._window(max(2, min(self.calls, PERIOD), int(WINDOW_SHARE * made)))
+            goes_on = {n for n in rates if rates[n] and fresh[n] >= QUIET * self._floors[n]}
+            rates = {name: fresh[name] if name in goes_on else 0.0 for name in rates}
             made, windows = made + calls, windows + 1
-            if not self._has_room():
-                break
         return rates, windows
 
-    def _window(self, most: int) -> tuple[dict[str, float], int]:
-        before, calls = memory.usage(), 0
-        while calls < most and (not calls or self._has_room()):
+    def _empty_caches(self, made: int, grown: float) -> bool:
+        """Whether any `lru_cache` fills with the calls, and will be full before it matters."""
+        if self._emptied:
+            return False
+        gc.unfreeze()
+        for cache in (thing for thing in gc.get_objects() if type(thing) is LRU_CACHE):
+            _, _, most, size = cache.cache_info()
+            if most and made / 10 < size < most and grown * most / size < HELD.floor:
+                self._emptied.append(cache)
+        gc.freeze()
+        self._settle()
+        self._tensors = memory.new_tensor_bytes()
+        return bool(self._emptied)
+
+    def _window(self, least: int) -> tuple[dict[str, float], int]:
+        before, calls, start = memory.usage(), 0, time.perf_counter()
+        looked = now = start
+        while calls < least or now < start + WINDOW_SECONDS:
             self._call()
-            calls += 1
+            calls, now = calls + 1, time.perf_counter()
+            if now > looked + ROOM_SECONDS:
+                if not self._has_room():
+                    break
+                looked = now
+        self._set_floors((now - start) / calls)
         self._settle()
         rate, earlier = memory.usage().rate_since(before, calls), self._tensors
         self._tensors = memory.new_tensor_bytes()
@@ -127,6 +152,8 @@ class GrowthWatch:
 
     def _settle(self) -> None:
         accelerators.synchronize()
+        for cache in self._emptied:
+            cache.cache_clear()
         gc.collect()
         layout.release_free_memory()
 
