@@ -55,3 +55,8 @@ def digest(*parts: str | bytes, length: int = 16) -> str:
     for part in parts:
         whole.update(part.encode() if isinstance(part, str) else part)
     return whole.hexdigest()[:length]
+
+
+def first_of(names: list[str], most: int) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

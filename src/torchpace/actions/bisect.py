@@ -26,7 +26,8 @@ from ..vcs.git import line_between
 from ..vcs.release_history import upstream_link
 from .bisect_packages import PackageBisection, release_culprit, releases_between
 from .search import Search
-from .two_sides import is_lesser, note_unmeasured_change, report_of
+from .two_sides import is_lesser, report_of
+from .unmeasured import unmeasured
 
 logger = logging.getLogger(__name__)
 
@@ -82,9 +83,7 @@ def _over_commits(search: Search) -> BisectReport:
         return found
 
     results = search.compare_ends(ends := [line[0](), line[-1]()])
-    notes = note_unmeasured_change(
-        project, [project.revision(commits[at]) for at in (0, -1)], results
-    )
+    notes = unmeasured(project, project.change, results) if project.change else []
     culprits = []
     for case in _changed(search):
         logger.info(f"Bisecting {case.name} over {plural(len(commits) - 1, 'commit')}")

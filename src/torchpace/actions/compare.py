@@ -1,9 +1,10 @@
 """`compare` and `explain`: two sides, and for `explain` a profile of each case."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from .._util.errors import BuildError
 from .._util.masking import masked
 from ..causes.recorded import recorded_between
 from ..engine.interfaces import SideSpec
@@ -11,10 +12,9 @@ from ..engine.runner import Progress, Result, no_progress
 from ..history.asv_files import this_machine
 from ..history.side_files import save_explanations
 from ..machine.hardware import Machine
-from ..plan.environment_choice import refuse_unread_lock
 from ..plan.project import Project
 from ..plan.request import CommonOptions, SideArgs
-from ..plan.selection import only_explains, with_value
+from ..plan.selection import with_value
 from ..plan.side_specs import sides_of
 from ..protocol.cases import Case
 from ..stats.comparison import Comparison, Report
@@ -23,14 +23,13 @@ from .explain import add_causes, reproduction_of, write_traces
 from .sweep import sweep
 from .two_sides import (
     compare_cases,
-    is_lesser,
-    note_unmeasured_change,
+    gates,
+    no_longer_listed,
     report_of,
+    set_gates,
     torch_differs,
-    ungate_shifted_start_up,
 )
-
-ONLY_EXPLAINS = "a count of operators doesn't set the exit code, unless `thresholds` names it"
+from .unmeasured import unmeasured
 
 
 @dataclass
@@ -99,9 +98,13 @@ def explain(
 
 def _selected(project: Project, sides: Sequence[SideSpec]) -> list[Case]:
     """They go by their names on side B."""
-    refuse_unread_lock(project.config, project.entry, project.revisions[0], project.revisions[-1])
+    if project.change:
+        project.change.refuse_unread_lock()
     project.runner.start(sides)
-    cases = project.select(project.runner.discover(sides[1]))
+    try:
+        cases = project.select(project.runner.discover(sides[1]))
+    except BuildError as error:
+        raise BuildError(f"{error}{project.why_unbuilt(str(error))}") from None
     for mode in project.args.modes:
         cases = with_value(cases, "mode", mode)
     return cases
@@ -112,7 +115,8 @@ def _measure(project: Project, sides: Sequence[SideSpec], cases: Sequence[Case])
     differs = bool(revisions[0] != revisions[-1] or project.packages or project.args.pythons)
     targets = list(map(runner.install, sides))
     cases = project.planner.with_checks(cases, differs, torch_differs(targets))
-    policies = project.planner.policies(cases, runner, sides)
+    planned = project.planner.policies(cases, runner, sides)
+    policies = {case: replace(one, gates=gates(case, project)) for case, one in planned.items()}
     return compare_cases(runner, policies, sides, project.sampling)
 
 
@@ -122,18 +126,14 @@ def _report(
     results: Sequence[Result],
     of_sweep: Sequence[Comparison] = (),
 ) -> Report:
-    for result in results:
-        compared = result.compared
-        compared.gates = not is_lesser(result.case, project)
-        if only_explains(result.case, project.config.settings):
-            compared.gates = False
-            compared.reason = ONLY_EXPLAINS if compared.verdict == "slower" else compared.reason
-    notes = note_unmeasured_change(project, project.revisions, results)
-    report = report_of(
-        project.runner, sides, [*(one.compared for one in results), *of_sweep], notes
-    )
+    report = report_of(project.runner, sides, [*(one.compared for one in results), *of_sweep])
     report.not_covered = project.planner.not_covered([result.case for result in results])
-    ungate_shifted_start_up(report.cases)
+    set_gates(project, report, (result.case for result in results))
+    reasons = (f"{case.reason} {case.printed}" for case in report.cases if case.verdict == "failed")
+    report.notes += filter(None, [project.why_unbuilt(" ".join(reasons)).strip()])
+    if project.change:
+        report.unmeasured = no_longer_listed(project, sides)
+        report.unmeasured += unmeasured(project, project.change, results)
     # Only what compares two commits as they are has a place in a history.
     as_committed = all(one and not one.repo.state for one in project.revisions)
     if as_committed and not (project.args.overrides_the_code or project.added or project.typed):

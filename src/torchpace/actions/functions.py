@@ -3,9 +3,10 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from .._util.errors import TorchpaceError
 from .._util.files import TemporaryFolder
@@ -27,6 +28,7 @@ from ..protocol.cases import Case, cases_of
 from ..sources.function import FunctionSource
 from ..stats.comparison import Report
 from ..stats.standings import Ranking
+from ..worker.patches import Fingerprints
 from .explain import add_causes
 from .rank import ranking_jobs, ranking_of
 from .two_sides import compare_cases, report_of
@@ -93,17 +95,34 @@ def _planned(
         sides = []
         for at, (label, function) in enumerate(functions.items()):
             source = FunctionSource(name, scratch / str(at))
-            try:
-                source.save(function)
-            except OSError:
-                raise
-            except Exception as error:  # an object's own __reduce__ may raise anything
-                reason = one_line(str(error)).rstrip(".")
-                raise TorchpaceError(UNSENDABLE.format(label, reason)) from None
+            _save(source, label, function, {})
             sides.append(SideSpec(label, str(at), this_process(label), [source]))
         runner.start(sides)
+        for side, function in zip(sides, functions.values(), strict=True):
+            imported = runner.ask(partial(_module_state, name), Job([side]))
+            _save(cast(FunctionSource, side.sources[0]), side.label, function, imported)
         cases = planner.with_checks([*cases_of(runner.discover(sides[0])[0])], code_differs=False)
         yield runner, sides, planner.policies(cases, runner, sides)
+
+
+def _save(
+    source: FunctionSource, label: str, function: PythonFunction, imported: Fingerprints
+) -> None:
+    try:
+        source.save(function, imported)
+    except OSError:
+        raise
+    except Exception as error:  # an object's own __reduce__ may raise anything
+        reason = one_line(str(error)).rstrip(".")
+        raise TorchpaceError(UNSENDABLE.format(label, reason)) from None
+
+
+def _module_state(
+    name: str, job: Job, sides: Sequence[WorkerSide], context: Context
+) -> Fingerprints:
+    with suppress(CaseError):  # its pairs meet the same error, and report it
+        return dict(sides[0].processes.ask_once("module_state", name=name)["fingerprints"])
+    return {}
 
 
 def _checked_name(function: PythonFunction) -> str:

@@ -11,13 +11,12 @@ from .._util.limits import OutOfTime
 from .._util.text import plural
 from ..engine.interfaces import SideSpec
 from ..engine.policies import Policy, SequentialPolicy
-from ..engine.runner import Listener, Progress, no_progress
+from ..engine.runner import Listener, Progress, Result, no_progress
 from ..envs.matrix import MatrixEntry
 from ..history.asv_files import save_suite
 from ..history.relative_series import anchors_for, in_groups
 from ..history.stored_comparisons import compare_stored
 from ..plan.check_choice import applies, is_deferred
-from ..plan.environment_choice import refuse_unread_lock
 from ..plan.project import Project
 from ..plan.request import CommonOptions
 from ..processes.failures import UNMEASURED
@@ -27,7 +26,8 @@ from ..stats.comparison import Report, Revision
 from ..vcs.git import steps_to
 from .record_extras import record_ranks, record_sweeps
 from .record_revisions import Revisions
-from .two_sides import merge_command_failures
+from .two_sides import gates, merge_command_failures, no_longer_listed, set_gates
+from .unmeasured import unmeasured
 
 logger = logging.getLogger(__name__)
 
@@ -104,7 +104,9 @@ def record(
     if not revisions.wanted:
         return result
     if how.gate:
-        refuse_unread_lock(project.config, entry, *map(project.revision, how.gate))
+        project.bring([*map(project.revision, how.gate)])
+    if project.change:
+        project.change.refuse_unread_lock()
     recorder, sweeps = None, []
     with suppress(OutOfTime):
         benchmarks = revisions.discover()
@@ -139,6 +141,7 @@ class _Recorder:
         self.runner, self.selected = self.project.runner, {c for c in cases if not c.check}
         self.done: dict[Case, set[str]] = defaultdict(set)
         """The commits for which this run has stored each case."""
+        self._results: list[Result] = []
 
     def measure(self) -> None:
         pending = {commit: self._pending(commit) for commit in self.revisions.wanted}
@@ -153,9 +156,10 @@ class _Recorder:
 
     def conclude(self, result: RunResult) -> None:
         repo, usable, store = self.project.repo, self.revisions.usable, self.store
-        for commits in (
-            steps_to(repo, usable, {*usable, *self.revisions.stored}) if self.cases else ()
-        ):
+        steps = steps_to(repo, usable, {*usable, *self.revisions.stored})
+        if self.how.gate:
+            steps = [] if result.broken else [self.how.gate]
+        for commits in steps if self.cases else ():
             before, after = (Revision(label=repo.label(c), commit=c) for c in commits)
             runnable = sum(store.get(commits[1], case).measured for case in self.cases)
             report, labels = (
@@ -167,6 +171,10 @@ class _Recorder:
                     rule = self.project.planner.decision_rule(case, runnable)
                     report.cases.append(compare_stored(store, case, commits, labels, rule))
             merge_command_failures(report)
+            set_gates(self.project, report, self.cases)
+            if (change := self.project.change) and self._results:
+                report.unmeasured = no_longer_listed(self.project, self._results[0].job.sides)
+                report.unmeasured += unmeasured(self.project, change, self._results)
             result.steps.append(report)
         for commit in usable:
             label = repo.label(commit)
@@ -246,12 +254,14 @@ class _Recorder:
         policies: Mapping[Case, SequentialPolicy],
         listener: Listener,
     ) -> None:
+        order = self.how.gate or self.revisions.order
         by_commits: dict[tuple[str, ...], dict[Case, Policy]] = defaultdict(dict)
         for case, own in new.items():
-            commits = sorted({*own, *anchors} & sides.keys(), key=self.revisions.order.index)
+            commits = sorted({*own, *anchors} & sides.keys(), key=order.index)
             fewest = 0 if case.check or case.role else MIN_SAMPLES
             policy = replace(policies[case], min_samples=fewest, needed=[*map(commits.index, own)])
-            by_commits[tuple(commits)][case] = policy
+            is_gate = bool(self.how.gate) and gates(case, self.project)
+            by_commits[tuple(commits)][case] = replace(policy, gates=is_gate)
         options, jobs = replace(self.project.sampling, rechecks=bool(self.how.gate)), []
         for rotation, alike in by_commits.items():
             for job in self.runner.jobs(alike, [sides[commit] for commit in rotation], options):
@@ -262,6 +272,8 @@ class _Recorder:
         for result in self.runner.measure(jobs, None if self.how.append else "recording"):
             case, measured = result.case, result.measured
             commits = [commit_of[side] for side in result.job.sides]
+            if tuple(commits) == self.how.gate:
+                self._results.append(result)
             own = [commit for commit in new[case] if self._applies(commit, case)]
             if not (own and result.machine) or any(s.reason == UNMEASURED for s in measured.sides):
                 continue

@@ -15,6 +15,7 @@ from ..plan.project import Project
 from ..protocol.cases import Case
 from ..stats.bisection import Bisection, BisectStep, EndFailed
 from ..stats.comparison import Judgement, judge
+from ..vcs.git import NamedCommit
 from .two_sides import compare_cases, torch_differs
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class Search:
             revision = self.project.revision(commit)
             return self.named(commit, self.project.side(self.project.entry, revision))
 
+        self.project.bring([NamedCommit(self.project.repo, one, one[:8]) for one in commits])
         return [partial(side, commit) for commit in commits]
 
     def compare_ends(

@@ -1,21 +1,24 @@
 """Measuring cases on two sides, and the report of that. `compare`, `explain` and `bisect` do."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+from .._util.errors import TorchpaceError
+from .._util.text import first_of
 from ..engine.interfaces import Job, SamplingOptions, SideSpec
 from ..engine.policies import Policy
 from ..engine.runner import Result, Runner
 from ..plan.check_choice import applies, is_deferred
-from ..plan.environment_choice import unmeasured_change
 from ..plan.project import Project
+from ..plan.selection import only_explains
 from ..processes.target import Target
 from ..protocol.cases import Case
 from ..protocol.commands import ENDED_EARLY, NOT_APPLICABLE
 from ..stats.comparison import CHANGED, Comparison, Report, Revision
-from ..vcs.git import NamedCommit
 
 TO_FIRST_RESULT = ("import_suite", "import", "build", "first_call")
+ONLY_EXPLAINS = "a count of operators doesn't set the exit code, unless `thresholds` names it"
 MOVED = 0.2
 """Of a check's change. If less than this is left in their sum, the time has only moved."""
 ONLY_MOVED = "it doesn't set the exit code, as the time has only moved here from another check"
@@ -68,19 +71,26 @@ def report_of(
     return report
 
 
-def note_unmeasured_change(
-    project: Project, revisions: Sequence[NamedCommit | None], results: Sequence[Result]
-) -> list[str]:
-    """It qualifies each case or, for the user's programs, the report, whose notes are returned."""
-    old, new = revisions[0], revisions[-1]
-    if project.args.pythons or not (old and new):
-        return []
-    if not (note := unmeasured_change(project.entry, old, new)):
-        return []
-    if project.has_programs:
-        return [f"Both revisions share one environment, so {note}."]
-    for result in (result for result in results if not result.case.check):
-        result.compared.notes.append(note)
+def set_gates(project: Project, report: Report, cases: Iterable[Case]) -> None:
+    """Say of each of these whether its verdict sets the exit code."""
+    by_name = {case.name: case for case in cases}
+    for compared in (one for one in report.cases if one.name in by_name):
+        compared.gates = gates(case := by_name[compared.name], project)
+        if compared.verdict == "slower" and only_explains(case, project.config.settings):
+            compared.reason = ONLY_EXPLAINS
+    ungate_shifted_start_up(report.cases)
+
+
+def gates(case: Case, project: Project) -> bool:
+    return not (is_lesser(case, project) or only_explains(case, project.config.settings))
+
+
+def no_longer_listed(project: Project, sides: Sequence[SideSpec]) -> list[str]:
+    """B's code decides which cases there are, as when a module of tests skips itself."""
+    with suppress(TorchpaceError):  # A's cases say more
+        old, new = (project.select(project.runner.discover(side)) for side in sides)
+        if gone := sorted(case.name for case in set(old) - set(new) if not case.check):
+            return [f"No longer measured, as {sides[1].label} lacks them: {first_of(gone, 5)}."]
     return []
 
 

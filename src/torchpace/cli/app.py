@@ -3,17 +3,14 @@
 import logging
 import os
 import sys
-import tempfile
-import traceback
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
+from .._util.crashes import crash_message
 from .._util.errors import TorchpaceError, describe_os_error
 from .._util.files import cleaning_up
 from .._util.masking import masked, remember
-from .._util.text import one_line
 from . import measure_commands as measuring
 from . import other_commands as other
 from .parsing import add_command
@@ -105,17 +102,7 @@ def main() -> None:
         util = sys.modules.get("asv.util")
         if util and isinstance(error, util.UserError | util.ProcessError):
             _fail(str(error), 2)
-        _fail(_crash_message(error), 3)
-
-
-def _crash_message(error: BaseException) -> str:
-    text = f"torchpace crashed, with {type(error).__name__}: {one_line(str(error)).rstrip('.')}."
-    with suppress(OSError):
-        descriptor, path = tempfile.mkstemp(".log", "torchpace-crash-")
-        with os.fdopen(descriptor, "w", errors="backslashreplace") as file:
-            file.write(masked("".join(traceback.format_exception(error))))
-        text += f" That is a bug. Please report it, with {path}."
-    return text
+        _fail(crash_message(error), 3)
 
 
 def _fail(message: str, exit_code: int) -> None:

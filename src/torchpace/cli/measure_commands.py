@@ -116,7 +116,7 @@ def explain(
     _show(explain_document(result.report), result.report, files)
     if written:
         out.print("\n" + "\n".join(f"Wrote {path}" for path in written))
-    raise Exit(3 if result.is_late or result.report.exit_code() == 3 else 0)
+    raise Exit(3 if result.is_late or result.report.has_failed else 0)
 
 
 def bisect(
@@ -136,7 +136,7 @@ def bisect(
         found = bisect(options.for_api(files), sides.for_api(good, bad), progress_bar)
     _show(bisect_document(found), found, files)
     ends = Report(before=found.before, after=found.after, cases=found.cases)
-    raise Exit(3 if ends.exit_code() == 3 or not found.finished else 0)
+    raise Exit(3 if ends.has_failed or not found.finished else 0)
 
 
 def rank(

@@ -14,6 +14,7 @@ from ..processes.failures import CaseError, CaseSkipped, without_number
 from ..processes.server_pool import RestartPolicy
 from ..processes.side import Processes, Side
 from ..processes.target import Target, TargetSpec
+from ..processes.traces import Trace
 from ..protocol.cases import Benchmark, Case
 from ..stats.comparison import Comparison
 from ..stats.samples import SHORTEST, Measurement, Method, SideSamples
@@ -188,6 +189,10 @@ class Source(ABC, Generic[S]):
 
     def profiler(self, job: Job, sides: Sequence[Side[S]], context: Context) -> Profiler[S]:
         return Profiler(job, sides, context)
+
+    def trace(self, job: Job, sides: Sequence[Side[S]]) -> Trace | None:
+        """What the job's cases run and read on its last side. None if that can't be known."""
+        return None
 
 
 def source_of(job: Job) -> Source[Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..stats.comparison import CHANGED, judge, log_ratios
+from ..stats.comparison import CHANGED, fitted, judge, log_ratios
 from ..stats.samples import SideSamples
 from ..stats.standings import needing_pairs, per_sample
 from ..stats.sweep_screen import CLEAR_WITHIN, is_cleared
@@ -21,8 +21,8 @@ GIVE_UP_AFTER = 0.25
 """Of the budget. Before that, too little is known of a case's noise."""
 MAX_SUSPECT_PAIRS = 14
 """For a suspect of a sweep, unless its share of the error rate takes more."""
-DOUBT_PAIRS, SUSPECT_DOUBT_PAIRS = 10, 40
-"""What a case gets, whatever its budget, before its doubt fails a gate."""
+DOUBT_PAIRS, DOUBT_BUDGETS, SUSPECT_DOUBT_PAIRS = 10, 2, 40
+"""The least that a case gets before its doubt fails a gate."""
 
 
 def usual_budget(threshold: float, precision: float | None = None) -> float:
@@ -88,9 +88,8 @@ class SequentialPolicy(Policy):
         fewest = max(self.rule.min_pairs, self.min_samples)
         if count >= CHECKPOINTS[-1] or (count >= fewest and seconds >= time.allowed):
             return True
-        can_go_on = self.gates and (seconds < OVERRUN * budget or count < DOUBT_PAIRS)
-        if can_go_on and _is_in_doubt(samples, self.rule, timed):
-            return False
+        if self.gates and _is_in_doubt(samples, self.rule, timed):
+            return self._stays_in_doubt(samples, seconds)
         if seconds >= OVERRUN * budget:  # `unsure` would let a plain regression through a gate
             return not any(map(self.rule.all_point_far, self._unsure(samples, timed, last=True)))
         varies = timed or any(len(set(side.values)) > 1 for side in samples)
@@ -109,6 +108,14 @@ class SequentialPolicy(Policy):
     def unused_seconds(self, samples: Sequence[SideSamples], timed: bool, spent: float) -> float:
         left = self._budget_of(samples) - spent
         return left if left < 0 or self._unsure(samples, timed, last=False) else 0.0
+
+    def _stays_in_doubt(self, samples: Sequence[SideSamples], seconds: float) -> bool:
+        rule, changes = fitted(self.rule, *samples), log_ratios(samples[0], samples[1], self.rule)
+        if len(changes) < DOUBT_PAIRS or seconds < DOUBT_BUDGETS * self.budget:
+            return False
+        counts = rule.pairs_to_settle(changes), rule.pairs_to_rule_out(changes)
+        needed = min(filter(None, counts), default=math.inf) * seconds / len(changes)
+        return needed > OVERRUN * self.budget and not rule.all_point_far(changes)
 
     def _budget_of(self, samples: Sequence[SideSamples]) -> float:
         return self.budget * len(samples) / 2

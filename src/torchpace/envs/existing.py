@@ -4,7 +4,6 @@ import glob
 import json
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,8 +16,9 @@ from .._util.errors import BuildError
 from ..config import Config
 from ..processes.target import Target
 from ..protocol import env_vars
-from ..vcs.git import GitError, NamedCommit, git_paths
-from .cache import Lease, closed_on_error
+from ..vcs.git import NamedCommit
+from .cache import closed_on_error
+from .checkouts import check_out
 from .distributions import installed_versions, site_of
 from .interpreters import Interpreter
 from .matrix import (
@@ -30,6 +30,7 @@ from .matrix import (
     is_opted_in,
 )
 from .overrides import Overrides, require_imported
+from .requirements import Requirements
 from .virtualenvs import Environments, in_virtualenv
 
 NOT_ITS_OWN = re.compile(
@@ -48,6 +49,10 @@ class ExistingSpec:
 
     overrides: Overrides = field(default_factory=Overrides)
     """They go into a virtualenv on top of it."""
+    needs: Requirements | None = None
+    """So do these dependencies of the revision."""
+    builds: bool = False
+    """Whether its compiled code is built."""
 
     def build(self) -> Target:
         config, interpreter, revision = self.config, self.interpreter, self.revision
@@ -55,7 +60,10 @@ class ExistingSpec:
         with closed_on_error() as hold:
             key = environments.key("scratch", interpreter.packages)
             leases = [hold(environments.entry(key, self._link_bytecode))]
-            if revision:
+            if revision and self.builds:
+                on_it = Environments(config, str(interpreter.python), base=interpreter)
+                leases.append(hold(check_out(on_it, revision, config.repo_subdir)))
+            elif revision:
                 leases.append(hold(check_out(environments, revision)))
             target = Target(
                 self.label,
@@ -64,13 +72,14 @@ class ExistingSpec:
                 [interpreter.python.parent],
                 interpreter.packages,
                 revision.commit if revision else None,
-                revision.commit + revision.repo.state if revision else None,
+                revision.code if revision else None,
                 leases,
                 is_opted_in(config),
                 interpreter.sites,
+                has_binaries=self.builds and any(leases[-1].path.rglob("*.so")),
             )
-            if self.overrides:
-                target = with_overrides(config, target, interpreter, self.overrides)
+            if self.overrides or self.needs:
+                target = with_overrides(config, target, interpreter, self.overrides, self.needs)
         return target
 
     def _link_bytecode(self, scratch: Path) -> None:
@@ -107,6 +116,7 @@ class ExistingSpec:
             order["packages"] = list(_packages_below(checkout / config.repo_subdir))
             variables["ASV_COMMIT"] = self.revision.commit
             variables[env_vars.CHECKOUT] = str(checkout)
+            variables["TORCH_EXTENSIONS_DIR"] = str(checkout.parent / "extensions")
         elif config.repo_path.is_dir():
             last[:0] = _code_folders(config.repo_path / config.repo_subdir, config.project)
         if interpreter.packages.get("asv-runner") != version("asv-runner"):
@@ -119,26 +129,32 @@ class ExistingSpec:
 
 
 def with_overrides(
-    config: Config, target: Target, base: Interpreter, overrides: Overrides
+    config: Config,
+    target: Target,
+    base: Interpreter,
+    overrides: Overrides,
+    needs: Requirements | None = None,
 ) -> Target:
     """They go into a virtualenv that has the target's sites on its path, after its own."""
     try:
         with closed_on_error() as hold:
             environments = Environments(config, str(base.python), overrides, base)
-            lease = hold(environments.obtain_overrides(target.label))
+            lease = hold(environments.obtain_overrides(target.label, needs or Requirements()))
             site = site_of(lease.path)
             target = replace(
                 in_virtualenv(target, lease.path),
                 packages={**target.packages, **installed_versions([site])},
                 leases=[*target.leases, lease],
                 sites=[site, *target.sites],
+                is_layered=True,
             )
             if package := environments.overrides.package:
                 require_imported(
                     target, package, lease.path, lease.path if target.commit else Path()
                 )
     except BuildError as error:
-        raise BuildError(f"Can't install {target.label}: {error}") from None
+        remedy = " --with NAME==VERSION gives both sides one version." if needs else ""
+        raise BuildError(f"Can't install {target.label}: {error}{remedy}") from None
     return target
 
 
@@ -170,30 +186,3 @@ def _packages_below(folder: Path, depth: int = 4) -> Iterator[str]:
                 yield str(path)
         elif depth > 1:
             yield from _packages_below(path, depth - 1)
-
-
-def check_out(environments: Environments, revision: NamedCommit) -> Lease:
-    repo, generated = revision.repo, _generated_modules(revision.repo.path)
-
-    def build(path: Path) -> None:
-        path.mkdir()
-        repo.check_out(revision.commit, path / "project")
-        for name in generated:
-            copy = path / "project" / name
-            if (copy.parent / "__init__.py").exists() and not copy.exists():
-                shutil.copy(repo.path / name, copy)
-
-    contents = [(name, (repo.path / name).read_bytes().hex()) for name in generated]
-    try:
-        return environments.entry(environments.key(revision.commit, repo.state, contents), build)
-    except GitError as error:
-        raise BuildError(f"Can't check out {revision.label}: {error}") from None
-
-
-def _generated_modules(root: Path) -> list[str]:
-    """An editable install may have written some, such as _version.py, that git ignores."""
-    if not (root / ".git").exists():
-        return []
-    options = ["--others", "--ignored", "--exclude-standard", "--directory"]
-    names = git_paths(root, "ls-files", *options)
-    return [name for name in names if name.endswith(".py") and (root / name).is_file()]

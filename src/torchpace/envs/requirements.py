@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -73,6 +73,11 @@ def parsed(line: str) -> Requirement | None:
         return Requirement(line)
     except InvalidRequirement:
         return None
+
+
+def is_met(line: str, packages: Mapping[str, str]) -> bool:
+    asked, version = parsed(line), packages.get(requirement_name(line))
+    return bool(asked and version and not asked.url and asked.specifier.contains(version, True))
 
 
 def unpinned(line: str) -> str:

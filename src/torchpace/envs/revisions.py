@@ -104,6 +104,7 @@ class RevisionSpec:
         places = {"repo": repo.path, "suite": config.benchmark_dir}
         variables[env_vars.IMPORTS] = json.dumps({k: str(v.resolve()) for k, v in places.items()})
         variables |= {"ASV_ENV_DIR": str(own), "ASV_COMMIT": commit}
+        variables["TORCH_EXTENSIONS_DIR"] = str(own / "extensions")
         sites = [site_of(lease.path) for lease in leases]
         packages = installed_versions(sites)
         if (own / OWN).exists():
@@ -115,10 +116,12 @@ class RevisionSpec:
             [lease.path / "bin" for lease in [*leases, *conda_leases]],
             {**base.packages, **packages} if base else packages,
             commit,
-            commit + repo.state,
+            self.revision.code,
             [*leases, *conda_leases],
             is_opted_in(config),
             [*sites, *(base.sites if base else [])],
+            [folder for folder in (sites[0], own / "project") if own != shared],
+            bool(config.build_command or config.install_command) or any(sites[0].rglob("*.so")),
         )
         if package := environments.overrides.package:
             require_imported(target, package, shared, shared)

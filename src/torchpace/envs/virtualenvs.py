@@ -24,8 +24,8 @@ from .distributions import (
 )
 from .installer import RUNNER, Indexes, Installer, torch_backend
 from .interpreters import Interpreter
-from .overrides import TIED_TO_TORCH, Overrides
-from .requirements import Requirements, requirement_name, unpinned, versions_of, without
+from .overrides import TIED_TO_TORCH, Overrides, Package
+from .requirements import Requirements, is_met, requirement_name, unpinned, versions_of, without
 from .resolution import Resolution, mismatch, other_build, this_gpu
 
 logger = logging.getLogger(__name__)
@@ -59,10 +59,10 @@ class Environments:
         needs |= Requirements(requirements=[*self.settings.requirements, *runner])
         return self._obtain(needs, label, local, compiled=True)
 
-    def obtain_overrides(self, label: str) -> Lease:
-        """Lease one with nothing else. Its bytecode is kept with that of the base."""
+    def obtain_overrides(self, label: str, needs: Requirements) -> Lease:
+        """Lease one with nothing else but `needs`. Its bytecode is kept with that of the base."""
         tied = [name for name in TIED_TO_TORCH if name in self._installed]
-        return self._obtain(Requirements(requirements=tied), label, (), compiled=False)
+        return self._obtain(needs | Requirements(requirements=tied), label, (), compiled=False)
 
     def entry(self, key: str, build: Callable[[Path], None]) -> Lease:
         return self.cache.obtain(key, build, self._forget_downloads)
@@ -91,8 +91,9 @@ class Environments:
         self, needs: Requirements, label: str, local: Sequence[Path], compiled: bool
     ) -> Lease:
         def build(path: Path) -> None:
-            count = plural(len(pins), "package")
-            logger.info(f"Installing {count} for {label}; they are kept for later runs")
+            if pins:
+                count = plural(len(pins), "package")
+                logger.info(f"Installing {count} for {label}; they are kept for later runs")
             installer.create_virtualenv(self.python, path)
             (path / PINS).write_text("\n".join(pins))
             installer.install(path / "bin" / "python", pins, backend, compiled)
@@ -151,8 +152,12 @@ class Environments:
                 locked=[f"{wheel_name(wheel)} @ {wheel.as_uri()}" for wheel in local]
             )
             # torch finds its libraries only beside itself, so a new one brings them all.
+            versions = {name: one.version for name, one in self._installed.items()}
+            lines = (line for line in needs.requirements if requirement_name(line) == "torch")
+            moved = [package] if package else []
+            moved += [Package("torch", line) for line in lines if not is_met(line, versions)]
             installed = [
-                d for n, d in self._installed.items() if not (package and package.moves(n))
+                d for n, d in self._installed.items() if not any(p.moves(n) for p in moved)
             ]
             installer = self.installer.for_requirements(needs)
             resolution = Resolution(

@@ -8,7 +8,7 @@ from pathlib import Path
 from asv.results import get_filename
 
 from ..protocol.cases import HIGHER_IS_BETTER, Case, case_name
-from ..protocol.checks import is_name_of_check
+from ..protocol.checks import CHECKS, is_name_of_check
 from ..protocol.commands import OF_STEPS, WHOLE_RUN
 from ..protocol.harness import case_version
 from ..stats.comparison import Comparison, Judgement, compare
@@ -103,7 +103,11 @@ class Row:
 def is_hidden_from_asv(benchmark: str) -> bool:
     """asv's `--factor` knows nothing of floors."""
     figures = (WHOLE_RUN | OF_STEPS).keys() - {"wall_time", "step_time"}
-    return is_name_of_check(benchmark) or benchmark.rpartition(".")[2] in figures
+    return (
+        benchmark in CHECKS
+        or is_name_of_check(benchmark)
+        or benchmark.rpartition(".")[2] in figures
+    )
 
 
 def compare_revisions(

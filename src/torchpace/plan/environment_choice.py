@@ -1,6 +1,5 @@
 """Which environments a command runs in: the config's matrix, or one that already exists."""
 
-import fnmatch
 import logging
 import os
 import re
@@ -8,15 +7,13 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from .._util.errors import TorchpaceError, suggestion
 from ..config import Config
-from ..envs import locks
 from ..envs.interpreters import find_interpreter
-from ..envs.manifest import REQUIREMENTS
 from ..envs.matrix import MatrixEntry, existing_entry, matrix_entries
-from ..vcs.git import NamedCommit, changed_files
+from ..vcs.diff import Diff
+from ..vcs.git import NamedCommit
 from .request import CommonOptions, SideArgs
 from .typed_values import TypedProgram, typed_packages
 
@@ -75,8 +72,8 @@ def chosen_entries(
 
 
 def unmeasured_change(entry: MatrixEntry, one: NamedCommit, other: NamedCommit) -> str | None:
-    """An existing environment takes a revision's Python files, and nothing that needs a build."""
-    files = changed_files(one, other) if entry.interpreter else []
+    """A history in an existing environment has each revision's files, and nothing else."""
+    files = Diff(one, other).files if entry.interpreter else []
     if not (unbuilt := list(filter(_NEEDS_A_BUILD.search, files))):
         return None
     more = f" and {len(unbuilt) - 1} more" if unbuilt[1:] else ""
@@ -84,23 +81,6 @@ def unmeasured_change(entry: MatrixEntry, one: NamedCommit, other: NamedCommit) 
         f"the change to {unbuilt[0]}{more} is not measured: nothing is compiled or installed in an "
         "existing environment. --build makes one for each revision"
     )
-
-
-def refuse_unread_lock(
-    config: Config, entry: MatrixEntry, one: NamedCommit | None, other: NamedCommit | None
-) -> None:
-    """If no other file says how the dependencies have changed, both sides would get the same."""
-    if entry.interpreter or config.settings.lock_file is not True or not (one and other):
-        return
-    folder = Path(config.repo_subdir)
-    names = [Path(f).name for f in changed_files(one, other) if Path(f).parent == folder]
-    unread = [name for pattern in locks.OTHERS for name in fnmatch.filter(names, pattern)]
-    if unread and {*locks.NAMES, REQUIREMENTS}.isdisjoint(names):
-        raise TorchpaceError(
-            f"{unread[0]} differs between {one.label} and {other.label}, and is not read, so its "
-            "change would not be measured. Make an environment from each and use --pythons, or "
-            'export it and name that file in "lock_file". `"lock_file": false` ignores it.'
-        )
 
 
 def _is_chosen(options: CommonOptions, args: SideArgs) -> bool:

@@ -35,8 +35,10 @@ from ..sources.command import CommandSource
 from ..sources.project_folder import ProjectFolder
 from ..sources.pytest_suite import PytestSuite
 from ..vcs import worktree
+from ..vcs.diff import COMPILED
 from ..vcs.git import GitRepo, NamedCommit
 from ..vcs.repository import open_repository, with_own_clone
+from .change import Change
 from .environment_choice import chosen_entries, is_left_open, names_an_interpreter
 from .planner import Planner
 from .request import CommonOptions, SideArgs, parsed_option
@@ -46,6 +48,10 @@ logger = logging.getLogger(__name__)
 
 TYPED = "command"
 """What the cases of a command that has no name start with."""
+UNBUILT = (
+    " The project has compiled code, which a checkout lacks. To build each revision, add --build "
+    "and leave out any --python."
+)
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,7 @@ class Project:
         self.sampling = SamplingOptions(
             config.default_benchmark_timeout or Config.default_benchmark_timeout
         )
+        self.change: Change | None = None
         self._id, journal = uuid.uuid4().hex, self._journal()
         executor: Executor = (
             LocalExecutor(given.machine if given else this_machine())
@@ -134,7 +141,17 @@ class Project:
         if not (typed or self.has_working_tree) and self.config.has_file:
             raise TorchpaceError("Name the revisions to compare, such as `compare main~1 main`.")
         before = self.revision(typed[0] if typed else self.branches()[0])
-        return before, self.newest() or self.revision(self.heads()[0])
+        after = self.newest() or self.revision(self.heads()[0])
+        if isinstance(after.repo, worktree.WorkingTree):
+            before = replace(before, lacks=after.repo.new_sources)
+        return before, after
+
+    def bring(self, revisions: Sequence[NamedCommit | None]) -> None:
+        """Have later sides get all that differs between these, also in an existing environment."""
+        known = list(filter(None, revisions))
+        if len({one.code for one in known}) > 1 and not self.args.pythons:
+            texts = (command.text for command in self.typed.commands) if self.typed else ()
+            self.change = Change(self.config, self.entry, known, " ".join(texts))
 
     def branches(self) -> list[str]:
         fallback = next((name for name in ("master", "main") if self.repo.find(name)), "HEAD")
@@ -159,7 +176,7 @@ class Project:
             return None if is_existing else self.revision(self.heads()[0])
         commit = self.repo.resolve("HEAD")
         if self.typed and is_existing:  # each side sees what isn't tracked
-            edited = worktree.snapshot(self.repo.path, [], untracked=False)
+            edited = worktree.snapshot(self.repo.path, [], data=False)
         else:
             outputs = [config.results_dir, config.html_dir, config.env_dir]
             edited = worktree.snapshot(self.repo.path, outputs)
@@ -188,8 +205,12 @@ class Project:
                 "Name releases or environments, not both."
             )
         else:
-            interpreter = entry.interpreter
-            environment = ExistingSpec(self.config, entry, interpreter, label, revision, overrides)
+            environment = ExistingSpec(
+                self.config, entry, entry.interpreter, label, revision, overrides
+            )
+            if (change := self.change) and revision:
+                needs = change.needs.get(revision.code) if change.installs else None
+                environment = replace(environment, needs=needs, builds=bool(change.compiled))
         may_move = package and not package.is_release  # and so has nothing to resume
         identity = entry.name, entry.variables, package, may_move and self._id, position
         return self.side_in(environment, revision, label, identity, command)
@@ -203,9 +224,17 @@ class Project:
         command: int = 0,
     ) -> SideSpec:
         """`identity` tells the environment from the command's others."""
-        code = revision and revision.commit + revision.repo.state
+        code = revision and revision.code
         key = digest(ascii((identity, code, command)))
         return SideSpec(label, key, environment, self._sources(revision, command))
+
+    def why_unbuilt(self, error: str) -> str:
+        """What to add to an error that may come from a missing extension."""
+        newest = (
+            self.revisions[-1] if re.search(r"ImportError|ModuleNotFound|\.so\b", error) else None
+        )
+        files = newest.repo.all_files(newest.commit) if newest and self.entry.interpreter else ()
+        return UNBUILT if any(map(COMPILED.search, files)) else ""
 
     def select(self, benchmarks: Sequence[Benchmark]) -> list[Case]:
         if not benchmarks:

@@ -23,6 +23,7 @@ def sides_of(project: Project, args: SideArgs, combined: bool = False) -> list[S
 
     The first has the first value of each list.
     """
+    project.bring(project.revisions)
     lists = [choices for choices in _lists(project, args) if choices]
     numbered = [list(enumerate(choices)) for choices in lists]
     sides = []

@@ -10,6 +10,7 @@ from asv import util
 from asv.commands import Command
 from asv.console import log
 
+from .._util.crashes import crash_message
 from .._util.errors import TorchpaceError, describe_os_error
 from .._util.files import cleaning_up
 from .._util.masking import masked
@@ -20,6 +21,7 @@ from . import paired_commands, unpaired
 from .asv_context import NotPaired
 from .asv_project import Repository, config_of, use_history
 
+INTERRUPTED = 130
 REVISION_ARGUMENTS = ("revision1", "revision2", "base", "branch")
 PAIRED: dict[str, Callable[..., int]] = {
     "Run": paired_commands.run,
@@ -38,7 +40,8 @@ def install() -> None:
             run = command.run_from_conf_args
             if command.__name__ in PAIRED:
                 run = _paired_or(PAIRED[command.__name__], run)
-            command.run_from_conf_args = staticmethod(_guarded(run))
+            run = _as_a_gate(_guarded(run)) if command.__name__ == "Continuous" else _guarded(run)
+            command.run_from_conf_args = staticmethod(run)
 
 
 def _masked_message(routine: Any, message: object, *args: Any, **kwargs: Any) -> None:
@@ -68,13 +71,31 @@ def _guarded(run: Callable[..., Any]) -> Callable[..., Any]:
                 _prepare(conf, args)
                 return run(conf, args, **kwargs)
         except TorchpaceError as error:
-            raise util.UserError(str(error)) from None
+            raise util.UserError(str(error)) from error
         except OSError as error:
-            raise util.UserError(describe_os_error(error)) from None
-        except KeyboardInterrupt:
-            raise util.UserError("Interrupted.") from None
+            raise util.UserError(describe_os_error(error)) from error
+        except KeyboardInterrupt as error:
+            raise util.UserError("Interrupted.") from error
 
     return guarded
+
+
+def _as_a_gate(run: Callable[..., Any]) -> Callable[..., Any]:
+    """asv exits 1 on any error, and for a gate that means that something is worse."""
+
+    def gate(conf: Any, args: Namespace, **kwargs: Any) -> Any:
+        try:
+            return run(conf, args, **kwargs)
+        except util.UserError as error:
+            log.error(str(error))
+            if isinstance(cause := error.__cause__ or TorchpaceError, KeyboardInterrupt):
+                return INTERRUPTED
+            return getattr(cause, "exit_code", paired_commands.CANNOT_TELL)
+        except Exception as error:
+            log.error(crash_message(error))
+            return paired_commands.CANNOT_TELL
+
+    return gate
 
 
 def _prepare(conf: Any, args: Namespace) -> None:

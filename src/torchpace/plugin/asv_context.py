@@ -71,11 +71,12 @@ class AsvContext:
         bench: list[str] | None,
         threshold: float | None = None,
         progress: Progress = no_progress,
+        checks: bool | None = False,
     ) -> Project:
         config = replace(self.config, environment_type=env.tool_name)
         described = env.tool_name, env.python, env.requirements, env._tagged_env_vars
         chosen = Chosen(config, matrix_entry(config, *described), self.machine, self.repo.history)
-        options = CommonOptions(bench=bench, checks=False, threshold=threshold)
+        options = CommonOptions(bench=bench, checks=checks, threshold=threshold)
         return Project(options, progress=progress, given=chosen)
 
 

@@ -18,21 +18,23 @@ from asv.util import pick_n
 
 from .._util.errors import TorchpaceError
 from .._util.files import TemporaryFolder
-from .._util.masking import masked
 from ..actions.asv_find import Find, FoundChange
 from ..actions.record import RunOptions, RunResult, record
 from ..config import ENVIRONMENT_TYPE
 from ..history.asv_files import result_paths
 from ..history.side_files import Notes
+from ..history.stored_comparisons import is_hidden_from_asv
 from ..report.digits import ratio_of
 from ..report.summaries import changes_document
 from ..report.terminal import print_document
+from ..report.wording import ORDER
+from ..stats.comparison import CHANGED, Comparison
 from ..vcs.git import GitRepo
 from .asv_context import AsvContext, NotPaired, RunLog
 from .compare_table import BETTER, WORSE, CompareTable, nothing_measured, threshold_of
 
-FAILED = 2
-"""asv's exit code."""
+FAILED, CANNOT_TELL = 2, 3
+"""asv's exit code, and a gate's."""
 
 
 def run(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
@@ -62,7 +64,7 @@ def run(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
         for result in _record(commits, options, context, args, run_log):
             log.flush()
             if run_log.cases:
-                print_document(changes_document(result.steps))
+                print_document(changes_document(result.steps, CHANGED))
     if args.durations:
         log.info(AsvRun.format_durations(run_log.seconds, args.durations))
     return FAILED if run_log.has_failures else 0
@@ -103,29 +105,33 @@ def continuous(conf: Any, args: Namespace, _machine_file: str | None = None) -> 
         keep_done=False, append=args.append_samples, timeout=context.timeout, gate=(base, head)
     )
     run_log = RunLog(args.show_stderr)
-    try:
-        results = list(_record([base, head], options, context, args, run_log, threshold))
-    except TorchpaceError as error:  # asv would exit 1, which here means that something is worse
-        log.error(masked(str(error)))
-        return FAILED
+    results = list(_record([base, head], options, context, args, run_log, threshold))
     if run_log.has_failures:
-        return FAILED
+        return CANNOT_TELL
 
     names = [args.base or f"{args.branch}^", args.branch]
     table = CompareTable(conf, args, context.machine["machine"], names)
     marks = table.show([result.environment for result in results], (base, head), run_log.cases)
-    lost = [c for result in results for step in result.steps for c in step.cases if c.is_lost]
-    for case in lost:
-        log.error(f"No longer measured: {case.name} ({case.reason})")
-    if lost and marks.isdisjoint(WORSE):
-        return FAILED
-    if marks.isdisjoint(WORSE + BETTER):
+    reports = [step for result in results for step in result.steps]
+    for report in reports:  # asv's table has no room for checks, nor for what was left out
+        shown = [c for c in report.cases if c.blocks_the_gate or _is_changed_check(c)]
+        if shown or report.unmeasured:
+            print()
+            print_document(changes_document([report.model_copy(update={"cases": shown})], ORDER))
+    codes = {report.exit_code() for report in reports}
+    if is_worse := 1 in codes or not marks.isdisjoint(WORSE):
+        print("\nSOME BENCHMARKS HAVE CHANGED SIGNIFICANTLY.\nPERFORMANCE DECREASED.")
+    elif CANNOT_TELL in codes:
+        print("\nCOULD NOT TELL WHETHER PERFORMANCE DECREASED.")
+    elif marks.isdisjoint(BETTER):
         print("\nBENCHMARKS NOT SIGNIFICANTLY CHANGED.")
-        return 0
-    is_worse = not marks.isdisjoint(WORSE)
-    print("\nSOME BENCHMARKS HAVE CHANGED SIGNIFICANTLY.")
-    print(f"PERFORMANCE {'DECREASED' if is_worse else 'INCREASED'}.")
-    return int(is_worse)
+    else:
+        print("\nSOME BENCHMARKS HAVE CHANGED SIGNIFICANTLY.\nPERFORMANCE INCREASED.")
+    return 1 if is_worse else max(codes, default=CANNOT_TELL)
+
+
+def _is_changed_check(case: Comparison) -> bool:
+    return case.verdict in CHANGED and is_hidden_from_asv(case.name.partition("(")[0])
 
 
 def find(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
@@ -169,7 +175,8 @@ def _record(
     by_preset = not args.bench and "default" in context.config.settings.presets
     preset = ", with the preset 'default'" if by_preset else ""
     for env in context.environments:
-        with context.project(env, args.bench, threshold, run_log.progress) as project:
+        checks = None if options.gate else False
+        with context.project(env, args.bench, threshold, run_log.progress, checks) as project:
             log.info(f"Benchmarking {project.entry.name}{preset}")
             result = record(project, project.entry, commits, options)
         run_log.has_failures |= bool(result.broken)

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import wait
@@ -20,6 +21,7 @@ from .._util.files import TemporaryFolder
 from ..protocol import channel, commands, env_vars
 from ..protocol.commands import HOLD_FORMAT, NEVER
 from ..sandbox.enter import helper
+from ..sandbox.sandbox import Watch
 from ..stats.step_metrics import StepLog
 from .failures import CaseFailed, decoded_output, failure_reason
 from .fork_server import KEPT_OUTPUT
@@ -66,8 +68,14 @@ class TurnClock:
 
 class CommandRun:
     def __init__(
-        self, program: Program, timeout: float, tuned: bool = False, sampled: bool = False
+        self,
+        program: Program,
+        timeout: float,
+        tuned: bool = False,
+        sampled: bool = False,
+        traced: Mapping[str, str] | None = None,
     ) -> None:
+        """If it is `traced`, it gets those variables, and its sandbox watches what it reads."""
         self.program, self.timeout, self.clock = program, timeout, TurnClock()
         self.logs: dict[int, StepLog] = defaultdict(StepLog)
         """By process."""
@@ -85,7 +93,7 @@ class CommandRun:
         self._hold_count, self._tail, self._unread = NEVER, b"", b""
         self._words = program.words()
         with ExitStack() as stack:
-            self._start(stack, tuned, sampled)
+            self._start(stack, tuned, sampled, traced)
             self._stack = stack.pop_all()
 
     @property
@@ -208,7 +216,9 @@ class CommandRun:
     def close(self) -> None:
         self._stack.close()
 
-    def _start(self, stack: ExitStack, tuned: bool, sampled: bool) -> None:
+    def _start(
+        self, stack: ExitStack, tuned: bool, sampled: bool, traced: Mapping[str, str] | None
+    ) -> None:
         folder = stack.enter_context(TemporaryFolder())
         (folder / commands.HOLD).write_bytes(HOLD_FORMAT.pack(NEVER, 0, commands.RUN))
         with (folder / commands.HOLD).open("r+b") as file:
@@ -235,9 +245,13 @@ class CommandRun:
         variables["PYTHONPATH"] = f"{SITE}{os.pathsep}{variables['PYTHONPATH']}"
         variables |= {commands.RUN_FOLDER: str(folder), "TMPDIR": str(folder / "tmp")}
         variables |= {env_vars.SAMPLED: "1"} if sampled else {}
+        watch: Watch = "writes" if self.program.warm_up is None else None
+        if traced is not None:  # an extension that is built anew reads all its sources
+            variables |= {**traced, "TORCH_EXTENSIONS_DIR": str(folder / "extensions")}
+            watch = "reads"
         self.program.sandbox.renew()
         order = {"words": self._words, "variables": variables}
-        layout = self.program.sandbox.layout(folder, is_warm_up=self.program.warm_up is None)
+        layout = self.program.sandbox.layout(folder, watch)
         channel.send(self._control, order | {"layout": layout})
         self._receive()
 

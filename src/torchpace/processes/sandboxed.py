@@ -14,6 +14,7 @@ from typing import Any
 from ..protocol import env_vars
 from ..protocol.cases import Case
 from ..protocol.commands import Command
+from ..sandbox.sandbox import Sandbox
 from .failures import CaseError, CaseFailed
 from .fork_server import Reply, WorkerHandle
 from .sandbox_place import Place
@@ -40,16 +41,22 @@ class WarmUpRun:
     waits: bool = False
     longest_wait: float = 0.0
     on_gpu: bool = False
+    is_partial: bool = False
+    """Whether it left work undone: it was ended, or it made no step with its optimizer."""
 
 
 class Program(Processes):
     """A command, each of whose runs starts anew."""
 
+    sandbox: Sandbox
+
     def __init__(self, place: Place, command: Command, owns_python: bool) -> None:
         """With `owns_python`, the program must run in the target's Python and in no other."""
-        super().__init__(place.target if owns_python else replace(place.target, programs=()))
+        self._has_own = owns_python or place.target.is_layered
+        super().__init__(place.target if self._has_own else replace(place.target, programs=()))
         self.sandbox, self.layers, self._place = place.sandbox, place.sandbox.files.layers, place
         self.command, self.owns_python = command, owns_python
+        self.sandbox.reveal(command.text)
         self.warm_up: WarmUpRun | CaseError | None = None
         self.history: dict[str, list[float]] = defaultdict(list)
         """The metrics of its runs so far."""
@@ -63,7 +70,7 @@ class Program(Processes):
         words = list(map(self.sandbox.from_project, self.command.words))
         if self.command.shell:
             return [*self.shell, "-c", *words]
-        if self.owns_python and "/" not in words[0] and (program := self.which(words[0])):
+        if self._has_own and "/" not in words[0] and (program := self.which(words[0])):
             with Path(program).open("rb") as file:
                 if re.match(rb"#!(.*|/bin/sh\n'''exec' .*)/python[\d.]*\b", file.read(1000)):
                     return [str(self.target.python), program, *words[1:]]
@@ -88,9 +95,12 @@ class PytestWorkers(Workers):
     """Their fork servers start in the sandbox."""
 
     restarts_often = False  # each new server collects the tests again
+    sandbox: Sandbox
 
     def __init__(self, place: Place, words: Sequence[str], as_module: bool) -> None:
         self.sandbox, self._place = (sandbox := place.sandbox), place
+        tests = (name for name in sandbox.files.hidden if re.search(r"\btest_|_test\.py", name))
+        sandbox.reveal(" ".join([*words, *(Path(name).stem for name in tests)]))
         sandbox.renew()
         variables = {
             **place.target.variables,
@@ -101,7 +111,7 @@ class PytestWorkers(Workers):
         adapter = AdapterSpec("pytest_suite", folder, launcher=sandbox.launcher)
         super().__init__(replace(place.target, variables=variables), adapter)
         self.layers = sandbox.files.layers
-        watched = replace(adapter, launcher=partial(sandbox.launcher, is_warm_up=True))
+        watched = replace(adapter, launcher=partial(sandbox.launcher, watch="writes"))
         self._warm_up_pool = ForkServerPool(self.target, watched, self.target.tunes_malloc)
         self._warmed_up: set[str] = set()
 

@@ -3,14 +3,17 @@
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from .._util.files import TemporaryFolder
 from ..protocol.cases import Case
+from ..sandbox.reads import ReadWatch
+from ..sandbox.sandbox import Sandbox
 from .failures import CANNOT_SHARE, CaseError
 from .fork_server import IMPORT_TIMEOUT, Reply, WorkerHandle
 from .server_pool import ForkServerPool
@@ -22,6 +25,7 @@ class Processes:
 
     layers: Sequence[Path] = ()
     """If it runs in a sandbox, the folders that its files come from."""
+    sandbox: Sandbox | None = None
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -96,6 +100,16 @@ class Workers(Processes):
 
     def first_pools(self) -> list[ForkServerPool]:
         return [self.pools[self.target.tunes_malloc]]
+
+    @cached_property
+    def watched(self) -> tuple["Workers", Callable[[], set[str]]]:
+        """Others like them, and a function that gives the files which those have read since."""
+        watch = self.sandbox or self._folders.enter_context(closing(ReadWatch()))
+        # An extension that is built anew reads all its sources.
+        variables = {**self.target.variables, "TORCH_EXTENSIONS_DIR": f"{watch.scratch}/traced"}
+        adapter = replace(self.adapter, launcher=partial(watch.launcher, watch="reads"))
+        others = Workers(replace(self.target, variables=variables), adapter)
+        return self._folders.enter_context(closing(others)), watch.take_reads
 
     def survey(self, cases: Sequence[Case]) -> dict[Case, str | None]:
         asked, reasons = defaultdict(list), dict[Case, str | None]()

@@ -36,6 +36,12 @@ class Target:
     """Whether all its stored results have the tuned allocator, also those of memory."""
     sites: Sequence[Path] = ()
     """The folders that hold its packages, in the order in which it searches them."""
+    built: Sequence[Path] = ()
+    """The folders that hold its revision's code, if that was installed."""
+    has_binaries: bool = False
+    """Whether its revision's compiled code was built."""
+    is_layered: bool = False
+    """Whether it is a virtualenv on top of the environment that the user has chosen."""
 
     @cached_property
     def has_own_allocator(self) -> bool:

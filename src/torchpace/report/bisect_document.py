@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from .._util.text import plural
+from .._util.text import first_of, plural
 from ..stats.bisection import BisectReport, Culprit, counted_once
 from ..stats.comparison import Comparison, Report
 from . import wording
@@ -107,4 +107,4 @@ def _package(culprit: Culprit) -> Iterator[str]:
 
 
 def _some(names: list[str]) -> str:
-    return wording.first_of(names, MAX_SUSPECTS)
+    return first_of(names, MAX_SUSPECTS)

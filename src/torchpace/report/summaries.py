@@ -1,11 +1,13 @@
 """The documents of `run` and `list`: what is stored now, and what could run."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from .._util.text import plural, shown
 from ..actions.list_cases import Listing
 from ..actions.record import RunResult
 from ..stats.comparison import CHANGED, Report
+from ..stats.verdicts import Verdict
 from .compare_document import verdict_section
 from .document import Blank, Block, Document, Items, Lines, Section
 
@@ -34,9 +36,9 @@ def run_document(result: RunResult) -> Document:
     return Document(result.environment, sections)
 
 
-def changes_document(steps: list[Report]) -> Document:
-    """Only the cases that changed in each step of a run."""
-    return Document("Changes", [verdict_section(step, CHANGED) for step in steps])
+def changes_document(steps: list[Report], only: Collection[Verdict]) -> Document:
+    """The cases with these verdicts, in each step of a run."""
+    return Document("Changes", [verdict_section(step, only) for step in steps])
 
 
 def list_document(listing: Listing, everything: bool) -> Document:

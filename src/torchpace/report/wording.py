@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 
-from .._util.text import one_line, plural
+from .._util.text import first_of, one_line, plural
 from ..history.sweep_findings import SweepFinding, findings_of
 from ..machine.malloc import TUNING
 from ..protocol.checks import CHECKS, GROUPS
@@ -44,11 +44,6 @@ def _as_one_case(finding: SweepFinding) -> Comparison:
         operators = first_of(finding.operators, NAMED)
         text += f"; also behind {plural(others, 'more case')} of {operators}"
     return finding.cases[0].model_copy(update={"cause": text.removesuffix(" of ")})
-
-
-def first_of(names: list[str], most: int) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def _sweep_lines(report: Report) -> list[str]:

@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import starmap
@@ -127,19 +127,7 @@ class CommandSampler(Sampler[Program]):
         return False
 
     def _run_freely(self, runs: Runs, limit: int) -> None:
-        for side, run in runs.items():
-            if run.is_going:
-                run.hold_at(limit, self._warm_ups[side].kind)
-                run.resume()
-        going = [run for run in runs.values() if run.is_going]
-        while going:
-            (run := going.pop(0)).wait(MEMORY_SECONDS)
-            if run.is_going and not run.is_held:
-                run.weigh()
-                going.append(run)
-            else:
-                run.pause()
-                run.end()
+        run_freely({run: self._warm_ups[side].kind for side, run in runs.items()}, limit)
 
     def _check(self, runs: Runs, plan: RunPlan) -> None:
         """Raises Redo if the way in which they ran has spoilt them."""
@@ -173,6 +161,22 @@ class CommandSampler(Sampler[Program]):
             return False
         lone = self._alone(side, NEVER, False)
         return bool(lone.outcome and is_far_below(lone.seconds, lone.outcome["cpu_seconds"]))
+
+
+def run_freely(kinds: Mapping[CommandRun, str | None], limit: int) -> None:
+    """To their end, or for so many steps of each one's kind."""
+    going = [run for run in kinds if run.is_going]
+    for run in going:
+        run.hold_at(limit, kinds[run])
+        run.resume()
+    while going:
+        (run := going.pop(0)).wait(MEMORY_SECONDS)
+        if run.is_going and not run.is_held:
+            run.weigh()
+            going.append(run)
+        else:
+            run.pause()
+            run.end()
 
 
 @contextmanager
@@ -229,6 +233,7 @@ def _samples(metric: str, run: CommandRun, values: Values, plan: RunPlan) -> Sid
     notes = [APART.format(plan.why_apart)] if plan.why_apart else []
     at_least = [AT_LEAST.format(run.steps)] if run.was_ended and metric in WHOLE_RUN else []
     samples.notes = [*notes, *program.sandbox.notes(), *at_least]
+    samples.is_partial = isinstance(known := program.warm_up, WarmUpRun) and known.is_partial
     if run.kind:
         samples.steps, samples.step = run.steps, run.kind
     if metric == "step_time" and "data_share" in values:

@@ -101,6 +101,7 @@ def _watched_run(program: Program, window: float, timeout: float) -> WarmUpRun:
     metrics = metrics_of_steps(run.log, kind, run.clock.own, NEVER)
     found.steps, found.finished, found.seconds = run.log.count(kind), not run.was_ended, run.seconds
     found.step_seconds = step if isinstance(step := metrics["step_time"], float) else 0.0
+    found.is_partial = run.was_ended or (run.log.has_optimizer and kind != OPTIMIZER)
     found.evaluates = metrics["evaluation"] not in (0, NOT_APPLICABLE)
     found.peak, found.on_gpu = run.peak, any(one.on_gpu for one in run.logs.values())
     found.on_gpu |= has_gpu_open and not kind  # only a step can tell whether it is really used

@@ -22,7 +22,7 @@ class Layout(TypedDict):
     """Where it starts."""
     writable: list[str]
     overlay: mounts.Overlay | None
-    """Without one, writes to any other place fail."""
+    """Without one, writes to any other place fail, if there is any that is writable."""
     watched: list[kernel.Effect]
     listener: str
     """The folder of the host's `Listener`."""
@@ -34,13 +34,19 @@ def helper(module: str) -> list[str]:
     return [sys.executable, "-ISBc", f"{start}; m.main()", str(Path(__file__).parents[2])]
 
 
+def launcher(layout: Layout) -> list[str]:
+    """The words to put before a program's."""
+    (file := Path(layout["scratch"], "layout.json")).write_text(json.dumps(layout))
+    return [*helper("enter"), str(file)]
+
+
 def enter(layout: Layout) -> None:
     """Raises OSError if the system doesn't allow it."""
     scratch = Path(layout["scratch"])
     writable = [scratch, *map(Path, layout["writable"])]
     if overlay := layout["overlay"]:
         mounts.enter_overlay(overlay, writable, scratch / "layers")
-    else:
+    elif layout["writable"]:
         kernel.restrict_writes([*writable, *mounts.DEVICES])
     Path(layout["folder"]).mkdir(parents=True, exist_ok=True)
     os.chdir(layout["folder"])

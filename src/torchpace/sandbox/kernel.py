@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-Effect = Literal["open", "create", "remove", "move", "attributes", "execute", "connect"]
+Effect = Literal["open", "create", "remove", "move", "attributes", "execute", "connect", "read"]
 WRITES: tuple[Effect, ...] = ("open", "create", "remove", "move")
 
 
@@ -134,9 +134,10 @@ def notify_of(effects: Collection[Effect]) -> int:
     program = [(LOAD, 0, 0, ARCHITECTURE_AT), (JUMP_IF_EQUAL, 1, 0, architecture), allow]
     program.append((LOAD, 0, 0, NUMBER_AT))
     for number, call in BY_NUMBER.items():
-        if number is not None and call.effect in effects:
+        is_read = "read" in effects and call.effect == "open"
+        if number is not None and (is_read or call.effect in effects):
             body = [notify]
-            if "f" in call.arguments:
+            if "f" in call.arguments and not is_read:
                 flags = (LOAD, 0, 0, ARGUMENTS_AT + 8 * call.arguments.index("f"))
                 body = [flags, (JUMP_IF_ANY_BIT, 0, 1, WRITING_FLAGS), notify, allow]
             program += [(JUMP_IF_EQUAL, 0, len(body), number), *body]

@@ -34,8 +34,10 @@ class ProjectFiles:
     folder: Path
     """Where the program starts, relative to the project."""
     checkout: Path | None = None
-    tracked: Collection[str] = ()
-    """The files of the project for which the checkout has the say."""
+    known: Collection[str] = ()
+    """The files that git tracks."""
+    hidden: Collection[str] = ()
+    """New source files, which only the working tree's side is to have."""
     read_only: Sequence[Path] = ()
     writable: Sequence[Path] = ()
     """What the user lets a command really write, in the project or elsewhere."""
@@ -46,6 +48,11 @@ class ProjectFiles:
     def layers(self) -> list[Path]:
         """The first that has a file gives it."""
         return [*dict.fromkeys(filter(None, [self.checkout, self.project]))]
+
+    @cached_property
+    def tracked(self) -> list[str]:
+        """The files of the project for which the checkout has the say."""
+        return [*self.known, *self.hidden]
 
     @cached_property
     def tracked_folders(self) -> set[Path]:

@@ -1,22 +1,28 @@
 """The sandbox of one side's command or tests."""
 
-import json
+import logging
 import os
 import re
 import subprocess
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from .._util.errors import TorchpaceError
 from .._util.files import TemporaryFolder, remove_tree
 from .._util.text import one_line, shown
 from .caches import Caches
 from .daemons import HandedOver
-from .enter import Layout, helper
+from .enter import Layout, launcher
 from .kernel import WRITES, Effect
 from .mounts import SHARED_MEMORY, Overlay
 from .project_files import EarlyCopies, ProjectCopy, ProjectFiles
 from .watcher import Accesses, Listener
+
+logger = logging.getLogger(__name__)
+Watch = Literal["writes", "reads"] | None
+"""In a warm-up run, in a traced one, and in a timed one."""
 
 OVERLAY = "an overlay: what a command writes is thrown away"
 LANDLOCK = (
@@ -94,7 +100,7 @@ class Sandbox:
         if self._copy:
             self._copy.renew()
 
-    def layout(self, scratch: Path, is_warm_up: bool) -> Layout:
+    def layout(self, scratch: Path, watch: Watch) -> Layout:
         """`scratch` takes what is written, and is the caller's to remove."""
         self._accesses.writable.append(scratch)
         self._early_copies.renew()
@@ -103,14 +109,36 @@ class Sandbox:
             folder=str(self.root / self.files.folder),
             writable=[*map(str, self._writable)],
             overlay=self._overlay() if self.is_overlay else None,
-            watched=self._watched(is_warm_up),
+            watched=self._watched(watch),
             listener=str(self.scratch),
         )
 
-    def launcher(self, scratch: Path, is_warm_up: bool = False) -> list[str]:
+    def launcher(self, scratch: Path, watch: Watch = None) -> list[str]:
         """The words to put before a program's, to run it in the sandbox."""
-        (file := scratch / "layout.json").write_text(json.dumps(self.layout(scratch, is_warm_up)))
-        return [*helper("enter"), str(file)]
+        return launcher(self.layout(scratch, watch))
+
+    def take_reads(self) -> set[str]:
+        """Of traced runs, since the last time. None are known where nothing can be watched."""
+        reads, self._accesses.reads = self._accesses.reads, set()
+        return reads
+
+    def reveal(self, text: str) -> bool:
+        """Let the program see the hidden files and folders that `text` names, if there are any."""
+        words, files = set(re.findall(r"[\w-]+", text)), self.files
+        folders = {folder for name in files.known for folder in Path(name).parents}
+
+        def place_of(name: Path) -> Path:
+            return next(one for one in (*name.parents[::-1], name) if one not in folders | {Path()})
+
+        places = {name: place_of(Path(name)) for name in files.hidden}
+        named = {one for name, one in places.items() if {one.stem, Path(name).stem} & words}
+        for place in sorted(named):
+            logger.info(f"Both sides get the untracked {place}, as the command needs it")
+        self.files = replace(files, hidden=[name for name in places if places[name] not in named])
+        if self._copy and named:
+            self._copy = ProjectCopy(self.files, self.root, self._writable)
+            self._copy.renew()
+        return bool(named)
 
     def refuse_daemons(self) -> None:
         if self._accesses.daemon:
@@ -122,7 +150,10 @@ class Sandbox:
         Raises TorchpaceError if the run has failed, and one of its writes was refused.
         """
         self.refuse_daemons()
+        self.take_reads()
         refused = self._accesses.refused
+        if failure and self.reveal(failure):
+            return True
         if failure and self._copy and self._copy.learn(refused):
             refused.clear()
             return True
@@ -173,7 +204,7 @@ class Sandbox:
         """Enter the sandbox as it is now."""
         (scratch := self.scratch / "probe").mkdir()
         try:
-            done = subprocess.run(self.launcher(scratch, True), capture_output=True, text=True)
+            done = subprocess.run(self.launcher(scratch, "writes"), capture_output=True, text=True)
         finally:
             remove_tree(scratch)
         return (one_line(done.stderr) or "it crashed") if done.returncode else None
@@ -190,10 +221,11 @@ class Sandbox:
             whole=[*map(str, self._early_copies.whole)],
         )
 
-    def _watched(self, is_warm_up: bool) -> list[Effect]:
+    def _watched(self, watch: Watch) -> list[Effect]:
         """Watching takes time, so a timed run gets only what Landlock can't refuse by itself."""
-        if is_warm_up and self._can_watch:
-            return [*WRITES, "attributes", "execute", "connect"]
+        if watch and self._can_watch:
+            effects: list[Effect] = [*WRITES, "attributes", "execute", "connect"]
+            return [*effects, "read"] if watch == "reads" else effects
         if self.is_overlay:
             return []
         if any(path.is_relative_to(SHARED_MEMORY) for path in [*self._accesses.refused]):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from . import daemons
 from .enter import address_in
-from .kernel import BY_NUMBER, Call
+from .kernel import BY_NUMBER, WRITING_FLAGS, Call
 from .mounts import DEVICES, SHARED_MEMORY
 
 RECEIVE, REPLY, CONTINUE = 0xC0502100, 0xC0182101, 1
@@ -37,6 +37,17 @@ class Request:
     @property
     def open_flags(self) -> int:
         return self._argument("f", default=os.O_CREAT | os.O_TRUNC)
+
+    def named_path(self) -> str:
+        """Of `open` or `execve`. It follows no link, as a program may open a million files."""
+        path = self.text(self._argument("p", default=0))
+        if path.startswith("/"):
+            return path
+        (descriptor,) = struct.unpack(
+            "i4x", struct.pack("Q", self._argument("d", AT_FDCWD % 2**32))
+        )
+        start = "cwd" if descriptor == AT_FDCWD else f"fd/{descriptor}"
+        return f"{Path(f'/proc/{self.pid}/{start}').readlink()}/{path}"
 
     def paths(self) -> list[Path]:
         """Resolved, as far as the call follows links."""
@@ -162,10 +173,15 @@ class Accesses:
         """Those that an overlay takes, in their order."""
         self.refused: dict[Path, None] = {}
         self.daemon: str | None = None
+        self.reads: set[str] = set()
         self._shared_memory = _shared_memory_at_start()
 
     def allows(self, request: Request) -> bool:
         effect = request.call.effect
+        if effect in ("open", "execute"):
+            self.reads.add(request.named_path())
+        if effect == "open" and not request.open_flags & WRITING_FLAGS:
+            return True
         if effect in ("execute", "connect"):
             daemon = self._daemon(request)
             self.daemon = self.daemon or daemon

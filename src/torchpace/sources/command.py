@@ -10,6 +10,7 @@ from ..config import Config
 from ..engine.interfaces import Context, Job, SamplingOptions, Source
 from ..processes.sandboxed import Program, ProgramSide
 from ..processes.target import Target
+from ..processes.traces import Trace
 from ..profilers.command_profiler import CommandProfiler
 from ..protocol.cases import BUDGET_KEY, FOLLOWS, ROLE, Benchmark, Case
 from ..protocol.commands import (
@@ -21,6 +22,7 @@ from ..protocol.commands import (
     Command,
 )
 from ..samplers.command_runs import CommandSampler
+from ..samplers.tracing import trace_command
 from ..sandbox import daemons
 from ..vcs.git import NamedCommit
 from .project_folder import ProjectFolder
@@ -60,6 +62,9 @@ class CommandSource(Source[Program]):
 
     def sampler(self, job: Job, sides: Sequence[ProgramSide], context: Context) -> CommandSampler:
         return CommandSampler(job, sides, context)
+
+    def trace(self, job: Job, sides: Sequence[ProgramSide]) -> Trace | None:
+        return trace_command(job, sides)
 
     def profiler(self, job: Job, sides: Sequence[ProgramSide], context: Context) -> CommandProfiler:
         return CommandProfiler(job, sides, context)

@@ -8,6 +8,7 @@ from ..processes.side import Workers, WorkerSide
 from ..processes.target import AdapterSpec, Target
 from ..protocol.cases import Benchmark
 from ..worker.adapters import function as adapter
+from ..worker.patches import Fingerprints, patches_for
 from .in_workers import WorkerSource
 
 
@@ -16,8 +17,9 @@ class FunctionSource(WorkerSource):
     name: str
     folder: Path
 
-    def save(self, function: Callable[[], object]) -> None:
-        adapter.save(function, self.name, self.folder)
+    def save(self, function: Callable[[], object], imported: Fingerprints) -> None:
+        """`imported` is what a worker has without any patch."""
+        adapter.save(function, self.name, self.folder, list(patches_for(imported)))
 
     def open(self, target: Target) -> Workers:
         return Workers(target, AdapterSpec("function", self.folder))

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 from ..engine.interfaces import Context, Job, Profiler, Sampler, SamplingOptions, Source
 from ..processes.side import Workers, WorkerSide
+from ..processes.traces import Trace
 from ..profilers.worker_profiler import CallProfiler, CheckProfiler
 from ..protocol.cases import Case
 from ..samplers.batch import BatchSampler, batches_of
 from ..samplers.calls import CallSampler
 from ..samplers.check_samplers import CHECK_SAMPLERS
+from ..samplers.tracing import trace_case
 from ..samplers.values import ValueSampler
 
 
@@ -29,6 +31,9 @@ class WorkerSource(Source[Workers]):
         if job.case.check and job.case.check.probe:
             return CHECK_SAMPLERS[job.case.check.probe](job, sides, context)
         return (CallSampler if job.case.timed else ValueSampler)(job, sides, context)
+
+    def trace(self, job: Job, sides: Sequence[WorkerSide]) -> Trace | None:
+        return trace_case(job, sides)
 
     def profiler(
         self, job: Job, sides: Sequence[WorkerSide], context: Context

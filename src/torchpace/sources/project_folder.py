@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .._util.errors import TorchpaceError
 from ..config import Config
-from ..envs.existing import check_out
+from ..envs.checkouts import check_out
 from ..envs.matrix import THREADS
 from ..envs.virtualenvs import Environments
 from ..processes.sandbox_place import Place
@@ -68,7 +68,7 @@ class ProjectFolder:
         project, tracked = (root, tracked_files(root)) if is_local else (Path(checkout), [])
         _make_newer_than_any_build(Path(checkout), tracked)
         tracked += _hiding_a_module(project, Path(checkout))
-        return files(project, folder, Path(checkout), tracked)
+        return files(project, folder, Path(checkout), tracked, revision.lacks)
 
 
 def _refuse_shared_code(files: ProjectFiles, label: str) -> None:

@@ -163,9 +163,13 @@ class Report(BaseModel):
     def counts(self) -> Counter[Verdict]:
         return Counter(case.verdict for case in self.cases)
 
-    def exit_code(self, strict: bool = False) -> int:
+    @property
+    def has_failed(self) -> bool:
         counts = self.counts()
-        if counts["failed"] or counts["skipped"] == len(self.cases):
+        return bool(counts["failed"]) or counts["skipped"] == len(self.cases)
+
+    def exit_code(self, strict: bool = False) -> int:
+        if self.has_failed:
             return 3
         verdicts = {case.verdict for case in self.cases if case.gates}
         if "slower" in verdicts:

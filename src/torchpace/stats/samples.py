@@ -146,6 +146,8 @@ class SideSamples(BaseModel):
     steps: int | None = None
     step: str | None = None
     """What a command's steps are."""
+    is_partial: bool = False
+    """Whether the command's runs leave work undone."""
     data_share: float | None = None
     costs: dict[str, float] = {}
     """`first_call` and `peak_memory`, as far as they are known."""

@@ -167,6 +167,15 @@ class DecisionRule:
                 return look
         return None
 
+    def pairs_to_rule_out(self, log_ratios: Sequence[float]) -> int | None:
+        """As `pairs_to_settle`, for an interval that no longer reaches far."""
+        centre, spread = _centre_and_spread(log_ratios)
+        for look in (look for look in CHECKPOINTS if look > len(log_ratios)):
+            half = self._half_width(spread, look, SAME_RATE_A_LOOK)
+            if not self.reaches_far(_around(centre, half)):
+                return look
+        return None
+
     def is_likely_a_change(self, log_ratios: Sequence[float]) -> bool:
         """Past the threshold, and two standard errors from 1, which is short of a verdict."""
         centre, spread = _centre_and_spread(log_ratios)

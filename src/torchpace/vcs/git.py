@@ -111,6 +111,9 @@ class GitRepo:
         except GitError:
             return []
 
+    def all_files(self, commit: str) -> set[str]:
+        return set(git_paths(self.path, "ls-tree", "-r", "--name-only", commit))
+
     def check_out(self, commit: str, folder: Path) -> None:
         """Into a clone that borrows this repository's objects, and changes nothing in it."""
         git(self.path, "clone", "--quiet", "--shared", "--no-checkout", ".", str(folder))
@@ -163,18 +166,19 @@ class NamedCommit:
     repo: GitRepo
     commit: str
     label: str
+    lacks: tuple[str, ...] = ()
+    """The untracked source files of the working tree that it is compared with."""
+
+    @property
+    def code(self) -> str:
+        """Changes whenever its files do."""
+        return self.commit + self.repo.state
 
     def read(self, folder: str | Path, name: str) -> str | None:
         """None if it lacks the file. `folder` is in the working tree, or starts at its root."""
         if Path(folder).is_absolute():
             folder = Path(folder).resolve().relative_to(self.repo.path.resolve())
         return self.repo.read(self.commit, str(Path(folder, name)))
-
-
-def changed_files(one: NamedCommit, other: NamedCommit) -> list[str]:
-    changed = git_paths(one.repo.path, "diff-tree", "-r", "--name-only", one.commit, other.commit)
-    edited = set(one.repo.edited_files()) ^ set(other.repo.edited_files())
-    return sorted({*changed, *edited})
 
 
 def commits_in(

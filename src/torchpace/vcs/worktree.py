@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .._util.errors import TorchpaceError
 from .._util.text import digest
+from .diff import COMPILED
 from .git import GitRepo, git_paths
 
 logger = logging.getLogger(__name__)
@@ -32,6 +33,8 @@ class WorkingTree(GitRepo):
 
     edits: dict[str, File | None] = field(default_factory=dict)
     """None for what was deleted."""
+    new_sources: tuple[str, ...] = ()
+    """Those of the edits that are code, and that git doesn't track."""
 
     @property
     def state(self) -> str:
@@ -63,6 +66,10 @@ class WorkingTree(GitRepo):
                 names.discard(first)
         return sorted(names)
 
+    def all_files(self, commit: str) -> set[str]:
+        kept = super().all_files(commit) - self.edits.keys()
+        return kept | {name for name, edit in self.edits.items() if edit}
+
     def check_out(self, commit: str, folder: Path) -> None:
         super().check_out(commit, folder)
         for name in self.edits:
@@ -76,19 +83,22 @@ class WorkingTree(GitRepo):
                 _write(folder / name, edit)
 
 
-def snapshot(root: Path, outputs: Sequence[Path], untracked: bool = True) -> WorkingTree:
-    """`outputs` are folders that measuring writes to. They are no part of the project."""
+def snapshot(root: Path, outputs: Sequence[Path], data: bool = True) -> WorkingTree:
+    """`outputs` are folders that measuring writes to. They are no part of the project.
+
+    Without `data`, it has no untracked files but source files.
+    """
     root = root.resolve()
     skipped = [path.resolve() for path in outputs]
     edits: dict[str, File | None] = {}
-    size, shared = 0, []
+    size, new_sources = 0, []
     for path, tracked in _changed(root):
         name = path.relative_to(root).as_posix()
         if any(map(path.is_relative_to, skipped)):
             continue
-        if not (tracked or untracked):
-            if name.endswith(".py"):
-                shared.append(name)
+        if not tracked and (name.endswith(".py") or COMPILED.search(name)):
+            new_sources.append(name)
+        elif not (tracked or data):
             continue
         if path.is_symlink():
             edits[name] = File(os.fsencode(path.readlink()), "link")
@@ -106,10 +116,7 @@ def snapshot(root: Path, outputs: Sequence[Path], untracked: bool = True) -> Wor
                 f"The uncommitted files come to over {MAX_BYTES // 10**6} MB or {MAX_FILES:,} "
                 f"files, among them {name}. Add what is no code to .gitignore."
             )
-    if shared:
-        more = f" and {len(shared) - 1} more" if shared[1:] else ""
-        logger.warning(f"Both sides get the untracked {shared[0]}{more}. `git add` changes that.")
-    return WorkingTree(root, edits)
+    return WorkingTree(root, edits, tuple(new_sources))
 
 
 def tracked_files(root: Path) -> list[str]:
@@ -126,7 +133,10 @@ def _changed(root: Path, everything: bool = False) -> Iterator[tuple[Path, bool]
         tracked = [line[3:] for line in git_paths(root, "status", "--porcelain", *options)]
     others = git_paths(root, "ls-files", "--others", "--exclude-standard")
     virtualenvs = tuple(
-        name.removesuffix("pyvenv.cfg") for name in others if name.endswith("/pyvenv.cfg")
+        name.removesuffix(mark)
+        for mark in ("pyvenv.cfg", "conda-meta/history")
+        for name in others
+        if name.endswith(f"/{mark}")
     )
     untracked = [n for n in others if not n.startswith(virtualenvs) and "__pycache__/" not in n]
     for names in (tracked, untracked):
@@ -134,7 +144,8 @@ def _changed(root: Path, everything: bool = False) -> Iterator[tuple[Path, bool]
             path = root / name
             yield path, names is tracked
             if not path.is_symlink() and (path / ".git").exists():  # a submodule: take all of it
-                yield from _changed(path, everything=True)
+                inner = _changed(path, everything=True)
+                yield from ((file, own and names is tracked) for file, own in inner)
 
 
 def _write(path: Path, file: File) -> None:

@@ -50,6 +50,7 @@ def serve(control: Connection, start: Start) -> None:
 
 def forking(source: str, path: str, at_exit: ExitStack) -> Start:
     imports.arrange()
+    serving.respect_own_threads()
     adapter = adapter_for(source, path)
     at_exit.callback(adapter.close)
     with _without_compile_workers():

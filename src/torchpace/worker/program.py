@@ -6,6 +6,10 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 
 def prepare() -> None:
     if "TORCHPACE_IMPORTS" in os.environ:
@@ -17,13 +21,26 @@ def prepare() -> None:
 
         allow_profilers()
         os.register_at_fork(after_in_child=allow_profilers)
-    sys.meta_path.insert(0, _AfterTorch())
+    if "TORCHPACE_TRACED" in os.environ:
+        from . import tracer
+
+        tracer.start()
+    sys.meta_path.insert(0, AfterTorch(_record_steps))
 
 
-class _AfterTorch:
-    """Starts to record steps once the program has imported torch."""
+def _record_steps(torch: ModuleType) -> None:
+    from . import steps
+
+    steps.record(torch)
+
+
+class AfterTorch:
+    """On sys.meta_path, it calls a function once torch has been imported."""
 
     _is_asking = False
+
+    def __init__(self, then: "Callable[[ModuleType], None]") -> None:
+        self._then = then
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != "torch" or self._is_asking:
@@ -38,9 +55,7 @@ class _AfterTorch:
 
             def load(module: ModuleType) -> None:
                 usual(module)
-                from . import steps
-
-                steps.record(module)
+                self._then(module)
 
             spec.loader.exec_module = load  # type: ignore[method-assign]
         return spec

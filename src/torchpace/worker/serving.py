@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import partial, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
@@ -34,6 +34,7 @@ from . import (
     timing,
 )
 from .adapters import BaseAdapter, OpenCase
+from .program import AfterTorch
 from .signature import signature
 
 if TYPE_CHECKING:
@@ -88,6 +89,14 @@ class Worker:
 
         self.adapter.around(name, call)
         return {}
+
+    def module_state(self, name: str) -> Reply:
+        """After a call, which may import more."""
+        from .patches import fingerprints  # only functions need cloudpickle
+
+        with suppress(Exception):  # it may work once it has its patches
+            self.adapter.open(name, [])
+        return {"fingerprints": fingerprints()}
 
     def fill_cache(self, name: str, folder: str) -> Reply:
         os.chdir(folder)
@@ -294,6 +303,20 @@ def _enter(
 
 def _has_written(before: int | None) -> bool:
     return before is None or scheduler.bytes_written() != before
+
+
+def respect_own_threads() -> None:
+    """The harness sets torch's threads, unless the suite's imports have."""
+
+    def watch(torch: Any) -> None:
+        @wraps(usual := torch.set_num_threads)
+        def set_num_threads(count: int) -> None:
+            usual(count)
+            os.environ[env_vars.OWN_THREADS] = str(count)
+
+        torch.set_num_threads = set_num_threads
+
+    sys.meta_path.insert(0, AfterTorch(watch))
 
 
 def keep_sockets_in_scratch() -> None:

@@ -13,6 +13,7 @@ def main(socket: str, seed: str, source: str, path: str) -> None:
     os.set_inheritable(int(socket), False)
     serving.keep_sockets_in_scratch()
     imports.arrange()
+    serving.respect_own_threads()
     adapter = adapter_for(source, path)
     layout.reserve_holes()
     try:

@@ -20,9 +20,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from ..protocol import commands
+from ..protocol import commands, env_vars
 from ..protocol.commands import HOLD_FORMAT, OPTIMIZER
-from . import accelerators, memory
+from . import accelerators, memory, tracer
 
 LOOK_SECONDS = 0.05
 """Reading the memory takes up to a millisecond, so not every step does."""
@@ -195,6 +195,8 @@ class Recorder:
         if holds:
             accelerators.synchronize()
             self._marking.close()
+        if holds and env_vars.TRACED in os.environ:
+            tracer.note_the_stack()
         if kind == OPTIMIZER or OPTIMIZER not in self.counts:
             self._look(kind)
         self.write("step", kind, evaluates, holds)

@@ -1,6 +1,7 @@
 """One case, built, warmed and checked once, then ready to be called any number of times."""
 
 import gc
+import inspect
 import math
 import os
 import random
@@ -52,13 +53,14 @@ def why_not(case: Case) -> str | None:
 
 
 def thread_count() -> int:
-    return int(os.environ.get(env_vars.THREADS, "1"))
+    return int(os.environ.get(env_vars.OWN_THREADS) or os.environ.get(env_vars.THREADS, "1"))
 
 
 def build_and_place(
     build: Builder, case: Case, device: Device, batch_dim: int, seed: int = 0
 ) -> PlacedWorkload:
-    torch.set_num_threads(thread_count())
+    compat.own_backend_flags()  # before the model's function, which a later case doesn't share
+    inspect.unwrap(torch.set_num_threads)(thread_count())
     device.activate()
     _seed(seed)
     workload = tuned_workload(build, case.size, batch_dim)

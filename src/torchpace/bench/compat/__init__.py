@@ -6,6 +6,7 @@ This module has devices, backends and ranks. `compilers` and `profiles` have the
 import importlib
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -58,17 +59,24 @@ def wrong_architecture(error: BaseException) -> bool:
 # Backends
 
 
+@cache
+def own_backend_flags() -> tuple[bool, bool, bool]:
+    """As the suite's imports have left them. Their defaults are the same in every release."""
+    return torch.backends.cudnn.benchmark, torch.backends.cudnn.enabled, _C._get_mkldnn_enabled()
+
+
 def set_backend_flags(*, tf32: bool, vendor_library: bool) -> None:
     """Pin every flag whose default has changed between releases."""
+    autotunes, has_cudnn, has_onednn = own_backend_flags()
     if hasattr(torch.backends, "fp32_precision"):
         # Since 2.9. Switching the older flags off makes each operator inherit from these.
         for level in (torch.backends, torch.backends.cudnn, torch.backends.mkldnn):
             level.fp32_precision = "none"  # type: ignore[attr-defined, unused-ignore]
     torch.backends.cuda.matmul.allow_tf32 = tf32
     torch.backends.cudnn.allow_tf32 = tf32
-    torch.backends.cudnn.benchmark = False  # autotuning picks other kernels from run to run
-    torch.backends.cudnn.enabled = vendor_library
-    _C._set_mkldnn_enabled(vendor_library)
+    torch.backends.cudnn.benchmark = autotunes
+    torch.backends.cudnn.enabled = vendor_library and has_cudnn
+    _C._set_mkldnn_enabled(vendor_library and has_onednn)
 
 
 def _allows_tf32(older: Any, newer: Any) -> bool:

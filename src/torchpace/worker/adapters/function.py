@@ -24,6 +24,7 @@ import cloudpickle
 from ...protocol.cases import Benchmark
 from ...protocol.channel import Failed
 from .. import torch_pickling
+from ..patches import Patch
 from . import BaseAdapter, OpenCase, timed_benchmark
 
 FUNCTION, ABOUT, STATE = "function.pickle", "about.json", "state.pickle"
@@ -33,10 +34,10 @@ SETTLING_CALLS = 5
 """TorchScript watches one call and optimizes in the next, for forward and for backward."""
 
 
-def save(function: Callable[[], object], name: str, folder: Path) -> None:
+def save(function: Callable[[], object], name: str, folder: Path, patches: list[Patch]) -> None:
     """With all that it refers to: closures, globals, and the object of a bound method."""
     torch: Any = sys.modules.get("torch")
-    modules = {"torch"} if torch else set()
+    modules = {patch.module for patch in patches} | ({"torch"} if torch else set())
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, thing: Any) -> Any:
@@ -51,14 +52,14 @@ def save(function: Callable[[], object], name: str, folder: Path) -> None:
             reduced = torch_pickling.reduce(thing) if torch else None
             return reduced or super().reducer_override(thing)
 
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     with (folder / FUNCTION).open("wb") as file:
         if torch:  # pickle alone would give each view of a tensor a copy of its own
             as_module = SimpleNamespace(__name__="cloudpickle", Pickler=Pickler)
-            torch.save(function, file, as_module, pickle.HIGHEST_PROTOCOL)
+            torch.save((function, patches), file, as_module, pickle.HIGHEST_PROTOCOL)
             (folder / STATE).write_bytes(pickle.dumps(torch_pickling.capture_settings()))
         else:
-            Pickler(file).dump(function)
+            Pickler(file).dump((function, patches))
     modules.discard("__main__")
     if any(str(module).startswith("torch.optim") for module in modules):
         modules.add("torch._dynamo")  # a step would import it in each worker, for seconds
@@ -96,11 +97,13 @@ class Adapter(BaseAdapter):
         with Path(self.path, FUNCTION).open("rb") as file:
             if (state := Path(self.path, STATE)).exists():
                 torch = import_module("torch")
-                self._function = torch.load(file, weights_only=False, pickle_module=pickle)
+                self._function, patches = torch.load(file, weights_only=False, pickle_module=pickle)
                 torch_pickling.restore_settings(pickle.loads(state.read_bytes()))
                 torch.seed()
             else:
-                self._function = pickle.load(file)
+                self._function, patches = pickle.load(file)
+        for patch in patches:
+            patch.apply()
         # Forks would all draw the same numbers, and a random output would pass for a fixed one.
         if numpy := sys.modules.get("numpy"):
             numpy.random.seed()

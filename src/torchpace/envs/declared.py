@@ -1,0 +1,102 @@
+"""The dependencies in which revisions differ, for an environment that was made without them."""
+
+import ast
+import re
+import tomllib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import PurePath
+
+from .._util.errors import BuildError
+from ..config import Config
+from ..vcs.git import NamedCommit
+from . import locks
+from .checkouts import check_out
+from .interpreters import Interpreter
+from .manifest import read_manifest
+from .requirements import Requirements, RequirementsReader, applies, parsed, requirement_name
+from .virtualenvs import Environments
+
+_LISTS = r"(requirements/[^/]+|[^/]*(requirements|constraints)[^/]*)\.(txt|in)"
+_DECLARING = re.compile(rf"{_LISTS}|pyproject\.toml|setup\.py|setup\.cfg")
+
+
+def declaring_files(files: Collection[str], folders: Collection[str]) -> list[str]:
+    """Those that list requirements, in one of these folders."""
+    inner = ((f, PurePath(f).relative_to(d)) for d in folders for f in files if _is_in(f, d))
+    return sorted({file for file, name in inner if _DECLARING.fullmatch(str(name))})
+
+
+def listed(revision: NamedCommit, files: Collection[str]) -> set[str]:
+    """The requirements in these files, and the other lines of requirements files."""
+    return {line for file in files for line in _listed(file, revision.read("", file) or "")}
+
+
+def differing_needs(
+    config: Config, base: Interpreter, revisions: Sequence[NamedCommit], files: Collection[str]
+) -> list[Requirements]:
+    """For each revision. Of what is only optional or for development, those that `base` has."""
+    environments = Environments(config, str(base.python))
+    whole = [_needs(config, environments, revision) for revision in revisions]
+    lines = []
+    for revision, needs in zip(revisions, whole, strict=True):
+        optional = [*needs.constraints, *filter(parsed, listed(revision, files))]
+        installed = (line for line in optional if requirement_name(line) in base.packages)
+        lines.append({*needs.requirements, *needs.locked, *installed})
+    common = set.intersection(*lines)
+    names = {requirement_name(line) for own in lines for line in own - common}
+    found = []
+    for own, needs in zip(lines, whole, strict=True):
+        chosen = sorted(line for line in own if requirement_name(line) in names)
+        chosen = [
+            r for r in chosen if applies(getattr(parsed(r), "marker", None), str(base.python))
+        ]
+        lists = {"requirements": chosen, "locked": [], "constraints": [], "local": {}}
+        found.append(needs.model_copy(update=lists))
+    return found
+
+
+def _is_in(file: str, folder: str) -> bool:
+    return PurePath(file).is_relative_to(folder)
+
+
+def _needs(config: Config, environments: Environments, revision: NamedCommit) -> Requirements:
+    with closing(check_out(environments, revision)) as lease:
+        root = lease.path / "project"
+        reader = RequirementsReader(
+            root / config.repo_subdir, environments.python, config.cache_dir
+        )
+        lock_reader = locks.LockReader(reader, environments.installer, config.settings)
+        try:
+            manifest = read_manifest(root, lock_reader, Requirements())
+            return manifest.needs | reader.lines(manifest.dependencies, "pyproject.toml")
+        except BuildError as error:
+            raise BuildError(
+                f"The dependencies differ, and those of {revision.label} can't be read: "
+                f"{str(error).replace('--python.', '--pythons.')}"
+            ) from None
+
+
+def _listed(file: str, text: str) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):  # installing says more
+        if file.endswith(".toml"):
+            toml = tomllib.loads(text.removeprefix("\ufeff"))
+            project, uv = toml.get("project", {}), toml.get("tool", {}).get("uv", {})
+            lists = [project.get("dependencies", []), *toml.get("dependency-groups", {}).values()]
+            lists += project.get("optional-dependencies", {}).values()
+            yield from (line for own in lists for line in own if isinstance(line, str))
+            yield from (f"-{source}" for source in uv.get("sources", {}).items())
+        elif file.endswith(".py"):
+            texts = (
+                node.value for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant)
+            )
+            yield from (one for one in texts if isinstance(one, str) and _has_version(one))
+        else:
+            lines = (
+                re.sub(r"(^|\s)(#|--hash).*|\\$", "", line).strip() for line in text.splitlines()
+            )
+            yield from filter(_has_version if file.endswith(".cfg") else None, lines)
+
+
+def _has_version(line: str) -> bool:
+    return bool((asked := parsed(line)) and (asked.specifier or asked.url))

@@ -1,0 +1,39 @@
+"""Watching what a program reads that needs no sandbox, such as an asv suite."""
+
+from pathlib import Path
+
+from .._util.files import TemporaryFolder
+from .enter import Layout, launcher
+from .watcher import Listener, Request
+
+
+class ReadWatch:
+    def __init__(self) -> None:
+        self._temporary, self._reads = TemporaryFolder(), set[str]()
+        self.scratch = self._temporary.path
+        self._listener = Listener(self.scratch, self._allows)
+
+    def launcher(self, scratch: Path, watch: str) -> list[str]:
+        """As a sandbox's."""
+        layout = Layout(
+            scratch=str(scratch),
+            folder=str(scratch),
+            writable=[],
+            overlay=None,
+            watched=["read", "execute"],
+            listener=str(self.scratch),
+        )
+        return launcher(layout)
+
+    def take_reads(self) -> set[str]:
+        """Those since the last time."""
+        reads, self._reads = self._reads, set()
+        return reads
+
+    def close(self) -> None:
+        self._listener.close()
+        self._temporary.close()
+
+    def _allows(self, request: Request) -> bool:
+        self._reads.add(request.named_path())
+        return True
