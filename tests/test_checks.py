@@ -1,7 +1,12 @@
 """The checks of a plain asv suite: growth, peak memory and imports."""
 
+import functools
+import gc
+import itertools
 import json
 import math
+import re
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
@@ -17,6 +22,7 @@ from torchpace.protocol.checks import CHECKS
 from torchpace.stats.comparison import Comparison, judge
 from torchpace.stats.samples import SideSamples
 from torchpace.stats.verdicts import DecisionRule
+from torchpace.worker import memory_checks
 
 SUITE = """
 import toy
@@ -69,13 +75,13 @@ def with_verdict(cases, verdict):
 def test_a_leak_in_what_setup_builds_anew_fails_the_gate_and_its_line_is_named(checked):
     checked.change(call=FLOATS)
     cases = checked.cases("compare", "base", "--explain", FAST, code=1)
-    assert with_verdict(cases, "slower") == [OBJECTS]
+    assert with_verdict(cases, "slower") == [OBJECTS, RESIDENT]
     leak = cases[OBJECTS]
     assert (leak["before"], leak["after"]) == (0, pytest.approx(50, abs=1))
     assert (leak["unit"], leak["check"], leak["ratio"]) == ("objects/call", "growth_objects", None)
     assert leak["cause"] == "Python objects, made at toy.py:9 (all of the change)"
     assert (
-        "No change in 4 checks: growth (2), resident memory (1), start-up (1)." in checked.last.out
+        "No change in 3 checks: growth (1), resident memory (1), start-up (1)" in checked.last.out
     )
     assert "growth_tensors" not in checked.last.out and "need a ModelBenchmark" in checked.last.out
 
@@ -83,8 +89,34 @@ def test_a_leak_in_what_setup_builds_anew_fails_the_gate_and_its_line_is_named(c
 def test_a_leak_of_large_blocks_is_growth_and_no_higher_peak(checked):
     checked.change(call="self.kept.append(b'x' * (100_000 + len(self.kept) % 2))")
     cases = checked.cases("compare", "base", FAST, code=1)
-    assert with_verdict(cases, "slower") == [RESIDENT]
+    assert set(with_verdict(cases, "slower")) - {OBJECTS} == {RESIDENT}
     assert cases[RESIDENT]["after"] == pytest.approx(100_000, rel=0.05)
+
+
+def test_a_leak_that_is_small_in_each_call_counts_by_the_second_also_in_asv_continuous(checked):
+    checked.change("leak", call="self.kept.append(len(self.kept) + 0.5)")
+    checked.settings(budget="1s", checks={"startup": False})
+    done = checked.asv("continuous", "base", "leak", code=1)
+    assert re.search(rf"slower +0 +1(\.0\d*)? +{OBJECTS}", done.out)
+
+
+@pytest.mark.parametrize(("most", "kept"), [(20_000, 0), (10**7, 1), (None, 1)])
+def test_a_cache_that_is_slow_to_fill_is_no_leak_if_it_stays_small(most, kept, monkeypatch):
+    clock, keys = itertools.count(), itertools.count()
+    monkeypatch.setattr(
+        memory_checks,
+        "time",
+        SimpleNamespace(perf_counter=lambda: next(clock) / 1e4, process_time=int),
+    )
+    monkeypatch.setattr(memory_checks.layout, "release_free_memory", int)
+    monkeypatch.setattr(memory_checks.memory, "new_tensor_bytes", int)
+    monkeypatch.setattr(
+        memory_checks.memory, "resident_bytes", lambda: 500 * cached.cache_info().currsize
+    )
+    cached = functools.lru_cache(most)(lambda key: [key + 0.5 for _ in range(10)])
+    found = memory_checks.GrowthWatch(lambda: cached(next(keys))).read(True, 0.1, 10**9)
+    gc.freeze()
+    assert bool(found["values"]["growth_objects"]) == kept
 
 
 def test_a_cache_that_fills_and_what_lies_under_the_floors_pass(checked):
@@ -150,9 +182,9 @@ def test_a_leak_is_bisected_stored_exported_and_published(checked, page):
     assert "growth" not in checked.asv("compare", "base", "main").out
     checked.torchpace("publish")
     visit(page, checked.path / "html")
-    expect(page.locator("h1")).to_contain_text("1 case with more growth")
-    page.locator(".change summary").click()
-    expect(page.locator(".change")).to_contain_text("From 0 objects/call in base to 50")
+    expect(page.locator("h1")).to_contain_text("2 cases with more growth")
+    (change := page.locator(".change", has_text="objects")).locator("summary").click()
+    expect(change).to_contain_text("From 0 objects/call in base to 50")
 
 
 @pytest.mark.parametrize(

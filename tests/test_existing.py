@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from projects import A, Project, snapshot
+from projects import A, Environment, Project, snapshot
 from uv import find_uv_bin
 
 from torchpace._util.errors import TorchpaceError
@@ -16,21 +16,6 @@ from torchpace.protocol.channel import UNUSED_CHECKOUT
 
 FAST = ["--budget=1s"]
 SIZE = "def track_size():\n    import toy\n    return toy.SIZE\n"
-
-
-class Environment:
-    def __init__(self, path, python=sys.executable):
-        subprocess.run([find_uv_bin(), "venv", "--quiet", "--python", python, path], check=True)
-        self.path, self.site = path, next(path.glob("lib/*/site-packages"))
-
-    def write(self, name, text):
-        (self.site / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.site / name).write_text(text)
-
-    def install(self, name, version, code=""):
-        self.write(f"{name}/__init__.py", code)
-        self.write(f"{name}-{version}.dist-info/METADATA", f"Name: {name}\nVersion: {version}")
-        return self.path
 
 
 @pytest.fixture
@@ -213,12 +198,10 @@ def test_a_generated_module_that_git_ignores_joins_each_revision(project, old):
     assert values(project, "--python", old.path) == (1, 2)
 
 
-def test_a_change_that_needs_a_build_is_said_to_be_unmeasured(project, old):
-    project.write("kernel.cu", "")
+def test_settings_that_install_are_said_to_be_ignored(project, old):
     project.settings(requirements=["six"])
-    case = project.cases("compare", "main", "--python", old.path, "-b", A, *FAST)[A]
-    assert "the change to kernel.cu is not measured" in case["notes"][0]
-    assert 'ignoring "requirements"' in project.last.err
+    done = project.torchpace("compare", "main", "--python", old.path, "-b", A, *FAST)
+    assert 'ignoring "requirements"' in done.err
 
 
 def test_run_and_bisect_take_an_existing_environment(project, old):

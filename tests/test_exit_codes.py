@@ -128,7 +128,7 @@ def test_a_case_that_only_the_newer_side_skips_fails_the_gate(project):
         assert all("No longer measured: suite." in line for line in lines[1:3])
         assert "gone" in lines[1] and "NaN" in lines[2]
     assert "No longer" not in project.torchpace("compare", "HEAD", "HEAD~1", FAST).out
-    assert f"No longer measured: {B}" in project.asv("continuous", "HEAD~", "HEAD", code=2).text
+    assert f"No longer measured: {B}" in project.asv("continuous", "HEAD~", "HEAD", code=3).text
 
 
 @pytest.mark.parametrize(
@@ -153,6 +153,8 @@ def test_a_change_to_a_lock_file_that_is_not_read_is_refused(project, name):
     assert f"{name} differs between" in project.torchpace("compare", "HEAD~", code=2).text
     assert f"{name} differs between" in project.asv("continuous", "HEAD~", "HEAD", code=2).text
     project.write("requirements.txt", "# exported from it")
+    project.torchpace("compare", "HEAD~", code=2)
+    project.write("requirements.txt", "pympler")
     project.torchpace("compare", "HEAD~", "-b", A)
 
 

@@ -71,3 +71,29 @@ def test_what_a_model_leaks_holds_and_does_once_is_found_and_explained(project, 
     assert "cause: tensors of float32" in (tmp_path / "summary.md").read_text()
     first_row = next(line for line in project.last.out.splitlines() if line.startswith("slower"))
     assert "0 B/call  32.8 kB/call" in first_row and "growth_tensors_inference" in first_row
+
+
+OWN_SETTINGS = """
+import torch
+torch.set_num_threads(3)
+torch.backends.mkldnn.enabled = False
+
+class Net(torch.nn.Linear):
+    def __init__(self, clock):
+        super().__init__(64, 1)
+        self.clock = clock
+
+    def forward(self, x):
+        self.clock.now += torch.get_num_threads() + 10 * torch.backends.mkldnn.enabled
+        return super().forward(x)
+"""
+
+
+@pytest.mark.xdist_group("own bytecode")
+def test_settings_that_the_suites_imports_make_are_kept(project):
+    project.suite(f"import net\n{SUITE}")
+    project.write("net.py", OWN_SETTINGS)
+    options = ["--python", sys.executable, "--threshold=900%", "-b", "time_inference"]
+    project.commit()
+    (case,) = project.report("compare", "HEAD", "HEAD", *options)["cases"]
+    assert case["before"] == 3

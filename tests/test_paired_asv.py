@@ -136,13 +136,14 @@ def test_compare_takes_its_own_machine_or_else_the_fullest_and_says_so(history):
 
 
 @pytest.mark.processes
-def test_continuous_has_asvs_exit_codes(history):
+def test_continuous_has_the_exit_codes_of_a_gate(history):
     assert "NOT SIGNIFICANTLY CHANGED" in history.asv("continuous", "v1", "v2").out
     assert rows(history.asv("continuous", "v3", code=1)) == {A: ("+", 1.3)}
     assert "PERFORMANCE INCREASED" in history.asv("continuous", "v3", "v4").out
     history.asv("continuous", "v2", "v3", "--factor=1.5")
     history.costs("broken", a=1)
-    assert "KeyError" in history.asv("continuous", "v4", "broken", code=2).text
+    assert "KeyError" in history.asv("continuous", "v4", "broken", code=3).text
+    assert "Unknown revision" in history.asv("continuous", "v4", "nothing", code=2).text
 
 
 def test_find_steps_over_a_broken_end_and_can_look_for_an_improvement(history):

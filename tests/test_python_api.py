@@ -35,6 +35,45 @@ def without_torch(home, monkeypatch):
     monkeypatch.setattr(Sleeper, "__module__", "__main__")
 
 
+LIBRARY = """
+import enum, threading
+SIZE, TABLE, LOCK, MISSING = 1, {"a": 1}, threading.Lock(), object()
+class Kind(enum.Enum):
+    ONE = 1
+def scale(given=MISSING): return int(given is MISSING)
+class Net:
+    def forward(self): return 1
+"""
+PATCHING = """
+import functools, json, sys, torchpace
+sys.path.append("site-packages")
+import own, installed
+own.SIZE, own.TABLE["a"], installed.SIZE = 2, 2, 2
+installed.Net.forward = lambda self: 2
+installed.scale = functools.wraps(installed.scale)(lambda usual=installed.scale: 2 * usual())
+usual = json.dumps
+json.dumps = lambda value, **more: 2 if value is None else usual(value, **more)
+
+def check():
+    import own
+    seen = own.SIZE, own.TABLE["a"], 2 * own.scale(), json.dumps(None)
+    assert {*seen, installed.SIZE, installed.Net().forward(), installed.scale()} == {2}
+
+print(torchpace.compare(check, check, threshold="900%", budget=0.1).cases[0].verdict)
+own.scale = lambda lock=own.LOCK: 1
+torchpace.compare(check, check)
+"""
+
+
+def test_what_was_patched_at_the_prompt_reaches_the_workers_or_is_refused(tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    for name in ("own.py", "site-packages/installed.py"):
+        (tmp_path / name).write_text(LIBRARY)
+    words = [sys.executable, "-c", PATCHING]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "same\n" and "can't be sent to a worker" in done.stderr, done.stderr
+
+
 def test_importing_the_package_imports_nothing_else():
     code = "import sys; old = set(sys.modules); import torchpace; print(*set(sys.modules) - old)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["torchpace"]

@@ -11,10 +11,10 @@ import pytest
 from projects import snapshot
 
 from torchpace._util import masking
+from torchpace._util.crashes import crash_message
 from torchpace._util.errors import TorchpaceError
 from torchpace._util.masking import _commits, masked, remember
 from torchpace._util.text import MAX_LINE, one_line
-from torchpace.cli.app import _crash_message
 from torchpace.config.load import config_from
 from torchpace.engine.executor import Done
 from torchpace.engine.journal import Journal
@@ -209,7 +209,7 @@ def test_data_keeps_its_form_and_names_stay_different():
 
 def test_errors_the_crash_log_and_the_journal_are_masked(tmp_path):
     assert str(TorchpaceError(f"no {HUB}")) == "no ***"
-    message = _crash_message(RuntimeError(HUB))
+    message = crash_message(RuntimeError(HUB))
     log = Path(message.rpartition(" ")[2].removesuffix("."))
     assert HUB not in message and log.read_text() == "RuntimeError: ***\n"
     log.unlink()

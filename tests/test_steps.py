@@ -48,12 +48,18 @@ def test_times_are_those_of_the_sides_own_clock():
     [
         (lambda step: 50_000 * step, 50_000),
         (lambda step: 50_000 * step + 1e7 * (step % 3), pytest.approx(50_000)),
+        (lambda step: 2_000 * step, 0),
         (lambda step: 1e6 * min(step, 50), 0),
         (lambda step: 1e9 * (step > 70), 0),
     ],
 )
 def test_only_growth_that_lasts_counts(kept, growth):
     assert figures(training(kept=kept))["step_growth"] == growth
+
+
+def test_a_little_growth_counts_if_the_steps_are_quick():
+    log = training(kept=lambda step: 2_000 * step)
+    assert figures(log, lambda times: np.asarray(times) / 1000)["step_growth"] == 2_000
 
 
 def test_without_an_optimizer_the_largest_module_that_is_called_often_makes_the_steps():

@@ -177,6 +177,18 @@ def test_an_endless_run_is_ended_between_checkpoints_and_its_loader_is_blamed(ba
 
 
 @pytest.mark.xdist_group("own bytecode")
+def test_a_run_that_is_ended_early_names_the_changed_lines_that_it_never_reached(bare):
+    script = "import time, torch\nnet = torch.nn.Linear(2, 2)\nfor _ in range(100_000):\n"
+    script += "    time.sleep(0.02), net(torch.{}(2))\ntime.sleep({})"
+    bare.write("train.py", script.format("ones", 1))
+    bare.commit()
+    bare.write("train.py", script.format("zeros", 100))
+    args = ["-b", "step_time", "--threshold=900%", "--budget=1s", "--", "python", "train.py"]
+    (left,) = bare.report("compare", *args, code=3)["unmeasured"]
+    assert left.startswith("The change to train.py:5 was not measured")
+
+
+@pytest.mark.xdist_group("own bytecode")
 def test_a_side_that_has_not_run_yet_gives_a_trace_and_a_recipe(bare, monkeypatch):
     """As one that a bisection has closed and opened again."""
     bare.write("train.py", SORTING)

@@ -161,6 +161,18 @@ def test_a_slow_turn_is_set_aside_only_if_a_thread_waited_for_a_core(waited, rat
     assert case.ratio == pytest.approx(ratio, rel=0.1)
 
 
+@pytest.mark.parametrize("more_threads", [True, False])
+def test_waiting_for_cores_counts_against_further_threads_and_spares_no_lost_ones(more_threads):
+    """Two threads would halve the time, but wait so long that they take more than one does."""
+    on = calm()
+    sides = [
+        FakeSide(on, 0.01),
+        FakeSide(on, 0.015, threads=[1, 2], single_threaded=False, waited=2 / 3),
+    ]
+    case = run(on, *(sides if more_threads else sides[::-1]))
+    assert (case.verdict, case.ratio) == ("slower", pytest.approx(1.5 if more_threads else 2))
+
+
 def test_on_a_machine_that_is_always_busy_every_turn_counts_and_a_note_says_so():
     on, replies = calm(), {"single_threaded": False, "waited": 0.5}
     case = run(on, FakeSide(on, 0.01, **replies), FakeSide(on, 0.012, **replies))

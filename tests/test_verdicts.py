@@ -1,16 +1,19 @@
 """The error rate, on seeded simulations of workers under the real engine."""
 
 import math
+import random
 
 import noises
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 from noises import drift, gaussian, process_bias
-from simulation import simulate
+from simulation import FakeSide, Machine, simulate
 
-from torchpace.engine.policies import usual_budget
+from torchpace.engine.policies import SequentialPolicy, usual_budget
 from torchpace.history.relative_series import anchors_for, in_groups, relative_series
+from torchpace.protocol.metrics import TIME
+from torchpace.report.junit import to_junit
 from torchpace.stats.comparison import Report, Revision, compare, judge
 from torchpace.stats.samples import Measurement, SideSamples, log_means, log_typical, outputs_differ
 from torchpace.stats.verdicts import ERROR_RATE, SAME_ERROR_RATE, SAME_PAIRS, DecisionRule
@@ -63,7 +66,42 @@ def test_the_interval_is_the_one_that_decided(levels, comparisons, last):
     found = judge(*sides, rule, timed=True, last=last)
     assert found.verdict != "same" or 1 / 1.05 <= found.low <= found.high <= 1.05
     assert found.verdict != "slower" or found.low > 1
-    assert found.confidence == (1 - SAME_ERROR_RATE if found.verdict == "same" else rule.confidence)
+    confidence = {"same": 1 - SAME_ERROR_RATE, "slower": rule.confidence, "faster": rule.confidence}
+    assert found.confidence == confidence.get(found.verdict, found.confidence)
+    assert found.in_doubt == (found.verdict == "unsure" and found.high > 1.1)
+
+
+def gate(rng, ratio, spread):
+    """Each process has a speed of its own."""
+    machine = Machine(lambda: rng.normal(0, spread, (2, 1)))
+    sides = [FakeSide(machine, 0.02), FakeSide(machine, 0.02 * ratio)]
+    policy = SequentialPolicy(rule := DecisionRule(0.05), 20, gates=True)
+    case = compare("case", machine.measure(sides, policy, random.Random(0)), ("A", "B"), rule)
+    return Report(before=Revision(label="A"), after=Revision(label="B"), cases=[case])
+
+
+@pytest.mark.parametrize(
+    ("ratio", "spread", "passing"), [(1.3, 1.2, [0]), (1.12, 0.15, [0, 1]), (1, 0.1, [19, 20])]
+)
+def test_a_gate_passes_only_what_it_has_ruled_a_large_change_out_for(ratio, spread, passing):
+    rng = np.random.default_rng(0)
+    reports = [gate(rng, ratio, spread) for _ in range(20)]
+    assert sum(report.exit_code() == 0 for report in reports) in passing
+    for report in reports:
+        assert ("<error" in to_junit(report)) == (report.exit_code() == 3)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "servers", "half"), [(1e-4, 1, 0.03), (1e-4, 9, 0.01), (1e-3, 1, 0.005)]
+)
+def test_the_interval_of_a_short_call_allows_for_the_luck_of_its_servers(seconds, servers, half):
+    own = {
+        "values": [seconds] * 9,
+        "log_times": [0] * 9,
+        "servers": [n % servers for n in range(9)],
+    }
+    found = judge(SideSamples(**own), SideSamples(**own), DecisionRule(0.05, 1, TIME), timed=True)
+    assert math.log(found.high) == pytest.approx(half)
 
 
 def test_same_takes_no_more_pairs_in_a_larger_report():

@@ -17,6 +17,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from launcher import PROGRAMS, launch
+from uv import find_uv_bin
 
 from torchpace.history.asv_files import read_results, result_paths
 from torchpace.history.side_files import read_notes
@@ -206,6 +207,21 @@ _CONFIG = {
     "environment_type": "torchpace",
     "launch_method": "forkserver",
 }
+
+
+class Environment:
+    def __init__(self, path, python=sys.executable):
+        subprocess.run([find_uv_bin(), "venv", "--quiet", "--python", python, path], check=True)
+        self.path, self.site = path, next(path.glob("lib/*/site-packages"))
+
+    def write(self, name, text):
+        (self.site / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.site / name).write_text(text)
+
+    def install(self, name, version, code=""):
+        self.write(f"{name}/__init__.py", code)
+        self.write(f"{name}-{version}.dist-info/METADATA", f"Name: {name}\nVersion: {version}")
+        return self.path
 
 
 BACKEND = """

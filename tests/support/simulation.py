@@ -114,7 +114,7 @@ class FakeWorker:
     spawned = False
     USUAL = {"single_threaded": True, "adjusts": True, "writes": False, "waited": 0.0, "faults": 0}
     USUAL |= {"signature": [], "pages": 1000, "clock_reads": 0, "factor": 1}
-    USUAL |= {"waits": False, "slept": 0.0}
+    USUAL |= {"waits": False, "slept": 0.0, "threads": [1]}
 
     def __init__(self, side, factors, origin, steady):
         self.side, self.factors, self.origin, self.steady = side, factors, origin, steady

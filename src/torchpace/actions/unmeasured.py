@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
@@ -22,7 +22,7 @@ from ..processes.side import Side
 from ..processes.target import Target
 from ..processes.traces import Trace
 from ..protocol.channel import UNUSED_CHECKOUT
-from ..vcs.diff import COMPILED
+from ..vcs.diff import COMPILED, Diff
 
 logger = logging.getLogger(__name__)
 
@@ -108,8 +108,10 @@ def _by_traces(
         unread = [] if target.has_binaries else [f for f in sources if not _NOT_SHIPPED.search(f)]
     if unread:
         yield UNBUILT.format(first_of(unread, NAMED))
-    for file in (file for file in diff.files if file.endswith(".py") and file not in read):
-        if copy := _copy_of(file, diff.texts(file), others):
+    suite = f"{change.config.benchmark_dir.resolve()}/"  # asv gives all sides the same
+    modules = {path for path in others if path.endswith(".py") and not path.startswith(suite)}
+    for file in (file for file in diff.files if file.endswith(".py")):
+        if copy := _copy_of(file, diff, modules):
             yield COPY.format(file, copy)
             break
     is_python = any("/lib/python3" in path for path in others)
@@ -141,12 +143,15 @@ def _has_a_copy(change: Change, target: Target) -> bool:
     return False
 
 
-def _copy_of(file: str, texts: Sequence[str], paths: set[str]) -> str | None:
-    end = "/".join(file.split("/")[-2 if file.endswith("/__init__.py") else -1 :])
-    for path in sorted(path for path in paths if path.endswith(f"/{end}")):
+def _copy_of(file: str, diff: Diff, paths: set[str]) -> str | None:
+    """One that would be imported by the same name, and is much like it."""
+    for path in sorted(path for path in paths if path.endswith(f"/{PurePath(file).name}")):
+        installed = path.partition("-packages/")[2]
+        if not (f"/{file}".endswith(f"/{installed}") if installed else path.endswith(f"/{file}")):
+            continue
         with suppress(OSError):
             theirs = set(Path(path).read_text(errors="replace").splitlines()) - {""}
-            for ours in (set(text.splitlines()) - {""} for text in texts):
+            for ours in (set(text.splitlines()) - {""} for text in diff.texts(file)):
                 if len(ours & theirs) > ALIKE * len(ours | theirs):
                     return path
     return None
@@ -161,10 +166,15 @@ def _dropped(change: Change, target: Target) -> dict[str, list[str]]:
     required = (line for one in installed.values() for line in one.requires if "extra" not in line)
     names = {*map(requirement_name, old)} - {*map(requirement_name, [*new, *required])}
     return {
-        name: [str(one.site.resolve() / file) for file in one.files]
+        name: [str(one.site.resolve() / file) for file in [*one.files, *_packages(one.files)]]
         for name in sorted(names)
         if (one := installed.get(name))
     }
+
+
+def _packages(files: Iterable[str]) -> list[str]:
+    """A distribution that lists no files has only the names of its folders."""
+    return [f"{file}/__init__.py" for file in files if file.isidentifier()]
 
 
 def _unmet(project: Project, change: Change, targets: Sequence[Target]) -> Iterator[str]:

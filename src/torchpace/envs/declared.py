@@ -14,7 +14,15 @@ from . import locks
 from .checkouts import check_out
 from .interpreters import Interpreter
 from .manifest import read_manifest
-from .requirements import Requirements, RequirementsReader, applies, parsed, requirement_name
+from .requirements import (
+    Requirements,
+    RequirementsReader,
+    applies,
+    is_met,
+    parsed,
+    requirement_name,
+    without,
+)
 from .virtualenvs import Environments
 
 _LISTS = r"(requirements/[^/]+|[^/]*(requirements|constraints)[^/]*)\.(txt|in)"
@@ -38,22 +46,28 @@ def differing_needs(
     """For each revision. Of what is only optional or for development, those that `base` has."""
     environments = Environments(config, str(base.python))
     whole = [_needs(config, environments, revision) for revision in revisions]
-    lines = []
-    for revision, needs in zip(revisions, whole, strict=True):
-        optional = [*needs.constraints, *filter(parsed, listed(revision, files))]
-        installed = (line for line in optional if requirement_name(line) in base.packages)
-        lines.append({*needs.requirements, *needs.locked, *installed})
-    common = set.intersection(*lines)
-    names = {requirement_name(line) for own in lines for line in own - common}
+    asked = [{*needs.requirements, *needs.locked} for needs in whole]
+    optional = [
+        {line for line in (*needs.constraints, *listed(one, files)) if _is_installed(line, base)}
+        for one, needs in zip(revisions, whole, strict=True)
+    ]
+    lines = [a | (o - set.intersection(*optional)) for a, o in zip(asked, optional, strict=True)]
+    names = {requirement_name(line) for own in lines for line in own - set.intersection(*lines)}
     found = []
     for own, needs in zip(lines, whole, strict=True):
         chosen = sorted(line for line in own if requirement_name(line) in names)
-        chosen = [
-            r for r in chosen if applies(getattr(parsed(r), "marker", None), str(base.python))
-        ]
-        lists = {"requirements": chosen, "locked": [], "constraints": [], "local": {}}
+        unmet = {requirement_name(line) for line in chosen if not is_met(line, base.packages)}
+        # What differs in neither revision stays as the environment has it.
+        limits = without([*needs.constraints, *needs.locked], base.packages.keys() - unmet)
+        lists = {"requirements": chosen, "locked": [], "constraints": limits, "local": {}}
         found.append(needs.model_copy(update=lists))
     return found
+
+
+def _is_installed(line: str, base: Interpreter) -> bool:
+    asked = parsed(line)
+    is_there = requirement_name(line) in base.packages
+    return bool(asked and is_there and applies(asked.marker, str(base.python), extra=""))
 
 
 def _is_in(file: str, folder: str) -> bool:

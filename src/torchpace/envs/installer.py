@@ -297,7 +297,8 @@ class Installer:
         return done.stderr if is_dry_run else done.stdout
 
     def _explain(self, output: str) -> str:
-        text = masked(" ".join(re.sub("[×╰─▶├│]", " ", output).split()))
+        noise = r"[×╰─▶├│]|warning: Requirements file .*|Using Python .*"
+        text = masked(" ".join(re.sub(noise, " ", output).split()))
         if re.search("No space left|Disk quota exceeded", text):
             return (
                 f"the disk of {self.downloads.parent} is full. Free some space, lower the "

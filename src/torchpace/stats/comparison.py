@@ -14,6 +14,7 @@ from ..protocol.metrics import Metric, metric_of
 from .samples import GpuRecord, Measurement, Method, SideSamples, outputs_differ
 from .sweep_screen import Screening
 from .verdicts import (
+    FAR,
     SAME_ERROR_RATE,
     SAME_PAIRS,
     SHORT_CALL,
@@ -31,7 +32,6 @@ TAIL_SHARE = 0.5
 ONE_SERVER = "only the processes of one fork server show a change, which may be that server's luck"
 APART = "the two sides {}, so they ran one after the other and took no turns"
 
-_ENDS = {"ratio", "low", "high"}
 T = TypeVar("T")
 
 
@@ -224,7 +224,9 @@ def _shifted(
 
 def _unshifted(found: Judgement, before: float, offset: float) -> Judgement:
     """There is no ratio if a value or an end of the interval may be zero."""
-    ends = {key: getattr(found, key) * (before + offset) - offset for key in _ENDS}
+    ends = {
+        key: getattr(found, key) * (before + offset) - offset for key in ("ratio", "low", "high")
+    }
     if before <= 0 or ends["low"] <= 1e-9 * offset:
         return _without_ratio(found)
     return found.model_copy(update={key: value / before for key, value in ends.items()})
@@ -259,13 +261,14 @@ def _by_ratio(
 
 
 def _weigh_doubt(found: Judgement, changes: list[float], rule: DecisionRule) -> None:
-    """If only the case's own interval rules a large change out, its end is the one to show."""
-    own, shown = rule.interval_by_itself(changes), Interval(**found.model_dump(include=_ENDS))
-    found.in_doubt = rule.reaches_far(own) and rule.reaches_far(shown)
-    if rule.reaches_far(shown) and not found.in_doubt:
-        end = "low" if rule.metric.higher_is_better else "high"
-        setattr(found, end, getattr(own, end))
-        found.confidence = 1 - SAME_ERROR_RATE
+    """An end that reaches far gives way to that of the case's own interval, if that doesn't."""
+    assert found.ratio and found.low and found.high
+    own, far = rule.interval_by_itself(changes), 1 + FAR * rule.threshold
+    low = own.low if found.low < 1 / far <= own.low else found.low
+    high = own.high if own.high <= far < found.high else found.high
+    if (low, high) != (found.low, found.high):
+        found.low, found.high, found.confidence = low, high, 1 - SAME_ERROR_RATE
+    found.in_doubt = rule.reaches_far(Interval(found.ratio, low, high))
 
 
 def _by_interval(changes: list[float], rule: DecisionRule, last: bool) -> Judgement:

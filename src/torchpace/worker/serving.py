@@ -309,7 +309,10 @@ def respect_own_threads() -> None:
     """The harness sets torch's threads, unless the suite's imports have."""
 
     def watch(torch: Any) -> None:
-        @wraps(usual := torch.set_num_threads)
+        if not (usual := getattr(torch, "set_num_threads", None)):
+            return
+
+        @wraps(usual)
         def set_num_threads(count: int) -> None:
             usual(count)
             os.environ[env_vars.OWN_THREADS] = str(count)
