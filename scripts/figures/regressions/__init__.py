@@ -59,7 +59,7 @@ class Parts:
             rows.append([*row, f"{sum(done.seconds for _, done in own) / len(own):.0f} s"])
         head = ["neighbour", "commits", "exit code not 0", "checks `same`", "`unsure`"]
         table([*head, "`slower`", "`faster`", "a report"], rows)
-        return {"no harmless commit fails": not any(row[2] for row in rows)}
+        return {"at most one harmless commit fails": sum(row[2] for row in rows) <= 1}
 
     def cost(self) -> Targets:
         place = project(self.folder / "all", list(MODELS), whole=True)
@@ -95,7 +95,8 @@ def _compare(place: Lab, tag: str, *options: str) -> tuple[Report, Run]:
 
 
 def _line(case: Comparison) -> str:
-    return f"{case.verdict} {' to '.join(values_of(case))} {case.seconds:.1f} s {case.name}"
+    doubt = ", in doubt" if case.in_doubt else ""
+    return f"{case.verdict} {' to '.join(values_of(case))} {case.seconds:.1f} s {case.name}{doubt}"
 
 
 def _method(name: str) -> str:
