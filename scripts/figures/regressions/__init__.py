@@ -59,7 +59,8 @@ class Parts:
             rows.append([*row, f"{sum(done.seconds for _, done in own) / len(own):.0f} s"])
         head = ["neighbour", "commits", "exit code not 0", "checks `same`", "`unsure`"]
         table([*head, "`slower`", "`faster`", "a report"], rows)
-        return {"at most one harmless commit fails": sum(row[2] for row in rows) <= 1}
+        codes = [done.code for own in reports.values() for _, done in own]
+        return {"at most one harmless commit fails": len(codes) - codes.count(0) <= 1}
 
     def cost(self) -> Targets:
         place = project(self.folder / "all", list(MODELS), whole=True)

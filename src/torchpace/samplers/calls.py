@@ -65,6 +65,8 @@ class CallSampler(PairSampler):
         """The seconds of a call."""
         self._first_uses: dict[WorkerSide, dict[str, float]] = {}
         self._stalls: dict[WorkerSide, Stalls] = defaultdict(Stalls)
+        self._threads: dict[WorkerSide, int] = defaultdict(int)
+        """The most that one of its processes has used."""
         self._setup_seconds = 0.0
         self._next: Pair | None = None
         """It is set up while the pair before it is timed."""
@@ -239,6 +241,9 @@ class CallSampler(PairSampler):
         if all(untimed := [int(length.untimed * turn.calls) for turn in plan]):
             self._round(pair, [Turn(1, calls - 1) for calls in untimed], sliced)
         made = self._rounds(pair, plan, length, sliced)
+        for side, reply in made[-1].items():
+            self._threads[side] = max(self._threads[side], len(reply["threads"]))
+        made = list(map(self._as_they_count, made))
         rounds = [replies for replies in made if _is_calm(replies)] or made
         if sliced or self._next:
             every = [reply for replies in rounds for reply in replies.values()]
@@ -300,10 +305,13 @@ class CallSampler(PairSampler):
         requests = {side: vars(turn) | known for side, turn in zip(pair.workers, plan, strict=True)}
         replies = pair.ask_each("turn", sliced, requests)
         self._learn(self.behaviour.after_round(replies.values()))
-        # A thread may have waited for a child, and further threads cost what they wait for cores.
-        first, *later = (len(replies[side]["threads"]) for side in self.sides if side in replies)
+        return self._as_they_count(replies)
+
+    def _as_they_count(self, replies: Replies) -> Replies:
+        """A thread may have waited for a child, and further threads cost what they wait."""
+        first, *later = (self._threads[side] for side in self.sides if side in replies)
         if self.behaviour.has_children or max(later, default=0) > first:
-            replies = {side: reply | {"waited": 0.0} for side, reply in replies.items()}
+            return {side: reply | {"waited": 0.0} for side, reply in replies.items()}
         return replies
 
     def _observe(self, pair: Pair, found: Mapping[WorkerSide, _Timed]) -> None:

@@ -55,14 +55,12 @@ def thread_usage() -> dict[int, Usage]:
 
 
 def usage_since(before: dict[int, Usage]) -> dict[int, Usage]:
-    """Of the threads that have run, and are still there."""
+    """Of the threads that are still there."""
     both = (
         (thread, before.get(thread, Usage(0, 0)), now) for thread, now in thread_usage().items()
     )
     return {
-        thread: Usage(now.ran - then.ran, now.waited - then.waited)
-        for thread, then, now in both
-        if now.ran > then.ran
+        thread: Usage(now.ran - then.ran, now.waited - then.waited) for thread, then, now in both
     }
 
 

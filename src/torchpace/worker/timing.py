@@ -23,6 +23,8 @@ SLEEPY = 0.05
 """A case that sleeps for more than this share of its time waits for something."""
 TICK = 0.01
 """The longest for which the scheduler may not have counted a running thread's time yet."""
+WAKING = 2e-4
+"""An idle thread runs for less than this when its process is resumed."""
 WALL_CLOCKS = (time.perf_counter, time.monotonic, time.time)
 CLOCK_READ = re.compile(r"<built-in method (time\.(perf_counter|monotonic|time)(_ns)?|(utc)?now)>")
 
@@ -108,12 +110,15 @@ class CallTimer:
     def _longest_wait(self, before: dict[int, scheduler.Usage], mark: tuple[float, float]) -> float:
         """For a core, of any thread. 0 if they may have waited for the case's own work."""
         used = scheduler.usage_since(before)
-        self._threads = sorted(used)
         # What is missing is the time of threads and processes that came and went.
         missing = sum(_cpu_seconds()) - sum(mark) - sum(one.ran for one in used.values())
-        if len(used) > len(scheduler.cores()) or missing > TICK * len(used):
+        # The kernel counts a running thread's time late, so one turn may not show them all.
+        working = {thread for thread, one in used.items() if one.ran > WAKING}
+        self._threads = sorted(working | (used.keys() & self._threads))
+        if len(self._threads) > len(scheduler.cores()) or missing > TICK * len(self._threads):
             return 0.0
-        return max((one.waited for one in used.values()), default=0.0)
+        known = self._threads if len(self._threads) > 1 else used
+        return max((used[thread].waited for thread in known), default=0.0)
 
     def _batches(
         self, calls: int, stopwatch: scheduler.Stopwatch | None
