@@ -4,7 +4,7 @@ import logging
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
@@ -220,7 +220,9 @@ class CallSampler(PairSampler):
         self.behaviour = self.behaviour.after_warm_up(warm.values(), children)
 
     def _time(self, pair: Pair) -> dict[WorkerSide, _Timed]:
-        behaviour, long_turns = self.behaviour, self.job.options.long_turns
+        # A thread that has just woken gets a core at once, which flatters short turns.
+        long_turns = self.job.options.long_turns or self._gains_threads(pair.workers)
+        behaviour = self.behaviour
         costs = [self._costs[side] for side in pair.workers]
         other_cores = pair.share_a_core() if behaviour.single_threaded else set()
         may_share = behaviour.is_independent and not pair.on_gpu
@@ -309,10 +311,13 @@ class CallSampler(PairSampler):
 
     def _as_they_count(self, replies: Replies) -> Replies:
         """A thread may have waited for a child, and further threads cost what they wait."""
-        first, *later = (self._threads[side] for side in self.sides if side in replies)
-        if self.behaviour.has_children or max(later, default=0) > first:
+        if self.behaviour.has_children or self._gains_threads(replies):
             return {side: reply | {"waited": 0.0} for side, reply in replies.items()}
         return replies
+
+    def _gains_threads(self, sides: Collection[WorkerSide]) -> bool:
+        first, *later = (self._threads[side] for side in self.sides if side in sides)
+        return max(later, default=0) > first > 0
 
     def _observe(self, pair: Pair, found: Mapping[WorkerSide, _Timed]) -> None:
         for side, worker in pair.workers.items():
