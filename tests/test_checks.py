@@ -100,6 +100,16 @@ def test_a_leak_that_is_small_in_each_call_counts_by_the_second_also_in_asv_cont
     assert re.search(rf"slower +0 +1(\.0\d*)? +{OBJECTS}", done.out)
 
 
+def test_a_leak_in_a_child_process_counts(checked):
+    child = "kept = [b'x' * 100_000 * len(line) * (print(flush=True) or 1) for line in open(0)]"
+    words = f"[sys.executable, '-c', {child!r}], bufsize=0, stdin=-1, stdout=-1"
+    top = "import functools, subprocess, sys\n"
+    top += f"child = functools.cache(lambda: subprocess.Popen({words}))"
+    checked.change(top=top, call="child().stdin.write(b'\\n'), child().stdout.readline()")
+    cases = checked.cases("compare", "base", "-b", RESIDENT, "--budget=1s", code=1)
+    assert cases[RESIDENT]["after"] == pytest.approx(100_000, rel=0.1)
+
+
 @pytest.mark.parametrize(("most", "kept"), [(20_000, 0), (10**7, 1), (None, 1)])
 def test_a_cache_that_is_slow_to_fill_is_no_leak_if_it_stays_small(most, kept, monkeypatch):
     clock, keys = itertools.count(), itertools.count()
@@ -111,7 +121,7 @@ def test_a_cache_that_is_slow_to_fill_is_no_leak_if_it_stays_small(most, kept, m
     monkeypatch.setattr(memory_checks.layout, "release_free_memory", int)
     monkeypatch.setattr(memory_checks.memory, "new_tensor_bytes", int)
     monkeypatch.setattr(
-        memory_checks.memory, "resident_bytes", lambda: 500 * cached.cache_info().currsize
+        memory_checks.memory, "resident_bytes", lambda _: 500 * cached.cache_info().currsize
     )
     cached = functools.lru_cache(most)(lambda key: [key + 0.5 for _ in range(10)])
     found = memory_checks.GrowthWatch(lambda: cached(next(keys))).read(True, 0.1, 10**9)

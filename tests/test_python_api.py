@@ -43,12 +43,20 @@ class Kind(enum.Enum):
 def scale(given=MISSING): return int(given is MISSING)
 class Net:
     def forward(self): return 1
+def make(size): return lambda: size
+made, _FUSED, path, opened = make(1), 1, None, None
+def use():
+    global path, opened
+    if not path: path, opened = "somewhere", threading.Lock()
+    return opened.locked()
+def save(): open("precious", "w")
 """
 PATCHING = """
 import functools, json, sys, torchpace
 sys.path.append("site-packages")
 import own, installed
 own.SIZE, own.TABLE["a"], installed.SIZE = 2, 2, 2
+own.made, own.save, installed._FUSED, _ = own.make(2), int, 2, own.use()
 installed.Net.forward = lambda self: 2
 installed.scale = functools.wraps(installed.scale)(lambda usual=installed.scale: 2 * usual())
 usual = json.dumps
@@ -56,7 +64,8 @@ json.dumps = lambda value, **more: 2 if value is None else usual(value, **more)
 
 def check():
     import own
-    seen = own.SIZE, own.TABLE["a"], 2 * own.scale(), json.dumps(None)
+    seen = own.SIZE, own.TABLE["a"], 2 * own.scale(), json.dumps(None), own.made()
+    assert not (own.use() or own.save()) and installed._FUSED == 2
     assert {*seen, installed.SIZE, installed.Net().forward(), installed.scale()} == {2}
 
 print(torchpace.compare(check, check, threshold="900%", budget=0.1).cases[0].verdict)
@@ -71,6 +80,7 @@ def test_what_was_patched_at_the_prompt_reaches_the_workers_or_is_refused(tmp_pa
         (tmp_path / name).write_text(LIBRARY)
     words = [sys.executable, "-c", PATCHING]
     done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+    assert not (tmp_path / "precious").exists()
     assert done.stdout == "same\n" and "can't be sent to a worker" in done.stderr, done.stderr
 
 

@@ -1,8 +1,10 @@
 """Each side runs its own code and dependencies, or the gate says what was left out."""
 
+import json
 import os
 import shutil
 import textwrap
+from pathlib import Path
 
 import pytest
 from projects import BACKEND, Environment, add_wheel
@@ -38,13 +40,16 @@ def sizes(place, env, code):
     [
         ("requirements.txt", "part=={}"),
         ("requirements-dev.txt", "part=={}  # a remark\nnot-installed=={}"),
+        ("requirements.txt", "part<{}.5"),
+        ("pyproject.toml", "[tool.poetry.dependencies]\npython = '^3.10'\npart = '{}'"),
         ("setup.py", "install_requires = ['part=={}']"),
         ("pyproject.toml", "[project]\nname = 'a'\nversion = '1'\ndependencies = ['part=={}']"),
     ],
 )
 def test_a_dependency_that_differs_is_installed_on_top(bare, env, tmp_path, file, text):
     add_wheel(tmp_path / "index", "part", "1", {"part/__init__.py": "SIZE = 10"})
-    env.install("part", "2", "SIZE = 20")
+    add_wheel(tmp_path / "index", "part", "2", {"part/__init__.py": "SIZE = 20"})
+    env.install("part", "1", "SIZE = 10")
     bare.write("app.py", "import part\nsize = lambda: part.SIZE")
     bare.configure(
         version=1, project="a", repo=".", torchpace={"index": (tmp_path / "index").as_uri()}
@@ -93,6 +98,7 @@ def test_an_unread_file_of_dependencies_is_refused_in_an_existing_environment(ba
     for text in ("- a=1", "- a=2", "- a=2  # a remark"):
         bare.write(name, text)
         bare.write("requirements.txt", f"# {text}")
+        bare.write("requirements-dev.txt", f"linter{text[3:5].replace('=', '==')}")
         bare.commit()
     assert f"{name} differs" in bare.torchpace("compare", "HEAD~2", "--", "true", code=2).text
     bare.torchpace("compare", "HEAD~", *LOOSE, "--", "true")
@@ -137,6 +143,19 @@ def test_a_package_is_built_if_its_compiled_code_differs(bare, env):
     bare.write("src/app/other.py", "")
     done = bare.torchpace("compare", "HEAD", "--python", env.path, code=3)
     assert "add --build" in done.text
+
+
+def test_a_package_that_was_installed_from_a_changed_folder_is_named(bare, env):
+    env.install("ops", "1", "SIZE = 1")
+    env.write("ops-1.dist-info/direct_url.json", json.dumps({"url": (bare.path / "ops").as_uri()}))
+    bare.write("app.py", "import ops\nsize = lambda: ops.SIZE")
+    for level in (3, 0):
+        bare.write("ops/flags.txt", f"-O{level}")
+        bare.commit()
+    assert (
+        "ops/flags.txt was not measured, as both sides ran the installed ops"
+        in sizes(bare, env, 3)[2]
+    )
 
 
 def test_c_that_a_suite_never_reads_is_named_unless_it_is_an_example(bare, env):
@@ -194,6 +213,7 @@ class Texts:
 
     def __init__(self, old, new):
         self.old_texts, self.new_texts, self.new = old, new, self
+        self.new_files = set(new)
         self.files = [name for name in new if old.get(name) != new[name]]
 
     def read(self, folder, name):
@@ -209,59 +229,87 @@ class Texts:
 PROGRAM = {
     "train.py": textwrap.dedent("""\
         import yaml  # ran
-        ROUNDS, SEED = 10, 1  # ran
+        held_out = load(256)  # ran
         width = 64  # ran
         rounds = 10  # ran
         def evaluate():  # ran
             \"""Once an epoch.\"""
             with no_grad():
                 for _ in range(rounds):
-                    model(x)
+                    model(held_out)
             log()
         def step():  # ran
             if broken:  # ran
                 raise ValueError("broken")
             model(x).backward()  # ran, stack
-        for epoch in range(2):  # ran
-            for batch in loader:  # ran
-                step()  # ran, stack
-            evaluate()
-            from tools import report
+        def main():  # ran
+            if resumes:  # ran
+                restore(1)
+            for epoch in range(2):  # ran
+                for at, batch in loader:  # ran
+                    step()  # ran, stack
+                    if at % 5000 == 0:  # ran
+                        evaluate()
+                from tools import report
+            print("done")
+        if has_gpu:  # ran
+            tune(1)
+        main()  # ran, stack
         """),
-    "tools/report.py": "print(1)",
+    "tools/report.py": "from . import plots",
+    "tools/plots.py": "draw(1)",
     "tests/test_it.py": "assert True",
-    "config.yaml": "layers: 4\neval_every: 500\nrate: 0.1",
+    "config.yaml": "layers: 4\neval_every: 500\nval_share: 0.1\nrate: 0.3  # epochs: 7",
+    "run.sh": "python train.py --width 8\npython score.py --beams 1",
+    "score.py": "score(1)",
 }
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "places"),
     [
-        ("train.py", "model(x)\n", "model(x); model(x)\n", ["train.py:9"]),
+        ("train.py", "model(held_out)", "model(held_out * 2)", ["train.py:9"]),
         ("train.py", "with no_grad():", "if True:", ["train.py:7"]),
         ("train.py", "    log()\n", "", ["train.py:7"]),
-        ("train.py", "rounds = 10 ", "rounds = 100", ["rounds in train.py"]),
-        ("train.py", "range(2)", "range(4)", ["train.py:15"]),
-        ("tools/report.py", "1", "2", ["tools/report.py:1"]),
+        ("train.py", "rounds = 10 ", "rounds = 100", ["train.py:4", "rounds in train.py"]),
+        ("train.py", "load(256)", "load(4096)", ["train.py:2"]),
+        ("train.py", "range(2)", "range(4)", ["train.py:18"]),
+        ("train.py", "% 5000", "% 500", ["train.py:21"]),
+        ("tools/plots.py", "1", "2", ["tools/plots.py:1"]),
+        ("score.py", "1", "2", ["score.py:1"]),
+        ("run.sh", "beams 1", "beams 5", ["run.sh"]),
         ("config.yaml", "500", "5", ["eval_every in config.yaml"]),
+        ("config.yaml", "0.1", "0.5", ["val_share in config.yaml"]),
         ("train.py", "backward()", "mean().backward()", []),
         ("train.py", "width = 64", "width = 32", []),
         ("train.py", "in loader", "in tqdm(loader)", []),
         ("train.py", "Once an epoch", "Seldom", []),
         ("train.py", "    log()", "    log(  )  # a remark", []),
         ("train.py", '"broken"', '"no good"', []),
+        ("train.py", '"done"', '"finished"', []),
+        ("train.py", "restore(1)", "restore(2)", []),
+        ("train.py", "tune(1)", "tune(2)", []),
         ("train.py", "def step", "def unused():  # ran\n    return 1\ndef step", []),
         ("tests/test_it.py", "True", "1", []),
+        ("run.sh", "width 8", "width 4", []),
         ("config.yaml", "4", "2", []),
+        ("config.yaml", "7", "8", []),
     ],
 )
 def test_what_a_run_that_stopped_early_has_not_reached(file, old, new, places):
     assert PROGRAM[file].count(old) == 1
     changed = PROGRAM | {file: PROGRAM[file].replace(old, new)}
     lines = list(enumerate(changed["train.py"].splitlines(), 1))
-    own = {"train.py": {at for at, line in lines if "# ran" in line}, "config.yaml": set()}
-    trace = Trace(own, stack={("train.py", at) for at, line in lines if "stack" in line})
-    assert list(dict.fromkeys(unreached(Texts(PROGRAM, changed), trace))) == places
+    own = {"train.py": {at for at, line in lines if "# ran" in line}}
+    stack = [("train.py", at) for at, line in lines if "stack" in line]
+    trace = Trace(own | {"config.yaml": set(), "run.sh": set()}, stack=stack)
+    assert unreached(Texts(PROGRAM, changed), trace) == places
+
+
+@pytest.mark.parametrize(("work", "places"), [("loss.backward()", ["a.py:3"]), ("plot()", [])])
+def test_a_run_that_ends_by_itself_is_in_question_only_if_it_skipped_its_training(work, places):
+    old, new = ({"a.py": f"if is_done: quit()\n{work}\nstep({n})"} for n in (1, 2))
+    assert unreached(Texts(old, new), Trace({"a.py": {1}}, stack=[])) == places
 
 
 def test_the_requirements_of_a_project_are_found_without_running_it():
@@ -272,5 +320,5 @@ def test_the_requirements_of_a_project_are_found_without_running_it():
         "pyproject.toml": "[project.optional-dependencies]\nx = ['d']\n[tool.ruff]\nselect = ['E']",
         "docs/requirements.txt": "e==5",
     }
-    files = declaring_files(texts, ["."])
+    files = declaring_files(texts, [Path()])
     assert listed(Texts({}, texts), files) == {"a==1", "-r more.txt", "b>=2", "c<3", "d"}

@@ -43,13 +43,16 @@ def kill_children() -> None:
             os.kill(pid, signal.SIGKILL)
 
 
-def states_of_descendants() -> set[str]:
-    """Of all their threads."""
-    children, states = _children_by_parent(), set[str]()
+def descendants() -> list[int]:
+    children = _children_by_parent()
     for pid in (family := children[os.getpid()]):
         family += children[pid]
-        states.update(thread_states(pid))
-    return states
+    return family
+
+
+def states_of_descendants() -> set[str]:
+    """Of all their threads."""
+    return {state for pid in descendants() for state in thread_states(pid)}
 
 
 def thread_states(pid: int) -> Iterator[str]:

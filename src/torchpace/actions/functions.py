@@ -50,7 +50,8 @@ def compare_functions(
     name = labels[1] if names[1] == "<lambda>" else names[1]
     with _planned(name, dict(zip(labels, (old, new), strict=True)), options) as planned:
         runner, sides, policies = planned
-        results = compare_cases(runner, policies, sides, SAMPLING)
+        gating = {case: replace(policy, gates=True) for case, policy in policies.items()}
+        results = compare_cases(runner, gating, sides, SAMPLING)
         for side in sides if results[0].compared.verdict == "failed" else ():
             runner.ask(partial(_require_loadable, name), Job([side]))
         if explain:

@@ -19,6 +19,7 @@ from ..stats.comparison import CHANGED, Comparison, Report, Revision
 
 TO_FIRST_RESULT = ("import_suite", "import", "build", "first_call")
 ONLY_EXPLAINS = "a count of operators doesn't set the exit code, unless `thresholds` names it"
+GONE = "No longer measured, as {} lacks them: {}. If that is meant, leave them out with -b or -k."
 MOVED = 0.2
 """Of a check's change. If less than this is left in their sum, the time has only moved."""
 ONLY_MOVED = "it doesn't set the exit code, as the time has only moved here from another check"
@@ -90,7 +91,7 @@ def no_longer_listed(project: Project, sides: Sequence[SideSpec]) -> list[str]:
     with suppress(TorchpaceError):  # A's cases say more
         old, new = (project.select(project.runner.discover(side)) for side in sides)
         if gone := sorted(case.name for case in set(old) - set(new) if not case.check):
-            return [f"No longer measured, as {sides[1].label} lacks them: {first_of(gone, 5)}."]
+            return [GONE.format(sides[1].label, first_of(gone, 5))]
     return []
 
 

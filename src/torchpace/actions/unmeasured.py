@@ -1,21 +1,24 @@
 """Proof that each side ran its own code and dependencies, or else what was left out."""
 
+import json
 import logging
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import unquote
+
+from packaging.utils import canonicalize_name
 
 from .._util.limits import OutOfTime
 from .._util.text import first_of
 from ..engine.interfaces import Context, Job, source_of
 from ..engine.runner import Result
 from ..envs.declared import listed
-from ..envs.distributions import distributions
+from ..envs.distributions import Distribution, distributions
 from ..envs.requirements import is_met, parsed, requirement_name
-from ..plan.change import Change
+from ..plan.change import NOT_SHIPPED, Change
 from ..plan.project import Project
 from ..plan.unreached import unreached
 from ..processes.side import Side
@@ -29,10 +32,10 @@ logger = logging.getLogger(__name__)
 ALIKE = 0.3
 """Of a file's lines. Another of its name that has so many of them is a copy."""
 NAMED = 3
-_NOT_SHIPPED = re.compile(r"(^|/)(tests?|docs?|examples?)/")
 UNBUILT = (
     "The change to {} was not measured, as nothing compiled it. Have the command build it, as in "
-    "`make && python run.py`, or give the project a build_command and leave out --python."
+    "`make && python run.py`, or give the project a build_command and leave out --python. "
+    '`"build_command": []` says that no case needs it.'
 )
 UNREACHED = (
     "The change to {} was not measured, as the runs stopped before it took effect. Have the "
@@ -41,6 +44,10 @@ UNREACHED = (
 COPY = (
     "The change to {} was not measured, as its copy {} ran. Uninstall that, start Python without "
     "-I, -E or a PYTHONPATH of its own, or use --build."
+)
+PART = (
+    "The change to {} was not measured, as both sides ran the installed {}. Install {} of each "
+    "revision in an environment of its own, and use --pythons."
 )
 DROPPED = (
     "{} no longer asks for {}, but took it from the environment, so that change was not measured. "
@@ -54,7 +61,7 @@ UNMET = (
     "The change to {} in {} was not measured, as both sides have {}. Name that file in "
     '"lock_file", or set that to false.'
 )
-UNTRACED = "Whether {} ran all of the change is not known, as {}."
+UNTRACED = "Whether {} ran all of the change is not known, as it has no trace: {}."
 
 
 def unmeasured(project: Project, change: Change, results: Sequence[Result]) -> list[str]:
@@ -64,23 +71,27 @@ def unmeasured(project: Project, change: Change, results: Sequence[Result]) -> l
         return []
     targets = list(map(project.runner.install, ran[0].job.sides))
     found, dropped = [*_unmet(project, change, targets)], _dropped(change, targets[-1])
-    is_in_question = (
+    needs_proof = (
         dropped
         or change.compiled
         or (change.dependency_files and (change.installs or change.syncs_itself))
-        or _has_a_copy(change, targets[-1])
-        or any(UNUSED_CHECKOUT in one.measured.sides[-1].notes for one in ran)
         or any(side.is_partial for one in ran for side in one.measured.sides)
     )
-    if not (change.diff.files and is_in_question):
+    needs_proof = needs_proof or any(
+        PurePath(file).is_relative_to(folder)
+        for folder, _ in _installed_parts(change, targets[-1])
+        for file in change.diff.files
+    )
+    is_unused = any(UNUSED_CHECKOUT in one.measured.sides[-1].notes for one in ran)
+    if not (change.diff.files and (needs_proof or is_unused or _has_a_copy(change, targets[-1]))):
         return found
-    try:
-        traces = _traces(project, ran)
-    except OutOfTime:
-        return [*found, UNTRACED.format(targets[-1].label, "the time of --total ran out")]
-    if None in traces:
-        return [*found, UNTRACED.format(targets[-1].label, "it can't be traced on this machine")]
-    return [*found, *_by_traces(change, list(filter(None, traces)), targets[-1], dropped)]
+    traces: list[Trace | None] = [None]
+    why = "the time of --total ran out"
+    with suppress(OutOfTime):
+        traces, why = _traces(project, ran), "it failed, or the kernel can't watch what it reads"
+    if None in traces and needs_proof:
+        return [*found, UNTRACED.format(targets[-1].label, why)]
+    return [*found, *_by_traces(change, list(filter(None, traces)), targets, dropped)]
 
 
 def _traces(project: Project, results: Sequence[Result]) -> list[Trace | None]:
@@ -98,16 +109,25 @@ def _trace(job: Job, sides: Sequence[Side[Any]], context: Context) -> Trace | No
 
 
 def _by_traces(
-    change: Change, traces: Sequence[Trace], target: Target, dropped: dict[str, list[str]]
+    change: Change,
+    traces: Sequence[Trace],
+    targets: Sequence[Target],
+    dropped: dict[str, list[str]],
 ) -> Iterator[str]:
     diff, others = change.diff, {path for trace in traces for path in trace.others}
+    target = targets[-1]
     read = set(diff.paths_of(name for trace in traces for name in trace.own).values())
     unread = [file for file in change.compiled if file in diff.new_files - read]
     sources = [file for file in unread if COMPILED.search(file) and file in diff.old_files]
     if not any(trace.binaries for trace in traces):
-        unread = [] if target.has_binaries else [f for f in sources if not _NOT_SHIPPED.search(f)]
+        is_built = change.config.build_command == () or all(one.has_binaries for one in targets)
+        unread = [] if is_built else [file for file in sources if not NOT_SHIPPED.search(file)]
     if unread:
         yield UNBUILT.format(first_of(unread, NAMED))
+    for folder, one in _installed_parts(change, target):
+        files = (file for file in diff.files if PurePath(file).is_relative_to(folder))
+        if (changed := next(files, None)) and not others.isdisjoint(_files_of(one)):
+            yield PART.format(changed, one.name, folder)
     suite = f"{change.config.benchmark_dir.resolve()}/"  # asv gives all sides the same
     modules = {path for path in others if path.endswith(".py") and not path.startswith(suite)}
     for file in (file for file in diff.files if file.endswith(".py")):
@@ -119,8 +139,8 @@ def _by_traces(
     is_bypassed = change.syncs_itself or (change.installs and is_python and not has_own_python)
     if is_bypassed and change.dependency_files and read.isdisjoint(change.dependency_files):
         yield BYPASSED.format(first_of(change.dependency_files, NAMED))
-    for name, files in dropped.items():
-        if not others.isdisjoint(files):
+    for name, paths in dropped.items():
+        if not others.isdisjoint(paths):
             yield DROPPED.format(target.label, name)
     partial = (trace for trace in traces if trace.stack is not None)
     if places := list(dict.fromkeys(one for trace in partial for one in unreached(diff, trace))):
@@ -165,16 +185,38 @@ def _dropped(change: Change, target: Target) -> dict[str, list[str]]:
     installed = distributions(target.sites)
     required = (line for one in installed.values() for line in one.requires if "extra" not in line)
     names = {*map(requirement_name, old)} - {*map(requirement_name, [*new, *required])}
-    return {
-        name: [str(one.site.resolve() / file) for file in [*one.files, *_packages(one.files)]]
-        for name in sorted(names)
-        if (one := installed.get(name))
-    }
+    dropped = (one for name in sorted(names) if (one := installed.get(name)))
+    return {one.name: _files_of(one) for one in dropped if not _starts_itself(one)}
 
 
-def _packages(files: Iterable[str]) -> list[str]:
-    """A distribution that lists no files has only the names of its folders."""
-    return [f"{file}/__init__.py" for file in files if file.isidentifier()]
+def _starts_itself(one: Distribution) -> bool:
+    """With Python or pytest, whether or not anything needs it."""
+    entry_points = one.read("entry_points.txt")
+    return "[pytest11]" in entry_points or any(file.endswith(".pth") for file in one.files)
+
+
+def _files_of(one: Distribution) -> list[str]:
+    """One that lists no files has only the names of its folders."""
+    names = [*one.files, *(f"{file}/__init__.py" for file in one.files if file.isidentifier())]
+    return [f"{site}/{name}" for site in [one.site.resolve()] for name in names]
+
+
+def _installed_parts(change: Change, target: Target) -> Iterator[tuple[str, Distribution]]:
+    """The sub-folders and submodules from which packages of an existing environment were built."""
+    by_name = {canonicalize_name(PurePath(path).name): path for path in change.submodules}
+    root = f"{change.config.repo_path.resolve().as_uri()}/"
+    for one in distributions(target.sites if change.entry.interpreter else ()).values():
+        origin = json.loads(one.read("direct_url.json") or "{}")
+        is_copy = origin.get("url", "").startswith(root) and not origin.get("dir_info", {}).get(
+            "editable"
+        )
+        folder = (
+            unquote(origin["url"].removeprefix(root))
+            if is_copy
+            else by_name.get(canonicalize_name(one.name))
+        )
+        if folder and PurePath(folder) != PurePath(change.config.repo_subdir):
+            yield folder, one
 
 
 def _unmet(project: Project, change: Change, targets: Sequence[Target]) -> Iterator[str]:

@@ -21,18 +21,19 @@ from .requirements import (
     is_met,
     parsed,
     requirement_name,
+    versions_of,
     without,
 )
 from .virtualenvs import Environments
 
 _LISTS = r"(requirements/[^/]+|[^/]*(requirements|constraints)[^/]*)\.(txt|in)"
-_DECLARING = re.compile(rf"{_LISTS}|pyproject\.toml|setup\.py|setup\.cfg")
+_DECLARING = rf"{_LISTS}|pyproject\.toml|setup\.py|setup\.cfg"
 
 
-def declaring_files(files: Collection[str], folders: Collection[str]) -> list[str]:
+def declaring_files(files: Collection[str], folders: Collection[PurePath]) -> list[str]:
     """Those that list requirements, in one of these folders."""
-    inner = ((f, PurePath(f).relative_to(d)) for d in folders for f in files if _is_in(f, d))
-    return sorted({file for file, name in inner if _DECLARING.fullmatch(str(name))})
+    starts = "|".join(re.escape(f"{folder}/".removeprefix("./")) for folder in folders)
+    return sorted(filter(re.compile(f"({starts})({_DECLARING})").fullmatch, files))
 
 
 def listed(revision: NamedCommit, files: Collection[str]) -> set[str]:
@@ -56,6 +57,9 @@ def differing_needs(
     found = []
     for own, needs in zip(lines, whole, strict=True):
         chosen = sorted(line for line in own if requirement_name(line) in names)
+        installer = environments.installer.for_requirements(needs)
+        for line in [line for line in chosen if _lifts_a_cap(line, lines[0])]:
+            chosen.append(installer.newest(str(base.python), line))
         unmet = {requirement_name(line) for line in chosen if not is_met(line, base.packages)}
         # What differs in neither revision stays as the environment has it.
         limits = without([*needs.constraints, *needs.locked], base.packages.keys() - unmet)
@@ -64,14 +68,21 @@ def differing_needs(
     return found
 
 
+def _lifts_a_cap(line: str, earlier: Collection[str]) -> bool:
+    """Then the environment's version will do for both, but is not what the later one gets."""
+
+    def cap(text: str) -> str:
+        return str(sorted(re.findall(r"(?:<=?|~=) *[\d.]+|== *[\d.]+\*", text.partition(";")[0])))
+
+    same = [one for one in earlier if requirement_name(one) == requirement_name(line)]
+    is_capped = any(cap(one) != "[]" for one in same)
+    return is_capped and cap(line) not in map(cap, same) and not versions_of([line])
+
+
 def _is_installed(line: str, base: Interpreter) -> bool:
     asked = parsed(line)
     is_there = requirement_name(line) in base.packages
     return bool(asked and is_there and applies(asked.marker, str(base.python), extra=""))
-
-
-def _is_in(file: str, folder: str) -> bool:
-    return PurePath(file).is_relative_to(folder)
 
 
 def _needs(config: Config, environments: Environments, revision: NamedCommit) -> Requirements:
@@ -99,6 +110,12 @@ def _listed(file: str, text: str) -> Iterator[str]:
             lists = [project.get("dependencies", []), *toml.get("dependency-groups", {}).values()]
             lists += project.get("optional-dependencies", {}).values()
             yield from (line for own in lists for line in own if isinstance(line, str))
+            for name, version in (
+                toml.get("tool", {}).get("poetry", {}).get("dependencies", {}).items()
+            ):
+                text = str(version.get("version", "") if isinstance(version, dict) else version)
+                line = name + re.sub(r"^(?=\d)", "==", re.sub(r"^[~^](?=\d)", ">=", text))
+                yield from [line] if name != "python" else ()
             yield from (f"-{source}" for source in uv.get("sources", {}).items())
         elif file.endswith(".py"):
             texts = (

@@ -47,6 +47,10 @@ class Distribution:
         inside = {f: h for f, h in listed.items() if not f.startswith(("..", "/", self.info.name))}
         return {file: hashed for file, hashed in inside.items() if not file.endswith(".pyc")}
 
+    def read(self, name: str) -> str:
+        """A file of its metadata. Empty if it has none."""
+        return PathDistribution(self.info).read_text(name) or ""
+
     def differs_from(self, other: "Distribution") -> bool:
         """In its version or its files."""
         if self.version != other.version:

@@ -2,6 +2,7 @@
 
 import glob
 import json
+import logging
 import os
 import re
 import sys
@@ -17,7 +18,7 @@ from ..config import Config
 from ..processes.target import Target
 from ..protocol import env_vars
 from ..vcs.git import NamedCommit
-from .cache import closed_on_error
+from .cache import Lease, closed_on_error
 from .checkouts import check_out
 from .distributions import installed_versions, site_of
 from .interpreters import Interpreter
@@ -33,8 +34,14 @@ from .overrides import Overrides, require_imported
 from .requirements import Requirements
 from .virtualenvs import Environments, in_virtualenv
 
+logger = logging.getLogger(__name__)
+
 NOT_ITS_OWN = re.compile(
     r"tests?|docs?|examples?|_?vendor(ed)?|third.?party|extern(al)?|node_modules"
+)
+LEFT_AS_IT_IS = (
+    "The revisions differ in that dependency. --with NAME==VERSION gives both one version, and "
+    '`"lock_file": false` leaves the environment as it is.'
 )
 
 
@@ -60,11 +67,9 @@ class ExistingSpec:
         with closed_on_error() as hold:
             key = environments.key("scratch", interpreter.packages)
             leases = [hold(environments.entry(key, self._link_bytecode))]
-            if revision and self.builds:
-                on_it = Environments(config, str(interpreter.python), base=interpreter)
-                leases.append(hold(check_out(on_it, revision, config.repo_subdir)))
-            elif revision:
-                leases.append(hold(check_out(environments, revision)))
+            built = self._built(revision) if revision and self.builds else None
+            if revision:
+                leases.append(hold(built or check_out(environments, revision)))
             target = Target(
                 self.label,
                 interpreter.python,
@@ -76,11 +81,22 @@ class ExistingSpec:
                 leases,
                 is_opted_in(config),
                 interpreter.sites,
-                has_binaries=self.builds and any(leases[-1].path.rglob("*.so")),
+                has_binaries=bool(built and any(built.path.rglob("*.so"))),
             )
             if self.overrides or self.needs:
                 target = with_overrides(config, target, interpreter, self.overrides, self.needs)
         return target
+
+    def _built(self, revision: NamedCommit) -> Lease | None:
+        """If that fails, the cases may not need it. Their traces will tell."""
+        environments = Environments(
+            self.config, str(self.interpreter.python), base=self.interpreter
+        )
+        try:
+            return check_out(environments, revision, self.config.repo_subdir)
+        except BuildError as error:
+            logger.warning(str(error))
+            return None
 
     def _link_bytecode(self, scratch: Path) -> None:
         """Python looks for it nowhere else, and would compile all that torch imports again."""
@@ -153,7 +169,7 @@ def with_overrides(
                     target, package, lease.path, lease.path if target.commit else Path()
                 )
     except BuildError as error:
-        remedy = " --with NAME==VERSION gives both sides one version." if needs else ""
+        remedy = f" {LEFT_AS_IT_IS}" if needs else ""
         raise BuildError(f"Can't install {target.label}: {error}{remedy}") from None
     return target
 

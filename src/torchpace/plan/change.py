@@ -1,8 +1,11 @@
 """The change between revisions, as far as checking them out doesn't bring it to the sides."""
 
 import fnmatch
+import os
 import re
+import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path, PurePath
@@ -11,12 +14,17 @@ from .._util.errors import TorchpaceError
 from ..config import Config
 from ..envs import locks
 from ..envs.declared import declaring_files, differing_needs, listed
+from ..envs.manifest import REQUIREMENTS
 from ..envs.matrix import MatrixEntry
 from ..envs.requirements import Requirements, is_met
 from ..vcs.diff import COMPILED, RECIPE, Diff
 from ..vcs.git import NamedCommit
 
-_OF_CONDA = ("environment.y*ml", "pixi.lock")
+NOT_SHIPPED = re.compile(
+    r"(^|/)(tests?|docs?|examples?|samples?|demos?|tools|scripts|deploy\w*|android|ios)/"
+)
+_OF_CONDA = ("env*.y*ml", "conda*.y*ml", "pixi.lock")
+_BUILD_TOOLS = ("setuptools", "hatch", "scikit-build", "meson-python", "maturin")
 
 
 class Change:
@@ -24,6 +32,7 @@ class Change:
         self, config: Config, entry: MatrixEntry, revisions: Sequence[NamedCommit], command: str
     ) -> None:
         """`revisions` are two or more, oldest first. `command` is empty unless one was typed."""
+        self._command = command
         self.syncs_itself = bool(re.search(r"\b(uv|pixi) run\b", command))
         """Whether the command installs its revision's dependencies."""
         self.config, self.entry, self.revisions = config, entry, revisions
@@ -39,21 +48,36 @@ class Change:
     @cached_property
     def compiled(self) -> list[str]:
         """The changed sources of compiled code, and the files and submodules that may shape it."""
-        inside = [file for file in self.files if PurePath(file).is_relative_to(self._folder)]
-        modules = re.findall(r"path *= *(.+)", self.diff.new.read("", ".gitmodules") or "")
-        has_sources = bool(modules) or any(map(COMPILED.search, self.diff.new_files))
-        shaping = [file for file in inside if RECIPE.search(file) or file in modules]
+        inside = (file for file in self.files if PurePath(file).is_relative_to(self._folder))
+        has_sources = bool(self.submodules) or any(map(COMPILED.search, self.diff.new_files))
+        shaping = (f for f in inside if f in self.submodules or self._shapes_the_build(f))
         return [*filter(COMPILED.search, self.files), *(shaping if has_sources else ())]
 
     @cached_property
+    def builds(self) -> bool:
+        """Whether the project's own wheel may differ in its compiled code."""
+        is_declined = self.config.build_command == ()
+        shipped = (file for file in self.compiled if not NOT_SHIPPED.search(file))
+        return not is_declined and any(not file.endswith("Makefile") for file in shipped)
+
+    @cached_property
+    def submodules(self) -> list[str]:
+        return re.findall(r"path *= *(.+)", self.diff.new.read("", ".gitmodules") or "")
+
+    @cached_property
     def declaring(self) -> list[str]:
-        """The changed files whose requirements differ. The current folder may have its own."""
-        folders, root = {str(self._folder)}, self.config.repo_path.resolve()
-        if Path.cwd().is_relative_to(root):
-            folders.add(str(Path.cwd().relative_to(root)))
+        """The changed files whose requirements differ. A command's folders may have their own."""
+        root, places = self.config.repo_path.resolve(), [".", *self._command.split()]
+        paths = (Path(os.path.normpath(Path.cwd() / place)) for place in places)
+        inner = [path.relative_to(root) for path in paths if path.is_relative_to(root)]
+        folders = {self._folder, *(folder for path in inner for folder in (path, *path.parents))}
+        lists = declaring_files(self.diff.new_files, folders)
+        included = " ".join(listed(self.diff.new, [f for f in lists if f.endswith(".txt")]))
+        files = declaring_files(self.files, folders)
+        files += [f for f in self.files if f.endswith(".txt") and PurePath(f).name in included]
         return [
             file
-            for file in declaring_files(self.files, folders)
+            for file in dict.fromkeys(files)
             if len({frozenset(listed(one, [file])) for one in self.revisions}) > 1
         ]
 
@@ -64,7 +88,8 @@ class Change:
     @cached_property
     def needs(self) -> dict[str, Requirements]:
         """By a revision's code: its dependencies that differ, in an existing environment."""
-        if self.syncs_itself or not ((base := self.entry.interpreter) and self.dependency_files):
+        is_left = self.syncs_itself or self.config.settings.lock_file is False
+        if is_left or not ((base := self.entry.interpreter) and self.dependency_files):
             return {}
         found = differing_needs(self.config, base, self.revisions, self.declaring)
         return {one.code: needs for one, needs in zip(self.revisions, found, strict=True)}
@@ -78,7 +103,8 @@ class Change:
 
     def refuse_unread_lock(self) -> None:
         """Unless another file says how the dependencies differ, both sides would get the same."""
-        if self.config.settings.lock_file is not True or self.dependency_files or self.syncs_itself:
+        is_exported = self._changed_locks or str(self._folder / REQUIREMENTS) in self.declaring
+        if self.config.settings.lock_file is not True or is_exported or self.syncs_itself:
             return
         patterns = [*locks.OTHERS, *(_OF_CONDA if self.entry.interpreter else ())]
         for name in (name for one in patterns for name in fnmatch.filter(self._names, one)):
@@ -90,6 +116,17 @@ class Change:
                     'each and use --pythons, or export it and name that file in "lock_file". '
                     '`"lock_file": false` ignores it.'
                 )
+
+    def _shapes_the_build(self, file: str) -> bool:
+        if not file.endswith("pyproject.toml"):
+            return bool(RECIPE.search(file))
+        with suppress(ValueError):
+            old, new = (
+                [toml.get("build-system"), *map(toml.get("tool", {}).get, _BUILD_TOOLS)]
+                for toml in map(tomllib.loads, self.diff.texts(file))
+            )
+            return old != new
+        return True
 
     @cached_property
     def _names(self) -> list[str]:

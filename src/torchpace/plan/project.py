@@ -210,7 +210,7 @@ class Project:
             )
             if (change := self.change) and revision:
                 needs = change.needs.get(revision.code) if change.installs else None
-                environment = replace(environment, needs=needs, builds=bool(change.compiled))
+                environment = replace(environment, needs=needs, builds=change.builds)
         may_move = package and not package.is_release  # and so has nothing to resume
         identity = entry.name, entry.variables, package, may_move and self._id, position
         return self.side_in(environment, revision, label, identity, command)
@@ -230,11 +230,12 @@ class Project:
 
     def why_unbuilt(self, error: str) -> str:
         """What to add to an error that may come from a missing extension."""
-        newest = (
-            self.revisions[-1] if re.search(r"ImportError|ModuleNotFound|\.so\b", error) else None
-        )
-        files = newest.repo.all_files(newest.commit) if newest and self.entry.interpreter else ()
-        return UNBUILT if any(map(COMPILED.search, files)) else ""
+        missing = re.search(r"No module named '(\w+)|cannot import name|\.so\b", error)
+        if not (missing and self.entry.interpreter and (newest := self.revisions[-1])):
+            return ""
+        files = newest.repo.all_files(newest.commit)
+        is_own = not missing[1] or any(missing[1] in re.split(r"[/.]", file) for file in files)
+        return UNBUILT if is_own and any(map(COMPILED.search, files)) else ""
 
     def select(self, benchmarks: Sequence[Benchmark]) -> list[Case]:
         if not benchmarks:

@@ -1,98 +1,161 @@
-"""The changed code that a program had not reached when it stopped."""
+"""The changed code and settings that had not taken effect when a program stopped."""
 
 import ast
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import cached_property
 from pathlib import PurePath
 
 from ..processes.traces import Trace
 from ..vcs.diff import Diff
-from ..vcs.statements import Statement, changed_statements, statements
+from ..vcs.statements import FUNCTIONS, Statement, changed_statements, statements
 
-_COUNT = r"(\d[\d_]*|[Tt]rue|[Ff]alse)(?![\w.])"
 _SETTINGS = (
-    re.compile(rf"""([A-Za-z_][\w-]*)["']?(?:: \w+)? *[=:] *{_COUNT}"""),
-    re.compile(rf"""["']--([\w-]+)["'][^)]*?default *= *{_COUNT}"""),
+    re.compile(r"""([A-Za-z_][\w-]*)["']?(?:: \w+)? *[=:] *([^\s,)]+)"""),
+    re.compile(r"""["']--([\w-]+)["'][^)]*?default *= *([^\s,)]+)"""),
 )
+_COUNT = re.compile(r"(?i)\d[\d_]*|true|false")
 _SCHEDULE = re.compile(
-    r"(?i)epoch|eval|val(id|_|$)|test|steps|iters|interval|every|freq|save|checkpoint|ckpt|patience"
+    r"(?i)(^|[_./-])(epochs?|eval\w*|val|valid\w*|test|steps|iters|interval|every|freq\w*|save"
+    r"|checkpoint\w*|ckpt|patience)($|[_./-])"
 )
-"""Settings of these names say what a trainer does later, also where it is a library's."""
+"""Such names say what a trainer does later, also where it is a library's."""
+_SCRIPT = re.compile(r"(\.(ba)?sh|Makefile|justfile)$")
 _FREE = (ast.Raise, ast.Global, ast.Nonlocal, ast.ExceptHandler)
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_TRAINS = {"backward", "fit"}
 
 
-def unreached(diff: Diff, trace: Trace) -> Iterator[str]:
-    """Each as a file with a line, or with the name of a setting."""
-    paths = diff.paths_of(trace.own)
-    ran = {paths[name]: lines for name, lines in trace.own.items() if name in paths}
-    stack = {(paths.get(name), line) for name, line in trace.stack or ()}
-    code = {path: _statements(diff, path) for path in ran}
-    mentions = Counter(word for own in code.values() for one in own for word in one.words)
+def unreached(diff: Diff, trace: Trace) -> list[str]:
+    """Each as a file, with a line or with the name of a setting."""
+    run = _Run(diff, trace)
+    if not trace.stack and _TRAINS.isdisjoint(run.words_ahead):
+        return []  # it came to its end, and skipped no training
+    files = sorted(set(diff.files) - trace.shared)
+    return list(dict.fromkeys(place for file in files for place in run.changes_ahead(file)))
 
-    def is_ahead(path: str, one: Statement) -> bool:
-        head = one.parents[0].head if one.parents else None
-        is_dead = isinstance(head, _FUNCTIONS) and not head.decorator_list
-        is_dead = is_dead and mentions[vars(head)["name"]] == 1
-        has_run = not ran.get(path, set()).isdisjoint(one.lines)
-        return not (has_run or is_dead or isinstance(one.head, _FREE))
 
-    def is_open_loop(path: str, one: Statement) -> bool:
-        inside = (line for file, line in stack if file == path)
-        is_loop = isinstance(one.head, ast.For | ast.While)
-        return is_loop and any(one.lines.start <= line <= one.last_line for line in inside)
+class _Run:
+    def __init__(self, diff: Diff, trace: Trace) -> None:
+        paths = diff.paths_of(trace.own)
+        self._diff, self._command = diff, trace.command
+        self._ran = {paths[name]: lines for name, lines in trace.own.items() if name in paths}
+        self._code = {path: self._statements(path) for path in self._ran}
+        self._mentions = Counter(w for own in self._code.values() for s in own for w in s.words)
+        self._stack = [
+            one
+            for name, line in trace.stack or ()
+            for one in [s for s in self._code.get(paths.get(name, ""), ()) if line in s.lines][-1:]
+        ]
+        """The statement of each frame, innermost first."""
+        self._open_loops = {p for one in self._stack for p in one.parents if p.is_loop}
+        self._ahead = {s for path, own in self._code.items() for s in own if self._waits(path, s)}
+        self.words_ahead = {word for one in self._ahead | self._open_loops for word in one.words}
 
-    ahead = [one for p in code for one in code[p] if is_ahead(p, one) or is_open_loop(p, one)]
-    words = {part for one in ahead for word in one.words for part in word.split(".")}
-    for path in sorted(set(diff.files) - trace.shared):
-        old, new = diff.texts(path) if path in ran or path.endswith(".py") else ("", "")
-        if path.endswith(".py") and (path in ran or _may_be_imported(path, ahead)):
-            counts = {_counts(one) for one in _parsed(old) if is_open_loop(path, one)}
-            with suppress(SyntaxError):  # then the side fails, or never imports it
-                for one in changed_statements(old, new):
-                    has_other_count = is_open_loop(path, one) and _counts(one) not in counts
-                    if is_ahead(path, one) or (has_other_count and _counts(one)):
-                        yield f"{path}:{one.lines.start}"
-        for name in _changed_settings(old, new) if path in ran else ():
-            if name in words or _SCHEDULE.search(name):
+    def changes_ahead(self, path: str) -> Iterator[str]:
+        if path not in self._ran and path not in self._later_files:
+            return
+        old, new = self._diff.texts(path)
+        if path.endswith(".py"):
+            counts = {one.counts for one in statements(old) if one.is_loop}
+            for one in changed_statements(old, new):
+                has_other_count = one in self._open_loops and one.counts not in {*counts, ()}
+                if path not in self._ran or has_other_count or self._acts_later(path, one):
+                    yield f"{path}:{one.lines.start}"
+        elif path not in self._ran or _SCHEDULE.search(path) or self._starts_more(path, old, new):
+            yield path
+        for name, value in _changed_settings(old, new) if path in self._ran else ():
+            if _SCHEDULE.search(name) or (_COUNT.fullmatch(value) and name in self.words_ahead):
                 yield f"{name} in {path}"
 
+    def _statements(self, path: str) -> list[Statement]:
+        return statements(self._diff.new.read("", path) or "") if path.endswith(".py") else []
 
-def _statements(diff: Diff, path: str) -> list[Statement]:
-    return _parsed(diff.new.read("", path) or "") if path.endswith(".py") else []
-
-
-def _parsed(text: str) -> list[Statement]:
-    with suppress(SyntaxError):
-        return statements(text)
-    return []
-
-
-def _may_be_imported(path: str, ahead: list[Statement]) -> bool:
-    """Or started, by a statement that has yet to run."""
-    name = PurePath(path.removesuffix("/__init__.py")).stem
-    for one in ahead:
-        is_import = isinstance(one.head, ast.Import | ast.ImportFrom)
-        pattern = (
-            rf"(.+\.)?{re.escape(name)}(\..+)?" if is_import else rf".*\b{re.escape(name)}\.py.*"
-        )
-        if any(re.fullmatch(pattern, word) for word in one.words):
+    def _waits(self, path: str, one: Statement) -> bool:
+        """Whether it has not run, may yet, and would take time."""
+        ran, scope = self._ran[path], one.scope
+        if not ran.isdisjoint(one.lines) or _is_free(one):
+            return False
+        if scope is None and self._stack:
+            frames = [s for s in self._stack if s.scope is None and s in self._code[path]]
+            return any(self._follows(one, frame) for frame in frames)
+        if scope is None:
             return True
-    return False
+        was_called = any(scope.lines.stop <= line <= scope.last_line for line in ran)
+        if not was_called:
+            top = one.parents[0]
+            is_plain = isinstance(top.head, FUNCTIONS) and not top.head.decorator_list
+            return not (is_plain and self._mentions[top.name] == 1)
+        for at, frame in enumerate(self._stack):
+            is_repeated = any(p.is_loop for outer in self._stack[at + 1 :] for p in outer.parents)
+            if frame.scope is scope and self._mentions[scope.name] == 2 and not is_repeated:
+                return self._follows(one, frame)
+        return scope.name != "__init__"
+
+    def _follows(self, one: Statement, frame: Statement) -> bool:
+        return one.lines.start > frame.lines.start or not self._open_loops.isdisjoint(one.parents)
+
+    def _acts_later(self, path: str, one: Statement) -> bool:
+        """Also as the condition of what is ahead, or by making what only that uses."""
+        inside = (s for s in self._code[path] if one in s.parents)
+        if one in self._ahead or (
+            isinstance(one.head, ast.If) and self._ahead.intersection(inside)
+        ):
+            return True
+        uses = Counter(word for ahead in self._ahead for word in ahead.words)
+        return any(
+            uses[name] and (_SCHEDULE.search(name) or uses[name] == self._mentions[name] - 1)
+            for name in one.targets
+        )
+
+    def _starts_more(self, path: str, old: str, new: str) -> bool:
+        """Whether a script has changed in a line other than the one that started the program."""
+        started = [PurePath(name).name for name in self._ran if name.endswith(".py")]
+        lines = {*_without_comments(old).splitlines()} ^ {*_without_comments(new).splitlines()}
+        others = (line for line in lines if line.strip() and not any(n in line for n in started))
+        return bool(_SCRIPT.search(path)) and any(others)
+
+    @cached_property
+    def _later_files(self) -> set[str]:
+        """Those that were not read, and that a script or code ahead names, directly or not."""
+        scripts = (self._diff.new.read("", p) or "" for p in self._ran if _SCRIPT.search(p))
+        names = _names_in([self._command, *scripts], list(self._ahead))
+        unread, found = self._diff.new_files - self._ran.keys(), set[str]()
+        while new := {path for path in unread - found if _name_of(path) in names}:
+            found |= new
+            names |= _names_in([], [one for path in new for one in self._statements(path)])
+        return found
 
 
-def _counts(one: Statement) -> tuple[object, ...]:
-    constants = (node.value for node in ast.walk(one.head) if isinstance(node, ast.Constant))
-    return tuple(value for value in constants if isinstance(value, int))
+def _is_free(one: Statement) -> bool:
+    """An error's path, or a message."""
+    calls = [node for node in ast.walk(one.head) if isinstance(node, ast.Call)]
+    is_message = len(calls) == 1 and bool({"print", "info", "warning", "debug"} & one.words)
+    return is_message or any(isinstance(s.head, _FREE) for s in (one, *one.parents))
 
 
-def _changed_settings(old: str, new: str) -> list[str]:
-    """The names that are given another whole number, or are switched."""
+def _names_in(texts: list[str], code: list[Statement]) -> set[str]:
+    """Of files, without their folders. A module's ends in .py, also if it is a package."""
+    modules = [name for text in texts for name in re.findall(r"-m +([\w.]+)", text)]
+    for one in code:
+        (modules if isinstance(one.head, ast.Import | ast.ImportFrom) else texts).extend(one.words)
+    files = {name for text in texts for name in re.findall(r"[\w-]+\.\w+", text)}
+    return files | {f"{part}.py" for module in modules for part in module.split(".")}
+
+
+def _name_of(path: str) -> str:
+    return PurePath(re.sub(r"/__(init|main)__\.py$", ".py", path)).name
+
+
+def _without_comments(text: str) -> str:
+    return re.sub(r"(?m)(^|\s)#.*", "", text)
+
+
+def _changed_settings(old: str, new: str) -> list[tuple[str, str]]:
+    """The names that are given another value, each with that."""
     before, after = (
         {(name.replace("-", "_"), value) for p in _SETTINGS for name, value in p.findall(text)}
-        for text in (old, new)
+        for text in map(_without_comments, (old, new))
     )
-    names = {name for name, _ in before - after} & {name for name, _ in after - before}
-    return sorted(names - {"default"})
+    names = {name for name, _ in before - after} - {"default"}
+    return sorted(setting for setting in after - before if setting[0] in names)

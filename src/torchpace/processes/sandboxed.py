@@ -42,7 +42,7 @@ class WarmUpRun:
     longest_wait: float = 0.0
     on_gpu: bool = False
     is_partial: bool = False
-    """Whether it left work undone: it was ended, or it made no step with its optimizer."""
+    """Whether it may have left work undone: it was ended, or it skipped its training."""
 
 
 class Program(Processes):
@@ -100,7 +100,7 @@ class PytestWorkers(Workers):
     def __init__(self, place: Place, words: Sequence[str], as_module: bool) -> None:
         self.sandbox, self._place = (sandbox := place.sandbox), place
         tests = (name for name in sandbox.files.hidden if re.search(r"\btest_|_test\.py", name))
-        sandbox.reveal(" ".join([*words, *(Path(name).stem for name in tests)]))
+        sandbox.reveal(" ".join([*words, *(f"{Path(name).stem} conftest" for name in tests)]))
         sandbox.renew()
         variables = {
             **place.target.variables,
@@ -150,6 +150,6 @@ class PytestWorkers(Workers):
         self._place.close()
 
     def _learn(self, failure: str | None) -> bool:
-        if has_learned := self.sandbox.learn(failure):
+        if has_learned := self.sandbox.learn(failure) | self.sandbox.reveal(failure or ""):
             self.stop_servers()
         return has_learned

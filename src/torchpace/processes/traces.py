@@ -23,8 +23,9 @@ class Trace:
     """Those of `own` that the other side gets too, as git doesn't track them."""
     binaries: set[str] = field(default_factory=set)
     """Those of `shared` that are compiled."""
-    stack: set[tuple[str, int]] | None = None
-    """Where a program was when it stopped with its work undone. Only then are lines recorded."""
+    stack: list[tuple[str, int]] | None = None
+    """Where a program was when it was ended, innermost first. None if no lines were recorded."""
+    command: str = ""
 
 
 def roots_of(target: Target) -> list[Path]:
@@ -49,9 +50,9 @@ def trace_of(reads: Iterable[str], target: Target, log: Path | None = None) -> T
             trace.own.update((name, set()) for name in names)
         else:
             trace.others.update(paths)
-    stack = set[tuple[str, int]]()
+    stack = list[tuple[str, int]]()
     for kind, path, lines in map(json.loads, log.read_bytes().splitlines() if log else ()):
         trace.own.setdefault(name := str(name_of(path)), set()).update(lines)
-        stack.update((name, line) for line in lines if kind == "stack")
-    trace.stack = stack if log else None
+        stack += [(name, line) for line in lines if kind == "stack"]
+    trace.stack = list(dict.fromkeys(stack)) if log else None
     return trace

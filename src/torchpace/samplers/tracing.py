@@ -45,6 +45,7 @@ def trace_command(job: Job, sides: Sequence[ProgramSide]) -> Trace | None:
     with closing(CommandRun(program, timeout, traced=variables)) as run:
         run_freely({run: known[-1].kind}, plan_runs(known, window).limit)
     trace = trace_of(program.sandbox.take_reads(), program.target, log)
+    trace.command = program.command.text
     return None if run.failure else _with_shared(trace, sides)
 
 

@@ -93,15 +93,18 @@ def _watched_run(program: Program, window: float, timeout: float) -> WarmUpRun:
         run.pause()
         run.end()
     has_learned = program.sandbox.learn(_last_words(run.failure) if run.failure else None)
+    has_learned |= program.sandbox.reveal(run.failure.output[-2000:] if run.failure else "")
     if run.was_cut_short or (run.failure and run.outcome and has_learned):
         return _watched_run(program, window, timeout)
     if run.failure:
         raise run.failure
+    uses_torch = any(one.has_torch for one in run.logs.values())
     found.kind = kind = run.log.main_kind()
     metrics = metrics_of_steps(run.log, kind, run.clock.own, NEVER)
     found.steps, found.finished, found.seconds = run.log.count(kind), not run.was_ended, run.seconds
     found.step_seconds = step if isinstance(step := metrics["step_time"], float) else 0.0
-    found.is_partial = run.was_ended or (run.log.has_optimizer and kind != OPTIMIZER)
+    may_skip_training = run.log.has_optimizer or (uses_torch and not kind)
+    found.is_partial = run.was_ended or (may_skip_training and kind != OPTIMIZER)
     found.evaluates = metrics["evaluation"] not in (0, NOT_APPLICABLE)
     found.peak, found.on_gpu = run.peak, any(one.on_gpu for one in run.logs.values())
     found.on_gpu |= has_gpu_open and not kind  # only a step can tell whether it is really used

@@ -124,14 +124,19 @@ class Sandbox:
 
     def reveal(self, text: str) -> bool:
         """Let the program see the hidden files and folders that `text` names, if there are any."""
-        words, files = set(re.findall(r"[\w-]+", text)), self.files
+        words, files = set(re.findall(r"[\w-]+", text)) - {"__init__", "__main__"}, self.files
+        if not (words and files.hidden):
+            return False
         folders = {folder for name in files.known for folder in Path(name).parents}
 
         def place_of(name: Path) -> Path:
             return next(one for one in (*name.parents[::-1], name) if one not in folders | {Path()})
 
         places = {name: place_of(Path(name)) for name in files.hidden}
-        named = {one for name, one in places.items() if {one.stem, Path(name).stem} & words}
+        inner = {name: Path(name).relative_to(one.parent) for name, one in places.items()}
+        named = {
+            places[name] for name in inner if words.intersection(inner[name].with_suffix("").parts)
+        }
         for place in sorted(named):
             logger.info(f"Both sides get the untracked {place}, as the command needs it")
         self.files = replace(files, hidden=[name for name in places if places[name] not in named])
@@ -152,8 +157,6 @@ class Sandbox:
         self.refuse_daemons()
         self.take_reads()
         refused = self._accesses.refused
-        if failure and self.reveal(failure):
-            return True
         if failure and self._copy and self._copy.learn(refused):
             refused.clear()
             return True

@@ -32,6 +32,7 @@ class StepLog:
     sizes: dict[str, int] = field(default_factory=dict)
     data: list[tuple[float, float]] = field(default_factory=list)
     """When it waited for a DataLoader."""
+    has_torch: bool = False
     has_optimizer: bool = False
     on_gpu: bool = False
 
@@ -44,6 +45,8 @@ class StepLog:
             self.data.append((details[0], time))
         elif word == "kind":
             self.sizes[details[0]] = details[1]
+        elif word == "python":
+            self.has_torch = True
         elif word == "optimizer":
             self.has_optimizer = True
         elif word == "state":

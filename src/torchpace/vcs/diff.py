@@ -6,10 +6,12 @@ from functools import cached_property
 
 from .git import NamedCommit, git_paths
 
-COMPILED = re.compile(r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hip|pyx|pxd|pxi|rs|go|f|f90)$")
+COMPILED = re.compile(
+    r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inl|inc|tpp|hip|mm|S|pyx|pxd|pxi|rs|go|[fF](90)?)(\.in)?$"
+)
 """The sources of compiled code."""
 RECIPE = re.compile(
-    r"(^|/)(setup\.py|pyproject\.toml|CMakeLists\.txt|meson\.build|Makefile|Cargo\.(toml|lock))$"
+    r"(^|/)(setup\.py|pyproject\.toml|CMakeLists\.txt|.*\.cmake|meson\.build|Makefile|Cargo\.(toml|lock))$"
 )
 """The files that say how that is built."""
 

@@ -3,10 +3,12 @@
 import ast
 import copy
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property, lru_cache
 
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
@@ -26,6 +28,31 @@ class Statement:
         return len(self.parents), ast.dump(self.head)
 
     @cached_property
+    def scope(self) -> "Statement | None":
+        """The function that it is in."""
+        return next((one for one in self.parents[::-1] if isinstance(one.head, FUNCTIONS)), None)
+
+    @property
+    def name(self) -> str:
+        return getattr(self.head, "name", "")
+
+    @property
+    def is_loop(self) -> bool:
+        return isinstance(self.head, ast.For | ast.While)
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The whole numbers in it."""
+        constants = (node.value for node in ast.walk(self.head) if isinstance(node, ast.Constant))
+        return tuple(value for value in constants if isinstance(value, int))
+
+    @property
+    def targets(self) -> set[str]:
+        """The names and attributes that it assigns to."""
+        nodes = (n for n in ast.walk(self.head) if isinstance(getattr(n, "ctx", None), ast.Store))
+        return {getattr(node, "id", None) or getattr(node, "attr", "") for node in nodes}
+
+    @cached_property
     def words(self) -> set[str]:
         """The names, attributes and texts in it."""
         fields = (value for node in ast.walk(self.head) for _, value in ast.iter_fields(node))
@@ -34,8 +61,10 @@ class Statement:
 
 @lru_cache(maxsize=4096)
 def statements(text: str) -> list[Statement]:
-    """In their order, without those that do nothing. Raises SyntaxError."""
-    return list(_within(ast.parse(text.encode(errors="surrogateescape")), ()))
+    """In their order, without those that do nothing. None of a text that is no Python."""
+    with suppress(SyntaxError, ValueError):
+        return list(_within(ast.parse(text.encode(errors="surrogateescape")), ()))
+    return []
 
 
 def changed_statements(old: str, new: str) -> list[Statement]:

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -38,10 +39,11 @@ class Usage(NamedTuple):
         return Usage(*((now - then) / calls for now, then in zip(self, earlier, strict=True)))
 
 
-def usage() -> Usage:
+def usage(children: Iterable[int] = ()) -> Usage:
+    """The `children` add their resident memory."""
     gpu, info = accelerators.allocated_bytes(), _mallinfo()
     malloc, heap = info.uordblks + info.hblkhd, info.arena + info.hblkhd
-    return Usage(sys.getallocatedblocks(), malloc, heap, resident_bytes(), gpu)
+    return Usage(sys.getallocatedblocks(), malloc, heap, resident_bytes(children), gpu)
 
 
 def in_use() -> float:
@@ -50,8 +52,12 @@ def in_use() -> float:
     return (now.malloc + OBJECT_BYTES * now.objects if now.malloc > 1e6 else now.resident) + now.gpu
 
 
-def resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+def resident_bytes(children: Iterable[int] = ()) -> int:
+    pages = 0
+    for pid in ("self", *children):
+        with suppress(OSError):  # it has ended
+            pages += int(Path(f"/proc/{pid}/statm").read_bytes().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE")
 
 
 def peak_bytes() -> int:

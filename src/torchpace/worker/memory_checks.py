@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from .._util.lifetime import descendants
 from ..protocol.checks import CHECKS
 from ..protocol.frames import Part, described_line, is_users, part
 from ..protocol.metrics import HELD, growth_floor
@@ -63,9 +64,10 @@ class GrowthWatch:
     def __init__(self, call: Callable[[], None]) -> None:
         self.calls = 0
         """How many have been timed since."""
-        self._call = call
+        self._call, self._children = call, descendants()
+        """Those that last, such as a loader's persistent workers, count too."""
         gc.collect(1)
-        self._start, self._early_peak = memory.usage(), memory.peak_bytes()
+        self._start, self._early_peak = memory.usage(self._children), memory.peak_bytes()
         self._began = time.process_time()
         self._emptied: list[Any] = []
         """Caches that are kept empty."""
@@ -88,7 +90,7 @@ class GrowthWatch:
         self._floors = {name: growth_floor(metric, cost) for name, metric in GROWTH.items()}
 
     def _is_suspect(self) -> bool:
-        rate = memory.usage().rate_since(self._start, max(1, self.calls))
+        rate = memory.usage(self._children).rate_since(self._start, max(1, self.calls))
         return (
             rate.objects > QUIET * self._floors["growth_objects"]
             or rate.malloc + rate.gpu > QUIET * self._floors["growth_tensors"]
@@ -99,11 +101,11 @@ class GrowthWatch:
         start = time.perf_counter()
         self._call()
         self._settle()
-        self._tensors, resident = memory.new_tensor_bytes(), memory.resident_bytes()
+        self._tensors, resident = memory.new_tensor_bytes(), memory.resident_bytes(self._children)
         self._limit = resident + room
         rates, made, windows = dict.fromkeys(GROWTH, 1.0), 0, 0
         while any(rates.values()) and (not windows or self._has_room()):
-            grown = memory.resident_bytes() - resident
+            grown = memory.resident_bytes(self._children) - resident
             is_open = grown < HELD.floor and any(rates[n] >= self._floors[n] for n in rates)
             is_late = time.perf_counter() - start > seconds * (PATIENCE if is_open else 1)
             if windows >= 2 and is_late and not (is_open and self._empty_caches(made, grown)):
@@ -129,7 +131,7 @@ class GrowthWatch:
         return bool(self._emptied)
 
     def _window(self, least: int) -> tuple[dict[str, float], int]:
-        before, calls, start = memory.usage(), 0, time.perf_counter()
+        before, calls, start = memory.usage(self._children), 0, time.perf_counter()
         looked = now = start
         while calls < least or now < start + WINDOW_SECONDS:
             self._call()
@@ -140,7 +142,7 @@ class GrowthWatch:
                 looked = now
         self._set_floors((now - start) / calls)
         self._settle()
-        rate, earlier = memory.usage().rate_since(before, calls), self._tensors
+        rate, earlier = memory.usage(self._children).rate_since(before, calls), self._tensors
         self._tensors = memory.new_tensor_bytes()
         # New tensors that only take the place of older ones, as in a full cache, add no memory.
         tensors = min((self._tensors - earlier) / calls, max(rate.malloc, rate.resident) + rate.gpu)
@@ -148,7 +150,7 @@ class GrowthWatch:
         return rates | {"growth_resident": rate.resident, "growth_gpu": rate.gpu}, calls
 
     def _has_room(self) -> bool:
-        return memory.resident_bytes() <= self._limit and accelerators.has_room()
+        return memory.resident_bytes(self._children) <= self._limit and accelerators.has_room()
 
     def _settle(self) -> None:
         accelerators.synchronize()

@@ -1,13 +1,15 @@
 """Carrying what was changed in imported modules, as at a prompt, into a worker."""
 
+import dis
 import functools
 import pickle
+import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
 from operator import attrgetter
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -18,6 +20,7 @@ from ..protocol.frames import is_users
 Fingerprints = dict[str, dict[str, str]]
 """By module, and by the name of an attribute, such as `SIZE` or `Net.forward`."""
 _PLAIN = (bool, int, float, str, type(None))
+_SET_UP = re.compile(r"(?i)init|loaded|registered|setup|done|patched|applied|pid")
 
 
 class Patch(NamedTuple):
@@ -41,20 +44,53 @@ def fingerprints() -> Fingerprints:
 
 def patches_for(imported: Mapping[str, Mapping[str, str]]) -> Iterator[Patch]:
     """What this process has in place of another's `fingerprints`."""
-    for module, theirs in imported.items():
-        is_own = _is_own(module)
-        for name, value in _attributes(module):
-            if theirs.get(name) == _fingerprint(value, is_own):
-                continue
-            if _is_made_by_the_user(value):
+    for module in list(sys.modules) if imported else ():
+        theirs, is_own = imported.get(module, {}), _is_own(module)
+        if is_own and module in imported:
+            yield from _of_own_module(module, theirs)
+        for name, value in () if is_own else _attributes(module):
+            if _is_made_by_the_user(value) and (name in theirs or type(value) is FunctionType):
                 yield Patch(module, name, _as_itself(value))
-            elif is_own and (callable(value) or _pickled(value, cloudpickle)):
-                yield Patch(module, name, value)
-            # A library changes itself too, as when it is set up. Most of that can't be sent.
-            elif name in theirs and module.partition(".")[0] not in sys.stdlib_module_names:
-                is_setting = type(value) in _PLAIN and name.rpartition(".")[2][0] != "_"
-                if is_setting or (callable(value) and _pickled(value, pickle)):
-                    yield Patch(module, name, value)
+            elif name in theirs and theirs[name] != _fingerprint(value, False):
+                yield from [Patch(module, name, value)] if _is_a_choice(module, name, value) else ()
+
+
+def imported_later(functions: Iterable[FunctionType], modules: Iterable[str]) -> set[str]:
+    """The modules that calling these, or the user's functions in those, may import."""
+    codes = [function.__code__ for function in functions]
+    found, new = set[str](), set(modules)
+    while codes or new:
+        found |= new
+        own = (value for module in filter(_is_own, new) for _, value in _attributes(module))
+        codes += [value.__code__ for value in own if type(value) is FunctionType]
+        names = set()
+        for code in codes:
+            codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+            for step in (one for one in dis.get_instructions(code) if one.opname == "IMPORT_NAME"):
+                names |= {step.argval, *(f"{step.argval}.{name}" for name in code.co_names)}
+        codes, new = [], (names & sys.modules.keys()) - found
+    return found
+
+
+def _of_own_module(module: str, theirs: Mapping[str, str]) -> Iterator[Patch]:
+    """If it has opened what can't be sent, such as a connection, a worker has to do so again."""
+    own = {n: v for n, v in _attributes(module) if theirs.get(n) != _fingerprint(v, True)}
+    stuck = [n for n, v in own.items() if not (_is_code(v) or _pickled(v, cloudpickle))]
+    unset = {_fingerprint(value, True) for value in (None, False)} if stuck else ()
+    for name, value in own.items():
+        if name not in stuck and theirs.get(name) not in unset:
+            yield Patch(module, name, _as_itself(value))
+
+
+def _is_a_choice(module: str, name: str, value: Any) -> bool:
+    """A library changes itself too, as when it is set up."""
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    if type(value) not in _PLAIN:
+        return callable(value) and bool(_pickled(value, pickle))
+    last = name.rpartition(".")[2]
+    is_public = last[0] != "_" and ("._" not in module or module.endswith("config"))
+    return (is_public or last.isupper()) and not _SET_UP.search(last)
 
 
 def _attributes(name: str) -> Iterator[tuple[str, Any]]:
@@ -70,7 +106,7 @@ def _attributes(name: str) -> Iterator[tuple[str, Any]]:
             yield key, value
         if issubclass(type(value), type) and vars(value).get("__module__") == name:
             inner = list(vars(value).items())
-            yield from ((f"{key}.{n}", v) for n, v in inner if n[0] != "_" or _is_code(v))
+            yield from ((f"{key}.{n}", v) for n, v in inner if n[:2] != "__" or _is_code(v))
 
 
 def _is_code(value: Any) -> bool:
@@ -85,7 +121,7 @@ def _is_own(module: str) -> bool:
 
 def _is_made_by_the_user(value: Any) -> bool:
     if type(value) in (staticmethod, classmethod, functools.partial):
-        return type(value) is functools.partial or _is_made_by_the_user(value.__func__)
+        return _is_made_by_the_user(getattr(value, "__func__", None) or value.func)
     if type(value) is FunctionType:
         return _is_own(value.__globals__.get("__name__", ""))
     module = vars(value if issubclass(type(value), type) else type(value)).get("__module__", "")
@@ -97,11 +133,20 @@ def _fingerprint(value: Any, by_content: bool) -> str:
     if kind in (staticmethod, classmethod):
         return _fingerprint(value.__func__, by_content)
     if kind is FunctionType:
-        return f"{value.__code__.co_filename}:{value.__code__.co_firstlineno} {value.__qualname__}"
+        bound = [*(value.__defaults__ or ()), *_closure_of(value)] if by_content else []
+        plain = [one if type(one) in _PLAIN else getattr(one, "__qualname__", "") for one in bound]
+        place = f"{value.__code__.co_filename}:{value.__code__.co_firstlineno}"
+        return f"{place} {value.__qualname__} {plain}"
     if issubclass(kind, type) or kind is type(len):
         return f"{value.__module__}.{value.__qualname__}"
     content = _pickled(value, cloudpickle) if by_content or kind in _PLAIN else None
     return digest(content) if content else kind.__name__
+
+
+def _closure_of(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it is empty
+            yield cell.cell_contents
 
 
 def _pickled(value: Any, pickler: Any) -> bytes | None:

@@ -91,11 +91,9 @@ class Worker:
         return {}
 
     def module_state(self, name: str) -> Reply:
-        """After a call, which may import more."""
+        """Once that case is loaded. It is not called, as it lacks its patches."""
         from .patches import fingerprints  # only functions need cloudpickle
 
-        with suppress(Exception):  # it may work once it has its patches
-            self.adapter.open(name, [])
         return {"fingerprints": fingerprints()}
 
     def fill_cache(self, name: str, folder: str) -> Reply:

@@ -23,8 +23,8 @@ SLEEPY = 0.05
 """A case that sleeps for more than this share of its time waits for something."""
 TICK = 0.01
 """The longest for which the scheduler may not have counted a running thread's time yet."""
-WAKING = 2e-4
-"""An idle thread runs for less than this when its process is resumed."""
+IDLE = 0.1
+"""Of the busiest thread's time. Even an idle one runs whenever its process is resumed."""
 WALL_CLOCKS = (time.perf_counter, time.monotonic, time.time)
 CLOCK_READ = re.compile(r"<built-in method (time\.(perf_counter|monotonic|time)(_ns)?|(utc)?now)>")
 
@@ -33,6 +33,8 @@ class CallTimer:
     def __init__(self, case: OpenCase, reset: Callable[[], None]) -> None:
         self.case, self._reset = case, reset
         self._threads: list[int] = []
+        """Those that work."""
+        self._first_usage: dict[int, scheduler.Usage] = {}
         is_wall_clock = isinstance(case.timer, BuiltinFunctionType) and case.timer in WALL_CLOCKS
         self._adjusts = scheduler.AVAILABLE and is_wall_clock
         """Whether it can take out what the machine did. Another timer means what it says."""
@@ -113,8 +115,9 @@ class CallTimer:
         # What is missing is the time of threads and processes that came and went.
         missing = sum(_cpu_seconds()) - sum(mark) - sum(one.ran for one in used.values())
         # The kernel counts a running thread's time late, so one turn may not show them all.
-        working = {thread for thread, one in used.items() if one.ran > WAKING}
-        self._threads = sorted(working | (used.keys() & self._threads))
+        self._first_usage = self._first_usage or before
+        ran = {thread: one.ran for thread, one in scheduler.usage_since(self._first_usage).items()}
+        self._threads = sorted(one for one in used if ran.get(one, 0) > IDLE * max(ran.values()))
         if len(self._threads) > len(scheduler.cores()) or missing > TICK * len(self._threads):
             return 0.0
         known = self._threads if len(self._threads) > 1 else used

@@ -24,7 +24,7 @@ import cloudpickle
 from ...protocol.cases import Benchmark
 from ...protocol.channel import Failed
 from .. import torch_pickling
-from ..patches import Patch
+from ..patches import Patch, imported_later
 from . import BaseAdapter, OpenCase, timed_benchmark
 
 FUNCTION, ABOUT, STATE = "function.pickle", "about.json", "state.pickle"
@@ -39,16 +39,20 @@ def save(function: Callable[[], object], name: str, folder: Path, patches: list[
     torch: Any = sys.modules.get("torch")
     modules = {patch.module for patch in patches} | ({"torch"} if torch else set())
 
+    functions: list[FunctionType] = []
+    new = {id(patch.value) for patch in patches}
+
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, thing: Any) -> Any:
             if isinstance(thing, ModuleType):
                 modules.add(thing.__name__)
                 if type(thing) is not ModuleType and sys.modules.get(thing.__name__) is thing:
                     return import_module, (thing.__name__,)  # such as torch.backends.cudnn
-            elif isinstance(thing, CACHED) and thing.__module__ == "__main__":
+            elif isinstance(thing, CACHED) and (thing.__module__ == "__main__" or id(thing) in new):
                 return _cached, (thing.__wrapped__, thing.cache_parameters())
             elif isinstance(thing, type | FunctionType):
                 modules.add(thing.__module__)
+                functions.extend([thing] if isinstance(thing, FunctionType) else ())
             reduced = torch_pickling.reduce(thing) if torch else None
             return reduced or super().reducer_override(thing)
 
@@ -60,7 +64,7 @@ def save(function: Callable[[], object], name: str, folder: Path, patches: list[
             (folder / STATE).write_bytes(pickle.dumps(torch_pickling.capture_settings()))
         else:
             Pickler(file).dump((function, patches))
-    modules.discard("__main__")
+    modules = (modules | imported_later(functions, modules)) - {"__main__"}
     if any(str(module).startswith("torch.optim") for module in modules):
         modules.add("torch._dynamo")  # a step would import it in each worker, for seconds
     imported = [module for module in list(sys.modules) if module in modules]
