@@ -27,6 +27,7 @@ def install():
     patch("torchpace.processes.side.WorkerHandle", Worker).start()
     patch("torchpace.samplers.batch.PAIRS_AT_ONCE", 1).start()
     patch("torchpace.worker.layout.release_free_memory").start()
+    patch("torchpace.worker.layout.unmap_freed_blocks").start()
     patch("torchpace.worker.imports.checkout_is_unused", bool).start()
 
 

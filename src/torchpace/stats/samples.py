@@ -131,7 +131,7 @@ class SideSamples(BaseModel):
     calls: int = 1
     """In each turn."""
     pages: list[int] = []
-    """How many pages of memory a call needs, from the first two processes."""
+    """How many pages of memory a call needs at its peak, from the first two processes."""
     faults: list[float] = []
     """Page faults a call."""
     gpu_seconds: list[float] = []

@@ -8,6 +8,7 @@ Drawn anew for each pair, it averages out; drawn from one seed for both sides, m
 import ctypes
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 PAGE = 4096
@@ -17,7 +18,7 @@ MAX_HOLES = 200_000
 SMALL_SIZES = list(range(24, 136, 16))
 """Every size that glibc rounds to and that fits in what is cut off to align a tensor."""
 HOLES_PER_SIZE = 256
-PR_SET_THP_DISABLE = 41
+PR_SET_THP_DISABLE, M_MMAP_THRESHOLD, RESET_PEAK = 41, -3, "5"
 
 _reserved: list[list[int]] = []
 
@@ -60,6 +61,21 @@ def release_free_memory() -> None:
     if hasattr(_libc, "malloc_trim"):
         _libc.prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         _libc.malloc_trim(ctypes.c_size_t(0))
+
+
+def unmap_freed_blocks() -> None:
+    """From now on each large block is fresh memory, which goes back to the system when it is freed.
+
+    The process's peak then shows what it needs, whatever holes its heap has.
+    """
+    release_free_memory()
+    if hasattr(_libc, "malloc_trim"):
+        _libc.mallopt(M_MMAP_THRESHOLD, SPAN)
+        end = _libc.sbrk(0)
+        while 0 < _libc.malloc(SPAN) < end:
+            pass
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text(RESET_PEAK)
 
 
 def run_scattered(seed: int, function: Callable[[], None]) -> None:

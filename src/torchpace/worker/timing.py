@@ -12,7 +12,7 @@ from itertools import repeat
 from types import BuiltinFunctionType
 from typing import Any
 
-from . import accelerators, layout, scheduler
+from . import accelerators, layout, memory, scheduler
 from .adapters import FirstCall, OpenCase
 
 BATCHES = 16
@@ -190,10 +190,10 @@ def observe(call: Callable[[], Any], count_clock_reads: bool) -> tuple[Any, dict
 
     No call after this one is fit to be timed.
     """
-    layout.release_free_memory()
-    profile, faults = cProfile.Profile(), page_faults()
+    layout.unmap_freed_blocks()
+    profile, resident = cProfile.Profile(), memory.resident_bytes()
     result = profile.runcall(call) if count_clock_reads else call()
-    pages = page_faults() - faults
+    pages = (memory.peak_bytes() - resident) // resource.getpagesize()
     return result, {"pages": pages, "clock_reads": _clock_reads(profile)}
 
 
