@@ -150,7 +150,8 @@ def test_a_count_of_operators_fails_the_gate_only_if_the_config_asks(project, th
 def test_a_change_to_a_lock_file_that_is_not_read_is_refused(project, name):
     project.write(name, "{}")
     project.commit()
-    assert f"{name} differs between" in project.torchpace("compare", "HEAD~", code=2).text
+    project.torchpace("compare", "HEAD~", "--junit", "report.xml", code=2)
+    assert f'<error message="failed; {name} differs' in (project.path / "report.xml").read_text()
     assert f"{name} differs between" in project.asv("continuous", "HEAD~", "HEAD", code=2).text
     project.write("requirements.txt", "# exported from it")
     project.torchpace("compare", "HEAD~", code=2)

@@ -96,7 +96,8 @@ def test_a_requirements_file_that_a_built_environment_ignores_is_named(project):
 @pytest.mark.parametrize("name", ["Pipfile.lock", "environment.yml"])
 def test_an_unread_file_of_dependencies_is_refused_in_an_existing_environment(bare, env, name):
     for text in ("- a=1", "- a=2", "- a=2  # a remark"):
-        bare.write(name, text)
+        bare.write(name, f"dependencies:\n{text}")
+        bare.write("env_cartpole.yaml", f"steps: {len(text)}")
         bare.write("requirements.txt", f"# {text}")
         bare.write("requirements-dev.txt", f"linter{text[3:5].replace('=', '==')}")
         bare.commit()
@@ -152,10 +153,7 @@ def test_a_package_that_was_installed_from_a_changed_folder_is_named(bare, env):
     for level in (3, 0):
         bare.write("ops/flags.txt", f"-O{level}")
         bare.commit()
-    assert (
-        "ops/flags.txt was not measured, as both sides ran the installed ops"
-        in sizes(bare, env, 3)[2]
-    )
+    assert "in ops was not measured, as both sides ran the installed ops" in sizes(bare, env, 3)[2]
 
 
 def test_c_that_a_suite_never_reads_is_named_unless_it_is_an_example(bare, env):

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit
 
-from .._util.errors import BuildError
-from .._util.limits import OutOfTime
+from .._util.errors import TorchpaceError
+from .._util.masking import masked
 from .option_groups import Measuring, ProfileFiles, ReportFiles, TwoSides, Variants, flag
 
 if TYPE_CHECKING:
@@ -74,20 +74,21 @@ def compare(
     """
     from ..actions.compare import compare
     from ..report.compare_document import compare_document
-    from ..report.junit import to_junit
+    from ..report.junit import refusal_to_junit, to_junit
     from ..report.markdown import escape
     from .output_files import write_report
     from .progress_bar import progress_bar
 
-    args, stacks = sides.for_api(a, b), files.html is not None
+    args, common, stacks = sides.for_api(a, b), options.for_api(files), files.html is not None
     try:
         with _interruptible():
-            report = compare(options.for_api(files), args, explain, progress_bar, stacks=stacks)
-    except (BuildError, OutOfTime) as error:  # a pull request's summary should say why
+            report = compare(common, args, explain, progress_bar, stacks=stacks)
+    except TorchpaceError as error:  # a pull request should say why, and show no earlier report
+        write_report(files.junit, refusal_to_junit(masked(str(error))))
         write_report(files.markdown, f"### Nothing was compared\n\n{escape(str(error))}\n")
         raise
     _show(compare_document(report), report, files)
-    write_report(files.junit, to_junit(report))
+    write_report(files.junit, to_junit(report, strict))
     code = report.exit_code(strict)
     raise SomethingIsSlower if code == 1 else Exit(code)
 

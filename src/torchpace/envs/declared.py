@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import PurePath
+from typing import Any
 
 from .._util.errors import BuildError
 from ..config import Config
@@ -105,28 +106,27 @@ def _needs(config: Config, environments: Environments, revision: NamedCommit) ->
 def _listed(file: str, text: str) -> Iterator[str]:
     with suppress(SyntaxError, ValueError):  # installing says more
         if file.endswith(".toml"):
-            toml = tomllib.loads(text.removeprefix("\ufeff"))
-            project, uv = toml.get("project", {}), toml.get("tool", {}).get("uv", {})
-            lists = [project.get("dependencies", []), *toml.get("dependency-groups", {}).values()]
-            lists += project.get("optional-dependencies", {}).values()
-            yield from (line for own in lists for line in own if isinstance(line, str))
-            for name, version in (
-                toml.get("tool", {}).get("poetry", {}).get("dependencies", {}).items()
-            ):
-                text = str(version.get("version", "") if isinstance(version, dict) else version)
-                line = name + re.sub(r"^(?=\d)", "==", re.sub(r"^[~^](?=\d)", ">=", text))
-                yield from [line] if name != "python" else ()
-            yield from (f"-{source}" for source in uv.get("sources", {}).items())
+            yield from _of_pyproject(tomllib.loads(text.removeprefix("\ufeff")))
         elif file.endswith(".py"):
-            texts = (
-                node.value for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant)
-            )
-            yield from (one for one in texts if isinstance(one, str) and _has_version(one))
+            values = (getattr(node, "value", None) for node in ast.walk(ast.parse(text)))
+            yield from (one for one in values if isinstance(one, str) and _has_version(one))
         else:
-            lines = (
-                re.sub(r"(^|\s)(#|--hash).*|\\$", "", line).strip() for line in text.splitlines()
+            lines = re.sub(r"(?m)(^|\s)(#|--hash).*|\\$", "", text).splitlines()
+            yield from filter(
+                _has_version if file.endswith(".cfg") else None, map(str.strip, lines)
             )
-            yield from filter(_has_version if file.endswith(".cfg") else None, lines)
+
+
+def _of_pyproject(toml: dict[str, Any]) -> Iterator[str]:
+    project, tools = toml.get("project", {}), toml.get("tool", {})
+    lists = [project.get("dependencies", []), *toml.get("dependency-groups", {}).values()]
+    lists += project.get("optional-dependencies", {}).values()
+    yield from (line for own in lists for line in own if isinstance(line, str))
+    yield from (f"-{source}" for source in tools.get("uv", {}).get("sources", {}).items())
+    for name, value in tools.get("poetry", {}).get("dependencies", {}).items():
+        version = str(value.get("version", "") if isinstance(value, dict) else value)
+        if name != "python":
+            yield name + re.sub(r"^(?=\d)", "==", re.sub(r"^[~^](?=\d)", ">=", version))
 
 
 def _has_version(line: str) -> bool:

@@ -11,6 +11,7 @@ from itertools import pairwise
 from pathlib import Path, PurePath
 
 from .._util.errors import TorchpaceError
+from .._util.text import digest
 from ..config import Config
 from ..envs import locks
 from ..envs.declared import declaring_files, differing_needs, listed
@@ -91,8 +92,11 @@ class Change:
         is_left = self.syncs_itself or self.config.settings.lock_file is False
         if is_left or not ((base := self.entry.interpreter) and self.dependency_files):
             return {}
-        found = differing_needs(self.config, base, self.revisions, self.declaring)
-        return {one.code: needs for one, needs in zip(self.revisions, found, strict=True)}
+        files = [*self._changed_locks, *self.declaring]
+        keys = {one.code: digest(ascii([one.read("", f) for f in files])) for one in self.revisions}
+        distinct = {keys[one.code]: one for one in self.revisions}
+        found = differing_needs(self.config, base, list(distinct.values()), self.declaring)
+        return {code: found[list(distinct).index(key)] for code, key in keys.items()}
 
     @cached_property
     def installs(self) -> bool:
@@ -109,7 +113,8 @@ class Change:
         patterns = [*locks.OTHERS, *(_OF_CONDA if self.entry.interpreter else ())]
         for name in (name for one in patterns for name in fnmatch.filter(self._names, one)):
             old, new = map(_without_comments, self.diff.texts(str(self._folder / name)))
-            if old != new:
+            is_other_yaml = name.startswith("env") and "dependencies:" not in [*old, *new]
+            if old != new and not is_other_yaml:
                 raise TorchpaceError(
                     f"{name} differs between {self.diff.old.label} and {self.diff.new.label}, and "
                     "is not read, so its change would not be measured. Make an environment from "

@@ -11,15 +11,24 @@ ELEMENTS = {"slower": "failure", "failed": "error", "skipped": "skipped", "unsur
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def to_junit(report: Report) -> str:
-    cases = [*report.cases, *_gaps(report)]
-    kinds = list(map(_element, cases))
+def to_junit(report: Report, strict: bool = False) -> str:
+    is_empty = report.counts()["skipped"] == len(report.cases)
+    gaps = ["Every case was skipped."] if is_empty else report.unmeasured
+    return _xml([*report.cases, *_errors(gaps)], strict)
+
+
+def refusal_to_junit(reason: str) -> str:
+    return _xml(_errors([reason]), strict=False)
+
+
+def _xml(cases: list[Comparison], strict: bool) -> str:
+    kinds = [_element(case, strict) for case in cases]
     totals = {
         "tests": str(len(kinds)),
         "failures": str(kinds.count("failure")),
         "errors": str(kinds.count("error")),
         "skipped": str(kinds.count("skipped")),
-        "time": f"{sum(case.seconds for case in report.cases):.3f}",
+        "time": f"{sum(case.seconds for case in cases):.3f}",
     }
     root = Element("testsuites", totals)
     suite = SubElement(root, "testsuite", totals, name="torchpace")
@@ -37,17 +46,16 @@ def to_junit(report: Report) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{NOT_XML.sub("?", text)}\n'
 
 
-def _gaps(report: Report) -> list[Comparison]:
-    """What keeps the gate from passing, and is no case."""
-    is_empty = report.counts()["skipped"] == len(report.cases)
+def _errors(reasons: list[str]) -> list[Comparison]:
+    """For what keeps the gate from passing, and is no case."""
     return [
         Comparison(name=f"unmeasured.part_{at}", verdict="failed", reason=text, threshold=0)
-        for at, text in enumerate(["Every case was skipped."] if is_empty else report.unmeasured, 1)
+        for at, text in enumerate(reasons, 1)
     ]
 
 
-def _element(case: Comparison) -> str | None:
-    if case.blocks_the_gate:
+def _element(case: Comparison, strict: bool) -> str | None:
+    if case.blocks_the_gate or (strict and case.gates and case.verdict == "unsure"):
         return "error"
     return "skipped" if case.verdict == "slower" and not case.gates else ELEMENTS.get(case.verdict)
 

@@ -51,8 +51,10 @@ def patches_for(imported: Mapping[str, Mapping[str, str]]) -> Iterator[Patch]:
         for name, value in () if is_own else _attributes(module):
             if _is_made_by_the_user(value) and (name in theirs or type(value) is FunctionType):
                 yield Patch(module, name, _as_itself(value))
-            elif name in theirs and theirs[name] != _fingerprint(value, False):
-                yield from [Patch(module, name, value)] if _is_a_choice(module, name, value) else ()
+                continue
+            differs = name in theirs and theirs[name] != _fingerprint(value, False)
+            if differs and _is_a_choice(module, name, value):
+                yield Patch(module, name, value)
 
 
 def imported_later(functions: Iterable[FunctionType], modules: Iterable[str]) -> set[str]:

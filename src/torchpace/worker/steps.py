@@ -5,6 +5,7 @@ An event is a line of JSON: the process, the time by `time.monotonic`, a word, a
 
 import atexit
 import functools
+import inspect
 import json
 import mmap
 import os
@@ -64,12 +65,14 @@ def record(torch: Any) -> None:
 
 def _watch_compiled_functions(torch: Any, before: Callable[[Any], None]) -> None:
     """No hook runs in them. A compiled module needs none of this, as its wrapper has hooks."""
-    usual = torch.compile
+    usual, is_traced = torch.compile, env_vars.TRACED in os.environ
 
     @functools.wraps(usual)
     def compile(model: Any = None, *args: Any, **options: Any) -> Any:
         compiled = usual(model, *args, **options)
-        if model is None or isinstance(compiled, torch.nn.Module | type) or compiled is model:
+        # A traced run compiles nothing, and still has to count its steps.
+        is_as_it_was = compiled is model and not (is_traced and inspect.isfunction(model))
+        if model is None or isinstance(compiled, torch.nn.Module | type) or is_as_it_was:
             return compiled
 
         @functools.wraps(compiled)
