@@ -1,6 +1,7 @@
 """The checks of a model, on real torch. What is planted lies far past each floor."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -97,3 +98,31 @@ def test_settings_that_the_suites_imports_make_are_kept(project):
     project.commit()
     (case,) = project.report("compare", "HEAD", "HEAD", *options)["cases"]
     assert case["before"] == 3
+
+
+AT_A_PROMPT = """
+import torch, torch._dynamo, torchpace
+from torchpace.sources import function
+
+def show(imported, usual=function.patches_for):
+    found = list(usual(imported))
+    print(*(f"{patch.module}.{patch.name}" for patch in found), end=" ")
+    if imported:
+        quit()
+    return found
+
+torch.compile(torch.sin, backend="eager")(torch.ones(1))
+torch.nn.functional.silu = torch.nn.functional.relu
+torch._dynamo.config.verbose = True
+function.patches_for = show
+torchpace.compare(lambda: torch._dynamo.config, lambda: 1)
+"""
+
+
+@pytest.mark.xdist_group("own bytecode")
+def test_what_torch_patches_in_itself_is_not_sent_to_a_worker(home, tmp_path):
+    words = [sys.executable, "-c", AT_A_PROMPT]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+    sent = set(done.stdout.split()) - {"torch.set_num_threads", "torch.compiler.config.verbose"}
+    assert sent == {"torch.nn.functional.silu", "torch._dynamo.config.verbose"}, done.stderr
+    assert "Warning" not in done.stderr

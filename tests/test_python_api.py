@@ -42,6 +42,7 @@ class Kind(enum.Enum):
     ONE = 1
 def scale(given=MISSING): return int(given is MISSING)
 class Net:
+    nothing = staticmethod(None)
     def forward(self): return 1
 def make(size): return lambda: size
 made, _FUSED, path, opened = make(1), 1, None, None
@@ -52,7 +53,7 @@ def use():
 def save(): open("precious", "w")
 """
 PATCHING = """
-import functools, json, sys, torchpace
+import functools, json, sys, torchpace, unittest.mock
 sys.path.append("site-packages")
 import own, installed
 own.SIZE, own.TABLE["a"], installed.SIZE = 2, 2, 2

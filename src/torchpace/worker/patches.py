@@ -5,6 +5,7 @@ import functools
 import pickle
 import re
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
@@ -86,23 +87,26 @@ def _of_own_module(module: str, theirs: Mapping[str, str]) -> Iterator[Patch]:
 
 def _is_a_choice(module: str, name: str, value: Any) -> bool:
     """A library changes itself too, as when it is set up."""
-    if module.partition(".")[0] in sys.stdlib_module_names:
+    is_private = "._" in module and not module.endswith("config")
+    if is_private or module.partition(".")[0] in sys.stdlib_module_names:
         return False
     if type(value) not in _PLAIN:
-        return callable(value) and bool(_pickled(value, pickle))
+        is_wrapper = type(value) is FunctionType and hasattr(value, "__wrapped__")
+        return callable(value) and not is_wrapper and bool(_pickled(value, pickle))
     last = name.rpartition(".")[2]
-    is_public = last[0] != "_" and ("._" not in module or module.endswith("config"))
-    return (is_public or last.isupper()) and not _SET_UP.search(last)
+    return (last[0] != "_" or last.isupper()) and not _SET_UP.search(last)
 
 
 def _attributes(name: str) -> Iterator[tuple[str, Any]]:
     """Of a module, of its classes, and of torch's modules of settings."""
     module = sys.modules.get(name)
-    if name.partition(".")[0] in ("__main__", "__mp_main__", "sys", "torchpace"):
+    if name.partition(".")[0] in ("__main__", "__mp_main__", "sys", "torchpace", "unittest"):
         return
     own = dict(vars(module)) if issubclass(type(module), ModuleType) else {}
     if type(module).__module__ == "torch.utils._config_module":
-        own = {key: getattr(module, key) for key in own.get("_config", ()) if key[0] != "_"}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that one is deprecated
+            own = {key: getattr(module, key) for key in own.get("_config", ()) if key[0] != "_"}
     for key, value in own.items():
         if not (key.startswith("__") or issubclass(type(value), ModuleType)):
             yield key, value
@@ -123,7 +127,9 @@ def _is_own(module: str) -> bool:
 
 def _is_made_by_the_user(value: Any) -> bool:
     if type(value) in (staticmethod, classmethod, functools.partial):
-        return _is_made_by_the_user(getattr(value, "__func__", None) or value.func)
+        return _is_made_by_the_user(
+            value.func if type(value) is functools.partial else value.__func__
+        )
     if type(value) is FunctionType:
         return _is_own(value.__globals__.get("__name__", ""))
     module = vars(value if issubclass(type(value), type) else type(value)).get("__module__", "")
