@@ -1,5 +1,6 @@
 """The checks of a plain asv suite: growth, peak memory and imports."""
 
+import collections
 import functools
 import gc
 import itertools
@@ -124,7 +125,10 @@ def test_a_cache_that_is_slow_to_fill_is_no_leak_if_it_stays_small(most, kept, m
         memory_checks.memory, "resident_bytes", lambda _: 500 * cached.cache_info().currsize
     )
     cached = functools.lru_cache(most)(lambda key: [key + 0.5 for _ in range(10)])
-    found = memory_checks.GrowthWatch(lambda: cached(next(keys))).read(True, 0.1, 10**9)
+    recent = collections.deque(maxlen=20_000)
+    found = memory_checks.GrowthWatch(lambda: recent.append(cached(next(keys)))).read(
+        True, 0.1, 10**9
+    )
     gc.freeze()
     assert bool(found["values"]["growth_objects"]) == kept
 

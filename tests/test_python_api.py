@@ -45,7 +45,7 @@ class Net:
     nothing = staticmethod(None)
     def forward(self): return 1
 def make(size): return lambda: size
-made, _FUSED, path, opened = make(1), 1, None, None
+made, _FUSED, path, opened, SLOW = make(1), 1, None, None, False
 def use():
     global path, opened
     if not path: path, opened = "somewhere", threading.Lock()
@@ -57,6 +57,7 @@ import functools, json, sys, torchpace, unittest.mock
 sys.path.append("site-packages")
 import own, installed
 own.SIZE, own.TABLE["a"], installed.SIZE = 2, 2, 2
+own.SLOW = True
 own.made, own.save, installed._FUSED, _ = own.make(2), int, 2, own.use()
 installed.Net.forward = lambda self: 2
 installed.scale = functools.wraps(installed.scale)(lambda usual=installed.scale: 2 * usual())
@@ -66,7 +67,7 @@ json.dumps = lambda value, **more: 2 if value is None else usual(value, **more)
 def check():
     import own
     seen = own.SIZE, own.TABLE["a"], 2 * own.scale(), json.dumps(None), own.made()
-    assert not (own.use() or own.save()) and installed._FUSED == 2
+    assert not (own.use() or own.save()) and installed._FUSED == 2 and own.SLOW
     assert {*seen, installed.SIZE, installed.Net().forward(), installed.scale()} == {2}
 
 print(torchpace.compare(check, check, threshold="900%", budget=0.1).cases[0].verdict)

@@ -304,6 +304,44 @@ def test_what_a_run_that_stopped_early_has_not_reached(file, old, new, places):
     assert unreached(Texts(PROGRAM, changed), trace) == places
 
 
+@pytest.mark.parametrize(
+    ("text", "places"),
+    [
+        ("for n in steps:\n work()\n due = n % {} == 0\n if due:\n  score()", ["a.py:3"]),
+        ("for n in steps:\n work()\n if n % {}:\n  continue\n score()", ["a.py:3"]),
+        (
+            "def load():\n return data({})\nheld = load()\nfor n in steps: work()\nscore(held)",
+            ["a.py:2"],
+        ),
+        ("a = 1\nsave_dir = 'run{}'\nb = 1\nfor n in steps: work()\nsave(save_dir)", []),
+        ("a = 1\nb = 1\nc = 1\nfor n in steps: work()\nprint(loss.item(), {})", []),
+    ],
+)
+def test_a_change_is_followed_through_a_flag_a_guard_and_a_helper(text, places):
+    """The first four lines have run."""
+    at = text[: text.index("work()")].count("\n") + 1
+    trace = Trace({"a.py": {1, 2, 3, 4}}, stack=[("a.py", at)])
+    assert unreached(Texts(*({"a.py": text.format(n)} for n in (1, 2))), trace) == places
+
+
+def test_a_script_that_finds_its_last_checkpoint_and_leaves_is_caught(bare, env):
+    for size in (1, 100):
+        bare.write("train.py", f"if __file__:\n    quit()\nloss({size}).backward()")
+        bare.commit()
+    report = bare.report("compare", "HEAD~", *LOOSE, "--", "python", "train.py", code=3)
+    assert "train.py:3" in report["unmeasured"][0]
+
+
+def test_a_modules_own_requirements_are_installed_from_where_they_say(bare, env, tmp_path):
+    wheel = add_wheel(tmp_path / "index", "part", "2", {"part/__init__.py": LARGE})
+    env.install("part", "1")
+    bare.write("service/run.py", "import part")
+    for version in "12":
+        bare.write("service/requirements.txt", f"--no-index\n-f {wheel.parent}\npart=={version}")
+        bare.commit()
+    bare.torchpace("compare", "HEAD~", *LOOSE, "--", "python", "-m", "service.run", code=1)
+
+
 @pytest.mark.parametrize(("work", "places"), [("loss.backward()", ["a.py:3"]), ("plot()", [])])
 def test_a_run_that_ends_by_itself_is_in_question_only_if_it_skipped_its_training(work, places):
     old, new = ({"a.py": f"if is_done: quit()\n{work}\nstep({n})"} for n in (1, 2))

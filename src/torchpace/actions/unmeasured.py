@@ -20,6 +20,7 @@ from ..processes.side import Side
 from ..processes.target import Target
 from ..processes.traces import Trace
 from ..protocol.channel import UNUSED_CHECKOUT
+from ..stats.samples import SideSamples
 from ..vcs.diff import COMPILED
 
 logger = logging.getLogger(__name__)
@@ -70,6 +71,7 @@ def unmeasured(project: Project, change: Change, results: Sequence[Result]) -> l
         or installed.dropped(change, target)
         or any(installed.changed_parts(change, target))
         or any(side.is_partial for one in ran for side in one.measured.sides)
+        or _may_have_left_at_once(change, ran[0].measured.sides[-1])
     )
     is_unused = any(UNUSED_CHECKOUT in one.measured.sides[-1].notes for one in ran)
     is_in_question = needs_proof or is_unused or installed.has_a_copy(change, target)
@@ -91,6 +93,13 @@ def unmeasured(project: Project, change: Change, results: Sequence[Result]) -> l
     if places := [one for t in traces if t.stack is not None for one in unreached(diff, t)]:
         found.append(UNREACHED.format(first_of(places, NAMED)))
     return found
+
+
+def _may_have_left_at_once(change: Change, side: SideSamples) -> bool:
+    """As a script does that finds its last checkpoint, before it has even imported torch."""
+    modules = (file for file in change.diff.files if file.endswith(".py"))
+    texts = (change.diff.new.read("", file) or "" for file in modules)
+    return bool(side.command and not side.steps) and any(".backward(" in text for text in texts)
 
 
 def _traces(project: Project, results: Sequence[Result]) -> list[Trace | None]:

@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -47,13 +48,16 @@ def differing_needs(
 ) -> list[Requirements]:
     """For each revision. Of what is only optional or for development, those that `base` has."""
     environments = Environments(config, str(base.python))
-    whole = [_needs(config, environments, revision) for revision in revisions]
-    asked = [{*needs.requirements, *needs.locked} for needs in whole]
-    optional = [
-        {line for line in (*needs.constraints, *listed(one, files)) if _is_installed(line, base)}
-        for one, needs in zip(revisions, whole, strict=True)
-    ]
-    lines = [a | (o - set.intersection(*optional)) for a, o in zip(asked, optional, strict=True)]
+    whole = [_needs(config, environments, revision, files) for revision in revisions]
+    lines = [{*needs.requirements, *needs.locked} for needs in whole]
+    for optional in (
+        [set(n.constraints) for n in whole],
+        [listed(one, files) for one in revisions],
+    ):
+        for own, more in zip(lines, optional, strict=True):
+            own |= {
+                line for line in more - set.intersection(*optional) if _is_installed(line, base)
+            }
     names = {requirement_name(line) for own in lines for line in own - set.intersection(*lines)}
     found = []
     for own, needs in zip(lines, whole, strict=True):
@@ -86,7 +90,9 @@ def _is_installed(line: str, base: Interpreter) -> bool:
     return bool(asked and is_there and applies(asked.marker, str(base.python), extra=""))
 
 
-def _needs(config: Config, environments: Environments, revision: NamedCommit) -> Requirements:
+def _needs(
+    config: Config, environments: Environments, revision: NamedCommit, files: Collection[str]
+) -> Requirements:
     with closing(check_out(environments, revision)) as lease:
         root = lease.path / "project"
         reader = RequirementsReader(
@@ -95,7 +101,12 @@ def _needs(config: Config, environments: Environments, revision: NamedCommit) ->
         lock_reader = locks.LockReader(reader, environments.installer, config.settings)
         try:
             manifest = read_manifest(root, lock_reader, Requirements())
-            return manifest.needs | reader.lines(manifest.dependencies, "pyproject.toml")
+            needs = manifest.needs | reader.lines(manifest.dependencies, "pyproject.toml")
+            for path in (root / file for file in files if file.endswith(".txt")):
+                if path.is_file():  # its packages come from where it says
+                    other = replace(reader, project=path.parent).file(path)
+                    needs |= other.model_copy(update={"requirements": [], "local": {}})
+            return needs
         except BuildError as error:
             raise BuildError(
                 f"The dependencies differ, and those of {revision.label} can't be read: "

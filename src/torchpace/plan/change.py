@@ -69,6 +69,7 @@ class Change:
     def declaring(self) -> list[str]:
         """The changed files whose requirements differ. A command's folders may have their own."""
         root, places = self.config.repo_path.resolve(), [".", *self._command.split()]
+        places += [name.replace(".", "/") for name in re.findall(r"-m +([\w.]+)", self._command)]
         paths = (Path(os.path.normpath(Path.cwd() / place)) for place in places)
         inner = [path.relative_to(root) for path in paths if path.is_relative_to(root)]
         folders = {self._folder, *(folder for path in inner for folder in (path, *path.parents))}

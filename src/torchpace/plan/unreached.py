@@ -23,6 +23,9 @@ _SCHEDULE = re.compile(
 """Such names say what a trainer does later, also where it is a library's."""
 _SCRIPT = re.compile(r"(\.(ba)?sh|Makefile|justfile)$")
 _FREE = (ast.Raise, ast.Global, ast.Nonlocal, ast.ExceptHandler)
+_LEAVES = (ast.Continue, ast.Return)
+_PLACE = re.compile(r"(?i)(dir|path|folder|file|name)$")
+_MESSAGES = {"print", "info", "warning", "debug"}
 _TRAINS = {"backward", "fit"}
 
 
@@ -60,12 +63,12 @@ class _Run:
             counts = {one.counts for one in statements(old) if one.is_loop}
             for one in changed_statements(old, new):
                 has_other_count = one in self._open_loops and one.counts not in {*counts, ()}
-                if path not in self._ran or has_other_count or self._acts_later(path, one):
+                if path not in self._ran or has_other_count or self._acts_later(one):
                     yield f"{path}:{one.lines.start}"
         elif path not in self._ran or _SCHEDULE.search(path) or self._starts_more(path, old, new):
             yield path
         for name, value in _changed_settings(old, new) if path in self._ran else ():
-            if _SCHEDULE.search(name) or (_COUNT.fullmatch(value) and name in self.words_ahead):
+            if _is_schedule(name) or (_COUNT.fullmatch(value) and name in self.words_ahead):
                 yield f"{name} in {path}"
 
     def _statements(self, path: str) -> list[Statement]:
@@ -95,18 +98,33 @@ class _Run:
     def _follows(self, one: Statement, frame: Statement) -> bool:
         return one.lines.start > frame.lines.start or not self._open_loops.isdisjoint(one.parents)
 
-    def _acts_later(self, path: str, one: Statement) -> bool:
+    def _acts_later(self, one: Statement) -> bool:
         """Also as the condition of what is ahead, or by making what only that uses."""
-        inside = (s for s in self._code[path] if one in s.parents)
-        if one in self._ahead or (
-            isinstance(one.head, ast.If) and self._ahead.intersection(inside)
-        ):
+        if one in self._ahead or one in self._guards:
             return True
-        uses = Counter(word for ahead in self._ahead for word in ahead.words)
+        makers = [one]
+        if one.scope and self._mentions[one.scope.name] == 2:  # it has one caller
+            code = (s for own in self._code.values() for s in own)
+            makers += [s for s in code if one.scope.name in s.words and s not in self._stack]
+        uses = Counter(word for later in self._ahead | self._guards for word in later.words)
         return any(
-            uses[name] and (_SCHEDULE.search(name) or uses[name] == self._mentions[name] - 1)
-            for name in one.targets
+            uses[name] and (_is_schedule(name) or uses[name] == self._mentions[name] - 1)
+            for maker in makers
+            for name in maker.targets
+            if not (maker.is_loop or _PLACE.search(name))
         )
+
+    @cached_property
+    def _guards(self) -> set[Statement]:
+        """The conditions that hold back what is ahead, also with `continue` or `return`."""
+        found = {parent for one in self._ahead for parent in one.parents}
+        for one in (s for own in self._code.values() for s in own if isinstance(s.head, _LEAVES)):
+            if one.parents and any(
+                later.parents == one.parents[:-1] and later.lines.start > one.lines.start
+                for later in self._ahead
+            ):
+                found.add(one.parents[-1])
+        return {one for one in found if isinstance(one.head, ast.If)}
 
     def _starts_more(self, path: str, old: str, new: str) -> bool:
         """Whether a script has changed in a line other than the one that started the program."""
@@ -127,10 +145,15 @@ class _Run:
         return found
 
 
+def _is_schedule(name: str) -> bool:
+    return bool(_SCHEDULE.search(name)) and not _PLACE.search(name)
+
+
 def _is_free(one: Statement) -> bool:
     """An error's path, or a message."""
-    calls = [node for node in ast.walk(one.head) if isinstance(node, ast.Call)]
-    is_message = len(calls) == 1 and bool({"print", "info", "warning", "debug"} & one.words)
+    called = (node.func for node in ast.walk(one.head) if isinstance(node, ast.Call))
+    names = {getattr(node, "id", None) or getattr(node, "attr", "") for node in called}
+    is_message = bool(names & _MESSAGES) and names <= _MESSAGES | {"item", "format", "len", "time"}
     return is_message or any(isinstance(s.head, _FREE) for s in (one, *one.parents))
 
 

@@ -16,6 +16,8 @@ from .command_runs import run_freely
 from .pair_sampler import torn_down
 from .warm_up_runs import plan_runs, timeout_and_window, warm_up
 
+AT_ONCE = 2.0
+"""A run without steps that takes fewer seconds may have skipped its work, and is cheap to trace."""
 EAGER = {"TORCHDYNAMO_DISABLE": "1", "TORCH_COMPILE_DISABLE": "1"}
 """The lines of a compiled function never run."""
 
@@ -39,7 +41,7 @@ def trace_command(job: Job, sides: Sequence[ProgramSide]) -> Trace | None:
     program, (timeout, window) = sides[-1].processes, timeout_and_window(job)
     roots, log = roots_of(program.target), None
     variables: dict[str, str] = {}
-    if any(one.is_partial for one in known):
+    if any(one.is_partial or (not one.kind and one.seconds < AT_ONCE) for one in known):
         (log := program.sandbox.scratch / "lines").write_bytes(b"")
         variables = EAGER | {env_vars.TRACED: json.dumps([*map(str, (log, *roots))])}
     with closing(CommandRun(program, timeout, traced=variables)) as run:

@@ -4,9 +4,10 @@ import gc
 import sys
 import time
 import tracemalloc
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from .._util.lifetime import descendants
@@ -69,8 +70,8 @@ class GrowthWatch:
         gc.collect(1)
         self._start, self._early_peak = memory.usage(self._children), memory.peak_bytes()
         self._began = time.process_time()
-        self._emptied: list[Any] = []
-        """Caches that are kept empty."""
+        self._emptied: list[Callable[[], None]] = []
+        """Each takes from a cache what the calls have added."""
 
     def read(self, force: bool, seconds: float | None, room: int) -> dict[str, Any]:
         """Following up may take about `seconds`, and `room` bytes. `force` does so in any case."""
@@ -117,14 +118,15 @@ class GrowthWatch:
         return rates, windows
 
     def _empty_caches(self, made: int, grown: float) -> bool:
-        """Whether any `lru_cache` fills with the calls, and will be full before it matters."""
+        """Whether a bounded one fills with the calls, and will be full before it matters."""
         if self._emptied:
             return False
         gc.unfreeze()
-        for cache in (thing for thing in gc.get_objects() if type(thing) is LRU_CACHE):
-            _, _, most, size = cache.cache_info()
+        for cache in (thing for thing in gc.get_objects() if type(thing) in (LRU_CACHE, deque)):
+            is_deque = type(cache) is deque
+            most, size = (cache.maxlen, len(cache)) if is_deque else cache.cache_info()[2:]
             if most and made / 10 < size < most and grown * most / size < HELD.floor:
-                self._emptied.append(cache)
+                self._emptied.append(partial(_trim, cache, size) if is_deque else cache.cache_clear)
         gc.freeze()
         self._settle()
         self._tensors = memory.new_tensor_bytes()
@@ -154,10 +156,16 @@ class GrowthWatch:
 
     def _settle(self) -> None:
         accelerators.synchronize()
-        for cache in self._emptied:
-            cache.cache_clear()
+        for empty in self._emptied:
+            empty()
         gc.collect()
         layout.release_free_memory()
+
+
+def _trim(window: deque[Any], size: int) -> None:
+    """As a smaller `maxlen` would."""
+    while len(window) > size:
+        window.popleft()
 
 
 def kept_by_each(call: Callable[[], None]) -> list[Part]:

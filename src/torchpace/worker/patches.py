@@ -79,10 +79,10 @@ def _of_own_module(module: str, theirs: Mapping[str, str]) -> Iterator[Patch]:
     """If it has opened what can't be sent, such as a connection, a worker has to do so again."""
     own = {n: v for n, v in _attributes(module) if theirs.get(n) != _fingerprint(v, True)}
     stuck = [n for n, v in own.items() if not (_is_code(v) or _pickled(v, cloudpickle))]
-    unset = {_fingerprint(value, True) for value in (None, False)} if stuck else ()
-    for name, value in own.items():
-        if name not in stuck and theirs.get(name) not in unset:
-            yield Patch(module, name, _as_itself(value))
+    codes = [value.__code__ for _, value in _attributes(module) if type(value) is FunctionType]
+    for code in (code for code in codes if {*stuck} & {*code.co_names}):
+        stuck += [one.argval for one in dis.get_instructions(code) if one.opname == "STORE_GLOBAL"]
+    yield from (Patch(module, name, _as_itself(own[name])) for name in own if name not in stuck)
 
 
 def _is_a_choice(module: str, name: str, value: Any) -> bool:
