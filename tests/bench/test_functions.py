@@ -16,7 +16,7 @@ from torchpace.worker.adapters import function as source
 @pytest.fixture
 def sent(tmp_path):
     def sent(function, meanwhile=lambda: None):
-        source.save(function, "case", tmp_path / "saved")
+        source.save(function, "case", tmp_path / "saved", [])
         meanwhile()
         return source.Adapter(str(tmp_path / "saved")).open("case", []).function
 
