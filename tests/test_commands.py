@@ -139,16 +139,13 @@ def test_python_and_console_scripts_are_each_sides_own(bare, tmp_path):
         assert bare.report(*args, env=env, code=3)["cases"][0]["printed"] == str(tmp_path / "b")
 
 
-def test_other_dependencies_in_one_environment_are_said_first_and_can_be_built(bare):
+def test_each_side_gets_its_dependencies_on_top_of_the_environment_or_in_a_built_one(bare):
     bare.write("six_is.py", "import six, sys; sys.exit(six.__version__)")
     for version in ("1.15.0", "1.16.0"):
         bare.write("requirements.txt", f"six=={version}")
         bare.commit(version)
-    report = bare.report("compare", "1.15.0", "-b", "peak", "--", "true")
-    assert bare.last.out.strip().splitlines()[1].startswith("Both revisions share one environment")
-    assert "requirements.txt" in report["notes"][0] and "--build" in report["notes"][0]
-    for revisions in (["1.15.0", "1.16.0"], ["1.16.0", "1.15.0"]):
-        report = bare.report("compare", *revisions, "--build", "--", "python", "six_is.py", code=3)
+    for revisions in (["1.15.0", "1.16.0"], ["1.16.0", "1.15.0", "--build"]):
+        report = bare.report("compare", *revisions, "--", "python", "six_is.py", code=3)
         assert (report["cases"][0]["printed"], report["notes"]) == (revisions[1], [])
 
 

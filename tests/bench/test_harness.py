@@ -131,7 +131,7 @@ def test_threads_and_backend_flags_are_set(monkeypatch):
     session(gated)
     assert torch.get_num_threads() == 1
     assert not torch.backends.cudnn.allow_tf32
-    assert not torch.backends.cudnn.benchmark
+    assert torch.backends.cudnn.benchmark  # the suite's own choice
     monkeypatch.setenv("TORCHPACE_THREADS", "2")
     session(gated)
     assert torch.get_num_threads() == 2
