@@ -65,6 +65,8 @@ class Project:
         self.config = {}
         self.checks = False
         """They have tests of their own, and would only slow the others down."""
+        self.force = True
+        """So has the selection of cases."""
         self.in_process = False
         """Whether the workers of its suite are those of in_process.py."""
         path.mkdir(parents=True, exist_ok=True)
@@ -98,6 +100,13 @@ class Project:
         project.suite(SUITE)
         return project
 
+    def selecting(self):
+        """It measures only what a change can affect, as by default."""
+        self.force = False
+        if self.config:
+            self.configure()
+        return self
+
     def write(self, name, text):
         path = self.path / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -105,7 +114,8 @@ class Project:
 
     def configure(self, **keys):
         self.config = {key: v for key, v in {**self.config, **keys}.items() if v is not None}
-        self.write("asv.conf.json", json.dumps(self.config))
+        own = {"force": self.force} | self.config.get("torchpace", {})
+        self.write("asv.conf.json", json.dumps(self.config | {"torchpace": own}))
 
     def load_config(self):
         self.config = json.loads((self.path / "asv.conf.json").read_text())
@@ -165,6 +175,8 @@ class Project:
         words = list(map(str, args))
         measures = words[:1] in (["compare"], ["explain"], ["bisect"], ["run"])
         words[1:1] = ["--no-checks"] * (program == "torchpace" and measures and not self.checks)
+        compares = program == "torchpace" and words[:1] in (["compare"], ["bisect"])
+        words[1:1] = ["--force"] * (compares and self.force)
         return words
 
     def asv(self, *args, **options):

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._util.errors import BuildError
-from .._util.text import plural
 from ..engine.interfaces import SideSpec
 from ..engine.runner import Result
 from ..history.asv_files import save_suite
@@ -75,8 +74,7 @@ class Find:
             case, compared = result.case, result.compared
             reasons = [side.reason for side in result.measured.sides]
             if compared.verdict in CHANGED:
-                logger.info(f"Bisecting {case.name} over {plural(len(line) - 1, 'commit')}")
-                for step in self.search.steps(case, line, compared):
+                for step in self.search.steps_of_commits(case, line):
                     suspects = self.commits[low + step.good + 1 : low + step.bad + 1]
                     self.findings.append(FoundChange(case, suspects, step.judgement))
             elif any(reasons) and not (compared.verdict == "skipped" and all(reasons)):
@@ -108,7 +106,7 @@ class Find:
         new = {
             commit: environment
             for commit, environment in zip(commits, result.environments, strict=True)
-            if not self._store.get(commit, result.case).measured
+            if not (stored := self._store.get(commit, result.case)).measured or stored.carried_from
         }
         save_suite(self._store.results_dir, {one["name"]: one for one in self._benchmarks})
         self._store.for_writing(str(result.machine)).put(result.case, result.measured, commits, new)

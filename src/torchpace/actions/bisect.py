@@ -86,9 +86,7 @@ def _over_commits(search: Search) -> BisectReport:
     notes = unmeasured(project, project.change, results) if project.change else []
     culprits = []
     for case in _changed(search):
-        logger.info(f"Bisecting {case.name} over {plural(len(commits) - 1, 'commit')}")
-        steps = search.steps(case, line, search.ends[case].compared)
-        culprits += [culprit(case, step) for step in steps]
+        culprits += [culprit(case, step) for step in search.steps_of_commits(case, line)]
     return _report(search, ends, culprits, notes)
 
 

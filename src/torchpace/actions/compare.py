@@ -21,15 +21,7 @@ from ..stats.comparison import Comparison, Report
 from ..vcs.release_history import upstream_link
 from .explain import add_causes, reproduction_of, write_traces
 from .sweep import sweep
-from .two_sides import (
-    compare_cases,
-    gates,
-    no_longer_listed,
-    report_of,
-    set_gates,
-    torch_differs,
-)
-from .unmeasured import unmeasured
+from .two_sides import add_gaps, compare_changes, report_of, set_gates, torch_differs
 
 
 @dataclass
@@ -71,8 +63,8 @@ def explain(
     stacks: bool = False,
     progress: Progress = no_progress,
 ) -> ExplainResult:
-    """`traces` is a folder for Chrome traces."""
-    with Project(options, args, progress) as project:
+    """`traces` is a folder for Chrome traces. It measures each case, whatever has changed."""
+    with Project(replace(options, force=True), args, progress) as project:
         runner, sides = project.runner, sides_of(project, args)
         cases = project.planner.limit_cases(_selected(project, sides), runner, sides)
         results = _measure(project, sides, cases)
@@ -115,9 +107,7 @@ def _measure(project: Project, sides: Sequence[SideSpec], cases: Sequence[Case])
     differs = bool(revisions[0] != revisions[-1] or project.packages or project.args.pythons)
     targets = list(map(runner.install, sides))
     cases = project.planner.with_checks(cases, differs, torch_differs(targets))
-    planned = project.planner.policies(cases, runner, sides)
-    policies = {case: replace(one, gates=gates(case, project)) for case, one in planned.items()}
-    return compare_cases(runner, policies, sides, project.sampling)
+    return compare_changes(project, cases, sides, is_gate=True)
 
 
 def _report(
@@ -131,9 +121,7 @@ def _report(
     set_gates(project, report, (result.case for result in results))
     reasons = (f"{case.reason} {case.printed}" for case in report.cases if case.verdict == "failed")
     report.notes += filter(None, [project.why_unbuilt(" ".join(reasons)).strip()])
-    if project.change:
-        report.unmeasured = no_longer_listed(project, sides)
-        report.unmeasured += unmeasured(project, project.change, results)
+    add_gaps(project, report, sides, results)
     # Only what compares two commits as they are has a place in a history.
     as_committed = all(one and not one.repo.state for one in project.revisions)
     if as_committed and not (project.args.overrides_the_code or project.added or project.typed):

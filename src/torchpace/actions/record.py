@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from ..engine.policies import Policy, SequentialPolicy
 from ..engine.runner import Listener, Progress, Result, no_progress
 from ..envs.matrix import MatrixEntry
 from ..history.asv_files import save_suite
-from ..history.relative_series import anchors_for, in_groups
+from ..history.relative_series import MAX_IN_ROTATION, anchors_for, in_groups
 from ..history.stored_comparisons import compare_stored
 from ..plan.check_choice import applies, is_deferred
 from ..plan.project import Project
@@ -24,10 +24,10 @@ from ..protocol.cases import Case
 from ..protocol.commands import NOT_APPLICABLE
 from ..stats.comparison import Report, Revision
 from ..vcs.git import steps_to
+from .carry_over import CarryOver
 from .record_extras import record_ranks, record_sweeps
 from .record_revisions import Revisions
-from .two_sides import gates, merge_command_failures, no_longer_listed, set_gates
-from .unmeasured import unmeasured
+from .two_sides import add_gaps, gates, merge_command_failures, set_gates, unchanged_results
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +48,8 @@ class RunResult:
     steps: list[Report] = field(default_factory=list)
     """Each revision against its nearest measured ancestor."""
     numbers: int = 0
+    carried: int = 0
+    """Those of the numbers that were measured on an earlier revision."""
     skipped: list[str | None] = field(default_factory=list)
     """A reason for each."""
     failed: list[tuple[str, str, str | None]] = field(default_factory=list)
@@ -87,11 +89,12 @@ class RunOptions:
 def run(
     options: CommonOptions,
     ranges: Sequence[str] = (),
-    force: bool = False,
     progress: Progress = no_progress,
 ) -> list[RunResult]:
     with Project(options, progress=progress) as project:
-        how = RunOptions(keep_done=not force, screens=True, remedy="; --force measures them again")
+        how = RunOptions(
+            keep_done=not options.force, screens=True, remedy="; --force measures them again"
+        )
         return [record(project, entry, ranges, how) for entry in project.entries]
 
 
@@ -142,57 +145,123 @@ class _Recorder:
         self.done: dict[Case, set[str]] = defaultdict(set)
         """The commits for which this run has stored each case."""
         self._results: list[Result] = []
+        self._unchanged: dict[Case, Result] = {}
+        """Both are of a gate."""
+        self._carrying = CarryOver(revisions)
+        self._unmeasured: set[tuple[str, Case]] = set()
+        """What the present group of commits has yet to measure."""
+        self._opened: list[str] = []
+        """The commits that have been measured in this run. The last ones are still open."""
 
     def measure(self) -> None:
         pending = {commit: self._pending(commit) for commit in self.revisions.wanted}
         already = sum(len(self.selected - todo) for todo in pending.values())
         if already and (self.how.keep_done or self.how.keep_failed):
             logger.info(f"Keeping {plural(already, 'stored result')}{self.how.remedy}")
-        for group in in_groups([commit for commit in pending if pending[commit]]):
+        if self.how.gate:
+            self._leave_out_unchanged(self.how.gate)
+        pending = {
+            commit: left for commit in pending if (left := pending[commit] - self._unchanged.keys())
+        }
+        while pending:
+            group = self._next_group(pending)
             sides = self.revisions.sides(group)
-            new = {case: [c for c in sides if case in pending[c]] for case in self.cases}
+            new = {case: [c for c in sides if case in group[c]] for case in self.cases}
             if new := {case: commits for case, commits in new.items() if commits}:
                 self._measure_group(sides, new)
+            self._unmeasured.clear()
+            for commit, cases in self._carrying.give_up().items():
+                if again := {case for case in cases if self._applies(commit, case)}:
+                    pending[commit] = again
+
+    def _next_group(self, pending: dict[str, set[Case]]) -> dict[str, set[Case]]:
+        """Takes commits from `pending`, until enough of them have cases to measure."""
+        commits, group = [commit for commit in self.revisions.wanted if commit in pending], {}
+        for commit in commits:
+            todo = pending.pop(commit)
+            if self.project.selects and not (self.how.gate or self.how.append):
+                todo = self._carrying.to_measure(commit, todo)
+                self._unmeasured |= {(commit, case) for case in todo}
+                self._store_carried()
+                todo = self._that_may_apply(commit, todo, self._carrying.waiting[commit])
+            if todo:
+                group[commit] = todo
+            if len(group) == len(in_groups(commits)[0]):
+                break
+        return group
+
+    def _leave_out_unchanged(self, gate: tuple[str, str]) -> None:
+        """Two results of their own are paired, or `asv compare` would go on showing their drift."""
+        sides, (base, head) = list(self.revisions.sides(gate).values()), gate
+        if self.how.append or len(sides) < len(gate) or not self.project.selects:
+            return
+
+        def are_apart(case: Case) -> bool:
+            has_both = all(self.store.get(commit, case).measured for commit in gate)
+            return has_both and not self.store.history(case, gate).is_unchanged(gate)
+
+        self.runner.start(sides)
+        found = unchanged_results(self.project, [c for c in self.cases if not are_apart(c)], sides)
+        self._unchanged.update(found)
+        for case in found:
+            origin = self._carrying.stored_origin(base, case)
+            if origin and not self.store.get(head, case).done:
+                self._carrying.take(head, case, origin)
+        self._store_carried()
+
+    def _store_carried(self) -> None:
+        for commit, case in self._carrying.store_carried(self._unmeasured):
+            self.done[case].add(commit)
 
     def conclude(self, result: RunResult) -> None:
         repo, usable, store = self.project.repo, self.revisions.usable, self.store
-        steps = steps_to(repo, usable, {*usable, *self.revisions.stored})
         if self.how.gate:
             steps = [] if result.broken else [self.how.gate]
-        for commits in steps if self.cases else ():
-            before, after = (Revision(label=repo.label(c), commit=c) for c in commits)
-            runnable = sum(store.get(commits[1], case).measured for case in self.cases)
-            report, labels = (
-                Report(before=before, after=after, cases=[]),
-                (before.label, after.label),
-            )
-            for case in self.cases:
-                if all(self._applies(commit, case) for commit in commits):
-                    rule = self.project.planner.decision_rule(case, runnable)
-                    report.cases.append(compare_stored(store, case, commits, labels, rule))
-            merge_command_failures(report)
-            set_gates(self.project, report, self.cases)
-            if (change := self.project.change) and self._results:
-                report.unmeasured = no_longer_listed(self.project, self._results[0].job.sides)
-                report.unmeasured += unmeasured(self.project, change, self._results)
-            result.steps.append(report)
+        else:
+            steps = steps_to(repo, usable, {*usable, *self.revisions.stored})
+        result.steps += map(self._report, steps if self.cases else ())
         for commit in usable:
             label = repo.label(commit)
-            for case in (case for case in self.cases if self._applies(commit, case)):
+            for case in (
+                case
+                for case in self.cases
+                if self._applies(commit, case) and case not in self._unchanged
+            ):
                 stored = store.get(commit, case)
                 status = "ok" if stored.measured else "skipped" if stored.done else "failed"
+                result.carried += stored.measured and bool(stored.carried_from)
                 if stored.done or stored.failed or not result.is_late:
                     result.add(
                         label, case.name, status, stored.note.reason if stored.note else None
                     )
 
-    def _pending(self, commit: str) -> set[Case]:
-        todo = {case for case in self.cases if not self._keeps(commit, case)}
+    def _report(self, commits: tuple[str, str]) -> Report:
+        before, after = (Revision(label=self.project.repo.label(c), commit=c) for c in commits)
+        stored = (self.store.get(commits[1], case) for case in self.cases)
+        measured = sum(one.measured and not one.carried_from for one in stored)
+        report, labels = Report(before=before, after=after, cases=[]), (before.label, after.label)
+        for case in (c for c in self.cases if all(self._applies(commit, c) for commit in commits)):
+            if case in self._unchanged:
+                report.cases.append(self._unchanged[case].compared)
+            else:
+                rule = self.project.planner.decision_rule(case, measured)
+                report.cases.append(compare_stored(self.store, case, commits, labels, rule))
+        merge_command_failures(report)
+        set_gates(self.project, report, self.cases)
+        if results := [*self._results, *self._unchanged.values()]:
+            add_gaps(self.project, report, results[0].job.sides, results)
+        return report
 
+    def _pending(self, commit: str) -> set[Case]:
+        return self._that_may_apply(commit, {c for c in self.cases if not self._keeps(commit, c)})
+
+    def _that_may_apply(
+        self, commit: str, todo: set[Case], coming: Collection[Case] = ()
+    ) -> set[Case]:
         def is_open(check: Case) -> bool:
-            """Whether it applies depends on a case that has yet to be measured."""
+            """Whether it applies depends on a case that has yet to get its result."""
             parents = self.selected if check.check and check.check.of_suite else {check.parent}
-            return not todo.isdisjoint([*parents, *check.superseded_by])
+            return any(one in todo or one in coming for one in (*parents, *check.superseded_by))
 
         return {case for case in todo if self._applies(commit, case) or is_open(case)}
 
@@ -210,12 +279,16 @@ class _Recorder:
         return base is None and head is not None and gate[0] not in head.levels
 
     def _applies(self, commit: str, case: Case) -> bool:
-        return applies(case, self.selected, lambda parent: self.store.get(commit, parent).measured)
+        def has_number(parent: Case) -> bool:
+            return parent in self._unchanged or self.store.get(commit, parent).measured
+
+        return applies(case, self.selected, has_number)
 
     def _measure_group(self, sides: dict[str, SideSpec], new: dict[Case, list[str]]) -> None:
         """`new` has the commits on which each case is to be stored."""
         runner, specs = self.runner, list(sides.values())
         runner.start(specs)
+        self._opened += sides
         planned = self.project.planner.policies(list(new), runner, specs, steps=len(specs))
         policies = {case: replace(one, needed=range(len(specs))) for case, one in planned.items()}
         logger.info(f"Measuring {', '.join(side.label for side in specs)}")
@@ -233,6 +306,7 @@ class _Recorder:
                 for anchors, batch in by_anchors.items():
                     every = sides | self.revisions.sides([a for a in anchors if a not in sides])
                     self._measure_batch(batch, anchors, every, policies, listener)
+                self._store_carried()
 
     def _anchors(self, case: Case, new: list[str], sides: dict[str, SideSpec]) -> tuple[str, ...]:
         """The measured revisions that tie the new ones to the history."""
@@ -244,7 +318,15 @@ class _Recorder:
         usable = (revisions.stored | self.done[case]) - revisions.broken - set(new)
         stored = {c: one for c in usable if (one := self.store.get(c, case)).measured}
         trimmed = [commit for commit, one in stored.items() if one.has_trimmed_turns]
-        return anchors_for(new, stored, revisions.order, {*trimmed, *revisions.before_this_cpu})
+        anchors = anchors_for(new, stored, revisions.order, {*trimmed, *revisions.before_this_cpu})
+        # Any commit that has an anchor's result will do, and one that is open starts at once.
+        first = min(map(revisions.order.index, new))
+        ready = [c for c in self._opened if c in stored and revisions.order.index(c) < first]
+        by_origin = {
+            stored[c].carried_from or c: c for c in (*anchors, *ready[-MAX_IN_ROTATION - 1 :])
+        }
+        origins = dict.fromkeys(stored[c].carried_from or c for c in anchors)
+        return tuple(by_origin[origin] for origin in origins if origin not in new)
 
     def _measure_batch(
         self,
@@ -278,8 +360,10 @@ class _Recorder:
             if not (own and result.machine) or any(s.reason == UNMEASURED for s in measured.sides):
                 continue
             environments = {commit: result.environments[commits.index(commit)] for commit in own}
+            checksums = {commit: self._carrying.checksum(commit, case) for commit in own}
             results = self.store.for_writing(result.machine)
-            results.put(case, measured, commits, environments, self.how.append)
+            results.put(case, measured, commits, environments, self.how.append, checksums)
+            self._unmeasured -= {(commit, case) for commit in own}
             self.done[case].update(own)
             # An anchor's outcome is not one of this run's.
             counted = commits if self.how.gate else own

@@ -37,11 +37,14 @@ class Revisions:
     def usable(self) -> list[str]:
         return [commit for commit in self.wanted if commit not in self.broken]
 
+    def side(self, commit: str) -> SideSpec:
+        return self.project.side(self.entry, self.project.revision(commit))
+
     def sides(self, commits: Iterable[str]) -> dict[str, SideSpec]:
         """Of those that can be installed."""
         sides = {}
         for commit in (commit for commit in commits if commit not in self.broken):
-            side = self.project.side(self.entry, self.project.revision(commit))
+            side = self.side(commit)
             try:
                 self.project.runner.install(side)
                 sides[commit] = side

@@ -3,11 +3,14 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
 from .._util.errors import BuildError
+from .._util.limits import OutOfTime
+from .._util.text import plural
 from ..engine.interfaces import Job, SideSpec
 from ..engine.runner import Result
 from ..plan.planner import MAX_DETAILED
@@ -16,11 +19,15 @@ from ..protocol.cases import Case
 from ..stats.bisection import Bisection, BisectStep, EndFailed
 from ..stats.comparison import Judgement, judge
 from ..vcs.git import NamedCommit
-from .two_sides import compare_cases, torch_differs
+from .explain import add_causes
+from .suspects import likeliest_first
+from .two_sides import compare_changes, torch_differs
 
 logger = logging.getLogger(__name__)
 
 ATTEMPTS = 3
+WORTH_A_PROFILE, MOST_GUESSES = 3, 2
+"""Among so many commits, a profile of the ends picks so many to try first."""
 
 Line = Sequence[Callable[[], SideSpec]]
 """Sides in a row. Most are never needed."""
@@ -33,7 +40,7 @@ class Search:
         self.broken: dict[str, str] = {}
         """Why sides gave no number, by their names."""
         self.count = 0
-        """Of its measurements, each of two or three sides."""
+        """Of its measurements, each of two to four sides."""
         self._names: dict[SideSpec, str] = {}
 
     def named(self, name: str, side: SideSpec) -> SideSpec:
@@ -64,10 +71,24 @@ class Search:
         cases = planner.limit_cases(cases, runner, ends, most)
         cases = planner.with_checks(cases, torch_differs=torch_differs(targets))
         logger.info(f"Comparing the ends, {ends[0].label} and {ends[1].label}")
-        policies = planner.policies(cases, runner, ends)
-        results = compare_cases(runner, policies, ends, self.project.sampling)
+        results = compare_changes(self.project, cases, ends, is_gate=False)
         self.ends.update((result.case, self._counted(result)) for result in results)
         return results
+
+    def steps_of_commits(self, case: Case, line: Line) -> list[BisectStep]:
+        """Those that can't affect the case are searched last."""
+        logger.info(f"Bisecting {case.name} over {plural(len(line) - 1, 'commit')}")
+        ends, weights, guesses = self.ends[case], [], []
+        if self.project.selects and len(line) > 2:
+            with suppress(OutOfTime):
+                sides, impact = [side() for side in line], self.project.impact()
+                candidates = impact.candidates(case, sides)
+                logger.info(f"  {len(candidates):,} of them can affect it")
+                weights = [float(at in candidates) for at in range(1, len(line))]
+                if len(candidates) >= WORTH_A_PROFILE:
+                    add_causes(self.runner, [profiled := replace(ends)])
+                    guesses = likeliest_first(impact, sides, candidates, profiled.compared)
+        return self.steps(case, line, ends.compared, weights, guesses=guesses[:MOST_GUESSES])
 
     def steps(
         self,
@@ -76,6 +97,7 @@ class Search:
         ends: Judgement,
         weights: Sequence[float] = (),
         one_way: bool = False,
+        guesses: Sequence[int] = (),
     ) -> list[BisectStep]:
         # The two halves of every step on the way down share the error rate.
         job = self._job(case, 2 * math.ceil(math.log2(len(line))))
@@ -84,7 +106,7 @@ class Search:
             return self._compare(replace(job, sides=[line[at]() for at in positions]), confirming)
 
         last, rule = len(line) - 1, job.policies[case].rule
-        steps = Bisection(compare, rule, weights, one_way).steps(0, last, ends)
+        steps = Bisection(compare, rule, weights, one_way, guesses).steps(0, last, ends)
         return steps or [BisectStep(0, last, ends)]
 
     def compare(self, case: Case, old: SideSpec, new: SideSpec) -> Judgement | None:
@@ -109,13 +131,15 @@ class Search:
         line = job.sides
         for _ in range(attempts):
             try:
+                for installing in line:
+                    self.runner.install(installing)
                 (result,) = self.runner.measure([job], "confirming" if confirming else "searching")
                 if self._counted(result).measured.is_whole:
                     return _judged(result)
                 sides = zip(line, result.measured.sides, strict=True)
                 reasons = {one: str(side.reason) for one, side in sides if side.status != "ok"}
             except BuildError as error:
-                reasons = {line[1]: str(error)}
+                reasons = {installing: str(error)}
             if self.runner.deadline.has_passed:
                 raise EndFailed
             if in_the_middle := len(line) > 2 and line[1] in reasons:

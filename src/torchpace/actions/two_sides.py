@@ -5,8 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from .._util.errors import TorchpaceError
+from .._util.limits import OutOfTime
 from .._util.text import first_of
 from ..engine.interfaces import Job, SamplingOptions, SideSpec
+from ..engine.loop import before_any_pair
 from ..engine.policies import Policy
 from ..engine.runner import Result, Runner
 from ..plan.check_choice import applies, is_deferred
@@ -16,6 +18,8 @@ from ..processes.target import Target
 from ..protocol.cases import Case
 from ..protocol.commands import ENDED_EARLY, NOT_APPLICABLE
 from ..stats.comparison import CHANGED, Comparison, Report, Revision
+from .not_run import not_run
+from .unmeasured import unmeasured
 
 TO_FIRST_RESULT = ("import_suite", "import", "build", "first_call")
 ONLY_EXPLAINS = "a count of operators doesn't set the exit code, unless `thresholds` names it"
@@ -25,15 +29,47 @@ MOVED = 0.2
 ONLY_MOVED = "it doesn't set the exit code, as the time has only moved here from another check"
 
 
+def unchanged_results(
+    project: Project, cases: Sequence[Case], sides: Sequence[SideSpec]
+) -> dict[Case, Result]:
+    """For those of the cases that the change between the two sides can't affect."""
+    if not project.selects:
+        return {}
+    runner, impact, found = project.runner, project.impact(), {}
+    runner.survey(sides, cases)
+    with suppress(OutOfTime):
+        for case in cases:
+            can_run = not any(runner.why_not(side, case) for side in sides)
+            if can_run and impact.is_unchanged(case, *sides):
+                job = Job(sides, policies={case: project.planner.policy(case)})
+                found[case] = Result(job, case, before_any_pair(job)[case], unchanged=True)
+    return found
+
+
+def compare_changes(
+    project: Project, cases: Sequence[Case], sides: Sequence[SideSpec], is_gate: bool
+) -> list[Result]:
+    """Only the cases that are measured share the error rate."""
+    unchanged = unchanged_results(project, cases, sides)
+    planned = project.planner.policies(
+        [c for c in cases if c not in unchanged], project.runner, sides
+    )
+    policies = {c: replace(one, gates=is_gate and gates(c, project)) for c, one in planned.items()}
+    results = compare_cases(project.runner, policies, sides, project.sampling, unchanged)
+    places = {case: at for at, case in enumerate(cases)}
+    return sorted(results, key=lambda result: places[result.case])
+
+
 def compare_cases(
     runner: Runner,
     policies: Mapping[Case, Policy],
     sides: Sequence[SideSpec],
     options: SamplingOptions,
+    known: Mapping[Case, Result] | None = None,
 ) -> list[Result]:
     """In their order, without the checks that turn out not to apply."""
-    results: dict[Case, Result] = {}
-    selected = {case for case in policies if not case.check}
+    results, cases = dict(known or {}), [*policies, *(known or ())]
+    selected = {case for case in cases if not case.check}
 
     def counts(case: Case) -> bool:
         return applies(case, selected, lambda c: c in results and results[c].measured.is_whole)
@@ -48,7 +84,7 @@ def compare_cases(
             for result in runner.measure(jobs(filter(counts, later)) if is_later else first):
                 results[result.case] = result
                 listener.judged(result.case, result.compared)
-    return [results[case] for case in policies if case in results and counts(case)]
+    return [results[case] for case in cases if case in results and counts(case)]
 
 
 def report_of(
@@ -86,7 +122,21 @@ def gates(case: Case, project: Project) -> bool:
     return not (is_lesser(case, project) or only_explains(case, project.config.settings))
 
 
-def no_longer_listed(project: Project, sides: Sequence[SideSpec]) -> list[str]:
+def add_gaps(
+    project: Project, report: Report, sides: Sequence[SideSpec], results: Sequence[Result]
+) -> None:
+    """What of the change no case has measured."""
+    if not project.change:
+        return
+    report.unmeasured = _no_longer_listed(project, sides)
+    report.unmeasured += unmeasured(project, project.change, results)
+    if project.selects and not any(case.screening for case in report.cases):
+        cases = [one.case for one in results if one.compared.verdict != "skipped"]
+        with suppress(OutOfTime):
+            report.not_run = not_run(project.impact(), cases, sides)
+
+
+def _no_longer_listed(project: Project, sides: Sequence[SideSpec]) -> list[str]:
     """B's code decides which cases there are, as when a module of tests skips itself."""
     with suppress(TorchpaceError):  # A's cases say more
         old, new = (project.select(project.runner.discover(side)) for side in sides)

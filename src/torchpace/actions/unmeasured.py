@@ -1,14 +1,11 @@
 """Proof that each side ran its own code and dependencies, or else what was left out."""
 
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
 
 from .._util.limits import OutOfTime
 from .._util.text import first_of
-from ..engine.interfaces import Context, Job, source_of
 from ..engine.runner import Result
 from ..envs.declared import listed
 from ..envs.requirements import is_met, parsed, requirement_name
@@ -16,14 +13,11 @@ from ..plan import installed
 from ..plan.change import NOT_SHIPPED, Change
 from ..plan.project import Project
 from ..plan.unreached import unreached
-from ..processes.side import Side
 from ..processes.target import Target
 from ..processes.traces import Trace
 from ..protocol.channel import UNUSED_CHECKOUT
 from ..stats.samples import SideSamples
 from ..vcs.diff import COMPILED
-
-logger = logging.getLogger(__name__)
 
 NAMED = 3
 UNBUILT = (
@@ -103,17 +97,12 @@ def _may_have_left_at_once(change: Change, side: SideSamples) -> bool:
 
 
 def _traces(project: Project, results: Sequence[Result]) -> list[Trace | None]:
-    """One for each group, but a check that has its own runs nothing that its parent doesn't."""
-    jobs = {}
-    for one in results:
-        if not (one.case.check and one.case.check.of_suite):
-            jobs[one.job.case.parent] = one.job.only([one.job.case])
-    logger.info("Tracing what the change reaches")
-    return [project.runner.ask(_trace, job) for job in jobs.values()]
-
-
-def _trace(job: Job, sides: Sequence[Side[Any]], context: Context) -> Trace | None:
-    return source_of(job).trace(job, sides)
+    """The trace that has shown a case to be unchanged has no lines, and needs none."""
+    impact, traces = project.impact(), []
+    for one in (one for one in results if not (one.case.check and one.case.check.of_suite)):
+        known = impact.traced(one.case, one.job.sides) if one.unchanged else None
+        traces.append(known.trace if known else impact.trace(one.case, one.job.sides))
+    return list({id(trace): trace for trace in traces}.values())
 
 
 def _unbuilt(

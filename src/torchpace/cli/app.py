@@ -48,14 +48,14 @@ add_command(app, "init", other.init)
 add_command(app, "list", other.list_cases)
 add_command(app, "run", measuring.run, without=["precision", "added", "build", "command"])
 add_command(app, "compare", measuring.compare)
-add_command(app, "explain", measuring.explain, without=["junit"])
+add_command(app, "explain", measuring.explain, without=["force", "junit"])
 add_command(
     app,
     "bisect",
     measuring.bisect,
     without=["modes", "commands", "precision", "junit"],
 )
-add_command(app, "rank", measuring.rank, without=["checks", "junit"])
+add_command(app, "rank", measuring.rank, without=["checks", "force", "junit"])
 add_command(app, "export", other.export)
 add_command(app, "merge", other.merge)
 add_command(app, "releases", other.releases)

@@ -40,7 +40,6 @@ def run(
             help="Revisions, ranges such as A..B, or ALL, NEW or TAGS. By default the newest.",
         ),
     ] = None,
-    force: Annotated[bool, flag("--force", "Measure stored cases again.")] = False,
 ) -> None:
     """Measure revisions in rotation, into results/."""
     from ..actions.record import run
@@ -49,7 +48,7 @@ def run(
     from .progress_bar import progress_bar
 
     with _interruptible():
-        results = run(options.for_api(), ranges or [], force, progress_bar)
+        results = run(options.for_api(), ranges or [], progress_bar)
     for result in results:
         print_document(run_document(result))
     raise Exit(max(result.exit_code() for result in results))

@@ -94,6 +94,10 @@ class Measuring(Selection):
     build: Annotated[
         bool, flag("--build", "Build an environment for each revision's dependencies.")
     ] = False
+    force: Annotated[
+        bool,
+        flag("--force", "Measure every case on every commit, also if it is unchanged or stored."),
+    ] = False
     read_only: Annotated[
         list[Path] | None, option("PATH", "The command only reads this, so it needs no copy.")
     ] = None

@@ -84,6 +84,9 @@ class Settings(BaseModel):
     gate_startup: StrictBool = False
     """Whether the checks of start-up and first calls also set the exit code under `--modes`,
     `--package`, `--torch` and `--pythons`."""
+    force: StrictBool = False
+    """Whether to measure also the cases that a change can't affect, as `--force` does. asv's
+    commands have no such option."""
     paired_asv: StrictBool = True
     """Whether asv's own commands measure in pairs."""
     commands: dict[str, str | list[str]] = {}

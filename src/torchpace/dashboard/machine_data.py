@@ -62,6 +62,7 @@ class MachineData:
         matched = by_pattern(settings.thresholds, [*cases, *(case.parent for case in cases)])
         self._thresholds = {c: threshold_of(c, matched, settings.threshold) for c in cases}
         self._measured = Counter(commit for c in self.cases for commit in c.history.raw_values)
+        self._carried = Counter(commit for c in self.cases for commit in c.history.origins)
         self._rules = cache(self._rules_at)
         self._hardware = _hardware_of({c: machine.facts[c] for c in self.order})
         named = {c for c, one in outline.commits.items() if not c.startswith(one.label)}
@@ -138,12 +139,12 @@ class MachineData:
         return {name: line for name, line in lines.items() if line} or {"": self.order}
 
     def _rules_at(self, threshold: float, metric: Metric) -> dict[str, DecisionRule]:
-        """As in a report of `run`, the cases of one revision share the error rate."""
+        """As in a report of `run`, the cases that one revision measured share the error rate."""
         metric = replace(metric, higher_is_better=False)  # the scripts say which way is worse
         if metric.kind == "count":
             threshold = 0  # no count is listed as a regression, so the page may show any change
         return {
-            commit: DecisionRule(threshold, count, metric)
+            commit: DecisionRule(threshold, max(1, count - self._carried[commit]), metric)
             for commit, count in self._measured.items()
         }
 
@@ -167,7 +168,7 @@ class MachineData:
         if stored.case.metric.kind == "count":
             return {c: CurvePoint(history.raw_values[c].value, 0.0, None) for c in measured}
         rules = self._rules(self._thresholds[stored.case], stored.case.metric)
-        return curve_of(history, points, rules[measured[-1]])
+        return curve_of(history, points, rules[history.as_measured((measured[-1],) * 2)[0]])
 
     def _case(
         self, index: int, explained: Mapping[Step, Comparison], breaks: Collection[str]
@@ -195,12 +196,18 @@ class MachineData:
         data["judged"] = [
             [self.place[before], self.place[after], found.verdict, *_interval(found)]
             for (before, after), found in finder.verdicts.items()
+            if not stored.history.is_unchanged((before, after))
         ]
         data["outputDiffers"] = sorted(
             sorted(map(self.place.__getitem__, pair))
             for pair in stored.history.output_differs
             if pair <= self.place.keys()
         )
+        if origins := stored.history.origins:  # only where they differ from the revision before
+            places = [self.place.get(origins[c], -1) if c in origins else None for c in self.order]
+            data["origins"] = [
+                [at, new] for at, (old, new) in enumerate(pairwise([None, *places])) if old != new
+            ]
         if on_gpu := {self.place[c]: one for c, one in stored.on_gpu.items() if c in self.place}:
             data["onGpu"] = {at: _gpu_facts(*one) for at, one in on_gpu.items()}
         scales = [

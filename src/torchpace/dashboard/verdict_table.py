@@ -42,6 +42,8 @@ class _Side(NamedTuple):
     samples: Any
     """How many it has that need no pairs."""
     floor: Any
+    origin: Any
+    """The number of the revision that was measured."""
 
 
 def _ratio(old: Any, new: Any) -> Any:
@@ -108,7 +110,9 @@ class RevisionPairs:
         if exact.any():
             judge(exact, old.exact, new.exact, 1.0, has_floor=exact)
         is_open = found == ord(LETTERS["not paired"])
-        for pair in np.flatnonzero(is_open & (old.samples > 0) & (new.samples > 0)):
+        for pair in np.flatnonzero(
+            is_open & (old.samples > 0) & (new.samples > 0) & (old.origin != new.origin)
+        ):
             step = self.order[self._before[pair]], self.order[self._after[pair]]
             if judgement := finder.judge(step):
                 mark(pair, judgement.verdict)
@@ -123,6 +127,7 @@ class RevisionPairs:
             net = self._net_change(line, own)
             mark(is_open & (net > rule.limit) & (new.value > old.value), "perhaps slower")
             mark(is_open & (net < -rule.limit) & (new.value < old.value), "perhaps faster")
+        mark(old.origin == new.origin, "same")
         mark(np.isnan(old.value + new.value), "no number")
         return found.tobytes().decode()
 
@@ -136,7 +141,10 @@ class RevisionPairs:
             tie_number = numbers.setdefault(tie, len(numbers))
             scale_number = numbers.setdefault(raw.scale, len(numbers))
             floor = raw.floor or usual_floor
-            rows.append((value, half, tie_number, exact, scale_number, len(raw.samples), floor))
+            origin = numbers.setdefault(finder.history.origins.get(commit, commit), len(numbers))
+            rows.append(
+                (value, half, tie_number, exact, scale_number, len(raw.samples), floor, origin)
+            )
         table = np.array(rows).T
         return _Side(*table[:, self._before]), _Side(*table[:, self._after])
 

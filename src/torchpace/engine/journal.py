@@ -41,8 +41,7 @@ class Journal:
         homes = {path.parent for path in own if any(map(path.is_relative_to, folders))}
         # Writing them changes their folders, whose lists of names stand in for their times.
         names = sorted(path for home in homes for path in home.glob("*") if path not in own)
-        variables = sorted(v for v in os.environ.items() if not _OF_THE_TERMINAL.fullmatch(v[0]))
-        key = _digest([FORMAT, version("torchpace"), inputs, variables, names])
+        key = _digest([FORMAT, version("torchpace"), inputs, lasting_variables(), names])
         self._folder, self._began = cache / "journals" / key, time.time_ns()
         remove_stale(self._folder.parent.glob(DIGEST_NAMES))
         began = self.get("began", int)
@@ -69,6 +68,10 @@ class Journal:
 
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def lasting_variables() -> list[tuple[str, str]]:
+    return sorted(one for one in os.environ.items() if not _OF_THE_TERMINAL.fullmatch(one[0]))
 
 
 def _walk(folder: Path, cache: Path) -> Iterator[Path]:

@@ -63,11 +63,15 @@ class Result:
     machine: str | None = None
     """None if the time of `--total` ran out before its job was done."""
     environments: Sequence[dict[str, Any]] = ()
+    unchanged: bool = False
+    """Whether it was not measured, as its sides run the same code."""
 
     @cached_property
     def compared(self) -> Comparison:
         """Of two sides, with a word on the limit that ended the measuring too soon."""
         policy, (before, after) = self.job.policies[self.case], self.job.sides
+        if self.unchanged:
+            return Comparison.of_unchanged(self.case.name, policy.rule, self.case.check)
         labels = before.label, after.label
         compared = compare(self.case.name, self.measured, labels, policy.rule, self.case.check)
         compared.machine = self.machine

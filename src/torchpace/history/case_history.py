@@ -54,6 +54,10 @@ class Stored:
         return self.note.method if self.note else None
 
     @property
+    def carried_from(self) -> str | None:
+        return self.note.carried_from if self.note else None
+
+    @property
     def paired(self) -> Paired | None:
         return self.note.paired if self.note and self.measured else None
 
@@ -140,6 +144,8 @@ class CaseHistory:
     """By rotation."""
     servers: dict[tuple[str, str], Sequence[int]] = field(default_factory=dict)
     """By rotation and commit, the fork server of each level. Earlier releases kept none."""
+    origins: dict[str, str] = field(default_factory=dict)
+    """By a commit whose value was carried over, the one that was measured."""
 
     @classmethod
     def of(cls, case: Case, stored: Mapping[str, Stored]) -> "CaseHistory":
@@ -154,6 +160,8 @@ class CaseHistory:
     def add(self, commit: str, case: Case, stored: Stored) -> None:
         """A revision that has a number. Call `restore_links` after the last."""
         self.raw_values[commit] = _raw_value(case, stored)
+        if stored.carried_from:
+            self.origins[commit] = sys.intern(stored.carried_from)
         if stored.note and stored.measured:
             self.add_levels(stored.note)
         for other in stored.paired.output_differs if stored.paired else ():
@@ -170,6 +178,15 @@ class CaseHistory:
                 self.servers[paired.rotation, sys.intern(commit)] = array("H", servers)
             if paired.measured_at:
                 self.measured_at[paired.rotation] = paired.measured_at
+
+    def as_measured(self, step: Step) -> Step:
+        """The revisions whose values these two have, as far as those are here."""
+        before, after = (o if (o := self.origins.get(c)) in self.raw_values else c for c in step)
+        return str(before), str(after)
+
+    def is_unchanged(self, step: Step) -> bool:
+        """Whether one measurement stands for both."""
+        return bool(self.origins) and len({self.origins.get(c, c) for c in step}) == 1
 
     def newest_first(self, rotations: Iterable[str]) -> list[str]:
         return sorted(rotations, key=lambda name: -self.measured_at.get(name, 0))
@@ -193,6 +210,7 @@ class CaseHistory:
 
     def shared(self, before: str, after: str) -> str | None:
         """The newest rotation in which both took turns."""
+        before, after = self.as_measured((before, after))
         names = [self.raw_values[commit].rotation or "" for commit in (after, before)]
         for name in self.newest_first(names):
             if self.rotations.get(name, {}).keys() >= {before, after}:
@@ -202,7 +220,11 @@ class CaseHistory:
     def relative(self, order: Iterable[str]) -> dict[str, RelativePoint]:
         """The drift-free series. `order` lists the revisions, oldest first."""
         known = [c for c in order if c in self.raw_values and self.raw_values[c].value > 0]
-        return relative_series(self.rotations.values(), known)
+        points = relative_series(self.rotations.values(), known)
+        for commit in (commit for commit in known if commit in self.origins):
+            origin = self.as_measured((commit, commit))[0]
+            points[commit] = points.setdefault(origin, RelativePoint(1.0, 0.0, origin))
+        return points
 
     def judge(
         self, step: Step, rule: DecisionRule, curve: Mapping[str, CurvePoint] | None = None
@@ -213,10 +235,13 @@ class CaseHistory:
         through other revisions, then unpaired samples that don't drift. For the links, a caller
         with many steps can pass its `curve`, which is quicker and gives a wider interval.
         """
+        if self.is_unchanged(step):
+            return Judgement(verdict="same", ratio=1.0, low=1.0, high=1.0)
+        shown, step = step, self.as_measured(step)
         rule = rule.with_floors(*(self.raw_values[commit].floor for commit in step))
         measured, is_shared = self.samples(step, rule), self.shared(*step) is not None
         if measured is None or (measured.timed and not is_shared):
-            ends = [curve[commit] for commit in step] if curve else self._fitted(step, rule)
+            ends = [curve[commit] for commit in shown] if curve else self._fitted(step, rule)
             if (found := _judge_points(ends[0], ends[1], rule)) or measured is None:
                 return found
         before, after = measured.sides
@@ -227,6 +252,7 @@ class CaseHistory:
 
     def samples(self, step: Step, rule: DecisionRule) -> Measurement | None:
         """What is left of the two revisions' processes, if that can be compared directly."""
+        step = self.as_measured(step)
         one, other = (self.raw_values[commit] for commit in step)
         varies = one.spread is not None or other.spread is not None
         if (name := self.shared(*step)) is None:

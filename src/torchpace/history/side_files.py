@@ -130,6 +130,10 @@ class CaseNote(BaseModel):
     replaced: list[Paired] = []
     """The rotations of earlier results, which may be all that links other revisions."""
     modes: AmongModes | None = None
+    checksum: str | None = None
+    """Of all that the case runs and reads in this revision."""
+    carried_from: str | None = None
+    """The commit whose result this is, if the case was not measured here."""
 
 
 class _Reported(Protocol):

@@ -80,23 +80,27 @@ class MachineResults:
         commits: Sequence[str],
         environments: Mapping[str, Mapping[str, Any]],
         append: bool = False,
+        checksums: Mapping[str, str | None] | None = None,
     ) -> None:
         """Store the commits in `environments`. The others were anchors, and keep their results.
 
         `append` keeps the stored samples, and the stored pairs of a rotation that had all these.
         """
+        # An anchor whose result was carried over stands in for the commit that was measured.
+        commits = [c if c in environments else self.get(c, case).carried_from or c for c in commits]
         by_commit = dict(zip(commits, measured.sides, strict=True))
         with_numbers = {commit: s for commit, s in by_commit.items() if s.status == "ok"}
         in_pairs = [commit for commit, side in with_numbers.items() if min(side.values or [0]) > 0]
         rotation, now = uuid.uuid4().hex[:12], int(1000 * time.time())
         replaced = _still_linking({one: self.get(one, case).note for one in commits}, in_pairs)
         earlier = {commit: self.get(commit, case) for commit in environments if append}
+        earlier = {commit: one for commit, one in earlier.items() if not one.carried_from}
         alike = {commit: one for commit, one in earlier.items() if one.method == measured.method}
         levels, servers = _all_pairs(with_numbers, CaseHistory.of(case, alike))
         for commit, environment in environments.items():
             series = by_commit[commit]
             note = _note(case, series, measured)
-            note.replaced = replaced[commit]
+            note.replaced, note.checksum = replaced[commit], (checksums or {}).get(commit)
             if commit in in_pairs and len(with_numbers) > 1:
                 kept = [one for one in in_pairs if one == commit or one not in environments]
                 note.paired = Paired(
@@ -110,7 +114,7 @@ class MachineResults:
                 for other, theirs in with_numbers.items():
                     if outputs_differ(theirs.signatures, series.signatures):
                         note.paired.output_differs.append(other)
-            old = earlier[commit].cell if append and earlier[commit].measured else None
+            old = earlier[commit].cell if commit in earlier and earlier[commit].measured else None
             self._seconds[commit, case.benchmark["name"]] += measured.seconds / len(commits)
             with self._record(commit).edit() as (results, notes):
                 row = results.row_for(case.benchmark)
@@ -121,6 +125,26 @@ class MachineResults:
                 notes.cases[case.name] = note
                 notes.environment.update({**environment, **series.facts})
             self._files[commit] = results, notes
+
+    def carry(self, commit: str, origins: Mapping[Case, str]) -> None:
+        """Give a commit the results that these cases have on others."""
+        taken = {case: (self._read(one), self.get(one, case)) for case, one in origins.items()}
+        with self._record(commit).edit() as (results, notes):
+            for case, ((theirs, their_notes), stored) in taken.items():
+                assert stored.note is not None
+                row = results.row_for(case.benchmark)
+                row.put(case.params, stored.cell or NOT_RUN)
+                if row.started_at is None and (first := theirs.rows.get(case.benchmark["name"])):
+                    row.started_at = first.started_at
+                own: dict[str, object] = {
+                    "paired": None,
+                    "replaced": [],
+                    "modes": None,
+                    "carried_from": origins[case],
+                }
+                notes.cases[case.name] = stored.note.model_copy(update=own)
+                notes.environment = their_notes.environment | notes.environment
+        self._files[commit] = results, notes
 
     def put_among_modes(self, commit: str, case: Case, ranked: AmongModes) -> None:
         with self._record(commit).edit() as (results, notes):
@@ -204,18 +228,24 @@ class ResultStore:
 
     def history(self, case: Case, step: Step) -> CaseHistory:
         """Of two measured revisions, and of their anchors if they took no turns with each other."""
-        stored = {commit: self.get(commit, case) for commit in step}
+        origins = (self.get(commit, case).carried_from or commit for commit in step)
+        stored = {commit: self.get(commit, case) for commit in (*step, *origins)}
         history = CaseHistory.of(case, stored)
-        if history.shared(*step):
+        if history.is_unchanged(step) or history.shared(*step):
             return history
         home, other = (self.home(commit, case) for commit in step)
         if home is None or home != other:
             history.rotations.clear()  # a link would put one machine's ratios against another's
             return history
         results = self._of(home)
-        commits = set(step).union(*history.rotations.values())
+        commits = set(stored).union(*history.rotations.values())
         known = sorted(filter(results.has_read, commits))
         return CaseHistory.of(case, {commit: results.get(commit, case) for commit in known})
+
+    def carry(self, commit: str, origins: Mapping[Case, str]) -> None:
+        for name in self.machines:
+            if own := {c: one for c, one in origins.items() if self._of(name).get(one, c).done}:
+                self.for_writing(name).carry(commit, own)
 
     def has_other_packages(self, commit: str, packages: Mapping[str, str]) -> bool:
         stored = (self._of(name).packages(commit) for name in self.machines)

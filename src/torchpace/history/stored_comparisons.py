@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from asv.results import get_filename
@@ -15,7 +16,7 @@ from ..stats.comparison import Comparison, Judgement, compare
 from ..stats.samples import Measurement, SideSamples
 from ..stats.verdicts import DecisionRule
 from .asv_files import ResultFile, read_results, read_suite, stored_prefixes
-from .case_history import CaseHistory, Stored, upgraded
+from .case_history import CaseHistory, Stored, current_note, upgraded
 from .side_files import Notes, Step, read_notes
 from .store import ResultStore
 
@@ -34,10 +35,12 @@ def compare_stored(
         compared.newly_skipped &= new.done
         return compared
     history = store.history(case, commits)
+    if history.is_unchanged(commits):
+        return Comparison.of_unchanged(case.name, rule, case.check)
     found = history.judge(commits, rule) or Judgement(verdict="unsure", reason=NOT_PAIRED)
     measured = history.samples(commits, rule)
     if measured:
-        _add_notes(measured, stored)
+        _add_notes(measured, [store.get(one, case) for one in history.as_measured(commits)])
         compared = compare(case.name, measured, labels, rule, case.check)
         if found.verdict == "unsure":
             found.reason = found.reason or compared.reason
@@ -47,7 +50,7 @@ def compare_stored(
         compared = Comparison.without_samples(case.name, rule, case.check)
     if measured is None or measured.timed:
         compared.before, compared.after = (history.raw_values[commit].value for commit in commits)
-    compared.output_differs = frozenset(commits) in history.output_differs
+    compared.output_differs = frozenset(history.as_measured(commits)) in history.output_differs
     if len({one.note.gpu.uuid for one in stored if one.note and one.note.gpu}) > 1:
         compared.notes.append("their stored values come from two different GPUs")
     return compared.model_copy(update=dict(found))
@@ -78,6 +81,8 @@ class Row:
     sides: tuple[Stored, Stored]
     versions: tuple[str | None, str | None]
     paired: Judgement | None = None
+    is_unchanged: bool = False
+    """Whether one measurement stands for both."""
 
     @property
     def is_comparable(self) -> bool:
@@ -123,19 +128,30 @@ def compare_revisions(
     def path_of(commit: str) -> Path:
         return folder / str(get_filename(machine, commit, environment))
 
-    paths = list(map(path_of, commits))
-    files = [read_results(path) if path.exists() else ResultFile({}) for path in paths]
-    rows = list(_rows(folder, environment, files, list(map(read_notes, paths)), direction_of))
+    @cache
+    def read(commit: str) -> tuple[ResultFile, Notes]:
+        path = path_of(commit)
+        return read_results(path) if path.exists() else ResultFile({}), read_notes(path)
+
+    def stored_on(commit: str, case: Case) -> Stored:
+        results, notes = read(commit)
+        return upgraded(case, results.cell(case.benchmark, case.params), current_note(notes, case))
+
+    files, both_notes = zip(*map(read, commits), strict=True)
+    rows = list(_rows(folder, environment, files, both_notes, direction_of))
     # As on the dashboard, the cases of the newer revision share the error rate.
     count = sum(cell.measured for row in files[1].rows.values() for cell in row.cells.values())
     with_numbers = [(row, CaseHistory()) for row in rows if row.has_numbers]
     for row, history in with_numbers:
         for commit, stored in zip(commits, row.sides, strict=True):
             history.add(commit, row.case, stored)
+            if (origin := stored.carried_from) and (first := stored_on(origin, row.case)).measured:
+                history.add(origin, row.case, first)
+        row.is_unchanged = history.is_unchanged(commits)
     apart = [
         (r, history)
         for r, history in with_numbers
-        if not (r.is_constant or history.shared(*commits))
+        if not (r.is_constant or r.is_unchanged or history.shared(*commits))
     ]
     for prefix in stored_prefixes(folder, machine, environment) if apart else ():
         notes = read_notes(path_of(prefix)).cases

@@ -126,13 +126,8 @@ class Change:
     def _shapes_the_build(self, file: str) -> bool:
         if not file.endswith("pyproject.toml"):
             return bool(RECIPE.search(file))
-        with suppress(ValueError):
-            old, new = (
-                [toml.get("build-system"), *map(toml.get("tool", {}).get, _BUILD_TOOLS)]
-                for toml in map(tomllib.loads, self.diff.texts(file))
-            )
-            return old != new
-        return True
+        old, new = map(build_settings, self.diff.texts(file))
+        return old != new
 
     @cached_property
     def _names(self) -> list[str]:
@@ -148,6 +143,14 @@ class Change:
             folder / name for folder in (self._folder, *self._folder.parents) for name in names
         }
         return [file for file in self.files if PurePath(file) in paths]
+
+
+def build_settings(pyproject: str) -> object:
+    """What that file says of how its wheel is built."""
+    with suppress(ValueError):
+        toml = tomllib.loads(pyproject)
+        return [toml.get("build-system"), *map(toml.get("tool", {}).get, _BUILD_TOOLS)]
+    return pyproject
 
 
 def _without_comments(text: str) -> list[str]:

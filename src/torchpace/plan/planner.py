@@ -155,9 +155,9 @@ class Planner:
         usual = (case for case in cases if not case.superseded_by)
         runnable = {c for c in usual if not all(runner.why_not(side, c) for side in sides)}
         warn_if_many(len(runnable - self._added), self.patterns, self.settings.presets)
-        return {case: self._policy(case, len(runnable) * steps) for case in cases}
+        return {case: self.policy(case, len(runnable) * steps) for case in cases}
 
-    def _policy(self, case: Case, comparisons: int) -> SequentialPolicy:
+    def policy(self, case: Case, comparisons: int = 1) -> SequentialPolicy:
         rule, is_added = self.decision_rule(case, comparisons), case in self._added
         precision = None if is_added else self.precision
         budget = self.budget or case.budgets * usual_budget(rule.threshold, precision)

@@ -17,7 +17,7 @@ from ..cluster.dask_executor import DaskExecutor
 from ..config import Config
 from ..config.load import load_config
 from ..engine.executor import Executor, LocalExecutor
-from ..engine.interfaces import SamplingOptions, SideSpec, Source
+from ..engine.interfaces import Job, SamplingOptions, SideSpec, Source
 from ..engine.journal import Journal
 from ..engine.runner import Progress, Runner, no_progress
 from ..envs.existing import ExistingSpec
@@ -40,6 +40,7 @@ from ..vcs.git import GitRepo, NamedCommit
 from ..vcs.repository import open_repository, with_own_clone
 from .change import Change
 from .environment_choice import chosen_entries, is_left_open, names_an_interpreter
+from .impact import Impact
 from .planner import Planner
 from .request import CommonOptions, SideArgs, parsed_option
 from .typed_values import typed_additions, typed_packages, typed_program
@@ -90,6 +91,9 @@ class Project:
             config.default_benchmark_timeout or Config.default_benchmark_timeout
         )
         self.change: Change | None = None
+        self._revisions: dict[str, NamedCommit] = {}
+        """By the key of a side."""
+        self._impacts: dict[str, Impact] = {}
         self._id, journal = uuid.uuid4().hex, self._journal()
         executor: Executor = (
             LocalExecutor(given.machine if given else this_machine())
@@ -152,6 +156,27 @@ class Project:
         if len({one.code for one in known}) > 1 and not self.args.pythons:
             texts = (command.text for command in self.typed.commands) if self.typed else ()
             self.change = Change(self.config, self.entry, known, " ".join(texts))
+
+    def impact(self, entry: MatrixEntry | None = None) -> Impact:
+        """For sides that have a revision."""
+
+        def job_of(case: Case, sides: Sequence[SideSpec]) -> Job:
+            return self.runner.jobs({case: self.planner.policy(case)}, sides, self.sampling)[0]
+
+        if (entry := entry or self.entry).name not in self._impacts:
+            identity = entry, self.config, self.added, self.typed, self.args.modes, Path.cwd()
+            own = Impact(self.config, self.runner, job_of, self._revisions, identity)
+            self._impacts[entry.name] = own
+        return self._impacts[entry.name]
+
+    @property
+    def selects(self) -> bool:
+        """Whether only what a change can affect is measured. Releases have no code to trace."""
+        is_forced = self.options.force or self.config.settings.force
+        has_code = not (
+            self.config.release_list or self.args.overrides_the_code or self.args.commands
+        )
+        return has_code and not (is_forced or self.options.scheduler)
 
     def branches(self) -> list[str]:
         fallback = next((name for name in ("master", "main") if self.repo.find(name)), "HEAD")
@@ -226,6 +251,7 @@ class Project:
         """`identity` tells the environment from the command's others."""
         code = revision and revision.code
         key = digest(ascii((identity, code, command)))
+        self._revisions |= {key: revision} if revision else {}
         return SideSpec(label, key, environment, self._sources(revision, command))
 
     def why_unbuilt(self, error: str) -> str:

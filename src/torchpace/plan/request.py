@@ -30,6 +30,8 @@ class CommonOptions:
     read_only: Sequence[str | Path] = ()
     writable: Sequence[str | Path] = ()
     build: bool = False
+    force: bool = False
+    """Whether to measure also what a change can't affect."""
     added: Sequence[str] = ()
     """The requirements of `--with`."""
     outputs: Sequence[Path] = ()

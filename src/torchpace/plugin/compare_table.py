@@ -79,7 +79,10 @@ class CompareTable:
         heads = [f"[{c[:8]}] {f'<{n}>' if n else ''}" for c, n in zip(commits, known, strict=True)]
         log.flush()
         self._print(lines, *heads)
-        self._advise([line for line in lines if line.row.has_numbers and not line.row.is_constant])
+        measured = [line for line in lines if line.row.has_numbers and not line.row.is_unchanged]
+        self._advise([line for line in measured if not line.row.is_constant])
+        if unchanged := sum(line.row.is_unchanged for line in lines):
+            _say(f"{plural(unchanged, 'row')} unchanged, with one measurement for both revisions.")
         return {one.mark for one in lines if not only_explains(one.row.case, config.settings)}
 
     def say_that_nothing_is_paired(self) -> None:

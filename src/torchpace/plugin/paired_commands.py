@@ -27,7 +27,7 @@ from ..history.stored_comparisons import is_hidden_from_asv
 from ..report.digits import ratio_of
 from ..report.summaries import changes_document
 from ..report.terminal import print_document
-from ..report.wording import ORDER
+from ..report.wording import ORDER, unchanged_lines
 from ..stats.comparison import CHANGED, Comparison
 from ..vcs.git import GitRepo
 from .asv_context import AsvContext, NotPaired, RunLog
@@ -65,6 +65,11 @@ def run(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
             log.flush()
             if run_log.cases:
                 print_document(changes_document(result.steps, CHANGED))
+            if result.carried:
+                log.info(
+                    f"{result.carried:,} of {result.numbers:,} results are carried over: nothing "
+                    "that their cases run or read has changed since they were measured"
+                )
     if args.durations:
         log.info(AsvRun.format_durations(run_log.seconds, args.durations))
     return FAILED if run_log.has_failures else 0
@@ -118,6 +123,8 @@ def continuous(conf: Any, args: Namespace, _machine_file: str | None = None) -> 
         if shown or report.unmeasured:
             print()
             print_document(changes_document([report.model_copy(update={"cases": shown})], ORDER))
+        if lines := unchanged_lines(report):
+            print("", *lines, sep="\n")
     codes = {report.exit_code() for report in reports}
     if is_worse := 1 in codes or not marks.isdisjoint(WORSE):
         print("\nSOME BENCHMARKS HAVE CHANGED SIGNIFICANTLY.\nPERFORMANCE DECREASED.")
@@ -148,7 +155,7 @@ def find(conf: Any, args: Namespace, _machine_file: str | None = None) -> int:
     ends = [result.compared for result in search.search.ends.values()]
     for case in (case for case in ends if args.show_stderr and case.printed):
         log.error(f"{case.name}\n{case.printed}")
-    if not (search.findings or any(case.pairs for case in ends)):
+    if not (search.findings or any(case.pairs or case.unchanged for case in ends)):
         reason = next((f" {case.name}: {case.reason}" for case in ends), "")
         raise TorchpaceError(f"Too many commits failed.{reason}")
     word = "improvement" if args.invert else "regression"

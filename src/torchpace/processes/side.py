@@ -3,16 +3,14 @@
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from .._util.files import TemporaryFolder
 from ..protocol.cases import Case
-from ..sandbox.reads import ReadWatch
 from ..sandbox.sandbox import Sandbox
 from .failures import CANNOT_SHARE, CaseError
 from .fork_server import IMPORT_TIMEOUT, Reply, WorkerHandle
@@ -96,20 +94,13 @@ class Workers(Processes):
         """By whether their allocator is tuned."""
         self._fresh_pool = ForkServerPool(target, replace(adapter, launch_method="spawn"), False)
         self._caches: dict[str, Path | CaseError] = {}
-        self._folders = ExitStack()
+        self.held = ExitStack()
+        """What is closed with them."""
+        self.traced: Workers | None = None
+        """Others like them, once a case has been traced."""
 
     def first_pools(self) -> list[ForkServerPool]:
         return [self.pools[self.target.tunes_malloc]]
-
-    @cached_property
-    def watched(self) -> tuple["Workers", Callable[[], set[str]]]:
-        """Others like them, and a function that gives the files which those have read since."""
-        watch = self.sandbox or self._folders.enter_context(closing(ReadWatch()))
-        # An extension that is built anew reads all its sources.
-        variables = {**self.target.variables, "TORCH_EXTENSIONS_DIR": f"{watch.scratch}/traced"}
-        adapter = replace(self.adapter, launcher=partial(watch.launcher, watch="reads"))
-        others = Workers(replace(self.target, variables=variables), adapter)
-        return self._folders.enter_context(closing(others)), watch.take_reads
 
     def survey(self, cases: Sequence[Case]) -> dict[Case, str | None]:
         asked, reasons = defaultdict(list), dict[Case, str | None]()
@@ -156,14 +147,14 @@ class Workers(Processes):
 
     def close(self) -> None:
         self.stop_servers()
-        self._folders.close()
+        self.held.close()
 
     def _cache_folder(self, case: Case, timeout: float) -> Path | None:
         """Fill the case's cache, once for this side, and return where that is."""
         if (key := case.cache_key) is None:
             return None
         if key not in self._caches:
-            folder = self._folders.enter_context(TemporaryFolder())
+            folder = self.held.enter_context(TemporaryFolder())
             limit = case.cache_timeout or timeout
             try:
                 self.ask_once("fill_cache", limit, name=case.function, folder=str(folder))

@@ -58,6 +58,7 @@ def verdict_section(report: Report, only: Collection[Verdict] | None = None) -> 
         Table("case", COLUMNS, list(map(_row, cases)), counts_calls),
     ]
     if only is None:
+        blocks.append(Items(wording.unchanged_lines(report), "dim"))
         blocks.append(Lines(wording.check_lines(report), "dim"))
         blocks.append(Items(wording.skip_lines(report), "dim"))
     conditions = filter(None, [wording.package_changes(report), wording.allocator_line(report)])

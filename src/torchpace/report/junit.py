@@ -62,4 +62,15 @@ def _element(case: Comparison, strict: bool) -> str | None:
 
 def _summary(case: Comparison) -> str:
     change = " to ".join(filter(None, values_of(case)))
-    return "; ".join(filter(None, [case.verdict, change, ratio_of(case), *wording.remarks(case)]))
+    return "; ".join(
+        filter(
+            None,
+            [
+                case.verdict,
+                "unchanged" * case.unchanged,
+                change,
+                ratio_of(case),
+                *wording.remarks(case),
+            ],
+        )
+    )

@@ -19,7 +19,8 @@ def run_document(result: RunResult) -> Document:
     sections = []
     for step in result.steps:
         whole = result.revisions <= 2 and step is result.steps[-1]
-        sections.append(verdict_section(step, None if whole else CHANGED))
+        if whole or not step.is_unchanged:
+            sections.append(verdict_section(step, None if whole else CHANGED))
     problems = [f"Failed on {label}: {case}: {reason}" for label, case, reason in result.failed]
     if result.is_late:
         problems.append("The time of --total ran out. The same command goes on from here.")
@@ -28,6 +29,7 @@ def run_document(result: RunResult) -> Document:
     total = (
         f"{shown(result.results_dir)}/ holds {plural(result.numbers, 'result')} of these cases "
         f"for {plural(result.revisions, 'revision')} in {result.environment}; "
+        f"{f'{result.carried:,} carried over, ' if result.carried else ''}"
         f"{len(result.skipped)} skipped, {len(result.failed)} failed. "
         f"{'' if result.has_config else 'After `torchpace init`, '}"
         "`torchpace publish` makes the dashboard."
@@ -38,7 +40,9 @@ def run_document(result: RunResult) -> Document:
 
 def changes_document(steps: list[Report], only: Collection[Verdict]) -> Document:
     """The cases with these verdicts, in each step of a run."""
-    return Document("Changes", [verdict_section(step, only) for step in steps])
+    return Document(
+        "Changes", [verdict_section(step, only) for step in steps if not step.is_unchanged]
+    )
 
 
 def list_document(listing: Listing, everything: bool) -> Document:

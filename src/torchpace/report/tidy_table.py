@@ -49,7 +49,9 @@ def _row(entry: Entry, label: str, axes: list[str], point: RelativePoint | None)
     rate = 1 / value if value and benchmark["type"] == "time" else None
     params, method = entry.case.values, entry.stored.method
     date = datetime.fromtimestamp(entry.header["date"] / 1000, UTC)
-    samples = cell.samples if cell and value is not None else None
+    origin = entry.stored.carried_from if value is not None else None
+    samples = cell.samples if cell and value is not None and not origin else None
+    status = "failed" if value is None else "carried" if origin else "ok"
     return {
         "format": FORMAT,
         "machine": entry.machine,
@@ -61,7 +63,7 @@ def _row(entry: Entry, label: str, axes: list[str], point: RelativePoint | None)
         "name": entry.case.name,
         "benchmark": benchmark["name"],
         **{f"param_{axis}": params.get(axis) for axis in axes},
-        "status": "skipped" if cell is None else "failed" if value is None else "ok",
+        "status": "skipped" if cell is None else status,
         "reason": note and note.reason,
         "notes": "; ".join(note.notes) or None if note else None,
         "unit": benchmark["unit"],
@@ -79,6 +81,7 @@ def _row(entry: Entry, label: str, axes: list[str], point: RelativePoint | None)
         "mean": note and note.mean,
         "statistic": method and method.statistic,
         "allocator": method and method.allocator,
+        "carried_from": origin,
     }
 
 

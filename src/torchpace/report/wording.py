@@ -32,6 +32,7 @@ def in_order(report: Report) -> list[Comparison]:
         return ORDER.index(case.verdict), not (changed or case.output_differs), not leaks, -size
 
     left_out = {case.name for case in _quiet_checks(report)}
+    left_out |= {case.name for case in report.cases if case.unchanged}
     left_out |= {case.name for case in report.cases if case.screening and case.verdict != "failed"}
     shown = (c for c in report.cases if c.verdict != "skipped" and c.name not in left_out)
     return sorted([*shown, *map(_as_one_case, findings_of(report.cases))], key=rank)
@@ -78,9 +79,19 @@ def _size(case: Comparison) -> float:
 def _quiet_checks(report: Report) -> list[Comparison]:
     """If there is nothing else, they were asked for by name."""
     only_checks = all(case.check for case in report.cases)
-    return [
-        c for c in report.cases if c.check in CHECKS and c.verdict == "same" and not only_checks
-    ]
+    same = (case for case in report.cases if case.verdict == "same" and not case.unchanged)
+    return [case for case in same if case.check in CHECKS and not only_checks]
+
+
+def unchanged_lines(report: Report) -> list[str]:
+    lines, unchanged = [], [case for case in report.cases if case.unchanged]
+    counts = Counter("check" if case.check else "case" for case in unchanged)
+    if counts:
+        among = " and ".join(plural(count, noun) for noun, count in sorted(counts.items()))
+        lines.append(f"Unchanged, so not measured: {among}. Nothing that they run or read differs.")
+    if places := [f"{one.name} ({one.file}:{one.line})" for one in report.not_run]:
+        lines.append(f"Changed, but run by no case: {first_of(places, NAMED)}.")
+    return lines
 
 
 def check_lines(report: Report) -> list[str]:

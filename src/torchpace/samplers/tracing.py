@@ -7,8 +7,10 @@ from pathlib import Path
 
 from ..engine.interfaces import Job
 from ..processes.command_run import CommandRun
+from ..processes.failures import CaseError, CaseSkipped
 from ..processes.sandboxed import ProgramSide, WarmUpRun
-from ..processes.side import Side, SideFailed, WorkerSide
+from ..processes.side import Side, SideFailed, WorkerSide, blaming
+from ..processes.traced_workers import EAGER, TracedWorkers
 from ..processes.traces import Trace, roots_of, trace_of
 from ..processes.worker_pair import Pair
 from ..protocol import env_vars
@@ -17,20 +19,25 @@ from .pair_sampler import torn_down
 from .warm_up_runs import plan_runs, timeout_and_window, warm_up
 
 AT_ONCE = 2.0
-"""A run without steps that takes fewer seconds may have skipped its work, and is cheap to trace."""
-EAGER = {"TORCHDYNAMO_DISABLE": "1", "TORCH_COMPILE_DISABLE": "1"}
-"""The lines of a compiled function never run."""
+"""A run without steps that takes fewer seconds may have skipped its work."""
 
 
 def trace_case(job: Job, sides: Sequence[WorkerSide]) -> Trace | None:
-    watched, take_reads = sides[-1].processes.watched
-    side = Side(sides[-1].label, watched, sides[-1].params)
-    with suppress(SideFailed):
-        with torn_down(Pair(job.case, [side], job.timeout, 0, 0, tuned=False)) as pair:
-            pair.set_up(at_once=False)
-            pair.ask(side, "warm_up" if job.case.timed else "value")
-        return _with_shared(trace_of(take_reads(), watched.target), sides)
-    return None
+    usual = sides[-1].processes
+    if not isinstance(traced := usual.traced, TracedWorkers):
+        usual.traced = traced = usual.held.enter_context(closing(TracedWorkers(usual)))
+    was_skipped = False
+    try:
+        traced.begin()
+        _call(job, Side(sides[-1].label, traced, sides[-1].params))
+    except SideFailed as failure:
+        if not (was_skipped := isinstance(failure.problem, CaseSkipped)):
+            return None
+    except CaseError:
+        return None
+    trace = traced.end(job.case)
+    trace.was_skipped = was_skipped
+    return _with_files(trace, sides)
 
 
 def trace_command(job: Job, sides: Sequence[ProgramSide]) -> Trace | None:
@@ -39,26 +46,37 @@ def trace_command(job: Job, sides: Sequence[ProgramSide]) -> Trace | None:
     if len(known) < len(sides):
         return None
     program, (timeout, window) = sides[-1].processes, timeout_and_window(job)
-    roots, log = roots_of(program.target), None
-    variables: dict[str, str] = {}
-    if any(one.is_partial or (not one.kind and one.seconds < AT_ONCE) for one in known):
-        (log := program.sandbox.scratch / "lines").write_bytes(b"")
-        variables = EAGER | {env_vars.TRACED: json.dumps([*map(str, (log, *roots))])}
-    with closing(CommandRun(program, timeout, traced=variables)) as run:
+    (log := program.sandbox.scratch / "lines").write_bytes(b"")
+    order = json.dumps([*map(str, (log, *roots_of(program.target)))])
+    program.sandbox.take_reads()
+    with closing(CommandRun(program, timeout, traced=EAGER | {env_vars.TRACED: order})) as run:
         run_freely({run: known[-1].kind}, plan_runs(known, window).limit)
-    trace = trace_of(program.sandbox.take_reads(), program.target, log)
-    trace.command = program.command.text
-    return None if run.failure else _with_shared(trace, sides)
+    trace = trace_of(program.sandbox.take_reads(), log.read_bytes(), program.target)
+    trace.command, trace.is_partial = program.command.text, any(one.is_partial for one in known)
+    if not (trace.is_partial or any(not one.kind and one.seconds < AT_ONCE for one in known)):
+        trace.stack = None
+    return None if run.failure else _with_files(trace, sides)
 
 
-def _with_shared(trace: Trace, sides: Sequence[WorkerSide | ProgramSide]) -> Trace | None:
+def _call(job: Job, side: WorkerSide) -> None:
+    if job.case.check and job.case.check.of_suite:
+        with blaming(side):
+            side.processes.ask_once("imports_torch")
+        return
+    with torn_down(Pair(job.case, [side], job.timeout, 0, 0, side.target.tunes_malloc)) as pair:
+        pair.set_up(at_once=False)
+        pair.ask(side, "call" if job.case.timed else "value")
+
+
+def _with_files(trace: Trace, sides: Sequence[WorkerSide | ProgramSide]) -> Trace | None:
     """None where no read can be watched."""
+    target, layers = sides[-1].target, sides[-1].processes.layers
+    homes = [layers[0], *target.built] if layers else roots_of(target)
+    trace.files = {name for name in trace.own if any((h / name).is_file() for h in homes)}
     if sandbox := sides[0].processes.sandbox:
         project, tracked = sandbox.files.project, set(sandbox.files.tracked)
         trace.shared = {name for name in trace.own.keys() - tracked if (project / name).is_file()}
-        checkout = sides[-1].processes.layers[0]
-        unbuilt = (name for name in trace.shared if not (checkout / name).exists())
-        trace.binaries = {name for name in unbuilt if _is_compiled(project / name)}
+        trace.binaries = {n for n in trace.shared - trace.files if _is_compiled(project / n)}
     return trace if trace.others else None
 
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from .._util.files import TemporaryFolder
 from .enter import Layout, launcher
-from .watcher import Listener, Request
+from .watcher import Listener, Reads, Request
 
 
 class ReadWatch:
     def __init__(self) -> None:
-        self._temporary, self._reads = TemporaryFolder(), set[str]()
+        self._temporary, self._reads = TemporaryFolder(), Reads()
         self.scratch = self._temporary.path
         self._listener = Listener(self.scratch, self._allows)
 
@@ -25,9 +25,9 @@ class ReadWatch:
         )
         return launcher(layout)
 
-    def take_reads(self) -> set[str]:
+    def take_reads(self) -> Reads:
         """Those since the last time."""
-        reads, self._reads = self._reads, set()
+        reads, self._reads = self._reads, Reads()
         return reads
 
     def close(self) -> None:
@@ -35,5 +35,5 @@ class ReadWatch:
         self._temporary.close()
 
     def _allows(self, request: Request) -> bool:
-        self._reads.add(request.named_path())
+        self._reads.add(request)
         return True

@@ -18,7 +18,7 @@ from .enter import Layout, launcher
 from .kernel import WRITES, Effect
 from .mounts import SHARED_MEMORY, Overlay
 from .project_files import EarlyCopies, ProjectCopy, ProjectFiles
-from .watcher import Accesses, Listener
+from .watcher import Accesses, Listener, Reads
 
 logger = logging.getLogger(__name__)
 Watch = Literal["writes", "reads"] | None
@@ -117,9 +117,9 @@ class Sandbox:
         """The words to put before a program's, to run it in the sandbox."""
         return launcher(self.layout(scratch, watch))
 
-    def take_reads(self) -> set[str]:
+    def take_reads(self) -> Reads:
         """Of traced runs, since the last time. None are known where nothing can be watched."""
-        reads, self._accesses.reads = self._accesses.reads, set()
+        reads, self._accesses.reads = self._accesses.reads, Reads()
         return reads
 
     def reveal(self, text: str) -> bool:

@@ -9,7 +9,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import count, takewhile
 from pathlib import Path
@@ -107,6 +107,18 @@ class Request:
         return resolved
 
 
+@dataclass
+class Reads:
+    paths: set[str] = field(default_factory=set)
+    pythons: set[int] = field(default_factory=set)
+    """The processes in which an interpreter has started."""
+
+    def add(self, request: Request) -> None:
+        self.paths.add(path := request.named_path())
+        if "/encodings/__init__." in path.replace("/__pycache__", ""):
+            self.pythons.add(request.pid)
+
+
 class Listener:
     """Each process that enters the sandbox sends its descriptor to a socket in `folder`."""
 
@@ -173,13 +185,13 @@ class Accesses:
         """Those that an overlay takes, in their order."""
         self.refused: dict[Path, None] = {}
         self.daemon: str | None = None
-        self.reads: set[str] = set()
+        self.reads = Reads()
         self._shared_memory = _shared_memory_at_start()
 
     def allows(self, request: Request) -> bool:
         effect = request.call.effect
         if effect in ("open", "execute"):
-            self.reads.add(request.named_path())
+            self.reads.add(request)
         if effect == "open" and not request.open_flags & WRITING_FLAGS:
             return True
         if effect in ("execute", "connect"):

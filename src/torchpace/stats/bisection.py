@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Literal
 
 from pydantic import BaseModel
@@ -81,7 +82,7 @@ class BisectReport(BaseModel):
     broken: dict[str, str]
     """The commits, releases or sets of packages that were stepped around, and why."""
     comparisons: int = 0
-    """How many it took, each of two or three sides. Those of the ends are among them."""
+    """How many it took, each of two to four sides. Those of the ends are among them."""
     finished: bool = True
     """False if the time of `--total` ran out."""
 
@@ -93,12 +94,15 @@ class Bisection:
         rule: DecisionRule,
         weights: Sequence[float] = (),
         one_way: bool = False,
+        guesses: Sequence[int] = (),
     ) -> None:
         """`weights` says how likely the step to each position after the first is the culprit.
 
-        With `one_way`, a half that goes against the whole is not searched.
+        With `one_way`, a half that goes against the whole is not searched. `guesses` are the
+        positions to try first. A wrong guess or weight only costs time.
         """
-        self.compare, self.rule, self.weights, self.one_way = compare, rule, weights, one_way
+        self.compare, self.rule, self.weights, self.one_way = compare, rule, list(weights), one_way
+        self.guesses = list(guesses)
         self.broken: set[int] = set()
 
     def steps(self, good: int, bad: int, judgement: Judgement) -> list[BisectStep]:
@@ -113,30 +117,75 @@ class Bisection:
         between = [position for position in range(good + 1, bad) if position not in self.broken]
         if not between:
             return self._confirmed(good, bad, grew)
+        while (guess := self._next_guess(good, bad)) is not None:
+            if culprit := self._tried(guess, judgement):
+                return self._beside(culprit, good, bad, judgement)
         middle = self._middle(between, good, bad)
-        halves = self.compare([good, middle, bad], False)
-        if halves is None:
+        if (halves := self.compare([good, middle, bad], False)) is None:
             self.broken.add(middle)
             return self.steps(good, bad, judgement)
-
-        parts = list(zip([(good, middle), (middle, bad)], halves, strict=True))
-        if self.one_way:
-            parts = [part for part in parts if self._grew(part[1]) == grew]
-        # Steps that are each under the threshold can add up to one that is over it.
-        suspects = [part for part in parts if self._may_be_past_threshold(part[1], grew)] or [
-            part for part in parts if self._has_moved(part[1], grew)
-        ]
-        found = [step for ends, half in suspects for step in self.steps(*ends, half)]
-        if not found and judgement.verdict in CHANGED:
+        parts = [BisectStep(good, middle, halves[0]), BisectStep(middle, bad, halves[1])]
+        if not (found := self._within(parts, judgement, [])) and judgement.verdict in CHANGED:
             return [BisectStep(good, bad, judgement)]
         return found
+
+    def _within(
+        self, parts: list[BisectStep], whole: Judgement, found: list[BisectStep]
+    ) -> list[BisectStep]:
+        """Once the culprits account for the whole, only a part that has changed is searched."""
+        grew = self._grew(whole)
+        if self.one_way:
+            parts = [part for part in parts if self._grew(part.judgement) == grew]
+        # Steps that are each under the threshold can add up to one that is over it.
+        suspects = [part for part in parts if self._may_be_past_threshold(part.judgement, grew)]
+        suspects = suspects or [part for part in parts if self._has_moved(part.judgement, grew)]
+        for part in sorted(suspects, key=lambda part: -abs(math.log(part.judgement.ratio or 1))):
+            if part.judgement.verdict in CHANGED or not self._account_for(found, whole):
+                found = [*found, *self.steps(part.good, part.bad, part.judgement)]
+        return sorted(found, key=lambda step: step.good)
+
+    def _next_guess(self, good: int, bad: int) -> int | None:
+        """Also the only position in the range that has any weight. Each is tried once."""
+        weighted = [at for at in range(good + 1, bad + 1) if self.weights and self.weights[at - 1]]
+        guesses = [at for at in self.guesses if at in weighted] or weighted * (len(weighted) == 1)
+        for at in guesses[:1]:
+            self.weights[at - 1] = 0
+            return at
+        return None
+
+    def _tried(self, guess: int, whole: Judgement) -> BisectStep | None:
+        """No measurement has raised this suspicion, so the first one confirms it."""
+        with suppress(EndFailed):
+            for step in self._confirmed(guess - 1, guess, self._grew(whole)):
+                if step.judgement.verdict in CHANGED or self._account_for([step], whole):
+                    return step
+        return None
+
+    def _beside(self, found: BisectStep, good: int, bad: int, whole: Judgement) -> list[BisectStep]:
+        """With the other culprits, if it is not all."""
+        if self._account_for([found], whole):
+            return [found]
+        positions = sorted({good, found.good, found.bad, bad})
+        with suppress(EndFailed):
+            judged = zip(pairwise(positions), self.compare(positions, False) or (), strict=False)
+            parts = [BisectStep(*ends, one) for ends, one in judged if ends[1] != found.bad]
+            return self._within(parts, whole, [found])
+        return [found]
+
+    def _account_for(self, steps: Sequence[BisectStep], whole: Judgement) -> bool:
+        """Whether what they leave of it is under the threshold, and under half of it."""
+        ratios = [step.judgement.ratio for step in steps]
+        if not (ratios and all(ratios) and whole.ratio):
+            return False
+        left = abs(math.log(whole.ratio / math.prod(filter(None, ratios))))
+        return left < min(self.rule.limit, abs(math.log(whole.ratio)) / 2)
 
     def _middle(self, between: list[int], good: int, bad: int) -> int:
         """Broken commits come in runs, so the more are known near the middle, the further off."""
         centre = len(between) // 2
-        if self.weights:
-            half = sum(self.weights[good:bad]) / 2
-            distances = [abs(sum(self.weights[good:position]) - half) for position in between]
+        if any(self.weights[good:bad]):
+            sums = list(accumulate(self.weights[good:bad], initial=0.0))
+            distances = [abs(sums[position - good] - sums[-1] / 2) for position in between]
             centre = distances.index(min(distances))
         misses = sum(between[0] < position < between[-1] for position in self.broken)
         offset = (2**misses - 1) * (-1) ** misses

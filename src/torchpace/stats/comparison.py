@@ -88,6 +88,8 @@ class Comparison(Explanation, Judgement):
     data_share: tuple[float, float] | None = None
     """Of a step, spent waiting for a DataLoader."""
     pairs: int = 0
+    unchanged: bool = False
+    """Whether it was not measured, as nothing that it runs or reads has changed."""
     output_differs: bool = False
     newly_skipped: bool = False
     """Whether B alone skips it."""
@@ -112,6 +114,12 @@ class Comparison(Explanation, Judgement):
         )
         case.check = check.name if check else None
         case.higher_is_better = rule.metric.higher_is_better
+        return case
+
+    @staticmethod
+    def of_unchanged(name: str, rule: DecisionRule, check: Check | None) -> "Comparison":
+        case = Comparison.without_samples(name, rule, check)
+        case.verdict, case.unchanged = "same", True
         return case
 
     @property
@@ -139,6 +147,12 @@ class Revision(BaseModel):
     """Those in which it differs from the other revision."""
 
 
+class ChangedFunction(BaseModel):
+    name: str
+    file: str
+    line: int
+
+
 class Report(BaseModel):
     format: Literal[1] = 1
     before: Revision
@@ -150,6 +164,8 @@ class Report(BaseModel):
     """The checks that were not made, and why."""
     unmeasured: list[str] = []
     """The parts of the change that were not measured, each with its remedy."""
+    not_run: list[ChangedFunction] = []
+    """Those that no case ran."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -162,6 +178,14 @@ class Report(BaseModel):
 
     def counts(self) -> Counter[Verdict]:
         return Counter(case.verdict for case in self.cases)
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether no case was measured, and nothing else is to be said."""
+        others = (case for case in self.cases if case.verdict != "skipped" or case.newly_skipped)
+        return (
+            bool(self.counts()["same"]) and all(c.unchanged for c in others) and not self.unmeasured
+        )
 
     @property
     def has_failed(self) -> bool:

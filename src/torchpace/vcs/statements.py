@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,9 +63,17 @@ class Statement:
 @lru_cache(maxsize=4096)
 def statements(text: str) -> list[Statement]:
     """In their order, without those that do nothing. None of a text that is no Python."""
-    with suppress(SyntaxError, ValueError):
-        return list(_within(ast.parse(text.encode(errors="surrogateescape")), ()))
-    return []
+    return list(statements_in(tree)) if (tree := parsed(text)) else []
+
+
+def parsed(text: str) -> ast.Module | None:
+    """None if it is no Python."""
+    with (
+        suppress(SyntaxError, ValueError, RecursionError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        return ast.parse(text.encode(errors="surrogateescape"))
+    return None
 
 
 def changed_statements(old: str, new: str) -> list[Statement]:
@@ -81,10 +90,10 @@ def changed_statements(old: str, new: str) -> list[Statement]:
     return found
 
 
-def _within(node: ast.AST, parents: tuple[Statement, ...]) -> Iterator[Statement]:
+def statements_in(node: ast.AST, parents: tuple[Statement, ...] = ()) -> Iterator[Statement]:
     for block in _BLOCKS:
         for child in getattr(node, block, ()):
-            if _does_nothing(child):
+            if does_nothing(child):
                 continue
             head = copy.copy(child)
             vars(head).update({name: [] for name in _BLOCKS if hasattr(child, name)})
@@ -96,9 +105,9 @@ def _within(node: ast.AST, parents: tuple[Statement, ...]) -> Iterator[Statement
             ends = [vars(one)["end_lineno"] for one in placed if is_simple or one is not head]
             lines = range(min(starts), max([*starts, *ends]) + 1)
             yield (own := Statement(head, lines, getattr(child, "end_lineno", 0), parents))
-            yield from _within(child, (*parents, own))
+            yield from statements_in(child, (*parents, own))
 
 
-def _does_nothing(node: ast.AST) -> bool:
+def does_nothing(node: ast.AST) -> bool:
     is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
     return is_text or isinstance(node, ast.Pass)

@@ -24,6 +24,7 @@ from .._util.lifetime import die_with_parent
 from ..protocol import channel, env_vars
 from . import accelerators, imports, layout, serving
 from .adapters import adapter_for
+from .program import trace_if_asked
 
 Start = Callable[[int, int], None]
 """Turns a fresh fork into a worker, given its socket and its seed."""
@@ -110,6 +111,7 @@ def _reap(pid: int) -> int:
 
 
 def main(socket: str, scratch: str, source: str, path: str, launch_method: str) -> None:
+    trace_if_asked()
     os.set_inheritable(int(socket), False)
     control = Connection(int(socket))
     os.environ[env_vars.SCRATCH] = scratch

@@ -21,11 +21,15 @@ def prepare() -> None:
 
         allow_profilers()
         os.register_at_fork(after_in_child=allow_profilers)
+    trace_if_asked()
+    sys.meta_path.insert(0, AfterTorch(_record_steps))
+
+
+def trace_if_asked() -> None:
     if "TORCHPACE_TRACED" in os.environ:
         from . import tracer
 
         tracer.start()
-    sys.meta_path.insert(0, AfterTorch(_record_steps))
 
 
 def _record_steps(torch: ModuleType) -> None:
@@ -52,10 +56,9 @@ class AfterTorch:
             self._is_asking = False
         if spec and spec.loader and spec.has_location:
             usual = spec.loader.exec_module
-
-            def load(module: ModuleType) -> None:
-                usual(module)
-                self._then(module)
-
-            spec.loader.exec_module = load  # type: ignore[method-assign]
+            spec.loader.exec_module = lambda module: self.load(usual, module)  # type: ignore[method-assign]
         return spec
+
+    def load(self, usual: "Callable[[ModuleType], None]", module: ModuleType) -> None:
+        usual(module)
+        self._then(module)

@@ -145,6 +145,12 @@ class Worker:
             channel.tell(notes=[channel.UNUSED_CHECKOUT])
         return reply | {"writes": _has_written(before)}
 
+    def call(self) -> Reply:
+        """For a trace. The second call may find a cache that the first has filled."""
+        self._call()
+        self._call()
+        return {}
+
     def turn(self, calls: int, lead_in: int, single_threaded: bool) -> Reply:
         if self._growth:
             self._growth.calls += calls + lead_in

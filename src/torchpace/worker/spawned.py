@@ -7,9 +7,11 @@ from multiprocessing.connection import Connection
 
 from . import imports, layout, serving
 from .adapters import adapter_for
+from .program import trace_if_asked
 
 
 def main(socket: str, seed: str, source: str, path: str) -> None:
+    trace_if_asked()
     os.set_inheritable(int(socket), False)
     serving.keep_sockets_in_scratch()
     imports.arrange()

@@ -23,7 +23,7 @@ from typing import Any
 
 from ..protocol import commands, env_vars
 from ..protocol.commands import HOLD_FORMAT, OPTIMIZER
-from . import accelerators, memory, tracer
+from . import accelerators, memory
 
 LOOK_SECONDS = 0.05
 """Reading the memory takes up to a millisecond, so not every step does."""
@@ -199,6 +199,8 @@ class Recorder:
             accelerators.synchronize()
             self._marking.close()
         if holds and env_vars.TRACED in os.environ:
+            from . import tracer
+
             tracer.note_the_stack()
         if kind == OPTIMIZER or OPTIMIZER not in self.counts:
             self._look(kind)

@@ -6,27 +6,60 @@ import os
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from types import CodeType, FrameType
+from functools import cache, partial
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from ..protocol import env_vars
+from .program import AfterTorch
 
-_unseen: dict[int, tuple[CodeType, set[int]]] = {}
-"""By the id of a code object, which is kept alive with the lines that have not run yet."""
+_settrace = sys.settrace
+_GETS_SOURCE = inspect.getsourcelines.__code__
+_ONLY_READ_SOURCE = ("asv_runner", "torchpace", "_pytest")
+
+_unseen: dict[tuple[int, str], tuple[CodeType, set[int]]] = {}
+"""By the id of a code object and by phase. It is kept alive, with the lines that have not run."""
+
+
+class _Thread(threading.local):
+    imports = 0
+    """How many of the project's modules it is in the midst of importing."""
+
+    @property
+    def phase(self) -> str:
+        return "import" if self.imports else "call"
+
+
+_thread = _Thread()
+
+
+class _WithoutTorch(AfterTorch):
+    """Importing it calls none of the project's code, and would take a second longer."""
+
+    def load(self, usual: Callable[[ModuleType], None], module: ModuleType) -> None:
+        tracer = sys.gettrace()
+        _settrace(None)
+        try:
+            usual(module)
+        finally:
+            _settrace(tracer)
 
 
 def start() -> None:
     """In this thread, in later ones, and in forks."""
-    _order()
+    _write("start", str(os.getpid()))
     threading.settrace(_on_call)
     sys.settrace(_on_call)
+    sys.meta_path.insert(0, _WithoutTorch(lambda torch: None))
+    for module in (sys, threading):
+        vars(module)["settrace"] = partial(_replace, module.settrace)
 
 
 def note_the_stack() -> None:
     for frame, line in traceback.walk_stack(sys._getframe()):
-        _write("stack", frame.f_code, line)
+        _write("stack", _own_path(frame.f_code.co_filename), line)
 
 
 @cache
@@ -42,8 +75,8 @@ def _own_path(name: str) -> str | None:
     return path if any("-packages/" not in one for one in inner) and name[0] != "<" else None
 
 
-def _write(kind: str, code: CodeType, *lines: int) -> None:
-    if path := _own_path(code.co_filename):
+def _write(kind: str, path: str | None, *lines: int) -> None:
+    if path:
         os.write(_order()[0], f"{json.dumps([kind, path, lines])}\n".encode())
 
 
@@ -51,23 +84,51 @@ def _lines_of(code: CodeType) -> set[int]:
     return {line for _, _, line in code.co_lines() if line}
 
 
+def _replace(settrace: Callable[[Any], None], function: Any) -> None:
+    """A debugger or a tool for coverage takes this tracer's place."""
+    if function is not _on_call:
+        _write("replaced", str(os.getpid()))
+    settrace(function)
+
+
 def _on_call(frame: FrameType, event: str, value: Any) -> Any:
     code = frame.f_code
-    if code is inspect.getsourcelines.__code__:  # TorchScript and Triton run it from its text
-        with suppress(AttributeError, ValueError):
-            read = inspect.unwrap(frame.f_locals["object"]).__code__
-            _write("line", read, *_lines_of(read))
-    if not _own_path(code.co_filename):
+    if code is _GETS_SOURCE:
+        _note_compiled(frame)
+    if not (path := _own_path(code.co_filename)):
         return None
-    if id(code) not in _unseen:
-        _unseen[id(code)] = code, _lines_of(code)
-    return _on_line(frame, event, value)
+    if code.co_name != "<module>":
+        return _on_line(frame, event, value)
+    if frame.f_globals.get("__name__") in ("__main__", "<run_path>"):
+        _write("script", path)
+        return _on_line
+    _thread.imports += 1
+    _write("import", path)
+    return _in_module
+
+
+def _in_module(frame: FrameType, event: str, value: Any) -> Any:
+    _on_line(frame, event, value)
+    _thread.imports -= event == "return"
+    return _in_module
 
 
 def _on_line(frame: FrameType, event: str, value: Any) -> Any:
-    unseen = _unseen[id(frame.f_code)][1]
+    code, phase = frame.f_code, _thread.phase
+    if (key := (id(code), phase)) not in _unseen:
+        _unseen[key] = code, _lines_of(code)
+    unseen = _unseen[key][1]
     if frame.f_lineno in unseen:
         unseen.discard(frame.f_lineno)
-        _write("line", frame.f_code, frame.f_lineno)
+        _write(phase, _own_path(code.co_filename), frame.f_lineno)
     frame.f_trace_lines = bool(unseen)
     return _on_line if unseen else None
+
+
+def _note_compiled(frame: FrameType) -> None:
+    """TorchScript and Triton run a function from its text."""
+    modules = (str(one.f_globals.get("__name__")) for one, _ in traceback.walk_stack(frame))
+    if not next((name for name in modules if name != "inspect"), "").startswith(_ONLY_READ_SOURCE):
+        with suppress(AttributeError, ValueError):
+            code = inspect.unwrap(frame.f_locals["object"]).__code__
+            _write(_thread.phase, _own_path(code.co_filename), *_lines_of(code))
