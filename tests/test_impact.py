@@ -14,13 +14,13 @@ from torchpace.plan.project import Project
 from torchpace.plan.request import CommonOptions
 
 PARTS_A_PROJECT = 6
-SEEDS = range(int(os.environ.get("RANDOM_PROJECTS", 4)))
+SEEDS = range(int(os.environ.get("RANDOM_PROJECTS", 5)))
 
 
 def kinds_for(seed):
-    """The first four projects have every kind between them."""
-    random.Random(seed // 4).shuffle(order := list(PARTS))
-    kinds = (order * 2)[seed % 4 * PARTS_A_PROJECT :]
+    """The first five projects have every kind between them."""
+    random.Random(seed // 5).shuffle(order := list(PARTS))
+    kinds = (order * 2)[seed % 5 * PARTS_A_PROJECT :]
     return kinds[:PARTS_A_PROJECT]
 
 

@@ -104,8 +104,8 @@ def test_checks_of_start_up_depend_on_all_that_is_imported(toy):
 
 
 def test_a_case_that_fails_or_skips_itself_is_never_unchanged(toy):
-    setup = "    def setup(self, model):\n        raise (NotImplementedError if model == 'a' else OSError)()\n"
-    toy.suite(SUITE + setup)
+    error = "NotImplementedError if model == 'a' else OSError"
+    toy.suite(f"{SUITE}    def setup(self, model):\n        raise {error}\n")
     toy.commit("v2")
     edit_docs(toy, "v3")
     cases = toy.cases("compare", "v2", "v3", *HERE, code=3)

@@ -16,7 +16,7 @@ from .lab import ROOT, TABLES
 
 PARTS = [
     *["bisection", "calibrate", "causes", "packages", "paired_asv", "programs"],
-    *["publishing", "ranking", "regressions", "reproductions", "sweep"],
+    *["publishing", "ranking", "regressions", "reproductions", "selection", "sweep"],
 ]
 
 

@@ -1,8 +1,8 @@
 """How often `bisect` finds the right commit, beside `asv find`. Run nothing else meanwhile.
 
 Each run has a new history of 64 commits of a model. From one of them on, a call spins for a further
-10% of the time that it has just taken. Two others can't be installed, one of them the middle one,
-which `bisect` tries first. A bursty neighbour runs throughout.
+10% of the time that it has just taken. Two others can't be installed, one of them the middle one. A
+bursty neighbour runs throughout.
 """
 
 import argparse
@@ -78,7 +78,7 @@ def suspects(step: int, broken: set[int]) -> list[int]:
     return list(range(first, last + 1))
 
 
-def one_run(rng: random.Random, flat: bool) -> tuple[Outcome, Outcome]:
+def one_run(rng: random.Random, flat: bool, alone: bool) -> list[Outcome]:
     middle = COMMITS // 2
     broken = {middle, rng.choice([n for n in range(1, COMMITS - 1) if n != middle])}
     step = None if flat else rng.randrange(1, COMMITS)
@@ -88,31 +88,37 @@ def one_run(rng: random.Random, flat: bool) -> tuple[Outcome, Outcome]:
         report, done = place.report("bisect", commits[0], commits[-1], "-b", BENCHMARK)
         found = [list(map(commits.index, one["suspects"])) for one in report["culprits"]]
         ours = Outcome(found, found == truth, done.seconds)
+        print(f"{truth}, {broken} broken: {ours}", file=sys.stderr, flush=True)
+        if alone:
+            return [ours]
 
         place.configure(paired_asv=False)
         done = place.run("asv", "find", "start..main", BENCHMARK, codes=(0, 1))
     named = re.findall(r"Greatest regression found: (\w{8})", done.output)
     found = [[n for n, commit in enumerate(commits) if commit.startswith(x)] for x in named]
     right = bool(found) and found[0][0] in truth[0] if truth else not found
-    print(f"{truth}, {broken} broken: {ours}; asv {found}, {done.seconds:.0f} s", file=sys.stderr)
-    return ours, Outcome(found, right, done.seconds)
+    print(f"  asv find: {found}, {done.seconds:.0f} s", file=sys.stderr)
+    return [ours, Outcome(found, right, done.seconds)]
 
 
 def main(parser: argparse.ArgumentParser) -> Targets:
     parser.add_argument("--runs", type=int, default=20, help="with a step; a quarter more are flat")
-    runs, rng = parser.parse_args().runs, random.Random(0)
+    parser.add_argument("--alone", action="store_true", help="without asv find")
+    options, rng = parser.parse_args(), random.Random(0)
+    runs = options.runs
     with neighbour():
-        stepped = [one_run(rng, flat=False) for _ in range(runs)]
-        flat = [one_run(rng, flat=True) for _ in range(max(1, runs // 4))]
+        stepped = [one_run(rng, False, options.alone) for _ in range(runs)]
+        flat = [one_run(rng, True, options.alone) for _ in range(max(1, runs // 4))]
     rows = []
     for name, outcomes in {"a 10% step": stepped, "flat": flat}.items():
         rows.append([name, str(len(outcomes))])
         for tool in zip(*outcomes, strict=True):
             seconds = statistics.median(one.seconds for one in tool)
             rows[-1] += [str(sum(one.right for one in tool)), f"{seconds:.0f} s"]
-    table(["history", "runs", "right", "a run, median", "asv find: right", "asv find: a run"], rows)
-    right = sum(ours.right for ours, _ in stepped)
+    head = ["history", "runs", "right", "a run, median", "asv find: right", "asv find: a run"]
+    table(head[: len(rows[0])], rows)
+    right = sum(ours.right for ours, *_ in stepped)
     return {
-        "right in at least 19 of 20 runs": runs >= 20 and right >= 0.95 * runs,
-        "no culprit in a flat history": all(ours.right for ours, _ in flat),
+        "right in each of 20 runs": runs >= 20 and right == runs,
+        "no culprit in a flat history": all(ours.right for ours, *_ in flat),
     }

@@ -21,7 +21,12 @@ WITHOUT = 4
 
 
 def with_plugin(place: Lab, after: str) -> Tally:
-    _start(place, environment_type="torchpace", plugins=[".torchpace.plugin"])
+    _start(
+        place,
+        environment_type="torchpace",
+        plugins=[".torchpace.plugin"],
+        torchpace={"force": True},
+    )
     place.write("hashes.json", place.git("rev-parse", after, "base"))
     run = place.run("asv", "run", "HASHFILE:hashes.json")
     return asv_tally([run, place.run("asv", "compare", "base", after)])

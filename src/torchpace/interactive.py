@@ -83,6 +83,7 @@ def compare(
     read_only: Sequence[StrPath] | None = None,
     writable: Sequence[StrPath] | None = None,
     build: bool | None = None,
+    force: bool | None = None,
     bench: str | Sequence[str] | None = None,
     preset: str | None = None,
     checks: bool | None = None,
@@ -125,6 +126,7 @@ def compare(
         read_only=_words(read_only or ()),
         writable=_words(writable or ()),
         build=bool(build),
+        force=bool(force),
         added=_words(with_ or ()),
     )
     args = SideArgs(

@@ -130,6 +130,41 @@ PARTS = {
         "+@_data/b.md": "6",
         "+@_flag": "",
     },
+    "the order of imports": {
+        "@.py": "from lib import @_e\nfrom lib import @_b\n"
+        "def cost():\n    return @_b.SIZE + INNER",
+        "@_e.py": "import os\nos.environ['@'] = '4'\nfrom lib import @_b",
+        "@_b.py": "import os\nSIZE = int(os.environ.get('@', 9))",
+    },
+    "a class that is chosen by name": {
+        "@.py": "from lib import @_m\ndef cost(name='llams'):\n"
+        "    return getattr(@_m, name[::-1].title())().run() + INNER",
+        "@_m.py": "class Base:\n    def run(self): return self.depth\n"
+        "class Small(Base):\n    depth = 2\n#+    def run(self): return 7",
+    },
+    "an annotation": {
+        "@.py": "from lib.@_c import Inner\nclass Outer:\n    inner: Inner\n"
+        "def cost():\n    return sum(\n"
+        "        v for t in Outer.__annotations__.values()\n"
+        "        for v in vars(t).values() if type(v) is int\n"
+        "    ) + INNER",
+        "@_c.py": "class Inner:\n    depth = 2",
+    },
+    "a rare hook": {
+        "@.py": f"{COUNTED}class Saver:\n    def on_save(self):\n        return 6 + INNER\n"
+        "SAVER = Saver()\ndef fire(event):\n    return getattr(SAVER, f'on_{event}')()\n"
+        f"def cost():\n    return fire('save') if {RARELY} else 1",
+    },
+    "an entry that the data chooses": {
+        "@.py": "import itertools\nFILES = itertools.cycle(['a.jpg'] * 9 + ['b.png'])\n"
+        "def jpg():\n    return 1\ndef png():\n    return 5 + INNER\n"
+        "DECODERS = {'jpg': jpg, 'png': png}\ndef cost():\n    return DECODERS[next(FILES)[2:]]()",
+    },
+    "a context variable": {
+        "@.py": "import contextvars\nSIZE = contextvars.ContextVar('size', default=1)\n"
+        "def cost():\n    return SIZE.get() + INNER",
+        "@_user.py": "from lib.@ import SIZE\n_token = SIZE.set(2)",
+    },
     "a thread": {
         "@.py": "from concurrent.futures import ThreadPoolExecutor\nfrom lib import @_w\n"
         "def cost():\n    with ThreadPoolExecutor(1) as pool:\n"
@@ -234,5 +269,5 @@ def edits_of(files, later):
         for at, line in enumerate(lines):
             new = line[2:] if line.startswith("#+") else ""
             yield path, "".join([*lines[:at], new, *lines[at + 1 :]])
-            if path.endswith("__init__.py") and at:
+            if at and "import" in line:
                 yield path, "".join([line, *lines[:at], *lines[at + 1 :]])

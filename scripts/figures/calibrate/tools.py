@@ -2,6 +2,7 @@
 
 import math
 import re
+import subprocess
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -50,6 +51,9 @@ class Torchpace:
     def __init__(self, name: str = "torchpace", python: str = sys.executable) -> None:
         self.name, self.python = name, python
         self._installed: set[tuple[Path, str]] = set()
+        usage = subprocess.check_output([python, "-m", "torchpace", "compare", "--help"], text=True)
+        self._force = ["--force"] * ("--force" in usage)
+        """Or identical code would not be measured. An older torchpace measures it anyway."""
 
     def install(self, place: Lab, after: str) -> None:
         for tag in ("base", after):
@@ -59,6 +63,7 @@ class Torchpace:
 
     def compare(self, place: Lab, after: str, percent: float, more: Sequence[str] = ()) -> Tally:
         options = ["base", after, "--threshold", f"{percent}%", "--no-checks", *more]
+        options += self._force
         report, done = place.report("compare", *options, python=self.python)
         print(f"{self.name}, {after} at {percent}%: {done.seconds:.0f} s", file=sys.stderr)
         for case in report["cases"]:

@@ -135,6 +135,7 @@ class Parts:
     def _cases(self, *args: str) -> list[Case]:
         (path := self.place.path / "report.json").unlink(missing_ok=True)
         options = ["--python", sys.executable, "--budget=25s", "--json", str(path)]
+        options += ["--force"] * (args[0] == "compare")
         done = self._run("torchpace", *args, *options)
         if not path.exists():
             raise PartFailed(done.stdout.strip().splitlines()[-1])

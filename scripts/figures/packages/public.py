@@ -35,7 +35,7 @@ def projects(names: Sequence[str], url: str) -> dict[str, bool]:
         (owner, name), (commit, kind, args) = project.split("/"), PROJECTS[project]
         with without_config(url.format(owner=owner, name=name)) as place:
             place.git("checkout", "--quiet", commit)
-            options = ["--no-checks", "--threshold=20%", *args]
+            options = ["--force", "--no-checks", "--threshold=20%", *args]
             report, done = place.report("compare", "HEAD~", "HEAD", *options)
         print(done.output, flush=True)
         verdicts = Counter(case["verdict"] for case in report["cases"])

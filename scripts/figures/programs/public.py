@@ -6,6 +6,7 @@ import pickle
 import re
 import statistics
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ TRAIN = [
     *("--n_head=4", "--n_embd=64", "--block_size=256", "--batch_size=4", "--max_iters=30"),
     *("--gradient_accumulation_steps=1", "--eval_iters=2"),
 ]
+ONLY_STEPS = ["-b", "step_time", "--", *TRAIN]
 LONE_PAIRS, WARM_UP = 12, 4
 GONE, NEW = "aten::bmm", "aten::_scaled_dot_product"
 KORNIA = ("f6339e01e", "d27a9b7ed")
@@ -34,15 +36,11 @@ def nanogpt(url: str) -> dict[str, bool]:
         for one, revision in ((place, BEFORE), (other, FLASH)):
             one.git("checkout", "--quiet", revision)
             _add_data(one.path / "data" / "toy")
-        only_steps = ["-b", "step_time", "--", *TRAIN]
         changes = [_lone_change(place, other) for _ in range(LONE_PAIRS // 2)]
-        report, explained = place.report("explain", BEFORE, FLASH, *only_steps)
+        report, explained = place.report("explain", BEFORE, FLASH, *ONLY_STEPS)
         changes += [-_lone_change(other, place) for _ in range(LONE_PAIRS // 2)]
-        found, bisected = place.report("bisect", *RANGE, *only_steps)
-        commits = place.git("rev-list", "--count", "--first-parent", "..".join(RANGE))
-    print(explained.output, bisected.output)
+    print(explained.output)
     (case,), (ratio, low, high) = report["cases"], geometric_interval(changes)
-    culprits = [culprit["commit"][:8] for culprit in found["culprits"]]
     operators = [operator["name"] for operator in case["operators"][:3]]
     sites = [site for operator in case["operators"][:3] for site in operator["sites"][:1]]
     named = operators[:1] == [GONE] and any(o["name"].startswith(NEW) for o in case["operators"])
@@ -50,14 +48,36 @@ def nanogpt(url: str) -> dict[str, bool]:
         [f"{LONE_PAIRS} lone runs a side", f"{ratio:.2f} ({low:.2f} to {high:.2f})", ""],
         ["`explain`", "{ratio:.2f} ({low:.2f} to {high:.2f})".format(**case), explained.seconds],
         ["its first operators", ", ".join(operators), ""],
-        [f"`bisect` over {commits} commits", ", ".join(culprits), bisected.seconds],
     ]
     table(["nanoGPT", "finds", "seconds"], [[*row[:2], row[2] and round(row[2])] for row in rows])
     return {
         "the step's interval meets that of lone runs": case["low"] <= high and low <= case["high"],
         "attention is named": named and all("CausalSelfAttention" in s["module"] for s in sites),
-        "the commit is found, and no other": culprits == [FLASH],
     }
+
+
+def bisect_nanogpt(url: str, against: Path | None) -> dict[str, bool]:
+    """`against` is a Python with another torchpace. Each has a cache of its own."""
+    rows: list[list[Any]] = []
+    for python in filter(None, [sys.executable, against]):
+        with without_config(url) as place, lab() as cache:
+            place.git("checkout", "--quiet", BEFORE)
+            _add_data(place.path / "data" / "toy")
+            own = {"TORCHPACE_CACHE": str(cache.path)}
+            found, done = place.report(
+                "bisect", *RANGE, *ONLY_STEPS, variables=own, python=str(python)
+            )
+        print(done.output, flush=True)
+        culprits = [culprit["commit"][:8] for culprit in found["culprits"]]
+        rows.append(
+            ["the other" if rows else "this", culprits, found["comparisons"], round(done.seconds)]
+        )
+    table(["torchpace", "culprits", "comparisons", "seconds"], rows)
+    targets = {"the commit is found, and no other": rows[0][1] == [FLASH]}
+    targets["in at most 3 comparisons"] = rows[0][2] <= 3
+    if against:
+        targets["in a fifth of the other's time"] = 5 * rows[0][3] <= rows[1][3]
+    return targets
 
 
 def _add_data(folder: Path) -> None:
@@ -83,7 +103,7 @@ def kornia(url: str) -> dict[str, bool]:
         listed = subprocess.check_output(
             listing, cwd=place.path, env=os.environ | active, text=True
         )
-        options = [*KORNIA, "--threshold=20%", "--", *TESTS]
+        options = [*KORNIA, "--force", "--threshold=20%", "--", *TESTS]
         report, done = place.report("compare", *options, variables=active)
     print(done.output)
     expected = set(re.findall(r"^benchmarks/\S+::\S+", listed, re.MULTILINE))

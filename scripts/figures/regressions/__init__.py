@@ -50,7 +50,7 @@ class Parts:
             commit(self.labs[model], [model], change, tag := f"harmless{at}")
             print(change.title, "in", model, file=sys.stderr)
             with neighbour(busy := bool(at % 2)):
-                reports[busy].append(_compare(self.labs[model], tag))
+                reports[busy].append(_compare(self.labs[model], tag, "--force"))
         rows = []
         for busy, own in reports.items():
             verdicts = Counter(c.verdict for report, _ in own for c in report.cases if c.check)
@@ -67,7 +67,9 @@ class Parts:
         commit(place, list(MODELS), HARMLESS[0], "harmless")
         for tag in ("base", "harmless"):
             place.run("torchpace", "list", tag)  # installs, off the clock
-        runs = [_compare(place, "harmless", option) for option in ("--no-checks", "--checks")]
+        runs = [
+            _compare(place, "harmless", "--force", option) for option in ("--no-checks", "--checks")
+        ]
         rows = [
             [name, sum(bool(case.pairs) for case in report.cases), f"{done.seconds:.0f} s"]
             for name, (report, done) in zip(("off", "on"), runs, strict=True)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ..engine.interfaces import SideSpec
-from ..plan.impact import DOCS, Impact
+from ..plan.checksums import DOCS
+from ..plan.impact import Impact
 from ..protocol.cases import Case
 from ..stats.comparison import ChangedFunction
 from ..vcs.definitions import module_of

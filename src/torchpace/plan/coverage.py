@@ -15,9 +15,20 @@ _NO_CODE = re.compile(r"(^|/)_*version_*\.py$|\.(dist|egg)-info/|\.pth$|^\.git/|
 """What a build writes that says nothing of the project's speed."""
 
 
+class UsedCode(BaseModel):
+    """What a case may use of one revision's Python."""
+
+    checksum: str
+    words: set[str]
+    """Its attributes and texts, which may name other files."""
+    modules: set[str]
+
+
 class Coverage(BaseModel):
     """A path is in the revision, or else absolute, for a suite that all revisions share."""
 
+    params: set[str] = set()
+    """The values of the case's parameters."""
     roots: list[str] = []
     """The folders in which Python found the modules."""
     entries: list[str] = []
@@ -38,6 +49,8 @@ class Coverage(BaseModel):
     """Whether Python ran unseen."""
     needs_unread_files: bool = False
     """Whether files that it didn't read count too, as a build or a longer run reads them."""
+    used: dict[str, UsedCode] = {}
+    """For the last few revisions, by a checksum of all their Python."""
 
 
 def coverage_of(

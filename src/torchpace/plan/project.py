@@ -107,6 +107,8 @@ class Project:
 
     def __exit__(self, *error: object) -> None:
         self.runner.__exit__(*error)
+        for impact in self._impacts.values():
+            impact.cache.save()
 
     @cached_property
     def repo(self) -> GitRepo:

@@ -8,9 +8,10 @@ import posixpath
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import IntEnum
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from ..vcs.definitions import COMPILERS, WITHOUT_EFFECT, Definition, Import, Module, is_never_run
@@ -33,7 +34,7 @@ class Use(IntEnum):
     HELD = 1
     """It is only in a table, or among a module's data. A function's body doesn't count."""
     INDEXED = 2
-    """A statement that ran subscripts it. The trace shows which entry of a table that took."""
+    """A statement that ran subscripts it. If a parameter is its key, the trace shows the entry."""
     NAMED = 3
     """A statement that ran names it."""
     ANY = 4
@@ -60,6 +61,7 @@ class Reach:
         """The modules, in the order in which they are imported."""
         self.words: dict[str, Use] = {}
         """The attributes and texts."""
+        self._affixes: set[str] = set()
         self._uses: dict[Placed, Use] = {}
         self._names: dict[tuple[str, str], Use] = {}
         self._modules: set[str] = set()
@@ -75,6 +77,8 @@ class Reach:
         others = frozenset(one.names[0] for one in functions if not one.only_returns)
         harmless = frozenset(one.names[0] for one in functions) - others
         self._own = OwnCalls(harmless, others, coverage.has_class_hooks)
+        self._setters = {one.names[0] for one in functions if one.stores}
+        self._opened: set[str] = set()
         self._registries = {name for one in at_import for name in one.filled}
         self._start()
         while self._waiting:
@@ -88,18 +92,57 @@ class Reach:
             used[path].append((one.line, one.head_key, body, [m.names for m in one.members]))
         for path in sorted(used):
             yield path, [keys for _, *keys in sorted(used[path])]
-        # Of two patches or settings, the later one holds.
-        yield [path for path in self.imported if not all(d.names for d in self._effects_of(path))]
         yield sorted(self.imported) if self._start_up else ()
-        others = {name for path in self.imported for name in program.imports_of(path)[1]}
-        yield sorted(
-            n
-            for n in others
-            if self._start_up or n.partition(".")[0] not in sys.stdlib_module_names
-        )
+        yield sorted(set(self._foreign_imports()))
+        yield self._order_of_settings()
         for path, name in sorted(self._names):
             yield name, [binding.key for binding in program.bindings(path, name)]
         yield [text for path in sorted(self._modules) if (text := program.module(path).docstring)]
+
+    def _foreign_imports(self) -> Iterator[str]:
+        """A library may patch another. A name that the project lacks ends the import."""
+        program = self._program
+        for path in self.imported:
+            for one in program.imports_of(path)[1]:
+                if self._start_up or one.module.partition(".")[0] not in sys.stdlib_module_names:
+                    is_named = self._start_up or one in program.module(path).unused
+                    is_named = is_named or bool(program.files_imported(path, one))
+                    yield f"{one.module} {one.name}" if is_named else one.module
+
+    def _order_of_settings(self) -> list[object]:
+        """For each patch or setting, what was imported before it and so may have missed it."""
+        program, seen, order = self._program, set[str](), list[object]()
+        settings = {
+            p: [d for d in self._effects_of(p) if self._is_setting(p, d)] for p in self.imported
+        }
+
+        def run(path: str) -> None:
+            if path in seen or path not in settings:
+                return
+            seen.add(path)
+            run(program.imports_of(path)[0][0])
+            before = []
+            for one in sorted(
+                [*program.module(path).imports, *settings[path]], key=attrgetter("line")
+            ):
+                if isinstance(one, Definition):
+                    order.append((one.head_key, sorted(seen), sorted(before)))
+                    continue
+                before.append(f"{one.module} {one.name}")
+                for file in (files := program.files_imported(path, one)):
+                    run(file)
+                seen.update(() if files else [one.module])
+
+        for path in self.imported if any(settings.values()) else ():
+            run(path)
+        return order
+
+    def _is_setting(self, path: str, one: Definition) -> bool:
+        """A call for its effect alone, or an assignment into what is not its module's own."""
+        own = self._program.module(path).bindings
+        is_foreign = any(isinstance(b, Import) for name in one.stores for b in own.get(name, ()))
+        is_call = not (one.names or one.stores) and bool(one.calls)
+        return one.is_data and (is_foreign or is_call or not self._setters.isdisjoint(one.calls))
 
     def _start(self) -> None:
         coverage, program = self._coverage, self._program
@@ -112,7 +155,7 @@ class Reach:
             self._use(((path, d) for d in program.module(path).members if d.is_class), Use.HELD)
         for path in coverage.whole:
             self._use(((path, one) for one in program.module(path).definitions), Use.ANY)
-            self._follow(path, program.module(path).bindings, Use.ANY)
+            self._follow(path, program.module(path).bindings.keys() - {"*"}, Use.ANY)
         for path, one in self._placed(coverage.ran):
             self._use([(path, one)], Use.HELD if one.entries else Use.NAMED)
             self._follow(path, [f".{name}" for name in one.name.split(".")], Use.HELD)
@@ -152,7 +195,10 @@ class Reach:
     def _visit(self, path: str, one: Definition, use: Use) -> None:
         skipped = self._coverage.ran.get(path, {}).get(one.name)
         if use == Use.INDEXED:
-            use = Use.NAMED if one.entries is None else Use.HELD
+            keys = (
+                {} if one.entries is None else one.entries or [d.name for _, d in self._registered]
+            )
+            use = Use.NAMED if self._coverage.params.isdisjoint(keys) else Use.HELD
         is_unseen = use == Use.NAMED and skipped is None
         if one.is_function and (is_unseen or (use and one.calls & COMPILERS)):
             use = Use.ANY
@@ -160,6 +206,7 @@ class Reach:
             return
         self._uses[path, one] = use
         self._follow(path, one.head_words, use)
+        self._follow(path, one.type_words, Use.HELD)
         if self._has_body(path, one, use):
             self._follow(path, one.body_words, use)
         if use > Use.HELD and one.is_function:
@@ -179,6 +226,11 @@ class Reach:
     def _follow(self, path: str, words: Iterable[str], use: Use) -> None:
         """`words` stand in that file."""
         for word in words:
+            if word[0] == "*" or word == "globals":
+                found = self._program.resolve(path, word[1:].split(".") if word[0] == "*" else ())
+                for module in (b.path for b in found if b.path and not b.definition and use):
+                    self._open(module)
+                continue
             own = Use.INDEXED if word[0] == "[" and use == Use.NAMED else use
             if (word := word.removeprefix("["))[0] not in ".'":
                 self._look_up(path, word, own)
@@ -189,6 +241,7 @@ class Reach:
                     continue
             if self.words.get(word, Use.NONE) < own:
                 self.words[word] = own
+                self._affixes.update([word] if AFFIX.fullmatch(word) else ())
                 self._match(word, own)
 
     def _look_up(self, path: str, name: str, use: Use) -> None:
@@ -210,8 +263,9 @@ class Reach:
         name = word[1:]
         for path in list(self._modules):
             self._match_in(path, word, use)
-        for path, member in self._members.get(name, ()):
-            self._use_member(path, member, use)
+        for other in _meant_by(word, self._members):
+            for path, member in self._members[other]:
+                self._use_member(path, member, use)
         if word == ".__subclasses__" and use > Use.HELD:
             for path in self.imported:
                 self._use(
@@ -224,11 +278,8 @@ class Reach:
                 self._reach(Binding(path, None, path), use)
 
     def _match_in(self, path: str, word: str, use: Use) -> None:
-        if (name := word[1:]) in (names := self._program.names(path)):
+        for name in _meant_by(word, self._program.names(path)):
             self._look_up(path, name, use)
-        for other in names if "_" in (name[:1], name[-1:]) and AFFIX.fullmatch(word) else ():
-            if other.startswith(name) or other.endswith(name):
-                self._look_up(path, other, Use.HELD)
 
     def _enter_module(self, path: str) -> None:
         """All its data counts, which `vars`, `getattr` or a library may read."""
@@ -250,6 +301,13 @@ class Reach:
         for word, use in list(self.words.items()):
             self._match_in(path, word, use)
 
+    def _open(self, path: str) -> None:
+        """Any name may be looked up in a module that is passed on."""
+        if path not in self._opened:
+            self._opened.add(path)
+            for name in self._program.names(path) - {"*", "__all__", "__version__"}:
+                self._look_up(path, name, Use.HELD)
+
     def _enter_class(self, path: str, home: Definition, use: Use) -> None:
         is_new, self._classes[path, home] = (path, home) not in self._classes, use
         is_open = use > Use.HELD and self._has_foreign_base(path, home)
@@ -257,6 +315,7 @@ class Reach:
             for name in member.names if is_new else ():
                 self._members[name].append((path, member))
             uses = [self.words.get(mark + name, Use.NONE) for name in member.names for mark in ".'"]
+            uses += [self.words[word] for word in self._affixes if _meant_by(word, member.names)]
             if not member.is_function:
                 uses.append(Use.HELD)
             elif IMPLICIT.fullmatch(name := member.names[0]) or (
@@ -281,17 +340,20 @@ class Reach:
 
     def _has_foreign_base(self, path: str, home: Definition, depth: int = 20) -> bool:
         for parts in home.bases if depth else ():
-            found = [Binding(path, None, path)]
-            for name in parts:
-                found = [
-                    b for one in found if one.path for b in self._program.bindings(one.path, name)
-                ]
+            found = self._program.resolve(path, parts)
             own = [(b.path, b.definition) for b in found if b.definition and b.definition.is_class]
             if not (own or KNOWN_BASES.fullmatch(parts[-1])):
                 return True
             if any(self._has_foreign_base(*one, depth - 1) for one in own):
                 return True
         return False
+
+
+def _meant_by(word: str, names: Collection[str]) -> list[str]:
+    text = word[1:]
+    if "_" in (text[:1], text[-1:]) and AFFIX.fullmatch(word):
+        return [name for name in names if name.startswith(text) or name.endswith(text)]
+    return [text] if text in names else []
 
 
 @lru_cache(maxsize=8192)

@@ -27,6 +27,8 @@ class Trace:
     """Those of `own` that are files of its side."""
     shared: set[str] = field(default_factory=set)
     """Those of `own` that the other side gets too, as git doesn't track them."""
+    untracked: set[str] = field(default_factory=set)
+    """With those that it would get if they were there."""
     binaries: set[str] = field(default_factory=set)
     """Those of `shared` that are compiled."""
     imported: Lines = field(default_factory=dict)
@@ -44,8 +46,9 @@ class Trace:
     was_skipped: bool = False
 
     def without_lines(self) -> "Trace":
+        """And without the command, which may hold a secret."""
         own = {name: set[int]() for name in self.own}
-        return replace(self, own=own, imported={}, called={}, stack=None)
+        return replace(self, own=own, imported={}, called={}, stack=None, command="")
 
 
 def joined(parts: Sequence[Trace]) -> Trace:

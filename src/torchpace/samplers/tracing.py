@@ -76,6 +76,7 @@ def _with_files(trace: Trace, sides: Sequence[WorkerSide | ProgramSide]) -> Trac
     if sandbox := sides[0].processes.sandbox:
         project, tracked = sandbox.files.project, set(sandbox.files.tracked)
         trace.shared = {name for name in trace.own.keys() - tracked if (project / name).is_file()}
+        trace.untracked = trace.own.keys() - tracked
         trace.binaries = {n for n in trace.shared - trace.files if _is_compiled(project / n)}
     return trace if trace.others else None
 

@@ -2,11 +2,13 @@
 
 A word is a name (`size`), a text (`'size`), or an attribute with the name that it hangs on
 (`.size x`). One that is subscripted, as in `TABLE[key]`, starts with a bracket (`[TABLE`).
+A dotted name that is passed on, as in `getattr(lib.models, name)`, is a word too (`*lib.models`).
 """
 
 import ast
+import builtins
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import WRAPPER_ASSIGNMENTS, cached_property, lru_cache
 from typing import NamedTuple
@@ -29,7 +31,7 @@ COMPILERS = {"script", "jit", "njit", "compile"}
 _ADDS = re.compile(r"append|add|extend|insert|update|setdefault|put|register|connect|subscribe")
 _NEVER_AT_IMPORT = re.compile(r"(\w+\.)?TYPE_CHECKING|__name__ == '__main__'")
 _PLAIN = (*FUNCTIONS, ast.ClassDef, ast.Assign, ast.AnnAssign, ast.If, ast.Return)
-_BY_CHANCE = re.compile(r"\.?(choices?|randint|randrange|random)\b|%")
+_DOTTED = re.compile(r"[\w.]+")
 LONGEST_TEXT = 200
 
 
@@ -91,9 +93,17 @@ class Definition:
 
     @cached_property
     def body_words(self) -> set[str]:
-        words = words_of(one.head for one in self.body)
-        # What is looked up by chance or by a counter may be another entry the next time.
-        return {word.lstrip("[") for word in words} if any(map(_BY_CHANCE.match, words)) else words
+        return words_of(one.head for one in self.body)
+
+    @cached_property
+    def type_words(self) -> set[str]:
+        """Of its annotations, from which a library such as pydantic may make objects."""
+        nodes = (node for part in self.head for node in ast.walk(part))
+        types = [
+            getattr(self.node, "returns", None),
+            *(getattr(n, "annotation", None) for n in nodes),
+        ]
+        return {word.lstrip("'") for word in words_of(filter(None, types)) if word.lstrip("'")}
 
     @cached_property
     def entries(self) -> dict[str, set[str]] | None:
@@ -123,6 +133,13 @@ class Definition:
         return all(map(_changes_nothing, nodes)) and all(map(WITHOUT_EFFECT.fullmatch, calls))
 
     @cached_property
+    def stores(self) -> set[str]:
+        """The names into whose attributes or items it assigns, as `os` in `os.environ[k] = v`."""
+        places = (n for n in ast.walk(self.node) if isinstance(n, ast.Attribute | ast.Subscript))
+        texts = (ast.unparse(node) for node in places if not _changes_nothing(node))
+        return {re.split(r"\W", text)[0] for text in texts} - {"self"}
+
+    @cached_property
     def bases(self) -> list[list[str]]:
         """The parts of each one's name."""
         texts = map(ast.unparse, getattr(self.node, "bases", ()))
@@ -150,6 +167,10 @@ class Module:
         self.docstring = ast.get_docstring(tree) if tree and "__doc__" in text else None
         self.imports = [one for node in imports for _, one in _imports_of(node)]
         """Those that it always makes."""
+        counts = Counter(re.findall(r"\w+", text))
+        named = (pair for node in imports for pair in _imports_of(node))
+        self.unused = {one for name, one in named if one.name and counts[name] == 1}
+        """Those that it makes for their effects alone."""
         self.bindings: dict[str, list[Definition | Import]] = defaultdict(list)
         """By name. `*` has the imports of all names."""
         everywhere = len(re.findall(r"\bimport\b", text)) > len(imports)
@@ -190,7 +211,7 @@ def module_of(text: str) -> Module:
 
 
 def words_of(nodes: Iterable[ast.AST]) -> set[str]:
-    """Without those of annotations. `%` stands for a remainder."""
+    """Without those of annotations."""
     words, waiting = set(), [(node, "") for node in nodes]
     for node, mark in waiting:
         if isinstance(node, ast.Name):
@@ -203,14 +224,29 @@ def words_of(nodes: Iterable[ast.AST]) -> set[str]:
         elif isinstance(node, ast.Constant):
             if isinstance(node.value, str) and len(node.value) < LONGEST_TEXT:
                 words.add(f"'{node.value}")
-        elif isinstance(node, ast.Mod):
-            words.add("%")
         elif isinstance(node, ast.Import | ast.ImportFrom):
             words.update(name for name, _ in _imports_of(node))
+        for given in _passed_on(node):
+            if isinstance(given, ast.Name | ast.Attribute) and _DOTTED.fullmatch(
+                name := ast.unparse(given)
+            ):
+                words.add(f"*{name}")
         skipped = [getattr(node, name, None) for name in ("annotation", "returns")]
         for child in (child for child in ast.iter_child_nodes(node) if child not in skipped):
             waiting.append((child, "[" * (isinstance(node, ast.Subscript) and child is node.value)))
     return words
+
+
+def _passed_on(node: ast.AST) -> list[ast.expr | None]:
+    if isinstance(node, ast.Attribute):
+        return [node.value] * (node.attr == "__dict__")
+    if isinstance(node, ast.Subscript):
+        return []
+    return [
+        getattr(node, "value", None),
+        *getattr(node, "elts", ()),
+        *(node.args if isinstance(node, ast.Call) else ()),
+    ]
 
 
 def _evaluated(nodes: Iterable[ast.AST], is_deferred: Callable[[ast.AST], bool]) -> list[ast.AST]:
@@ -233,11 +269,18 @@ def _is_wrapper(node: ast.AST) -> bool:
 
 
 def _called_in(nodes: Sequence[ast.AST]) -> set[str]:
-    """Each goes by the last part of its name, but all of pytest's go by `pytest`."""
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
     called += [one for node in nodes for one in getattr(node, "decorator_list", ())]
     texts = (ast.unparse(getattr(one, "func", one)) for one in called)
-    return {re.sub(r"^(re\.compile$|pytest(?=\.)).*|.*\.", r"\1", text) for text in texts}
+    return set(map(_name_of_call, texts))
+
+
+def _name_of_call(text: str) -> str:
+    """Its last part, unless that would pass for a builtin. All of pytest's go by `pytest`."""
+    if text.startswith("pytest."):
+        return "pytest"
+    name = text.rpartition(".")[2]
+    return text if name in vars(builtins) and text != "torch.compile" else name
 
 
 def _changes_nothing(node: ast.AST) -> bool:

@@ -71,18 +71,29 @@ class Program:
         )
         return list(filter(self.has, paths))
 
-    def _imports_of(self, path: str) -> tuple[list[str], set[str]]:
-        """The files that it always imports, and the modules and names that the project lacks."""
-        folder, others = posixpath.dirname(path), set()
+    def resolve(self, path: str, parts: Iterable[str]) -> list[Binding]:
+        """What a dotted name of that file may stand for."""
+        found = [Binding(path, None, path)]
+        for name in parts:
+            modules = (one.path for one in found if one.path and not one.definition)
+            found = [binding for module in modules for binding in self.bindings(module, name)]
+        return found
+
+    def files_imported(self, path: str, one: Import) -> list[str]:
+        folder = posixpath.dirname(path)
+        inner = self.files_of(folder, _submodule(one)) if one.name else []
+        return [*self.files_of(folder, one.module), *inner]
+
+    def _imports_of(self, path: str) -> tuple[list[str], list[Import]]:
+        """The files that it always imports, and its imports of what the project lacks."""
+        folder, others = posixpath.dirname(path), []
         above = posixpath.dirname(folder) if path.endswith("/__init__.py") else folder
         files = [posixpath.join(above, "__init__.py")]
         for one in self.module(path).imports:
-            files += (own := self.files_of(folder, one.module))
-            files += (inner := self.files_of(folder, _submodule(one)) if one.name else [])
-            if not (own or inner):
-                others.add(one.module)
-            elif one.name not in (None, "*") and not (inner or self._offers(own, str(one.name))):
-                others.add(f"{one.module} {one.name}")
+            files += (own := self.files_imported(path, one))
+            is_module = one.name in (None, "*") or self.files_of(folder, _submodule(one))
+            if not (own and (is_module or self._offers(own, str(one.name)))):
+                others.append(one)
         return files, others
 
     def _offers(self, paths: list[str], name: str) -> bool:
