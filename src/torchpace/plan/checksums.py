@@ -27,7 +27,7 @@ DOCS = re.compile(
 )
 """Such a file counts only if a case reads it, or its code names it."""
 _DECLARES = re.compile(
-    r"\.(toml|lock|txt|in|cfg|ini|ya?ml|whl)$|(^|/)(setup\.py|Pipfile|\.python-version)$"
+    r"^[^.].*\.(toml|lock|txt|in|cfg|ini|ya?ml|whl)$|(^|/)(setup\.py|Pipfile|\.python-version)$"
 )
 """The files from which a revision's packages may follow."""
 _PACKS = re.compile(r"(^|/)(setup\.cfg|MANIFEST\.in)$")
