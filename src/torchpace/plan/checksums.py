@@ -30,6 +30,8 @@ _DECLARES = re.compile(
     r"^[^.].*\.(toml|lock|txt|in|cfg|ini|ya?ml|whl)$|(^|/)(setup\.py|Pipfile|\.python-version)$"
 )
 """The files from which a revision's packages may follow."""
+_END_OF_A_NAME = re.compile(r"([*_-][\w*-]*)?\.\w+")
+"""As in `f"{name}.json"`."""
 _PACKS = re.compile(r"(^|/)(setup\.cfg|MANIFEST\.in)$")
 _LISTS = {"iter_modules", "walk_packages", "glob", "rglob", "listdir", "iterdir", "scandir", "walk"}
 
@@ -98,7 +100,7 @@ class Checksums:
         yield from (str(path.relative_to(repo)) for path in suite if path.is_relative_to(repo))
         for name in (posixpath.basename(word[1:]) for word in used.words if word[0] == "'"):
             yield from tree.by_name.get(name, ())
-            if re.fullmatch(r"([*_-][\w*-]*)?\.\w+", name):  # the end of a computed name
+            if _END_OF_A_NAME.fullmatch(name):
                 yield from (path for path in tree.blobs if path.endswith(name.rpartition("*")[2]))
         if coverage.needs_unread_files or config.build_command or config.install_command:
             yield from (path for path in tree.blobs.keys() - used.modules if not DOCS.search(path))

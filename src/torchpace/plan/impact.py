@@ -138,4 +138,8 @@ def _is_of_start_up(case: Case) -> bool:
 
 
 def _trace(job: Job, sides: Sequence[Side[Any]], context: Context) -> Trace | None:
-    return source_of(job).trace(job, sides)
+    """A side that needs a trace is likely to be measured, so another core starts its server."""
+    context.restarts.start_early(pools := sides[-1].processes.first_pools())
+    trace = source_of(job).trace(job, sides)
+    context.restarts.wait_for(pools)
+    return trace

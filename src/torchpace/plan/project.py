@@ -1,5 +1,6 @@
 """A config with its repository, environments, sources and runner. Every command starts here."""
 
+import gc
 import logging
 import re
 import uuid
@@ -47,6 +48,8 @@ from .typed_values import typed_additions, typed_packages, typed_program
 
 logger = logging.getLogger(__name__)
 
+RARE_GC = 100_000
+"""Each full collection goes through the syntax trees of the whole project."""
 TYPED = "command"
 """What the cases of a command that has no name start with."""
 UNBUILT = (
@@ -103,9 +106,12 @@ class Project:
         self.runner = Runner(executor, deadline, journal, progress)
 
     def __enter__(self) -> Self:
+        self._usual_gc = gc.get_threshold()
+        gc.set_threshold(RARE_GC)
         return self
 
     def __exit__(self, *error: object) -> None:
+        gc.set_threshold(*self._usual_gc)
         self.runner.__exit__(*error)
         for impact in self._impacts.values():
             impact.cache.save()

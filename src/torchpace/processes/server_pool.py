@@ -100,12 +100,13 @@ class RestartPolicy:
     def __init__(self) -> None:
         self.seconds = 0.0
         """Spent on starting servers so far."""
-        self._cost = 0.0
+        self._cost, self._seed = 0.0, FIRST_SEED
         self._last = time.monotonic()
 
     def restart(self, pools: Sequence[ForkServerPool], seed: int | None = None) -> None:
         start = time.monotonic()
         seed = seed or (random.SystemRandom().randrange(2, 2**32) if self.seconds else FIRST_SEED)
+        self._seed = seed
         for pool in pools:
             pool.add(seed)
         for pool in pools:
@@ -114,6 +115,16 @@ class RestartPolicy:
         self._last = time.monotonic()
         self._cost = self._last - start
         self.seconds += self._cost
+
+    def start_early(self, pools: Sequence[ForkServerPool]) -> None:
+        """With the seed that the other sides have. `wait_for` has to follow."""
+        for pool in (pool for pool in pools if not pool.servers):
+            pool.add(self._seed)
+
+    def wait_for(self, pools: Sequence[ForkServerPool]) -> None:
+        for pool in (pool for pool in pools if pool.servers):
+            with suppress(CaseError):
+                pool.get()
 
     @property
     def is_cheap(self) -> bool:
