@@ -7,7 +7,7 @@ import pytest
 from projects import SUITE, A, wait_for
 
 from torchpace.stats.bisection import Bisection
-from torchpace.stats.comparison import judge
+from torchpace.stats.comparison import Judgement, judge
 from torchpace.stats.samples import SideSamples
 from torchpace.stats.verdicts import DecisionRule
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.in_process
 FAST = ["--budget", "1s"]
 
 
-def search(steps, broken=(), noise=0.0, seed=0):
+def search(steps, broken=(), noise=0.0, seed=0, candidates=(), guesses=()):
     """On 64 commits. `steps` gives the factor by which the time changes at some of them."""
     rng, rules, asked = np.random.default_rng(seed), DecisionRule(0.05, 12), []
     truth = np.log([steps.get(position, 1) for position in range(65)]).cumsum()
@@ -32,7 +32,8 @@ def search(steps, broken=(), noise=0.0, seed=0):
         return [judge(a, b, rules, timed=True, last=True) for a, b in itertools.pairwise(sides)]
 
     (ends,) = probe([0, 64], False)
-    found = Bisection(probe, rules).steps(0, 64, ends)
+    weights = [float(position in candidates) for position in range(1, 65)]
+    found = Bisection(probe, rules, weights, guesses=guesses).steps(0, 64, ends)
     return [(step.good, step.bad) for step in found], asked
 
 
@@ -56,6 +57,41 @@ def test_one_step_is_found_in_six_probes_and_confirmed_against_its_parent(culpri
 )
 def test_each_step_is_found_reverts_too(steps, culprits):
     assert search(steps)[0] == [(culprit - 1, culprit) for culprit in culprits]
+
+
+@pytest.mark.parametrize(
+    ("steps", "candidates", "guesses", "comparisons"),
+    [
+        ({23: 1.3}, [23], [], 2),
+        ({23: 1.3, 50: 1.02}, [5, 23, 50], [23], 2),
+        ({23: 1.3}, [5, 23, 50], [50, 23], 3),
+        ({23: 1.3, 50: 1.2}, [5, 23, 50], [23], 4),
+        ({23: 1.3}, [5, 50], [5], 12),
+    ],
+)
+def test_a_guess_saves_comparisons_and_a_wrong_one_only_costs_some(
+    steps, candidates, guesses, comparisons
+):
+    found, asked = search(steps, candidates=candidates, guesses=guesses)
+    assert found == [(at - 1, at) for at, factor in steps.items() if factor > 1.05]
+    assert len(asked) <= comparisons
+    assert all(list(step) in asked for step in found)
+
+
+def test_a_half_in_doubt_is_left_once_the_culprits_account_for_the_change():
+    def probe(positions, confirming):
+        asked.append(positions)
+        return [judged(a, b) for a, b in itertools.pairwise(positions)]
+
+    def judged(good, bad):
+        if good < 10 <= bad:
+            return Judgement(verdict="slower", ratio=1.5, low=1.4, high=1.6)
+        return Judgement(verdict="unsure", ratio=1.03, low=0.97, high=1.09)
+
+    asked = []
+    found = Bisection(probe, DecisionRule(0.05, 12)).steps(0, 64, judged(0, 64))
+    assert [(step.good, step.bad) for step in found] == [(9, 10)]
+    assert len(asked) == 6 + 1
 
 
 def test_a_creep_is_reported_as_a_range_and_not_pinned_on_a_commit():

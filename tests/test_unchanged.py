@@ -2,9 +2,13 @@
 
 import csv
 import io
+import sys
 
 import pytest
 from projects import A, B
+
+from torchpace.plan.project import Project
+from torchpace.plan.request import CommonOptions
 
 TOY = """
 def a():
@@ -124,6 +128,81 @@ def test_a_command_and_a_pytest_suite_are_selected_too(bare):
     report = bare.report("compare", "v1", "v2", "--threshold=900%", "--budget=1s", "--", "pytest")
     assert unchanged(report) == {"test_toy.py::test_a"}
     assert report["not_run"] == []
+
+
+MODEL = """
+import torch
+from torch import nn
+from torch.jit._script import script
+
+def scale(x):
+    return x * {scale}
+
+def shift(x):
+    return x + {shift}
+
+def item(at):
+    return torch.ones({item})
+
+class Scripted(nn.Module):
+    def forward(self, x):
+        return scale(x)
+
+class Shifted(nn.Module):
+    def forward(self, x):
+        return shift(x)
+
+class Items(torch.utils.data.Dataset):
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, at):
+        return item(at)
+"""
+MODELS = """
+import torch, net
+from torchpace import bench
+
+class Models(bench.ModelBenchmark):
+    models = {
+        "scripted": lambda: (net.script(net.Scripted()), torch.ones(4)),
+        "shifted": lambda: (net.Shifted(), torch.ones(4)),
+    }
+    params = [list(models), ["cpu"], ["eager", "compile"], ["small"], ["fp32"]]
+
+def time_loader():
+    list(torch.utils.data.DataLoader(net.Items(), num_workers=1))
+"""
+
+
+def test_torchscript_compiled_code_and_loader_workers_are_traced(toy, monkeypatch):
+    toy.suite(MODELS)
+    usual = {"scale": 2, "shift": 2, "item": 2}
+    for name in ("base", *usual):
+        toy.write("net.py", MODEL.format(**usual | {name: 3}))
+        toy.commit(name)
+    monkeypatch.chdir(toy.path)
+    bench = ["time_inference.*(eager|shifted)", "time_loader"]
+    with Project(CommonOptions(python=sys.executable, bench=bench)) as own:
+        base, *others = (own.side(own.entry, own.revision(name)) for name in ("base", *usual))
+        cases = own.select(own.runner.discover(base))
+        affected = [
+            [c.params[:3:2] for c in cases if not own.impact().is_unchanged(c, other, base)]
+            for other in others
+        ]
+    assert affected == [
+        [("'scripted'", "'eager'")],
+        [("'shifted'", "'eager'"), ("'shifted'", "'compile'")],
+        [()],
+    ]
+
+
+def test_run_with_checks_measures_no_commit_that_changes_only_docs(toy):
+    toy.checks = True
+    for tag in ("v2", "v3"):
+        edit_docs(toy, tag)
+    assert "Measuring v1 " in toy.torchpace("run", "v1~1..v3", *HERE).text
+    assert {row["status"] for (tag, _), row in exported(toy).items() if tag == "v3"} == {"carried"}
 
 
 def test_run_carries_results_over_and_a_change_lands_on_its_commit(toy, page):

@@ -1,5 +1,5 @@
 // Graphs over revisions. A point has `label` and `value`, and may have `low`, `high`, `raw`,
-// `marked`, `newMethod` and `text`.
+// `marked`, `newMethod`, `carried` and `text`.
 "use strict";
 
 const MOST_DOTS = 60;
@@ -77,14 +77,14 @@ function lineChart({ name, points, format, height = 220, span = spanOf(points) }
       return svg("text", { x: centre, y: height - 6, "text-anchor": "middle" }, points[at].label);
     });
     const dots = (key, r) =>
-      points.map((point, at) => point[key] !== undefined && svg("circle", { class: key, cx: plot.x(at), cy: plot.y(point[key]), r }));
+      points.map((point, at) => point[key] !== undefined && !point.carried && svg("circle", { class: key, cx: plot.x(at), cy: plot.y(point[key]), r }));
     cursor = svg("circle", { class: "cursor", r: 6 });
     const grid = ticks.map((tick) => [
       svg("line", { class: "grid", x1: left, x2: right, y1: plot.y(tick), y2: plot.y(tick) }),
       svg("text", { x: left - 6, y: plot.y(tick) + 4, "text-anchor": "end" }, short(tick)),
     ]);
     canvas.replaceChildren();
-    filled(canvas, {}, [grid, plot.shapes, points.length <= MOST_DOTS && [dots("raw", 3.5), dots("value", 2.5)], labels, cursor]);
+    filled(canvas, {}, [grid, plot.shapes, points.filter((point) => !point.carried).length <= MOST_DOTS && [dots("raw", 3.5), dots("value", 2.5)], labels, cursor]);
     moveTo(current);
   }
 
@@ -111,7 +111,7 @@ function casePoints(scope, one, revisions, marked, asRate = false) {
     const [value, width] = [one.values[at], Math.exp(one.halves[at] / FINE)];
     const [low, high] = [shown(value / width), shown(value * width)].sort((a, b) => a - b);
     const raw = one.drifts[at] ? shown(rawValue(one, at)) : undefined;
-    return { label: scope.label(at), value: shown(value), low, high, raw, marked: at === marked, newMethod: one.newMethod?.includes(at) };
+    return { label: scope.label(at), value: shown(value), low, high, raw, marked: at === marked, newMethod: one.newMethod?.includes(at), carried: carriedText(scope, one, at) };
   });
 }
 
@@ -121,7 +121,7 @@ function caseChart(scope, one, revisions, marked, asRate = false) {
   const points = casePoints(scope, one, revisions, marked, asRate);
   for (const point of points) {
     const band = point.low < point.high ? ` (${format(point.low)} to ${format(point.high)})` : "";
-    point.text = format(point.value) + band + (point.raw === undefined ? "" : `; as measured ${format(point.raw)}`);
+    point.text = format(point.value) + band + (point.carried ? `; ${point.carried}` : point.raw === undefined ? "" : `; as measured ${format(point.raw)}`);
   }
   const kind = KINDS[asRate ? "rate" : one.kind];
   const better = kind.better ?? (asRate || one.higherIsBetter ? "higher is better" : "lower is better");
@@ -132,5 +132,6 @@ function caseChart(scope, one, revisions, marked, asRate = false) {
   if (tied && tied < revisions.length) legend += " Revisions that were not paired are raw.";
   if (points.slice(1).some((point) => point.newMethod)) legend += " At a dashed line the way of measuring changed, and raw values may step.";
   if (points.every((point) => point.low === point.high)) legend = "";
+  if (points.some((point) => point.carried)) legend += " A commit without a dot can't affect this case, and was not measured.";
   return [h("h4", title), lineChart({ name: `${titleOf(one)}: ${title}`, points, format }), legend && h("p.hint", legend)];
 }

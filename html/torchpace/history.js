@@ -59,6 +59,16 @@ function hasValue(one, at) {
   return (one.values?.[at] ?? null) !== null;
 }
 
+// The revision on which a value was measured, if it was carried over. -1 if that one is not here.
+function originOf(one, at) {
+  return one.origins?.findLast(([start]) => start <= at)?.[1] ?? null;
+}
+
+function carriedText(scope, one, at) {
+  const origin = originOf(one, at);
+  return origin === null ? "" : `carried over from ${origin < 0 ? "an earlier commit" : scope.label(origin)}`;
+}
+
 function rawValue(one, at) {
   return one.values[at] * Math.exp(one.drifts[at] / FINE);
 }
@@ -74,7 +84,7 @@ function areTied(one, before, after) {
 
 // Known only of revisions that took turns.
 function outputDiffers(one, ...ends) {
-  return one.outputDiffers.some((pair) => pair.every((at) => ends.includes(at)));
+  return one.outputDiffers.some((pair) => pair.every((at) => ends.some((end) => (originOf(one, end) ?? end) === at)));
 }
 
 // The revisions of the line on which any of these cases has a value.
@@ -118,6 +128,8 @@ function compared(track, one, before, after) {
   const judged = one.judged.find(([older, newer]) => older === before && newer === after);
   const verdict = SITE.verdicts[one.verdicts[pairIndex(track, before, after)]] ?? judged?.[2] ?? null;
   const found = { values, verdict, way: /slower/.test(verdict) - /faster/.test(verdict) };
+  const origins = [before, after].map((at) => originOf(one, at) ?? at);
+  if (origins[0] === origins[1] && origins[0] >= 0) return { ...found, verdict: "same", ratio: 1, low: 1, high: 1 };
   if (judged) return { ...found, ratio: judged[3], low: judged[4], high: judged[5] };
   const ratio = values[0] > 0 && values[1] > 0 ? values[1] / values[0] : null;
   const width = Math.exp(Math.hypot(one.halves[before], one.halves[after]) / FINE);

@@ -14,7 +14,7 @@ function casePage(scope) {
   const cells = (at) => {
     const state = stateAt(track, one, at);
     const method = one.newMethod?.includes(at) ? ["measured in another way from here on"] : [];
-    const said = state.status === "ok" ? [...method, ...state.notes].join("; ") : `${state.status}: ${state.reason}`;
+    const said = state.status === "ok" ? [carriedText(scope, one, at), ...method, ...state.notes].filter(Boolean).join("; ") : `${state.status}: ${state.reason}`;
     const values = hasValue(one, at) ? [one.ties[at] && valueText(one, one.values[at]), valueText(one, rawValue(one, at))] : [];
     return [h("b", scope.label(at)), values[0] || "", values[1], ...(one.onGpu ? [gpuText(one.onGpu[at])] : []), said];
   };

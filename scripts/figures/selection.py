@@ -8,6 +8,7 @@ import argparse
 import csv
 import io
 import json
+import math
 import re
 import shutil
 from collections import defaultdict
@@ -66,7 +67,7 @@ class Kornia(Lab):
             {
                 "commit": track["revisions"][change["after"]]["commit"],
                 "model": track["cases"][change["case"]]["model"],
-                "ratio": change["values"][1] / change["values"][0],
+                "ratio": math.exp(change["size"]),
             }
             for change in track["lines"][0]["changes"]
             if change["interval"]

@@ -1,12 +1,15 @@
 """Carrying a stored result over the commits that can't affect its case."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from ..protocol.cases import Case
 from ..vcs.git import steps_to
 from .record_revisions import Revisions
+
+MOST_TRIES = 2
+"""A case that left its later commits without a result so often is measured on each."""
 
 
 class Origin(NamedTuple):
@@ -25,6 +28,7 @@ class CarryOver:
         self.waiting: dict[str, set[Case]] = defaultdict(set)
         """By commit, the cases whose origin has yet to be measured."""
         self._skip_when_traced: set[Case] = set()
+        self._tries = Counter[Case]()
 
     def to_measure(self, commit: str, cases: Collection[Case]) -> set[Case]:
         """The others wait for `store_carried`. What was measured on a commit is measured again."""
@@ -35,7 +39,8 @@ class CarryOver:
                 self._skip_when_traced.add(case)
             stored, origin = self.store.get(commit, case), self._origin_before(commit, case)
             is_own = stored.measured and not stored.carried_from
-            if own.checksum and origin and origin.checksum == own.checksum and not is_own:
+            may_take = own.checksum and not is_own and self._tries[case] < MOST_TRIES
+            if may_take and origin and origin.checksum == own.checksum:
                 self.take(commit, case, origin)
             else:
                 self._origins[commit, case] = own
@@ -68,19 +73,23 @@ class CarryOver:
                 for case, origin in origins.items()
                 if (origin, case) not in to_come and self.stored_origin(origin, case)
             }
-            self.store.carry(commit, ready)
+            self.store.carry(commit, ready, self._parents.get(commit))
             cases.difference_update(ready)
             stored += [(commit, case) for case in ready]
         return stored
 
-    def give_up(self) -> dict[str, set[Case]]:
-        """The cases whose origin has turned out to have no result that they could take."""
+    def give_up(self, applies: Callable[[str, Case], bool]) -> dict[str, set[Case]]:
+        """The cases that apply, and whose origin has turned out to have no result for them."""
         left, self.waiting = self.waiting, defaultdict(set)
+        again = defaultdict(set)
         for commit, cases in left.items():
             for case in cases:
                 if origin := self._origins.pop((commit, case), None):
                     self._origins.pop((origin.commit, case), None)
-        return left
+                if applies(commit, case):
+                    again[commit].add(case)
+        self._tries.update(set().union(*again.values()))
+        return again
 
     def _origin_before(self, commit: str, case: Case) -> Origin | None:
         if (parent := self._parents.get(commit)) is None:

@@ -170,9 +170,7 @@ class _Recorder:
             if new := {case: commits for case, commits in new.items() if commits}:
                 self._measure_group(sides, new)
             self._unmeasured.clear()
-            for commit, cases in self._carrying.give_up().items():
-                if again := {case for case in cases if self._applies(commit, case)}:
-                    pending[commit] = again
+            pending |= self._carrying.give_up(self._applies)
 
     def _next_group(self, pending: dict[str, set[Case]]) -> dict[str, set[Case]]:
         """Takes commits from `pending`, until enough of them have cases to measure."""

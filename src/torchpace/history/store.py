@@ -126,8 +126,9 @@ class MachineResults:
                 notes.environment.update({**environment, **series.facts})
             self._files[commit] = results, notes
 
-    def carry(self, commit: str, origins: Mapping[Case, str]) -> None:
-        """Give a commit the results that these cases have on others."""
+    def carry(self, commit: str, origins: Mapping[Case, str], parent: str | None) -> None:
+        """Give a commit the results that these cases have on others, and its parent's ranks."""
+        ranked = {case: self.get(parent, case).note for case in origins} if parent else {}
         taken = {case: (self._read(one), self.get(one, case)) for case, one in origins.items()}
         with self._record(commit).edit() as (results, notes):
             for case, ((theirs, their_notes), stored) in taken.items():
@@ -136,13 +137,10 @@ class MachineResults:
                 row.put(case.params, stored.cell or NOT_RUN)
                 if row.started_at is None and (first := theirs.rows.get(case.benchmark["name"])):
                     row.started_at = first.started_at
-                own: dict[str, object] = {
-                    "paired": None,
-                    "replaced": [],
-                    "modes": None,
-                    "carried_from": origins[case],
-                }
-                notes.cases[case.name] = stored.note.model_copy(update=own)
+                notes.cases[case.name] = note = stored.note.model_copy()
+                note.paired, note.replaced, note.carried_from = None, [], origins[case]
+                before = ranked.get(case)
+                note.modes = before.modes if before and before.checksum == note.checksum else None
                 notes.environment = their_notes.environment | notes.environment
         self._files[commit] = results, notes
 
@@ -242,10 +240,10 @@ class ResultStore:
         known = sorted(filter(results.has_read, commits))
         return CaseHistory.of(case, {commit: results.get(commit, case) for commit in known})
 
-    def carry(self, commit: str, origins: Mapping[Case, str]) -> None:
+    def carry(self, commit: str, origins: Mapping[Case, str], parent: str | None) -> None:
         for name in self.machines:
             if own := {c: one for c, one in origins.items() if self._of(name).get(one, c).done}:
-                self.for_writing(name).carry(commit, own)
+                self.for_writing(name).carry(commit, own, parent)
 
     def has_other_packages(self, commit: str, packages: Mapping[str, str]) -> bool:
         stored = (self._of(name).packages(commit) for name in self.machines)

@@ -6,17 +6,14 @@ compiled from its text, and a constant show only in the words of the code that r
 
 import posixpath
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import IntEnum
-from functools import lru_cache
-from operator import attrgetter
-from typing import NamedTuple
 
-from ..vcs.definitions import COMPILERS, WITHOUT_EFFECT, Definition, Import, Module, is_never_run
+from ..vcs.definitions import COMPILERS, Definition, Import, is_never_run
 from ..vcs.program import Binding, Program
 from .coverage import Coverage
+from .import_effects import ImportEffects
 
 IMPLICIT = re.compile(r"(?i)__\w+__|forward|backward|(setup|teardown|pytest_)\w*")
 """Functions that Python, torch, asv or pytest call without being told."""
@@ -45,14 +42,6 @@ Placed = tuple[str, Definition]
 """With its file."""
 
 
-class OwnCalls(NamedTuple):
-    """The project's functions that ran at import, by the last part of their names."""
-
-    harmless: frozenset[str]
-    others: frozenset[str]
-    has_class_hooks: bool
-
-
 class Reach:
     def __init__(self, program: Program, coverage: Coverage, start_up: bool) -> None:
         """With `start_up`, all that importing does counts too."""
@@ -64,6 +53,7 @@ class Reach:
         self._affixes: set[str] = set()
         self._uses: dict[Placed, Use] = {}
         self._names: dict[tuple[str, str], Use] = {}
+        self._opened: set[str] = set()
         self._modules: set[str] = set()
         self._classes: dict[Placed, Use] = {}
         """Types are not known, so an attribute may mean a member of any of these two."""
@@ -73,13 +63,7 @@ class Reach:
         self._use_of_registered = Use.HELD
         self._waiting: list[tuple[str, Definition, Use]] = []
         at_import = [one for _, one in self._placed(coverage.at_import)]
-        functions = [one for one in at_import if one.is_function]
-        others = frozenset(one.names[0] for one in functions if not one.only_returns)
-        harmless = frozenset(one.names[0] for one in functions) - others
-        self._own = OwnCalls(harmless, others, coverage.has_class_hooks)
-        self._setters = {one.names[0] for one in functions if one.stores}
-        self._opened: set[str] = set()
-        self._registries = {name for one in at_import for name in one.filled}
+        self._effects = ImportEffects(program, at_import, coverage.has_class_hooks)
         self._start()
         while self._waiting:
             self._visit(*self._waiting.pop())
@@ -93,56 +77,11 @@ class Reach:
         for path in sorted(used):
             yield path, [keys for _, *keys in sorted(used[path])]
         yield sorted(self.imported) if self._start_up else ()
-        yield sorted(set(self._foreign_imports()))
-        yield self._order_of_settings()
+        yield sorted(set(self._effects.foreign_imports(self.imported, self._start_up)))
+        yield self._effects.order_of_settings(self.imported)
         for path, name in sorted(self._names):
             yield name, [binding.key for binding in program.bindings(path, name)]
         yield [text for path in sorted(self._modules) if (text := program.module(path).docstring)]
-
-    def _foreign_imports(self) -> Iterator[str]:
-        """A library may patch another. A name that the project lacks ends the import."""
-        program = self._program
-        for path in self.imported:
-            for one in program.imports_of(path)[1]:
-                if self._start_up or one.module.partition(".")[0] not in sys.stdlib_module_names:
-                    is_named = self._start_up or one in program.module(path).unused
-                    is_named = is_named or bool(program.files_imported(path, one))
-                    yield f"{one.module} {one.name}" if is_named else one.module
-
-    def _order_of_settings(self) -> list[object]:
-        """For each patch or setting, what was imported before it and so may have missed it."""
-        program, seen, order = self._program, set[str](), list[object]()
-        settings = {
-            p: [d for d in self._effects_of(p) if self._is_setting(p, d)] for p in self.imported
-        }
-
-        def run(path: str) -> None:
-            if path in seen or path not in settings:
-                return
-            seen.add(path)
-            run(program.imports_of(path)[0][0])
-            before = []
-            for one in sorted(
-                [*program.module(path).imports, *settings[path]], key=attrgetter("line")
-            ):
-                if isinstance(one, Definition):
-                    order.append((one.head_key, sorted(seen), sorted(before)))
-                    continue
-                before.append(f"{one.module} {one.name}")
-                for file in (files := program.files_imported(path, one)):
-                    run(file)
-                seen.update(() if files else [one.module])
-
-        for path in self.imported if any(settings.values()) else ():
-            run(path)
-        return order
-
-    def _is_setting(self, path: str, one: Definition) -> bool:
-        """A call for its effect alone, or an assignment into what is not its module's own."""
-        own = self._program.module(path).bindings
-        is_foreign = any(isinstance(b, Import) for name in one.stores for b in own.get(name, ()))
-        is_call = not (one.names or one.stores) and bool(one.calls)
-        return one.is_data and (is_foreign or is_call or not self._setters.isdisjoint(one.calls))
 
     def _start(self) -> None:
         coverage, program = self._coverage, self._program
@@ -172,22 +111,18 @@ class Reach:
 
     def _import(self, paths: Iterable[str]) -> None:
         for path in self._program.imported_by(paths, self.imported):
-            for one in self._effects_of(path):
-                if is_registered := not one.is_data and all(map(self._only_keeps, one.calls)):
+            for one in self._effects.of(path):
+                if is_registered := self._effects.only_registers(one):
                     self._registered.append((path, one))
                 self._use([(path, one)], self._use_of_registered if is_registered else Use.ANY)
             if self._start_up:
                 definitions = self._program.module(path).definitions
                 self._use(((path, one) for one in definitions if not one.is_function), Use.HELD)
 
-    def _effects_of(self, path: str) -> list[Definition]:
-        return _effects(self._program.module(path), self._own)
-
-    def _only_keeps(self, decorator: str) -> bool:
-        """Another's may have a library call the function, as a hook."""
-        return decorator in {*self._own.harmless, *self._own.others, "pytest"} or bool(
-            WITHOUT_EFFECT.fullmatch(decorator)
-        )
+    def _is_by_parameter(self, table: Definition) -> bool:
+        """An empty one may be a registry, whose keys are the names of its functions."""
+        keys = table.entries or [one.name for _, one in self._registered]
+        return table.entries is not None and not self._coverage.params.isdisjoint(keys)
 
     def _has_body(self, path: str, one: Definition, use: Use) -> bool:
         return use > Use.HELD or one.name in self._coverage.at_import.get(path, ())
@@ -195,10 +130,7 @@ class Reach:
     def _visit(self, path: str, one: Definition, use: Use) -> None:
         skipped = self._coverage.ran.get(path, {}).get(one.name)
         if use == Use.INDEXED:
-            keys = (
-                {} if one.entries is None else one.entries or [d.name for _, d in self._registered]
-            )
-            use = Use.NAMED if self._coverage.params.isdisjoint(keys) else Use.HELD
+            use = Use.HELD if self._is_by_parameter(one) else Use.NAMED
         is_unseen = use == Use.NAMED and skipped is None
         if one.is_function and (is_unseen or (use and one.calls & COMPILERS)):
             use = Use.ANY
@@ -219,7 +151,7 @@ class Reach:
         for key, words in (one.entries or {}).items():
             self._entries[key].append((path, words))
             self._follow(path, words, self.words.get(f"'{key}", Use.NONE))
-        if use > Use.HELD and one.is_data and self._registries.intersection(one.names):
+        if use > Use.HELD and one.is_data and self._effects.registries.intersection(one.names):
             self._use_of_registered = Use.ANY
             self._use(self._registered, Use.ANY)
 
@@ -354,18 +286,3 @@ def _meant_by(word: str, names: Collection[str]) -> list[str]:
     if "_" in (text[:1], text[-1:]) and AFFIX.fullmatch(word):
         return [name for name in names if name.startswith(text) or name.endswith(text)]
     return [text] if text in names else []
-
-
-@lru_cache(maxsize=8192)
-def _effects(module: Module, own: OwnCalls) -> list[Definition]:
-    """Importing them may change anything, such as torch's settings or another module's function."""
-
-    def has_effects(one: Definition) -> bool:
-        if one.names == ["__all__"] or is_never_run(one.node):
-            return False
-        calls = one.calls - own.harmless - (COMPILERS if one.is_function else set())
-        is_registered = own.has_class_hooks and one.is_class and bool(one.head)
-        is_harmless = own.others.isdisjoint(one.calls) and all(map(WITHOUT_EFFECT.fullmatch, calls))
-        return is_registered or not (one.is_plain and is_harmless)
-
-    return list(filter(has_effects, module.definitions))

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, compile, nn
 
+from ...protocol import env_vars
 from ...protocol.channel import Failed, Skipped
 from .. import Case, compat
 from ..compat import compilers, profiles
@@ -293,7 +294,7 @@ class Compiled(Mode):
         return self.watch.frames
 
     def confirm(self, case: Case, call: Callable[[], object]) -> list[str]:
-        if self.watch.graphs == 0:
+        if self.watch.graphs == 0 and env_vars.TRACED not in os.environ:  # a trace is eager
             raise Failed(
                 "torch.compile captured no graph and fell back to eager; "
                 "TORCH_LOGS=graph_breaks shows why"

@@ -84,7 +84,7 @@ function areTied(one, before, after) {
 
 // Known only of revisions that took turns.
 function outputDiffers(one, ...ends) {
-  return one.outputDiffers.some((pair) => pair.every((at) => ends.includes(at)));
+  return one.outputDiffers.some((pair) => pair.every((at) => ends.some((end) => (originOf(one, end) ?? end) === at)));
 }
 
 // The revisions of the line on which any of these cases has a value.
