@@ -50,7 +50,7 @@ class Checksums:
         self._packages: dict[str, object] = {}
         self.tree, self.program = lru_cache(8)(self._tree), lru_cache(8)(self._program)
         self.declared, self._of_build = cache(self._declared), cache(self._of_the_build)
-        self._of_python = cache(self._of_all_python)
+        self._of_python, self.of_files = cache(self._of_all_python), lru_cache(1024)(self._of_files)
 
     def whole(self, side: SideSpec, coverage: Coverage, start_up: bool = False) -> str:
         """With `start_up`, all that importing does counts too."""
@@ -66,7 +66,7 @@ class Checksums:
             self._packages[key] = sorted(target.packages.items()), sources
         return digest(ascii((self._packages[key], self._of_build(side))))
 
-    def of_files(self, side: SideSpec, coverage: Coverage, start_up: bool) -> str:
+    def _of_files(self, side: SideSpec, coverage: Coverage, start_up: bool) -> str:
         """Without the environment, so that nothing is built."""
         tree, used = self.tree(side), self._used(side, coverage, start_up)
         files = [

@@ -52,6 +52,9 @@ class Coverage(BaseModel):
     used: dict[str, UsedCode] = {}
     """For the last few revisions, by a checksum of all their Python."""
 
+    def __hash__(self) -> int:
+        return id(self)
+
 
 def coverage_of(
     trace: Trace, program_of: Callable[[tuple[str, ...]], Program], is_installed: bool

@@ -88,7 +88,7 @@ def unchanged_lines(report: Report) -> list[str]:
     counts = Counter("check" if case.check else "case" for case in unchanged)
     if counts:
         among = " and ".join(plural(count, noun) for noun, count in sorted(counts.items()))
-        lines.append(f"Unchanged, so not measured: {among}. Nothing that they run or read differs.")
+        lines.append(f"Unchanged, so not measured: {among}.")
     if places := [f"{one.name} ({one.file}:{one.line})" for one in report.not_run]:
         lines.append(f"Changed, but run by no case: {first_of(places, NAMED)}.")
     return lines
