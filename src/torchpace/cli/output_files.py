@@ -22,7 +22,9 @@ EARLIER_OUTPUTS = {
     "--traces": rb'\s*[\[{].*?"torchpace::call"',
     "--reproduce, the script": rb'"""Times aten::\S+ by itself\.',
     "--reproduce, the report": rb"# [^\n]* than in .*?\n## To reproduce\n",
-    "export, as csv": rb"format,machine,environment,commit,[^\n]*,allocator(,carried_from)?\r\n",
+    "export, as csv": (
+        rb"format,machine,environment,commit,[^\n]*,statistic,allocator(,carried_from)?\r\n"
+    ),
     "export, as jsonl": rb'\{"format": \d+, "machine": ',
 }
 """How each starts. They decide where the cache has no digest, as in a new container."""
