@@ -4,6 +4,7 @@ import csv
 import io
 import sys
 
+import projects
 import pytest
 from projects import A, B
 
@@ -20,21 +21,7 @@ def b():
 def idle():
     return {idle}
 """
-SUITE = """
-import toy
-
-class Clock:
-    now = 0.0
-
-class Toy:
-    params = [["a", "b"]]
-    param_names = ["model"]
-    timer = staticmethod(lambda: Clock.now)
-    number, repeat, rounds, warmup_time = 1, 10, 1, 0
-
-    def time_call(self, model):
-        Clock.now += getattr(toy, model)()
-"""
+SUITE = projects.SUITE.replace("toy.COST[model]", "getattr(toy, model)()")
 HERE = ("--python", "same")
 
 
@@ -98,7 +85,9 @@ def test_a_trace_is_taken_again_when_the_suite_or_a_file_outside_changes(toy, tm
 def test_checks_of_start_up_depend_on_all_that_is_imported(toy):
     toy.checks = True
     toy.write("extra.py", "TABLE = [0] * 10")
-    toy.write("toy.py", "import extra" + TOY.format(a=1.0, b=1.0, idle=0))
+    # The case passes `toy` to getattr, so what `toy` itself imports is within its reach.
+    toy.write("middle.py", "import extra")
+    toy.write("toy.py", "import middle" + TOY.format(a=1.0, b=1.0, idle=0))
     toy.commit("v2")
     toy.write("extra.py", "TABLE = [0] * 20")
     toy.commit("v3")

@@ -184,7 +184,8 @@ def main(parser: argparse.ArgumentParser) -> Targets:
     parts = {one.__name__: one for one in (history, force, docs, overhead)}
     parser.add_argument("--part", action="append", choices=parts, help="by default all")
     parser.add_argument("--kornia", default="https://github.com/kornia/kornia", metavar="URL")
-    options, targets = parser.parse_args(), {}
+    options = parser.parse_args()
+    targets: Targets = {}
     url = str(Path(options.kornia).absolute()) if Path(options.kornia).exists() else options.kornia
     for name in options.part or parts:
         targets |= parts[name](url)

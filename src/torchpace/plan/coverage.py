@@ -65,7 +65,9 @@ def coverage_of(
     def paths(name: str) -> list[str]:
         if name.startswith("/"):
             return [name]
-        return tree.paths_ending_in(name) if is_installed else [name] * (name in tree.blobs)
+        if is_installed:
+            return tree.paths_ending_in(name)
+        return [name] if name in tree.blobs else []
 
     traced = [path for name in {**trace.imported, **trace.called} for path in paths(name)]
     found = Coverage(roots=sorted(_roots(traced, program_of(()))))

@@ -67,7 +67,7 @@ def _summary(case: Comparison) -> str:
             None,
             [
                 case.verdict,
-                "unchanged" * case.unchanged,
+                "unchanged" if case.unchanged else None,
                 change,
                 ratio_of(case),
                 *wording.remarks(case),

@@ -233,13 +233,14 @@ def words_of(nodes: Iterable[ast.AST]) -> set[str]:
                 words.add(f"*{name}")
         skipped = [getattr(node, name, None) for name in ("annotation", "returns")]
         for child in (child for child in ast.iter_child_nodes(node) if child not in skipped):
-            waiting.append((child, "[" * (isinstance(node, ast.Subscript) and child is node.value)))
+            is_indexed = isinstance(node, ast.Subscript) and child is node.value
+            waiting.append((child, "[" if is_indexed else ""))
     return words
 
 
 def _passed_on(node: ast.AST) -> list[ast.expr | None]:
     if isinstance(node, ast.Attribute):
-        return [node.value] * (node.attr == "__dict__")
+        return [node.value] if node.attr == "__dict__" else []
     if isinstance(node, ast.Subscript):
         return []
     return [
