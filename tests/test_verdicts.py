@@ -286,8 +286,16 @@ def test_a_range_is_measured_in_groups_of_neighbours():
     assert in_groups("") == []
 
 
+def test_the_oldest_revision_joins_once_for_every_four_measured_results():
+    order = "abcdefghijkl"
+    joined = [new for at, new in enumerate(order) if "a" in anchors_for(new, order[:at], order)]
+    assert joined == ["b", "d", "h", "l"]
+    assert anchors_for("fghi", "abcde", order) == ("a", "e")
+    assert anchors_for("h", "abcdefg", order, carried=2) == ("g",)
+
+
 def test_revisions_that_an_earlier_method_paired_are_joined_at_one_place():
     assert anchors_for("d", "abc", "abcde") == ("a", "c")
     assert anchors_for("d", "abc", "abcde", "abc") == ("c",)
-    assert anchors_for("f", "abcde", "abcdef", "abc") == ("d", "e")
+    assert anchors_for("h", "abcdefg", "abcdefgh", "abc") == ("d", "g")
     assert anchors_for("a", "bc", "abc", "bc") == ("b",)

@@ -55,7 +55,7 @@ class CarryOver:
         return self._origins.get((commit, case), Origin(commit, None)).checksum
 
     def stored_origin(self, commit: str, case: Case) -> Origin | None:
-        commit = self.store.get(commit, case).carried_from or commit
+        commit = self.store.origin(commit, case)
         stored = self.store.get(commit, case)
         # A trace that ended in a skip says nothing of a case that gives a number.
         is_traced = not (stored.measured and case in self._skip_when_traced)

@@ -316,14 +316,16 @@ class _Recorder:
         usable = (revisions.stored | self.done[case]) - revisions.broken - set(new)
         stored = {c: one for c in usable if (one := self.store.get(c, case)).measured}
         trimmed = [commit for commit, one in stored.items() if one.has_trimmed_turns]
-        anchors = anchors_for(new, stored, revisions.order, {*trimmed, *revisions.before_this_cpu})
+        carried = sum(bool(one.carried_from) for one in stored.values())
+        otherwise = {*trimmed, *revisions.before_this_cpu}
+        anchors = anchors_for(new, stored, revisions.order, otherwise, carried)
         # Any commit that has an anchor's result will do, and one that is open starts at once.
         first = min(map(revisions.order.index, new))
         ready = [c for c in self._opened if c in stored and revisions.order.index(c) < first]
         by_origin = {
-            stored[c].carried_from or c: c for c in (*anchors, *ready[-MAX_IN_ROTATION - 1 :])
+            self.store.origin(c, case): c for c in (*anchors, *ready[-MAX_IN_ROTATION - 1 :])
         }
-        origins = dict.fromkeys(stored[c].carried_from or c for c in anchors)
+        origins = dict.fromkeys(self.store.origin(c, case) for c in anchors)
         return tuple(by_origin[origin] for origin in origins if origin not in new)
 
     def _measure_batch(

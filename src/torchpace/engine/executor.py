@@ -11,7 +11,7 @@ from .interfaces import Context, Job, SideSpec, Work
 
 T = TypeVar("T")
 
-MIN_OPEN = 4
+MIN_OPEN = 6
 """Sides that stay open, as the next job will want some of them again."""
 
 
@@ -73,8 +73,10 @@ class LocalExecutor:
             self._open.popitem()[1][0].close()
 
     def _make_room(self, keys: set[str]) -> None:
+        """A side that has no fork server is quick to open again."""
         self._limit = max(self._limit, len(keys))
         idle = [key for key in self._open if key not in keys]
+        idle.sort(key=lambda key: any(one.has_servers for one in self._open[key][1]))
         for key in idle[: max(0, len(idle) + len(keys) - self._limit)]:
             self._open.pop(key)[0].close()
 

@@ -121,7 +121,7 @@ class Sampler(ABC, Generic[S]):
         """
 
     def review(self, case: Case, measured: Measurement, playing: Sequence[int]) -> bool:
-        """Before each pair, whose sides have these indices.
+        """Before each pair, with the indices of its sides that are judged.
 
         It may drop pairs that were measured, and returns whether it insists on one more.
         """

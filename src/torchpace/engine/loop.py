@@ -64,8 +64,8 @@ class _Loop:
         for case in cases:
             policy, measured = self.job.policies[case], self.found[case]
             if playing := policy.in_play(measured.sides):
-                insists = self.sampler.review(case, measured, playing)
-                samples = [measured.sides[at] for at in playing]
+                insists = self.sampler.review(case, measured, judged := policy.judged(playing))
+                samples = [measured.sides[at] for at in judged]
                 spent = Time(measured.seconds, self.allowed, self.context.spare_seconds)
                 if insists or not policy.is_done(samples, measured.timed, spent):
                     wanted[case] = playing

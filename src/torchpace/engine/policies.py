@@ -53,9 +53,13 @@ class Policy(ABC):
         is_whole = all(side.status == "ok" for side in samples)
         return list(range(len(samples))) if is_whole else []
 
+    def judged(self, playing: Sequence[int]) -> Sequence[int]:
+        """Those of the sides in play that a verdict is wanted on."""
+        return playing
+
     @abstractmethod
     def is_done(self, samples: Sequence[SideSamples], timed: bool, time: Time) -> bool:
-        """`samples` are those of the sides in play."""
+        """`samples` are those of the sides that are judged."""
 
     def unused_seconds(self, samples: Sequence[SideSamples], timed: bool, spent: float) -> float:
         """What a case that has ended passes on to later ones. Negative for what it took over."""
@@ -80,6 +84,11 @@ class SequentialPolicy(Policy):
             return super().in_play(samples)
         working = _working(samples)
         return [] if set(working).isdisjoint(self.needed) else working
+
+    def judged(self, playing: Sequence[int]) -> Sequence[int]:
+        """Of the anchors before the needed sides, only the last."""
+        anchors = sum(at < min(self.needed or [0]) for at in playing)
+        return playing[max(0, anchors - 1) :]
 
     def is_done(self, samples: Sequence[SideSamples], timed: bool, time: Time) -> bool:
         count, budget, seconds = len(samples[0].values), self._budget_of(samples), time.spent

@@ -107,6 +107,8 @@ def _summary(levels: Sequence[Sequence[float]]) -> tuple[list[float], float]:
 
 MAX_IN_ROTATION = 4
 """With two anchors, six environments are on disk and six processes in memory at once."""
+MAX_LINKS = 4
+"""The most rotations that lie between a revision and the oldest."""
 
 
 def in_groups(commits: Sequence[str]) -> list[Sequence[str]]:
@@ -122,11 +124,12 @@ def anchors_for(
     measured: Collection[str],
     order: Sequence[str],
     paired_otherwise: Collection[str] = (),
+    carried: int = 0,
 ) -> tuple[str, ...]:
-    """The oldest measured revision, and the one that comes last before the new ones.
+    """The measured revision that comes last before the new ones, and now and then the oldest.
 
-    A chain of neighbours alone would add an error at every link. With the oldest in each rotation
-    no revision is more than one link from it, and the neighbour keeps each step sharp.
+    The neighbour keeps each step sharp. A chain of neighbours alone would add an error at every
+    link, so the oldest joins once for every MAX_LINKS results. The `carried` ones don't count.
 
     Revisions that an earlier method or another CPU paired are joined at one place only. With two,
     whatever then and now disagree on in between would show as a step.
@@ -134,5 +137,6 @@ def anchors_for(
     known = [commit for commit in order if commit in measured]
     first = min(map(order.index, new))
     earlier = [commit for commit in order[:first] if commit in measured]
-    oldest = [commit for commit in known if commit not in paired_otherwise][:1]
+    is_due = (len(known) - carried) % MAX_LINKS + len(new) >= MAX_LINKS or not earlier
+    oldest = [commit for commit in known if commit not in paired_otherwise and is_due][:1]
     return tuple(dict.fromkeys(oldest + earlier[-1:] or known[:1]))

@@ -21,6 +21,7 @@ from ..vcs.git import GitRepo
 from .asv_files import NOT_RUN, Cell, ResultFile, masked_header, save_machine
 from .case_history import CaseHistory, Stored, current_note, upgraded
 from .merge import rename_files_with_secrets
+from .relative_series import MAX_LINKS
 from .side_files import AmongModes, CaseNote, Notes, Paired, RevisionFiles, Step, case_note
 
 
@@ -224,9 +225,13 @@ class ResultStore:
         found = (self._of(name).get(commit, case) for name in self.machines)
         return max(found, key=lambda one: (one.measured, one.done, one.note is not None))
 
+    def origin(self, commit: str, case: Case) -> str:
+        """The commit on which its result was measured."""
+        return self.get(commit, case).carried_from or commit
+
     def history(self, case: Case, step: Step) -> CaseHistory:
         """Of two measured revisions, and of their anchors if they took no turns with each other."""
-        origins = (self.get(commit, case).carried_from or commit for commit in step)
+        origins = (self.origin(commit, case) for commit in step)
         stored = {commit: self.get(commit, case) for commit in (*step, *origins)}
         history = CaseHistory.of(case, stored)
         if history.is_unchanged(step) or history.shared(*step):
@@ -236,9 +241,11 @@ class ResultStore:
             history.rotations.clear()  # a link would put one machine's ratios against another's
             return history
         results = self._of(home)
-        commits = set(stored).union(*history.rotations.values())
-        known = sorted(filter(results.has_read, commits))
-        return CaseHistory.of(case, {commit: results.get(commit, case) for commit in known})
+        for _ in range(MAX_LINKS):
+            commits = filter(results.has_read, set(stored).union(*history.rotations.values()))
+            stored = {commit: results.get(commit, case) for commit in sorted(commits)}
+            history = CaseHistory.of(case, stored)
+        return history
 
     def carry(self, commit: str, origins: Mapping[Case, str], parent: str | None) -> None:
         for name in self.machines:

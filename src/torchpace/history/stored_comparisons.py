@@ -27,7 +27,7 @@ def compare_stored(
     store: ResultStore, case: Case, commits: Step, labels: tuple[str, str], rule: DecisionRule
 ) -> Comparison:
     """For the report of a run."""
-    old, new = stored = [store.get(commit, case) for commit in commits]
+    old, new = (store.get(commit, case) for commit in commits)
     if not (old.measured and new.measured):
         compared = compare(
             case.name, Measurement(sides=[_status(old), _status(new)]), labels, rule, case.check
@@ -39,8 +39,9 @@ def compare_stored(
         return Comparison.of_unchanged(case.name, rule, case.check)
     found = history.judge(commits, rule) or Judgement(verdict="unsure", reason=NOT_PAIRED)
     measured = history.samples(commits, rule)
+    stored = [store.get(one, case) for one in history.as_measured(commits)]
     if measured:
-        _add_notes(measured, [store.get(one, case) for one in history.as_measured(commits)])
+        _add_notes(measured, stored)
         compared = compare(case.name, measured, labels, rule, case.check)
         if found.verdict == "unsure":
             found.reason = found.reason or compared.reason
@@ -141,6 +142,7 @@ def compare_revisions(
     rows = list(_rows(folder, environment, files, both_notes, direction_of))
     # As on the dashboard, the cases of the newer revision share the error rate.
     count = sum(cell.measured for row in files[1].rows.values() for cell in row.cells.values())
+    count -= sum(row.sides[1].measured and bool(row.sides[1].carried_from) for row in rows)
     with_numbers = [(row, CaseHistory()) for row in rows if row.has_numbers]
     for row, history in with_numbers:
         for commit, stored in zip(commits, row.sides, strict=True):

@@ -9,6 +9,7 @@ from pathlib import Path
 from .._util.text import digest
 from ..config import Config
 from ..engine.interfaces import SideSpec
+from ..envs import locks
 from ..processes.target import Target
 from ..vcs.diff import COMPILED, RECIPE
 from ..vcs.git import NamedCommit
@@ -107,7 +108,12 @@ class Checksums:
 
     def _declared(self, side: SideSpec) -> str:
         named = self._config.settings.lock_file
-        return self._of_matches(side, lambda path: bool(_DECLARES.search(path)) or path == named)
+
+        def declares(path: str) -> bool:
+            is_unread = named is False and path in locks.NAMES
+            return path == named or bool(_DECLARES.search(path) and not is_unread)
+
+        return self._of_matches(side, declares)
 
     def _of_all_python(self, side: SideSpec) -> str:
         return self._of_matches(side, lambda path: path.endswith(".py"))

@@ -4,6 +4,7 @@ import functools
 import logging
 import random
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -100,13 +101,12 @@ class RestartPolicy:
     def __init__(self) -> None:
         self.seconds = 0.0
         """Spent on starting servers so far."""
-        self._cost, self._seed = 0.0, FIRST_SEED
+        self._cost = 0.0
         self._last = time.monotonic()
 
     def restart(self, pools: Sequence[ForkServerPool], seed: int | None = None) -> None:
         start = time.monotonic()
-        seed = seed or (random.SystemRandom().randrange(2, 2**32) if self.seconds else FIRST_SEED)
-        self._seed = seed
+        seed = seed or random.SystemRandom().randrange(2, 2**32)
         for pool in pools:
             pool.add(seed)
         for pool in pools:
@@ -117,9 +117,9 @@ class RestartPolicy:
         self.seconds += self._cost
 
     def start_early(self, pools: Sequence[ForkServerPool]) -> None:
-        """With the seed that the other sides have. `wait_for` has to follow."""
+        """`wait_for` has to follow."""
         for pool in (pool for pool in pools if not pool.servers):
-            pool.add(self._seed)
+            pool.add(FIRST_SEED)
 
     def wait_for(self, pools: Sequence[ForkServerPool]) -> None:
         for pool in (pool for pool in pools if pool.servers):
@@ -136,11 +136,12 @@ class RestartPolicy:
 
     def before_pair(self, pools: Sequence[ForkServerPool], new_servers: bool) -> None:
         """The workers of a pair need the same hash seed, which orders their sets."""
-        newest = next((list(pool.servers)[-1] for pool in pools if pool.servers), None)
-        if new_servers or newest is None:
+        if new_servers and any(pool.servers for pool in pools):
             self.restart(pools)
         elif not _shared_seeds(pools):
-            self.restart([pool for pool in pools if newest not in pool.servers], newest)
+            seeds = Counter(seed for pool in pools for seed in pool.servers)
+            seed = max(seeds, key=seeds.__getitem__, default=FIRST_SEED)
+            self.restart([pool for pool in pools if seed not in pool.servers], seed)
         shared = _shared_seeds(pools)
         for pool in pools:
             pool.keep_only(shared)

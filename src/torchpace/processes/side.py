@@ -27,6 +27,12 @@ class Processes:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.pools: dict[bool, ForkServerPool] = {}
+        """By whether their allocator is tuned."""
+
+    @property
+    def has_servers(self) -> bool:
+        return any(pool.servers for pool in self.pools.values())
 
     def first_pools(self) -> list[ForkServerPool]:
         """Those that are worth starting before any case is known."""
@@ -91,7 +97,6 @@ class Workers(Processes):
         super().__init__(target)
         self.adapter = adapter
         self.pools = {tuned: ForkServerPool(target, adapter, tuned) for tuned in (True, False)}
-        """By whether their allocator is tuned."""
         self._fresh_pool = ForkServerPool(target, replace(adapter, launch_method="spawn"), False)
         self._caches: dict[str, Path | CaseError] = {}
         self.held = ExitStack()

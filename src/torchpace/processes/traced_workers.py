@@ -32,7 +32,8 @@ class TracedWorkers(Workers):
     def begin(self) -> None:
         """What its server has done so far is part of every case. Raises CaseError."""
         self._take()  # a sandbox also watches other processes
-        if not (pool := self.pools[self.target.tunes_malloc]).servers:
+        pool = self.pools[self.target.tunes_malloc]
+        if not any(server.usable for server in pool.servers.values()):
             pool.get()
             self._of_server = self._take()
 

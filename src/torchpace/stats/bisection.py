@@ -169,6 +169,13 @@ class Bisection:
         with suppress(EndFailed):
             judged = zip(pairwise(positions), self.compare(positions, False) or (), strict=False)
             parts = [BisectStep(*ends, one) for ends, one in judged if ends[1] != found.bad]
+            # What the culprit leaves of the whole may be only the error of their two ratios.
+            grew = self._grew(whole)
+            parts = [
+                part
+                for part in parts
+                if part.judgement.verdict in CHANGED or self._has_moved(part.judgement, grew)
+            ]
             return self._within(parts, whole, [found])
         return [found]
 
