@@ -8,12 +8,14 @@ import signal
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cache, partial
 from multiprocessing import Pipe
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +30,6 @@ from .fork_server import KEPT_OUTPUT
 from .process_tree import ProcessTree
 from .sandboxed import PIPEFAIL, Program
 
-SITE = Path(__file__).parents[1] / "worker" / "site"
 POLL_SECONDS = 0.002
 MEMORY_SECONDS = 0.1
 QUIET_SECONDS, MAX_WRITING_SECONDS = 10, 300
@@ -66,6 +67,15 @@ class TurnClock:
         return np.asarray(np.interp(times, edges, spent))
 
 
+class Fork(NamedTuple):
+    """How to make a run from a fork server."""
+
+    turn: int
+    """Chooses the server."""
+    seed: int
+    """Runs with the same get the same memory layout."""
+
+
 class CommandRun:
     def __init__(
         self,
@@ -74,9 +84,12 @@ class CommandRun:
         tuned: bool = False,
         sampled: bool = False,
         traced: Mapping[str, str] | None = None,
+        fork: Fork | None = None,
     ) -> None:
         """If it is `traced`, it gets those variables, and its sandbox watches what it reads."""
         self.program, self.timeout, self.clock = program, timeout, TurnClock()
+        self.fork = fork
+        self._server = program.pools[tuned].get(fork.turn) if fork else None
         self.logs: dict[int, StepLog] = defaultdict(StepLog)
         """By process."""
         self.profiles: dict[int, list[dict[str, Any]]] = defaultdict(list)
@@ -95,6 +108,11 @@ class CommandRun:
         with ExitStack() as stack:
             self._start(stack, tuned, sampled, traced)
             self._stack = stack.pop_all()
+
+    @property
+    def origin(self) -> int:
+        """The process whose addresses it has."""
+        return self._server.pid if self._server else self.pid
 
     @property
     def is_held(self) -> bool:
@@ -148,7 +166,7 @@ class CommandRun:
         started = self._receive()
         self.clock.start(started["start"])
         self.pid = started["pid"] or 0
-        self.tree = ProcessTree(self._supervisor.pid, started["pid"])
+        self.tree = ProcessTree(self._supervisor, started["pid"])
 
     def wait(self, seconds: float) -> None:
         """Or less, if it ends or is held."""
@@ -219,7 +237,8 @@ class CommandRun:
     def _start(
         self, stack: ExitStack, tuned: bool, sampled: bool, traced: Mapping[str, str] | None
     ) -> None:
-        folder = stack.enter_context(TemporaryFolder())
+        sandbox, server = self.program.sandbox, self._server
+        folder = stack.enter_context(TemporaryFolder(sandbox.scratch if server else None))
         (folder / commands.HOLD).write_bytes(HOLD_FORMAT.pack(NEVER, 0, commands.RUN))
         with (folder / commands.HOLD).open("r+b") as file:
             self._hold = stack.enter_context(mmap.mmap(file.fileno(), 0))
@@ -228,46 +247,56 @@ class CommandRun:
         self._bell = os.open(folder / commands.BELL, os.O_RDWR)
         stack.callback(os.close, self._bell)
         self._control, theirs = Pipe()
-        with theirs:
-            self._supervisor = subprocess.Popen(
-                [*helper("supervisor"), str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # it has to outlive whatever ends this process's group
-            )
-        stack.callback(self._dismiss)
-        assert self._supervisor.stdout is not None
-        self._pipe = self._supervisor.stdout.fileno()
+        self._pipe, output = os.pipe()
+        stack.callback(os.close, self._pipe)
         os.set_blocking(self._pipe, False)
-        variables = self.program.target.environ(tuned=tuned)
-        variables["PYTHONPATH"] = f"{SITE}{os.pathsep}{variables['PYTHONPATH']}"
-        variables |= {commands.RUN_FOLDER: str(folder), "TMPDIR": str(folder / "tmp")}
-        variables |= {env_vars.SAMPLED: "1"} if sampled else {}
+        with theirs, open(output, "wb"):  # noqa: PTH123
+            self._supervisor, self._reap = self._start_supervisor(theirs.fileno(), output)
+        stack.callback(self._dismiss)
+        variables = {env_vars.SAMPLED: "1"} if sampled else {}
         watch: Watch = "writes" if self.program.warm_up is None else None
         if traced is not None:  # an extension that is built anew reads all its sources
             variables |= {**traced, "TORCH_EXTENSIONS_DIR": str(folder / "extensions")}
             watch = "reads"
-        self.program.sandbox.renew()
-        order = {"words": self._words, "variables": variables}
-        layout = self.program.sandbox.layout(folder, watch)
-        channel.send(self._control, order | {"layout": layout})
+        if server:
+            variables[commands.RUN_FOLDER] = str(folder)
+            layout = sandbox.layout_of_fork(server.scratch, folder)
+        else:
+            target = replace(self.program.target, variables=self.program.variables(folder))
+            variables = target.environ(tuned=tuned) | {"TMPDIR": str(folder / "tmp")} | variables
+            sandbox.renew()
+            layout = sandbox.layout(folder, watch)
+        order = {"words": self._words, "variables": variables, "layout": layout}
+        channel.send(self._control, order)
         self._receive()
+
+    def _start_supervisor(self, socket: int, output: int) -> tuple[int, Callable[[], int]]:
+        """Returns its pid, and a function that gives its exit code."""
+        if (server := self._server) and self.fork:
+            pid = server.ask("fork", [socket, output], seed=self.fork.seed)["pid"]
+            return pid, cache(partial(server.reap, pid))
+        process = subprocess.Popen(
+            [*helper("supervisor"), str(socket)],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=[socket],
+            start_new_session=True,  # it has to outlive whatever ends this process's group
+        )
+        return process.pid, process.wait
 
     def _dismiss(self) -> None:
         if self.tree and self.outcome is None:
             self.tree.kill()  # in case the supervisor was killed
         self._control.close()
-        with self._supervisor:
-            pass
+        self._reap()
 
     def _receive(self) -> dict[str, Any]:
         try:
             return channel.receive(self._control)
         except (EOFError, ConnectionError):
             self._drain()
-            reason = failure_reason(self._output(), self._supervisor.wait())
+            reason = failure_reason(self._output(), self._reap())
             raise OSError(f"The process that runs the command has failed: {reason}") from None
 
     def _listen(self, seconds: float) -> None:

@@ -17,7 +17,7 @@ import psutil
 
 from .._util.files import TemporaryFolder
 from .._util.text import one_line
-from ..protocol import channel
+from ..protocol import channel, env_vars
 from .failures import (
     NO_REASON,
     CaseError,
@@ -147,17 +147,13 @@ class ForkServer(_Process):
         """Once it is ready: what importing has started, if that keeps a fork from working."""
         descriptor = self._their_connection.fileno()
         arguments = [descriptor, self.scratch, adapter.kind, adapter.path, adapter.launch_method]
+        words = [str(target.python), "-m", "torchpace.worker.forkserver", *map(str, arguments)]
+        own = {env_vars.SERVER: str(descriptor)} if adapter.words else {}
         try:
             launcher = adapter.launcher(self.scratch) if adapter.launcher else []
             self._process = subprocess.Popen(
-                [
-                    *launcher,
-                    target.python,
-                    "-m",
-                    "torchpace.worker.forkserver",
-                    *map(str, arguments),
-                ],
-                env=target.environ({**variables, **os.environ}, tuned),
+                [*launcher, *(adapter.words or words)],
+                env=target.environ({**variables, **os.environ, **own}, tuned),
                 cwd=self.scratch,
                 stdin=subprocess.DEVNULL,
                 stdout=self._their_pipe,
@@ -178,6 +174,13 @@ class ForkServer(_Process):
                 raise CaseFailed("its fork server has ended")
             self.send(do, descriptors, **arguments)
             return self.receive(60)
+
+    def reap(self, pid: int) -> int:
+        """Kill one of its forks, and return the exit code."""
+        if self.usable:
+            with suppress(CaseError):
+                return int(self.ask("reap", pid=pid).get("exit_code", -signal.SIGKILL))
+        return -signal.SIGKILL
 
     @property
     def usable(self) -> bool:
@@ -272,7 +275,4 @@ class WorkerHandle(_Process):
 
     def _kill(self) -> int:
         self.end()
-        if self.server.usable:
-            with suppress(CaseError):
-                return int(self.server.ask("reap", pid=self.pid).get("exit_code", -signal.SIGKILL))
-        return -signal.SIGKILL
+        return self.server.reap(self.pid)

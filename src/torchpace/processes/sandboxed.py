@@ -1,6 +1,7 @@
 """The user's own command or pytest suite on one side, in its sandbox."""
 
 import json
+import os
 import re
 import shutil
 from collections import defaultdict
@@ -13,15 +14,17 @@ from typing import Any
 
 from ..protocol import env_vars
 from ..protocol.cases import Case
-from ..protocol.commands import Command
+from ..protocol.commands import RUN_FOLDER, Command, FirstStep
 from ..sandbox.sandbox import Sandbox
 from .failures import CaseError, CaseFailed
 from .fork_server import Reply, WorkerHandle
 from .sandbox_place import Place
+from .script_servers import ScriptServers
 from .server_pool import ForkServerPool
 from .side import Processes, Side, Workers
 from .target import AdapterSpec
 
+SITE = Path(__file__).parents[1] / "worker" / "site"
 PIPEFAIL = ["bash", "-o", "pipefail"]
 
 
@@ -39,6 +42,7 @@ class WarmUpRun:
     peak: int = 0
     ports: set[int] = field(default_factory=set)
     waits: bool = False
+    idle_share: float = 0.0
     longest_wait: float = 0.0
     on_gpu: bool = False
     is_partial: bool = False
@@ -46,7 +50,7 @@ class WarmUpRun:
 
 
 class Program(Processes):
-    """A command, each of whose runs starts anew."""
+    """A command. It has fork servers only if it is a script that can be forked."""
 
     sandbox: Sandbox
 
@@ -76,6 +80,21 @@ class Program(Processes):
                     return [str(self.target.python), program, *words[1:]]
         return words
 
+    def variables(self, run_folder: Path | str) -> dict[str, str]:
+        """The target's, with those that have its steps recorded."""
+        path = f"{SITE}{os.pathsep}{self.target.variables['PYTHONPATH']}"
+        return {**self.target.variables, "PYTHONPATH": path, RUN_FOLDER: str(run_folder)}
+
+    def allow_forks(self, first: FirstStep) -> None:
+        variables = self.variables("") | {env_vars.FIRST_STEP: json.dumps(first)}
+        target = replace(self.target, variables=variables)
+        for tuned in (True, False):
+            self.pools[tuned] = ScriptServers(target, self.words(), tuned, self.sandbox)
+
+    def stop_forking(self) -> None:
+        while self.pools:
+            self.pools.popitem()[1].close()
+
     def which(self, program: str) -> str | None:
         return shutil.which(program, path=self.target.environ()["PATH"])
 
@@ -85,6 +104,7 @@ class Program(Processes):
                 self.history[name].append(value)
 
     def close(self) -> None:
+        self.stop_forking()
         self._place.close()
 
 

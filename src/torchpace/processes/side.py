@@ -24,6 +24,8 @@ class Processes:
     layers: Sequence[Path] = ()
     """If it runs in a sandbox, the folders that its files come from."""
     sandbox: Sandbox | None = None
+    restarts_often = True
+    """False where a new server costs more than its memory layout is worth."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -89,9 +91,6 @@ def blaming(side: Side[Any]) -> Iterator[None]:
 
 class Workers(Processes):
     """Fork servers that import the cases through an adapter, and start a worker for each pair."""
-
-    restarts_often = True
-    """False where a new server costs more than its memory layout is worth."""
 
     def __init__(self, target: Target, adapter: AdapterSpec) -> None:
         super().__init__(target)

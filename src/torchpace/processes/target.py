@@ -87,3 +87,5 @@ class AdapterSpec:
     launch_method: LaunchMethod = "forkserver"
     launcher: Callable[[Path], list[str]] | None = None
     """Given a fork server's scratch folder, the words to put before its own."""
+    words: Sequence[str] = ()
+    """A script's, if that is to be the fork server in place of an adapter."""

@@ -2,28 +2,29 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
-from typing import Any, cast
+from functools import cached_property, partial
+from typing import Any, TypeVar, cast
 
 from ..causes.explanation import Explanation, explain_change, with_functions
 from ..causes.operators import Profile
 from ..causes.python_functions import StackSamples
 from ..engine.interfaces import Context, Job, Profiler
-from ..processes.command_run import CommandRun
+from ..processes.command_run import CommandRun, Fork
 from ..processes.failures import CaseError, CaseFailed
 from ..processes.sandboxed import Program, ProgramSide, WarmUpRun
 from ..processes.side import SideFailed, blaming
 from ..protocol import commands
 from ..protocol.commands import NEVER, WHOLE_RUN
-from ..samplers.command_runs import Runs, runs_of
+from ..samplers.command_runs import Runs, can_fork, forking, runs_of
 from ..samplers.warm_up_runs import timeout_and_window, warm_up
 from ..stats.comparison import Comparison
-from ..stats.samples import Method
 from ..stats.step_metrics import warm_up_steps
 from . import worker_profiler
 from .py_spy import SourceFiles, sampled, unless_held
+
+T = TypeVar("T")
 
 PAIRS = 5
 MAX_WARM_UP, MIN_ROUNDS, MAX_ROUNDS = 10, 2, 12
@@ -50,7 +51,9 @@ class CommandProfiler(Profiler[Program]):
         metric, before = self.job.case.method, compared.before or 0.0
         after = before * compared.ratio if compared.ratio else compared.after or 0.0
         if metric == "step_time":
-            pairs, samples = self._steps(compared.method)
+            tuned = compared.method is not None and compared.method.allocator == "steadied"
+            is_apart = compared.method is not None and compared.method.turns == "apart"
+            pairs, samples = self._forked(self.sides, tuned, partial(self._steps, tuned, is_apart))
             found = explain_change(pairs, after - before) if pairs else Explanation()
             shares = compared.data_share or (0, 0)
             waited = shares[1] * after - shares[0] * before
@@ -79,6 +82,15 @@ class CommandProfiler(Profiler[Program]):
         where = {"device": "cuda" if self._warm_ups[side].on_gpu else "cpu"}
         recipes = (own for *key, own in found.get("recipes", []) if key == [operator, inputs])
         return [one | where | {"threads": found["threads"]} for one in next(recipes, [])]
+
+    def _forked(self, sides: Sequence[ProgramSide], tuned: bool, work: Callable[[bool], T]) -> T:
+        """`work` is told whether its runs may be forks."""
+        if self._warm_ups and can_fork(sides):
+            with forking(sides):
+                pools = [side.processes.pools[tuned] for side in sides]
+                self.context.restarts.before_pair(pools, new_servers=False)
+                return work(True)
+        return work(False)
 
     def _change_in_steps(self) -> float:
         """How many seconds more B's steps take together than A's."""
@@ -115,7 +127,7 @@ class CommandProfiler(Profiler[Program]):
         return next(iter(run.profiles[run.main_process]), {})
 
     def _steps(
-        self, method: Method | None
+        self, tuned: bool, is_apart: bool, forks: bool
     ) -> tuple[list[list[tuple[Profile, Profile]]], list[StackSamples]]:
         """No operators if the steps are too few to spare any."""
         known = self._warm_ups.values()
@@ -124,13 +136,12 @@ class CommandProfiler(Profiler[Program]):
         affordable = max(MIN_ROUNDS, round(worker_profiler.SECONDS_PER_PAIR / step))
         rounds = max(0, min((last - first - 1) // 2, MAX_ROUNDS, affordable))
         last = min(last, first + 1 + rounds + math.ceil(worker_profiler.SAMPLED_SECONDS / step))
-        is_apart = method is not None and method.turns == "apart"
-        tuned = method is not None and method.allocator == "steadied"
         pairs, sums = [], {side: StackSamples() for side in self.sides}
         for number in range(PAIRS):
             order, found = self.sides[:: -1 if number % 2 else 1], {}
+            fork = Fork(number, number) if forks else None
             for group in [[side] for side in order] if is_apart else [order]:
-                with runs_of(group, self._timeout, tuned, sampled=True) as runs:
+                with runs_of(group, self._timeout, tuned, sampled=True, fork=fork) as runs:
                     self._profile(runs, first, rounds, last, sums)
                 for side, run in runs.items():
                     found[side] = [Profile(**one) for one in run.profiles[run.main_process]]

@@ -118,8 +118,11 @@ def within_call(stack: Stack) -> Stack | None:
 
 
 def unless_held(stack: Stack) -> Stack | None:
-    """In a command."""
-    return None if any(_is_ours(frame, "_wait", "steps") for frame in stack) else stack
+    """In a command. A fork has its server's frames first."""
+    if any(_is_ours(frame, "_wait", "steps") for frame in stack):
+        return None
+    ours = (at for at, frame in enumerate(stack, 1) if _is_ours(frame, "call", "layout"))
+    return stack[next(ours, 0) :]
 
 
 def _is_ours(frame: Frame, name: str, module: str) -> bool:

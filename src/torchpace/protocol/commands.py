@@ -5,6 +5,7 @@ import struct
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 COMMAND, TESTS = "torchpace_command", "torchpace_tests"
 """Keys of a benchmark: the name of its command, and that it is a test of a pytest suite."""
@@ -19,11 +20,13 @@ OF_STEPS = {
     "step_growth": "bytes/step",
 }
 """Each case of a command, with its unit."""
+OF_FORKS = OF_STEPS.keys() - {"first_step"}
+"""Those that need no real start."""
 NOT_APPLICABLE = "the command has no such steps"
 ENDED_EARLY = "the runs were ended early"
 
 RUN_FOLDER = "TORCHPACE_RUN"
-"""The variable that names the folder of these three files."""
+"""The variable that names the folder of these three files. It is empty for a fork server."""
 EVENTS, BELL, HOLD = "events", "bell", "hold"
 """Lines of JSON, a pipe that wakes torchpace, and a HOLD_FORMAT."""
 HOLD_FORMAT = struct.Struct("qqq")
@@ -32,6 +35,15 @@ NEVER = 2**62
 RUN, LOCATE, PROFILE, TRACE = range(4)
 OPTIMIZER = "optimizer steps"
 """A kind of step. The others are the calls of a module or of a compiled function."""
+
+
+class FirstStep(NamedTuple):
+    """Where a script was at its first step."""
+
+    line: int
+    """At the top level of its main module. 0 if another thread made the step."""
+    compiler_variables: int | None
+    """A checksum of torch's, if torch had imported its compiler by then, as an optimizer does."""
 
 
 @dataclass(frozen=True)

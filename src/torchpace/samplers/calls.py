@@ -22,7 +22,8 @@ from ..stats.samples import Measurement, SideSamples, log_means, log_typical, ou
 from ..stats.verdicts import SAME_PAIRS
 from .behaviour import CaseBehaviour
 from .check_samplers import MemorySampler
-from .pair_sampler import PairSampler, Redo, Room, described, torn_down
+from .fork_sampler import Redo
+from .pair_sampler import PairSampler, Room, described, torn_down
 from .turn_plan import Length, Stalls, Turn, plan_length, plan_turns, shifted, suits_slices
 
 logger = logging.getLogger(__name__)
@@ -91,7 +92,7 @@ class CallSampler(PairSampler):
         super().review(case, measured, playing)
         can_look = self.count < OUTPUT_PAIRS and measured.seconds < self.budget
         self._wants_outputs = can_look and self._outputs_are_in_doubt(measured, playing)
-        if self._wants_outputs and not self._lacks_servers:
+        if self._wants_outputs:
             self.ask_for_servers(2, measured, playing)
         return self._wants_outputs
 

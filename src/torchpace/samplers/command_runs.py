@@ -5,21 +5,30 @@ import math
 import re
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import starmap
 
-from ..engine.interfaces import Context, Job, Sampler, one_value
-from ..processes.command_run import MEMORY_SECONDS, CommandRun
+from ..engine.interfaces import Context, Job, one_value
+from ..processes.command_run import MEMORY_SECONDS, CommandRun, Fork
 from ..processes.failures import CANNOT_SHARE, CaseError, CaseFailed, without_number
 from ..processes.sandboxed import Program, ProgramSide, WarmUpRun
+from ..processes.side import SideFailed
 from ..protocol.cases import Case
-from ..protocol.commands import ENDED_EARLY, NEVER, NOT_APPLICABLE, OF_STEPS, OPTIMIZER, WHOLE_RUN
+from ..protocol.commands import (
+    ENDED_EARLY,
+    NEVER,
+    NOT_APPLICABLE,
+    OF_FORKS,
+    OF_STEPS,
+    OPTIMIZER,
+    WHOLE_RUN,
+)
 from ..protocol.metrics import STEP_GROWTH, growth_floor
 from ..stats.comparison import APART
 from ..stats.samples import Measurement, SideSamples
 from ..stats.step_metrics import metrics_of_steps
-from .pair_sampler import Redo
+from .fork_sampler import ForkSampler, Redo
 from .warm_up_runs import RunPlan, plan_runs, timeout_and_window, warm_up
 
 logger = logging.getLogger(__name__)
@@ -43,12 +52,12 @@ Runs = dict[ProgramSide, CommandRun]
 Values = dict[str, float | str]
 
 
-class CommandSampler(Sampler[Program]):
+class CommandSampler(ForkSampler[Program]):
     def __init__(self, job: Job, sides: Sequence[ProgramSide], context: Context) -> None:
         super().__init__(job, sides, context)
         self._timeout, self._window = timeout_and_window(job)
         self._warm_ups: dict[ProgramSide, WarmUpRun] = {}
-        self._tuned = job.options.malloc_tuned and all(s.target.tunes_malloc for s in sides)
+        self.tuned = job.options.malloc_tuned and all(s.target.tunes_malloc for s in sides)
         self._why_apart: str | None = None
         """Set once it has turned out that they can't take turns."""
         self._pairs = self._times_blocked = 0
@@ -62,34 +71,51 @@ class CommandSampler(Sampler[Program]):
             return {
                 case: Measurement(sides=[*starmap(_if_failed, known.items())]) for case in cases
             }
-        self._tuned &= all(one.step_seconds for one in self._warm_ups.values())
-        order, start = self.next_order(sides, self._pairs), self.context.clock()
+        self.tuned &= all(one.step_seconds for one in self._warm_ups.values())
         if sum(one.seconds for one in self._warm_ups.values()) > ANNOUNCED_SECONDS:
             logger.info(f"Run {self._pairs + 1} of {' and '.join(side.label for side in sides)}")
-        while True:
-            plan = plan_runs(self._warm_ups.values(), self._window)
-            plan = replace(plan, why_apart=plan.why_apart or self._why_apart)
-            with suppress(Redo):
-                self._check(runs := self._run(order, plan), plan)
-                break
+        needs_starts = any(case.method not in OF_FORKS for case in cases)
+        needs_starts |= self.job.options.first_use and not self._pairs
+        runs, plan, seconds = self._pair(self.next_order(sides, self._pairs), needs_starts)
         self._pairs += 1
-        values, seconds = _values(runs, plan), self.context.clock() - start
+        values = _values(runs, plan)
         turns = "apart" if plan.why_apart else "long" if plan.slice_seconds > 0.1 else "sliced"
         return {
             case: Measurement(
                 sides=[
                     _samples(case.method, runs[side], values.get(side, {}), plan) for side in sides
                 ],
-                method=self.method("value", self._tuned, turns),
+                method=self.method("value", self.tuned, turns),
                 seconds=seconds,
             )
             for case in cases
         }
 
-    def _run(self, order: Sequence[ProgramSide], plan: RunPlan) -> Runs:
+    def review(self, case: Case, measured: Measurement, playing: Sequence[int]) -> bool:
+        has_forks = case.method in OF_FORKS and can_fork([self.sides[at] for at in playing])
+        return has_forks and super().review(case, measured, playing)
+
+    def _pair(
+        self, order: Sequence[ProgramSide], needs_starts: bool
+    ) -> tuple[Runs, RunPlan, float]:
+        """With its seconds. Servers serve later jobs too, and count against no budget."""
+        restarts = self.context.restarts
+        start = self.context.clock() - restarts.seconds
+        while True:
+            plan = plan_runs(self._warm_ups.values(), self._window)
+            plan = replace(plan, why_apart=plan.why_apart or self._why_apart)
+            forks = not needs_starts and can_fork(order)
+            with suppress(Redo), forking(order) if forks else nullcontext():
+                if forks:
+                    self.start_servers(order)
+                fork = Fork(self._pairs, self.context.rng.randrange(2**32)) if forks else None
+                self._check(runs := self._run(order, plan, fork), plan)
+                return runs, plan, self.context.clock() - restarts.seconds - start
+
+    def _run(self, order: Sequence[ProgramSide], plan: RunPlan, fork: Fork | None) -> Runs:
         if plan.why_apart or len(order) == 1:
-            return {side: self._alone(side, plan.limit, self._tuned) for side in order}
-        with runs_of(order, self._timeout, self._tuned) as runs:
+            return {side: self._alone(side, plan.limit, fork) for side in order}
+        with runs_of(order, self._timeout, self.tuned, fork=fork) as runs:
             was_blocked = self._take_turns(runs, plan)
             if was_blocked:  # the pair won't count, but may be writing a checkpoint
                 self._run_freely(runs, plan.limit)
@@ -102,8 +128,8 @@ class CommandSampler(Sampler[Program]):
             raise Redo
         return runs
 
-    def _alone(self, side: ProgramSide, limit: int, tuned: bool) -> CommandRun:
-        with runs_of([side], self._timeout, tuned) as runs:
+    def _alone(self, side: ProgramSide, limit: int, fork: Fork | None) -> CommandRun:
+        with runs_of([side], self._timeout, self.tuned, fork=fork) as runs:
             self._run_freely(runs, limit)
         return runs[side]
 
@@ -139,28 +165,59 @@ class CommandSampler(Sampler[Program]):
             if took_turns and (IN_USE.search(said) or CANNOT_SHARE.search(said)):
                 self._why_apart = "get in each other's way"
                 raise Redo
+            if any(run.fork for run in runs.values()):
+                raise failures[0]
         elif not self._pairs:
             least, most = (end(run.peak for run in runs.values()) for end in (min, max))
-            if self._tuned and most > max(MORE_MEMORY * least, least + MORE_BYTES):
-                self._tuned = False  # or the page faults of the larger would be hidden
+            if self.tuned and most > max(MORE_MEMORY * least, least + MORE_BYTES):
+                self.tuned = False  # or the page faults of the larger would be hidden
                 raise Redo
             if took_turns and any(self._goes_by_the_clock(*one) for one in runs.items()):
                 self._why_apart = "go by the time of day"
                 raise Redo
 
     def _goes_by_the_clock(self, side: ProgramSide, run: CommandRun) -> bool:
-        """The warm-up may have been slow for its cold caches, so a second lone run has the say."""
+        """The warm-up may have been slow for its cold caches, so a second lone run has the say.
+
+        A busy machine is slow too. So it must work less in turns, or have waits that can shrink.
+        """
         known = self._warm_ups[side]
 
         def is_far_below(seconds: float, cpu_seconds: float) -> bool:
             assert run.outcome is not None
-            by_cpu = run.outcome["cpu_seconds"] < CLOCK_BOUND * cpu_seconds or known.waits
-            return run.seconds < CLOCK_BOUND * seconds and by_cpu
+            works_less = run.outcome["cpu_seconds"] < CLOCK_BOUND * cpu_seconds
+            may_wait_less = known.idle_share * known.seconds > (1 - CLOCK_BOUND) * seconds
+            return run.seconds < CLOCK_BOUND * seconds and (works_less or may_wait_less)
 
-        if run.was_ended or not is_far_below(known.seconds, known.cpu_seconds):
+        if run.was_ended:
             return False
-        lone = self._alone(side, NEVER, False)
-        return bool(lone.outcome and is_far_below(lone.seconds, lone.outcome["cpu_seconds"]))
+        if run.fork:  # which spends no time on imports
+            step = metrics_of_steps(run.log, run.kind, run.clock.own, NEVER)["step_time"]
+            is_suspect = isinstance(step, float) and step < CLOCK_BOUND * known.step_seconds
+        else:
+            is_suspect = is_far_below(known.seconds, known.cpu_seconds)
+        lone = self._alone(side, NEVER, run.fork) if is_suspect else None
+        return bool(
+            lone and lone.outcome and is_far_below(lone.seconds, lone.outcome["cpu_seconds"])
+        )
+
+
+def can_fork(sides: Sequence[ProgramSide]) -> bool:
+    """All or none, as a fork and a real start differ in their page faults."""
+    return all(side.processes.pools for side in sides)
+
+
+@contextmanager
+def forking(sides: Sequence[ProgramSide]) -> Iterator[None]:
+    """Swallows any failure, and ends the forking. A real start shows whose fault it was."""
+    try:
+        yield
+    except (CaseError, SideFailed, OSError) as error:
+        problem = error.problem if isinstance(error, SideFailed) else error
+        reason = problem.reason if isinstance(problem, CaseError) else str(problem)
+        logger.info(f"Each run starts anew, which takes longer, as no fork would do: {reason}")
+        for side in sides:
+            side.processes.stop_forking()
 
 
 def run_freely(kinds: Mapping[CommandRun, str | None], limit: int) -> None:
@@ -181,10 +238,14 @@ def run_freely(kinds: Mapping[CommandRun, str | None], limit: int) -> None:
 
 @contextmanager
 def runs_of(
-    sides: Sequence[ProgramSide], timeout: float, tuned: bool = False, sampled: bool = False
+    sides: Sequence[ProgramSide],
+    timeout: float,
+    tuned: bool = False,
+    sampled: bool = False,
+    fork: Fork | None = None,
 ) -> Iterator[Runs]:
     with ExitStack() as stack:
-        made = (CommandRun(side.processes, timeout, tuned, sampled) for side in sides)
+        made = (CommandRun(side.processes, timeout, tuned, sampled, fork=fork) for side in sides)
         yield {
             side: stack.enter_context(closing(run)) for side, run in zip(sides, made, strict=True)
         }
@@ -207,6 +268,7 @@ def _values(runs: Runs, plan: RunPlan) -> dict[ProgramSide, Values]:
         if not run.failure
     }
     evaluates = any(values["evaluation"] not in (0, NOT_APPLICABLE) for values in found.values())
+    of_forks = {*OF_FORKS, "data_share"}
     for side, values in found.items():
         run = runs[side]
         if not evaluates:
@@ -218,7 +280,7 @@ def _values(runs: Runs, plan: RunPlan) -> dict[ProgramSide, Values]:
         if has_whole_runs and run.outcome:
             whole_run = run.seconds, run.outcome["cpu_seconds"], float(run.peak)
             values.update(zip(WHOLE_RUN, whole_run, strict=True))
-        side.processes.keep(values)
+        side.processes.keep({k: v for k, v in values.items() if k in of_forks or not run.fork})
     return found
 
 
@@ -234,6 +296,8 @@ def _samples(metric: str, run: CommandRun, values: Values, plan: RunPlan) -> Sid
     at_least = [AT_LEAST.format(run.steps)] if run.was_ended and metric in WHOLE_RUN else []
     samples.notes = [*notes, *program.sandbox.notes(), *at_least]
     samples.is_partial = isinstance(known := program.warm_up, WarmUpRun) and known.is_partial
+    if metric in OF_FORKS:
+        samples.servers = [run.origin]
     if run.kind:
         samples.steps, samples.step = run.steps, run.kind
     if metric == "step_time" and "data_share" in values:

@@ -9,7 +9,8 @@ from ..processes.side import SideFailed, WorkerSide
 from ..processes.worker_pair import Pair, Replies
 from ..stats.samples import Measurement, SideSamples
 from .behaviour import MAX_CLOCK_READS, MAX_SLEPT
-from .pair_sampler import PairSampler, Redo, Room, described, torn_down
+from .fork_sampler import Redo
+from .pair_sampler import PairSampler, Room, described, torn_down
 from .turn_plan import suits_slices
 
 

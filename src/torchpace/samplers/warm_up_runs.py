@@ -109,7 +109,9 @@ def _watched_run(program: Program, window: float, timeout: float) -> WarmUpRun:
     found.peak, found.on_gpu = run.peak, any(one.on_gpu for one in run.logs.values())
     found.on_gpu |= has_gpu_open and not kind  # only a step can tell whether it is really used
     found.cpu_seconds = run.outcome["cpu_seconds"] if run.outcome else 0.0
-    found.waits = idle > max(1, IDLE_SHARE * polls)
+    found.waits, found.idle_share = idle > max(1, IDLE_SHARE * polls), idle / max(polls, 1)
+    if run.main_process == run.pid and run.log.first and run.log.first.line and found.step_seconds:
+        program.allow_forks(run.log.first)
     return found
 
 

@@ -86,6 +86,7 @@ WRITE_FILE, REFER, TRUNCATE = 1 << 1, 1 << 13, 1 << 14
 CHANGE_ENTRIES = 0b1_1111_1111 << 4
 """Removing a file or a folder, and making each of the seven kinds of file."""
 PR_SET_NO_NEW_PRIVS = 38
+CAPABILITY_VERSION = 0x20080522
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -102,6 +103,12 @@ def call_libc(function: str, *arguments: int | bytes | None) -> int:
 def _forgo_new_privileges() -> None:
     """Landlock and seccomp ask this of a process that isn't root."""
     call_libc("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
+def drop_capabilities() -> None:
+    """Those that a new user namespace gives, as starting a program would. Root keeps its own."""
+    if os.getuid():
+        call_libc("capset", struct.pack("Ii", CAPABILITY_VERSION, 0), bytes(24))
 
 
 def restrict_writes(allowed: Iterable[Path]) -> None:

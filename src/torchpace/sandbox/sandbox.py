@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -113,6 +114,25 @@ class Sandbox:
             listener=str(self.scratch),
         )
 
+    def save(self, server: Path) -> None:
+        """Once, what the imports of the fork server with this scratch folder have left."""
+        for folder, saved in self._saved(server).items():
+            if not saved.exists():
+                shutil.copytree(folder, saved, symlinks=True)
+
+    def layout_of_fork(self, server: Path, scratch: Path) -> Layout | None:
+        """It finds the files as they were saved. None if its server's layout does for it."""
+        for folder, saved in self._saved(server).items():
+            remove_tree(folder)
+            shutil.copytree(saved, folder, symlinks=True)
+        layout = self.layout(scratch, None)
+        if not (overlay := layout["overlay"]):
+            return None
+        # It lies on top of the server's, which shows the revision already.
+        overlay.update({"layers": [overlay["project"]], "absent": [], "links": {}})
+        layout["writable"].append(str(server))
+        return layout
+
     def launcher(self, scratch: Path, watch: Watch = None) -> list[str]:
         """The words to put before a program's, to run it in the sandbox."""
         return launcher(self.layout(scratch, watch))
@@ -167,6 +187,11 @@ class Sandbox:
     def notes(self) -> list[str]:
         """On refused writes that the command has got over."""
         return [self._refusal()] if self._accesses.refused else []
+
+    def _saved(self, server: Path) -> dict[Path, Path]:
+        """The folders that no overlay covers, each with the place of its copy."""
+        folders = [server / "tmp", *([self.root] if self._copy else [])]
+        return {folder: server / f"saved-{at}" for at, folder in enumerate(folders)}
 
     def _refusal(self) -> str:
         """Of the first write, as a later one may be the clearing up after it."""

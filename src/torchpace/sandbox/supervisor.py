@@ -11,8 +11,10 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import Any, NamedTuple, NoReturn
 
 from .._util.lifetime import adopt_orphans, end_descendants, kill_children, states_of_descendants
 from ..protocol import channel
@@ -23,39 +25,56 @@ POLL_SECONDS, POLLS = 0.005, 50
 """What the command leaves behind is part of it, until it sleeps in most of so many polls."""
 
 
+Order = dict[str, Any]
+
+
+class Fork(NamedTuple):
+    pid: int
+
+
+Launch = Callable[[Order], "Fork | subprocess.Popen[bytes]"]
+"""Starts the command, in a process group of its own."""
+
+
 def main() -> None:
-    control = Connection(int(sys.argv[1]))
+    def launch(order: Order) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(order["words"], env=order["variables"], process_group=0)
+
+    serve(Connection(int(sys.argv[1])), launch)
+
+
+def serve(control: Connection, launch: Launch) -> NoReturn:
     order = channel.receive(control)
     try:
         with suppress(EOFError, ConnectionError):
-            enter(order["layout"])
+            if order["layout"]:
+                enter(order["layout"])
             adopt_orphans()
             channel.send(control, {})
             channel.receive(control)
-            _supervise(control, order["words"], order["variables"])
+            _supervise(control, order, launch)
     finally:
         end_descendants()
     os._exit(0)
 
 
-def _supervise(control: Connection, words: list[str], variables: dict[str, str]) -> None:
+def _supervise(control: Connection, order: Order, launch: Launch) -> None:
+    start, pid = time.monotonic(), None
+    try:
+        program = launch(order)  # once a Popen is freed, it reaps its process
+        pid = program.pid
+    except OSError as error:
+        print(f"{order['words'][0]}: {error.strerror}", flush=True)
+        code = NOT_FOUND
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: kill_children())
-    start = time.monotonic()
-    try:
-        program = subprocess.Popen(words, env=variables, process_group=0)
-    except OSError as error:
-        print(f"{words[0]}: {error.strerror}", flush=True)
-        channel.send(control, {"pid": None, "start": start})
-        code = NOT_FOUND
-    else:
-        channel.send(control, {"pid": program.pid, "start": start})
+    channel.send(control, {"pid": pid, "start": start})
     is_ended = threading.Event()
     listener = threading.Thread(target=_end_on_any_word, args=[control, is_ended], daemon=True)
     listener.start()
     own_seconds = 0.0
     with suppress(ChildProcessError):
-        while (reaped := os.wait4(-1, 0))[0] != program.pid:
+        while (reaped := os.wait4(-1, 0))[0] != pid:
             pass
         code, own_seconds = os.waitstatus_to_exitcode(reaped[1]), reaped[2].ru_utime
     end = time.monotonic()

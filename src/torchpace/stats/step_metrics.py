@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..protocol.commands import NOT_APPLICABLE, OF_STEPS, OPTIMIZER
+from ..protocol.commands import NOT_APPLICABLE, OF_STEPS, OPTIMIZER, FirstStep
 from ..protocol.metrics import STEP_GROWTH, growth_floor
 
 MIN_STEPS = 3
@@ -32,6 +32,7 @@ class StepLog:
     sizes: dict[str, int] = field(default_factory=dict)
     data: list[tuple[float, float]] = field(default_factory=list)
     """When it waited for a DataLoader."""
+    first: FirstStep | None = None
     has_torch: bool = False
     has_optimizer: bool = False
     on_gpu: bool = False
@@ -43,6 +44,8 @@ class StepLog:
                 self.evaluations[details[0]].append(time)
         elif word == "data":
             self.data.append((details[0], time))
+        elif word == "first":  # of each kind
+            self.first = FirstStep(self.first.line if self.first else details[0], details[1])
         elif word == "kind":
             self.sizes[details[0]] = details[1]
         elif word == "python":

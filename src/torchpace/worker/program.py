@@ -4,7 +4,7 @@ import os
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
-from types import ModuleType
+from types import FrameType, ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,13 +16,22 @@ def prepare() -> None:
         from . import imports
 
         imports.arrange()
+    allow_profilers_if_asked()
+    trace_if_asked()
+    sys.meta_path.insert(0, AfterTorch(_record_steps))
+
+
+def is_main(frame: FrameType) -> bool:
+    """Whether it runs the top level of the script."""
+    return frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__"
+
+
+def allow_profilers_if_asked() -> None:
     if "TORCHPACE_SAMPLED" in os.environ:
         from .._util.lifetime import allow_profilers
 
         allow_profilers()
         os.register_at_fork(after_in_child=allow_profilers)
-    trace_if_asked()
-    sys.meta_path.insert(0, AfterTorch(_record_steps))
 
 
 def trace_if_asked() -> None:

@@ -9,6 +9,7 @@ import inspect
 import json
 import mmap
 import os
+import re
 import sys
 import threading
 import time
@@ -19,12 +20,14 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from ..protocol import commands, env_vars
 from ..protocol.commands import HOLD_FORMAT, OPTIMIZER
 from . import accelerators, memory
+from .program import is_main
 
+COMPILER = "torch._dynamo"
 LOOK_SECONDS = 0.05
 """Reading the memory takes up to a millisecond, so not every step does."""
 WRAPPED = 0.9
@@ -34,9 +37,9 @@ WRAPPED = 0.9
 def record(torch: Any) -> None:
     folder = os.environ.get(commands.RUN_FOLDER)
     optimizers: Any = sys.modules.get("torch.optim.optimizer")
-    if not (folder and hasattr(optimizers, "register_optimizer_step_pre_hook")):  # since 2.0
+    if folder is None or not hasattr(optimizers, "register_optimizer_step_pre_hook"):  # since 2.0
         return
-    recorder = Recorder(torch, Path(folder))
+    Recorder.current = recorder = Recorder(torch)
     os.register_at_fork(after_in_child=recorder.counts.clear)
     is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None)
     is_compiling = is_compiling or getattr(torch._utils, "is_compiling", bool)
@@ -60,7 +63,14 @@ def record(torch: Any) -> None:
     ):
         setattr(owner, name, _timed(getattr(owner, name), recorder, is_compiling))
     atexit.register(recorder.note_an_optimizer)
-    recorder.write("python", sys.executable)
+    if folder:
+        recorder.open(Path(folder))
+
+
+def compiler_variables() -> int:
+    """A checksum of those that importing it may read."""
+    names = sorted(name for name in os.environ if re.match("TORCH(?!PACE)|TRITON", name))
+    return commands.number_of(str([(name, os.environ[name]) for name in names]))
 
 
 def _watch_compiled_functions(torch: Any, before: Callable[[Any], None]) -> None:
@@ -102,14 +112,15 @@ def _timed(
 
 
 class Recorder:
-    def __init__(self, torch: Any, folder: Path) -> None:
-        self.torch, self._folder = torch, folder
+    current: ClassVar["Recorder"]
+
+    def __init__(self, torch: Any) -> None:
+        """It records nothing until it is opened."""
+        self.torch = torch
         self.counts: Counter[str] = Counter()
         """Of each kind of step."""
-        self._events = os.open(folder / commands.EVENTS, os.O_WRONLY | os.O_APPEND)
-        self._bell = os.open(folder / commands.BELL, os.O_RDWR | os.O_NONBLOCK)
-        with (folder / commands.HOLD).open("rb") as file:
-            self._hold = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        self._events: int | None = None
+        self._hold: bytes | mmap.mmap = HOLD_FORMAT.pack(commands.NEVER, 0, commands.RUN)
         self._kinds: dict[int, str | None] = {}
         """By the id of a module. None for one within another."""
         self._sizes: dict[str, int] = {}
@@ -122,9 +133,18 @@ class Recorder:
         self._profiling, self._marking = ExitStack(), ExitStack()
         self._profiler: Any = None
 
+    def open(self, folder: Path) -> None:
+        self._folder = folder
+        self._events = os.open(folder / commands.EVENTS, os.O_WRONLY | os.O_APPEND)
+        self._bell = os.open(folder / commands.BELL, os.O_RDWR | os.O_NONBLOCK)
+        with (folder / commands.HOLD).open("rb") as file:
+            self._hold = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        self.write("python", sys.executable)
+
     def write(self, word: str, *details: Any) -> None:
-        line = json.dumps([os.getpid(), time.monotonic(), word, *details])
-        os.write(self._events, f"{line}\n".encode())
+        if self._events is not None:
+            line = json.dumps([os.getpid(), time.monotonic(), word, *details])
+            os.write(self._events, f"{line}\n".encode())
 
     def note_an_optimizer(self) -> None:
         if _has_an_instance(self.torch.optim.Optimizer):
@@ -150,6 +170,8 @@ class Recorder:
         self._stepping.discard(id(optimizer))
 
     def before_call(self, module: Any) -> None:
+        if self.torch._C._get_tracing_state():  # TorchScript would record what is done here
+            return
         if id(module) not in self._kinds:
             self._learn(module)
         if (kind := self._kinds[id(module)]) and not self._is_loader():
@@ -192,6 +214,12 @@ class Recorder:
         return kind
 
     def _step(self, kind: str, evaluates: bool) -> None:
+        if kind not in self.counts:
+            lines = [
+                line for frame, line in traceback.walk_stack(sys._getframe()) if is_main(frame)
+            ]
+            variables = compiler_variables() if COMPILER in sys.modules else None
+            self.write("first", lines[-1] if lines else 0, variables)
         self.counts[kind] += 1
         count, number, _ = HOLD_FORMAT.unpack(self._hold)
         holds = self.counts[kind] >= count and number == commands.number_of(kind)

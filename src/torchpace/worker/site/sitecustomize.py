@@ -1,5 +1,6 @@
 """Every Python that a command starts imports this, as its folder comes first on PYTHONPATH."""
 
+import os
 import sys
 
 
@@ -15,6 +16,10 @@ def _main() -> None:
         from torchpace.worker import program
 
         program.prepare()
+        if "TORCHPACE_SERVER" in os.environ:
+            from torchpace.sandbox import script_server
+
+            script_server.take_over()
 
 
 _main()

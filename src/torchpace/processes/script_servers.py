@@ -1,0 +1,32 @@
+"""The host's end of the fork servers of a script. sandbox/script_server.py is the other."""
+
+from ..sandbox.sandbox import Sandbox
+from .failures import CaseError
+from .fork_server import ForkServer
+from .server_pool import ForkServerPool
+from .target import AdapterSpec, Target
+
+
+class ScriptServers(ForkServerPool):
+    def __init__(self, target: Target, words: list[str], tuned: bool, sandbox: Sandbox) -> None:
+        folder = sandbox.root / sandbox.files.folder
+        words = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(folder), *words]
+        adapter = AdapterSpec("script", folder, launcher=sandbox.launcher, words=words)
+        super().__init__(target, adapter, tuned)
+        self._sandbox = sandbox
+        self._problem: CaseError | None = None
+
+    def get(self, turn: int = 0) -> ForkServer:
+        """Once one has failed to start, no other is tried."""
+        if self._problem is None:
+            try:
+                server = super().get(turn)
+                self._sandbox.save(server.scratch)
+                return server
+            except CaseError as problem:
+                self._problem = problem
+        raise self._problem
+
+    def _start(self, hash_seed: int) -> None:
+        self._sandbox.renew()
+        super()._start(hash_seed)

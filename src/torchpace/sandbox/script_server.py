@@ -1,0 +1,146 @@
+"""A script's own process as a fork server, so that its imports are paid for once.
+
+Python starts the script as usual. Its statements up to the last import before its first step run
+once, here. For each run, a fork becomes the supervisor, and a fork of that runs the rest.
+"""
+
+import __future__
+
+import ast
+import atexit
+import json
+import os
+import random
+import signal
+import stat
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, NoReturn
+
+from .._util.lifetime import adopt_orphans, descendants, die_with_parent, end_descendants
+from ..protocol import commands, env_vars
+from ..worker import forks, layout, program, steps
+from . import kernel, supervisor
+
+_MAY_IMPORT = (ast.Import, ast.ImportFrom, ast.If, ast.Try, ast.With)
+
+
+def take_over() -> None:
+    """Before the script starts. The command's first process leads a session, and no other does."""
+    if os.getpid() == os.getsid(0):
+        control = Connection(int(os.environ.pop(env_vars.SERVER)))
+        os.set_inheritable(control.fileno(), False)
+        start = commands.FirstStep(*json.loads(os.environ.pop(env_vars.FIRST_STEP)))
+        die_with_parent(signal.SIGKILL)
+        sys.settrace(partial(_on_call, control, start))
+
+
+def _on_call(control: Connection, first: commands.FirstStep, frame: FrameType, *_: object) -> None:
+    if program.is_main(frame):
+        sys.settrace(None)
+        sys.call_tracing(_main, (control, first, frame))  # or the script couldn't be profiled
+
+
+def _main(control: Connection, first: commands.FirstStep, frame: FrameType) -> NoReturn:
+    try:
+        adopt_orphans()
+        imports, rest = _split(frame.f_code, first.line)
+        exec(imports, frame.f_globals)
+        if "torch" not in sys.modules:
+            _refuse("it imports torch only later")
+        if first.compiler_variables == steps.compiler_variables():
+            with forks.without_compile_workers():
+                import_module(steps.COMPILER)
+        if obstacle := forks.obstacle_to_forks() or _shared_state(control):
+            _refuse(f"its imports leave {obstacle} behind")
+        go_on = partial(_go_on, partial(exec, rest, frame.f_globals), Path.cwd(), random.getstate())
+        forks.serve(control, partial(_supervise, go_on))
+    except BaseException:
+        traceback.print_exc()
+    _exit(0)
+
+
+def _refuse(reason: str) -> NoReturn:
+    print(f"\n{reason}", file=sys.stderr)
+    _exit(1)
+
+
+def _exit(status: int) -> NoReturn:
+    end_descendants()
+    os._exit(status)
+
+
+def _split(code: CodeType, line: int) -> list[CodeType]:
+    """After the last statement that imports anything and ends before this line."""
+    body = ast.parse(Path(code.co_filename).read_bytes()).body
+    count = max(
+        (at for at, one in enumerate(body, 1) if (one.end_lineno or 0) < line and _imports(one)),
+        default=0,
+    )
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    parts = (ast.Module(part, []) for part in (body[:count], body[count:]))
+    return [compile(part, code.co_filename, "exec", flags, dont_inherit=True) for part in parts]
+
+
+def _imports(statement: ast.stmt) -> bool:
+    nodes = ast.walk(statement) if isinstance(statement, _MAY_IMPORT) else ()
+    return any(isinstance(node, ast.Import | ast.ImportFrom) for node in nodes)
+
+
+def _shared_state(control: Connection) -> str | None:
+    """What one fork would leave changed for the next."""
+    if descendants():
+        return "processes"
+    links = [*Path("/proc/self/fd").iterdir()]  # one of them was the listing's own
+    opened = {int(link.name) for link in links if link.exists()}
+    if opened - {0, 1, 2, control.fileno()} or not stat.S_ISCHR(os.fstat(0).st_mode):
+        return "open files"
+    return "shared memory" if b" rw-s " in Path("/proc/self/maps").read_bytes() else None
+
+
+def _supervise(go_on: Callable[[int, supervisor.Order], None], socket: int, seed: int) -> None:
+    def launch(order: supervisor.Order) -> supervisor.Fork:
+        if pid := os.fork():
+            with suppress(OSError):  # it has done that itself
+                os.setpgid(pid, pid)
+            return supervisor.Fork(pid)
+        status = 1
+        try:
+            os.setpgid(0, 0)
+            os.close(socket)
+            go_on(seed, order)
+            status = 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+
+    supervisor.serve(Connection(socket), launch)
+
+
+def _go_on(
+    rest: Callable[[], None], folder: Path, state: Any, seed: int, order: supervisor.Order
+) -> None:
+    """As if there had been no fork, which seeds `random` anew."""
+    kernel.drop_capabilities()
+    os.chdir(folder)
+    random.setstate(state)
+    os.environ.update(order["variables"])
+    program.allow_profilers_if_asked()
+    steps.Recorder.current.open(Path(os.environ[commands.RUN_FOLDER]))
+    try:
+        layout.run_scattered(seed, rest)
+    except SystemExit as error:
+        if error.code:
+            raise
+    vars(threading)["_shutdown"]()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()

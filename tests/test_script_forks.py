@@ -1,0 +1,110 @@
+"""A script pays for its imports once a side, and behaves in a fork as it does alone."""
+
+import json
+
+import pytest
+
+from torchpace.sandbox.script_server import _split
+
+TORCH = """
+import sys, types
+
+hooks = []
+def optimizer_step():
+    for before, after in zip(hooks[::2], hooks[1::2]):
+        before(Optimizer), after(Optimizer)
+
+class Optimizer:
+    step = None
+
+class Loader:
+    __iter__ = __next__ = None
+
+N = types.SimpleNamespace
+sys.modules["torch.optim.optimizer"] = N(
+    register_optimizer_step_pre_hook=hooks.append, register_optimizer_step_post_hook=hooks.append
+)
+compile, _utils, optim = None, None, N(Optimizer=Optimizer)
+nn = N(modules=N(module=N(register_module_forward_pre_hook=id)))
+utils = N(data=N(dataloader=N(DataLoader=Loader, _BaseDataLoaderIter=Loader)))
+"""
+SCRIPT = """
+from __future__ import annotations
+import json, os, random, sys, tempfile, time
+os.environ["EARLY"] = "set"
+random.seed(0)
+with open("imported", "a") as file:
+    file.write("once")
+scratch = tempfile.mkdtemp()
+with open(sys.argv[1] + "/starts", "a") as file:
+    print("start", file=file)
+{early}
+import torch
+
+size: Undefined = 1
+seen = [torch.EARLY, random.random(), open("imported").read(), open("checkpoint").read()]
+seen += [__name__, os.path.exists("out"), os.listdir(scratch)]
+with open(sys.argv[1] + "/runs", "a") as file:
+    print(json.dumps(seen), file=file)
+os.mkdir("out"), os.mkdir(scratch + "/left")
+with open("checkpoint", "w") as file:
+    file.write("new")
+for step in range(12):
+    time.sleep({seconds})
+    torch.optimizer_step()
+{late}
+"""
+ALONE = ["set", 0.8444218515250481, "once", "old", "__main__", False, []]
+
+
+def compare(bare, folder, *options, early="", late="", **more):
+    """With a stand-in for torch, which takes no time to import."""
+    bare.write("torch.py", f"{TORCH}\nEARLY = __import__('os').environ['EARLY']")
+    bare.write("checkpoint", "old")
+    bare.write("train.py", SCRIPT.format(seconds=0.005, early=early, late=late))
+    bare.commit()
+    bare.write("train.py", SCRIPT.format(seconds=0.02, early=early, late=late))
+    (folder := folder / "seen").mkdir()
+    command = ["--threshold=50%", "--writable", folder, "--", "python", "train.py", folder]
+    cases = bare.cases("compare", *options, *command, code=1, **more)
+    assert cases["command.step_time"]["verdict"] == "slower"
+    assert cases["command.step_time"]["steps"] == [12, 12]
+    runs = list(map(json.loads, (folder / "runs").read_text().splitlines()))
+    assert runs == [ALONE] * len(runs) and (bare.path / "checkpoint").read_text() == "old"
+    return len((folder / "starts").read_text().split()), len(runs)
+
+
+@pytest.mark.parametrize("env", [{}, {"WITHOUT_OVERLAY": "1"}], ids=["overlay", "Landlock"])
+def test_each_fork_finds_what_the_imports_left_and_nothing_of_earlier_runs(bare, tmp_path, env):
+    starts, runs = compare(bare, tmp_path, "-b", "step_time", env=env)
+    assert "starts anew" not in bare.last.text
+    assert 6 <= starts <= runs - 4  # each side has a warm-up and two servers
+
+
+def test_start_up_is_measured_from_real_starts(bare, tmp_path):
+    compare(bare, tmp_path, "-b", "step_time|first_step", early="time.sleep(0.2)")
+    (row,) = (line for line in bare.last.out.splitlines() if "command.first_step" in line)
+    assert float(row.split()[1]) >= 200, row
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "reason"),
+    [
+        ("data = open('checkpoint')", "", "open files"),
+        ("import mmap; shared = mmap.mmap(-1, 8)", "", "shared memory"),
+        ("import _thread; _thread.start_new_thread(time.sleep, (9,))", "", "threads"),
+        ("pid = os.getpid()", "assert pid == os.getpid(), 'another process'", "another process"),
+    ],
+)
+def test_a_script_that_no_fork_suits_starts_anew(bare, tmp_path, early, late, reason):
+    compare(bare, tmp_path, "-b", "step_time", early=early, late=late)
+    (line,) = (line for line in bare.last.err.splitlines() if "starts anew" in line)
+    assert reason in line
+
+
+def test_an_import_after_the_first_step_is_left_to_the_forks(tmp_path):
+    text = "import os\na = 1\ntry: import b\nexcept ImportError: pass\nc = 2\nstep = 3\nimport sys"
+    (path := tmp_path / "train.py").write_text(text)
+    first, rest = _split(compile(text, str(path), "exec"), line=6)
+    assert set(first.co_names) == {"os", "a", "b", "ImportError"}
+    assert set(rest.co_names) == {"c", "step", "sys"}
