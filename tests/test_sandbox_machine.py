@@ -20,6 +20,7 @@ from accounts import (
     skip_without_overlay,
 )
 from projects import BIN, Project
+from tiny_torch import TORCH
 
 from torchpace.actions.doctor import sandbox as sandbox_finding
 from torchpace.sandbox import daemons
@@ -164,6 +165,23 @@ def test_no_write_of_a_command_changes_a_file(machine, user, overlay):
     assert overlay or "(this system allows no user namespace)" in said or not has_namespaces()
     (case,) = json.loads((machine / "home/report.json").read_text())["cases"]
     assert (f"tried to write {places[0]}/overwritten." in " ".join(case["notes"])) != overlay
+
+
+@pytest.mark.parametrize("overlay", [True, False], ids=["overlay", "landlock"])
+def test_no_write_of_a_users_forked_script_changes_a_file_or_the_next_run(machine, overlay):
+    project = project_in(machine)
+    project.write("torch.py", TORCH)
+    script = "import os, time, torch, writer\nwriter.main(), os.mkdir('out')\n"
+    script += "assert 'CapEff:\\t0000000000000000' in open('/proc/self/status').read()\n"
+    project.write(
+        "train.py", f"{script}for _ in range(9): time.sleep(0.01), torch.optimizer_step()"
+    )
+    runs = filled(machine / "home/runs")
+    wrapper, before = wrapper_for(machine, True, overlay), state(runs)
+    env = {"PLACES": str(runs), "WRITES": "work" if overlay else "fail"}
+    options = ["-b", "step_time", "--threshold=100%", "--commands", *["python train.py"] * 2]
+    assert "starts anew" not in compare(machine, wrapper, *options, **env)
+    assert state(runs) == before
 
 
 @pytest.mark.parametrize("overlay", [True, False], ids=["overlay", "landlock"])

@@ -3,31 +3,10 @@
 import json
 
 import pytest
+from tiny_torch import TORCH
 
 from torchpace.sandbox.script_server import _split
 
-TORCH = """
-import sys, types
-
-hooks = []
-def optimizer_step():
-    for before, after in zip(hooks[::2], hooks[1::2]):
-        before(Optimizer), after(Optimizer)
-
-class Optimizer:
-    step = None
-
-class Loader:
-    __iter__ = __next__ = None
-
-N = types.SimpleNamespace
-sys.modules["torch.optim.optimizer"] = N(
-    register_optimizer_step_pre_hook=hooks.append, register_optimizer_step_post_hook=hooks.append
-)
-compile, _utils, optim = None, None, N(Optimizer=Optimizer)
-nn = N(modules=N(module=N(register_module_forward_pre_hook=id)))
-utils = N(data=N(dataloader=N(DataLoader=Loader, _BaseDataLoaderIter=Loader)))
-"""
 SCRIPT = """
 from __future__ import annotations
 import json, os, random, sys, tempfile, time
@@ -58,7 +37,6 @@ ALONE = ["set", 0.8444218515250481, "once", "old", "__main__", False, []]
 
 
 def compare(bare, folder, *options, early="", late="", **more):
-    """With a stand-in for torch, which takes no time to import."""
     bare.write("torch.py", f"{TORCH}\nEARLY = __import__('os').environ['EARLY']")
     bare.write("checkpoint", "old")
     bare.write("train.py", SCRIPT.format(seconds=0.005, early=early, late=late))
@@ -102,9 +80,10 @@ def test_a_script_that_no_fork_suits_starts_anew(bare, tmp_path, early, late, re
     assert reason in line
 
 
-def test_an_import_after_the_first_step_is_left_to_the_forks(tmp_path):
-    text = "import os\na = 1\ntry: import b\nexcept ImportError: pass\nc = 2\nstep = 3\nimport sys"
+@pytest.mark.parametrize(("middle", "line"), [("step = 3", 6), ("def step(): pass", 9)])
+def test_an_import_after_the_head_is_left_to_the_forks(tmp_path, middle, line):
+    text = f"import os\na = 1\ntry: import b\nexcept ImportError: pass\nc = 2\n{middle}\nimport sys"
     (path := tmp_path / "train.py").write_text(text)
-    first, rest = _split(compile(text, str(path), "exec"), line=6)
+    first, rest = _split(compile(text, str(path), "exec"), line)
     assert set(first.co_names) == {"os", "a", "b", "ImportError"}
     assert set(rest.co_names) == {"c", "step", "sys"}

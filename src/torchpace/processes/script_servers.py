@@ -1,7 +1,7 @@
 """The host's end of the fork servers of a script. sandbox/script_server.py is the other."""
 
 from ..sandbox.sandbox import Sandbox
-from .failures import CaseError
+from .failures import CaseError, CaseFailed
 from .fork_server import ForkServer
 from .server_pool import ForkServerPool
 from .target import AdapterSpec, Target
@@ -26,6 +26,9 @@ class ScriptServers(ForkServerPool):
             except CaseError as problem:
                 self._problem = problem
         raise self._problem
+
+    def _get_around(self, obstacle: str) -> None:
+        raise CaseFailed(obstacle)
 
     def _start(self, hash_seed: int) -> None:
         self._sandbox.renew()

@@ -67,8 +67,7 @@ class ForkServerPool:
         server.wait_until_ready()
         if server.obstacle is None:
             return server
-        _announce_spawning(server.obstacle)
-        self.spawn_from_now_on()
+        self._get_around(server.obstacle)
         return self.get(turn)
 
     def spawn_from_now_on(self) -> None:
@@ -79,6 +78,10 @@ class ForkServerPool:
 
     def close(self) -> None:
         self.keep_only([])
+
+    def _get_around(self, obstacle: str) -> None:
+        _announce_spawning(obstacle)
+        self.spawn_from_now_on()
 
     def _start(self, hash_seed: int) -> None:
         if old := self.servers.get(hash_seed):

@@ -1,6 +1,6 @@
 """A script's own process as a fork server, so that its imports are paid for once.
 
-Python starts the script as usual. Its statements up to the last import before its first step run
+Python starts the script as usual. Its statements up to the last of the imports at its head run
 once, here. For each run, a fork becomes the supervisor, and a fork of that runs the rest.
 """
 
@@ -30,7 +30,7 @@ from ..protocol import commands, env_vars
 from ..worker import forks, layout, program, steps
 from . import kernel, supervisor
 
-_MAY_IMPORT = (ast.Import, ast.ImportFrom, ast.If, ast.Try, ast.With)
+_PAST_THE_HEAD = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.For, ast.While)
 
 
 def take_over() -> None:
@@ -54,45 +54,35 @@ def _main(control: Connection, first: commands.FirstStep, frame: FrameType) -> N
         adopt_orphans()
         imports, rest = _split(frame.f_code, first.line)
         exec(imports, frame.f_globals)
-        if "torch" not in sys.modules:
-            _refuse("it imports torch only later")
-        if first.compiler_variables == steps.compiler_variables():
+        if first.compiler_variables == steps.compiler_variables() and "torch" in sys.modules:
             with forks.without_compile_workers():
                 import_module(steps.COMPILER)
-        if obstacle := forks.obstacle_to_forks() or _shared_state(control):
-            _refuse(f"its imports leave {obstacle} behind")
         go_on = partial(_go_on, partial(exec, rest, frame.f_globals), Path.cwd(), random.getstate())
-        forks.serve(control, partial(_supervise, go_on))
+        forks.serve(control, partial(_supervise, go_on), _obstacle(control))
     except BaseException:
         traceback.print_exc()
-    _exit(0)
-
-
-def _refuse(reason: str) -> NoReturn:
-    print(f"\n{reason}", file=sys.stderr)
-    _exit(1)
-
-
-def _exit(status: int) -> NoReturn:
     end_descendants()
-    os._exit(status)
+    os._exit(1)
 
 
 def _split(code: CodeType, line: int) -> list[CodeType]:
-    """After the last statement that imports anything and ends before this line."""
-    body = ast.parse(Path(code.co_filename).read_bytes()).body
-    count = max(
-        (at for at, one in enumerate(body, 1) if (one.end_lineno or 0) < line and _imports(one)),
-        default=0,
-    )
+    """After the last import that comes before this line, and before any definition or loop."""
+    body, count = ast.parse(Path(code.co_filename).read_bytes()).body, 0
+    for at, statement in enumerate(body, 1):
+        if (statement.end_lineno or 0) >= line or isinstance(statement, _PAST_THE_HEAD):
+            break
+        if any(isinstance(node, ast.Import | ast.ImportFrom) for node in ast.walk(statement)):
+            count = at
     flags = code.co_flags & __future__.annotations.compiler_flag
     parts = (ast.Module(part, []) for part in (body[:count], body[count:]))
     return [compile(part, code.co_filename, "exec", flags, dont_inherit=True) for part in parts]
 
 
-def _imports(statement: ast.stmt) -> bool:
-    nodes = ast.walk(statement) if isinstance(statement, _MAY_IMPORT) else ()
-    return any(isinstance(node, ast.Import | ast.ImportFrom) for node in nodes)
+def _obstacle(control: Connection) -> str | None:
+    if "torch" not in sys.modules:
+        return "it doesn't import torch at its head"
+    left = forks.obstacle_to_forks() or _shared_state(control)
+    return left and f"its imports leave {left} behind"
 
 
 def _shared_state(control: Connection) -> str | None:
