@@ -78,6 +78,24 @@ def test_a_guess_saves_comparisons_and_a_wrong_one_only_costs_some(
     assert all(list(step) in asked for step in found)
 
 
+@pytest.mark.parametrize("culprit", [5, 30, 40, 60])
+def test_weights_on_a_broken_commit_and_its_repair_do_not_make_the_search_linear(culprit):
+    found, asked = search({culprit: 1.1}, broken={50}, candidates={50, 51})
+    assert found == [(culprit - 1, culprit)] and len(asked) <= 12
+
+
+def test_what_a_guess_leaves_is_not_searched_unless_it_shows_again():
+    def probe(positions, confirming):
+        asked.append(positions)
+        culprit = Judgement(verdict="slower", ratio=1.3, low=1.2, high=1.4)
+        noise = Judgement(verdict="unsure", ratio=1.04, low=0.97, high=1.11)
+        return [culprit if step == (9, 10) else noise for step in itertools.pairwise(positions)]
+
+    asked, ends = [], Judgement(verdict="slower", ratio=1.45, low=1.2, high=1.7)
+    found = Bisection(probe, DecisionRule(0.05, 12), [1] * 64, guesses=[10]).steps(0, 64, ends)
+    assert [step.bad for step in found] == [10] and asked == [[9, 10], [0, 9, 10, 64]]
+
+
 def test_a_half_in_doubt_is_left_once_the_culprits_account_for_the_change():
     def probe(positions, confirming):
         asked.append(positions)

@@ -192,7 +192,9 @@ class Bisection:
         centre = len(between) // 2
         if any(self.weights[good:bad]):
             sums = list(accumulate(self.weights[good:bad], initial=0.0))
-            distances = [abs(sums[position - good] - sums[-1] / 2) for position in between]
+            half = sums[-1] / 2
+            median = good + next(at for at, weight in enumerate(sums) if weight >= half)
+            distances = [(abs(sums[at - good] - half), abs(at - median)) for at in between]
             centre = distances.index(min(distances))
         misses = sum(between[0] < position < between[-1] for position in self.broken)
         offset = (2**misses - 1) * (-1) ** misses
