@@ -132,7 +132,7 @@ def test_init_offers_the_suite_and_a_named_one_has_a_history(suite):
     assert "test_call[b.c]" in (suite.path / "html" / "torchpace" / "data.js").read_text()
 
 
-def test_the_session_is_finished_no_process_is_left_and_an_async_test_is_refused(bare, tmp_path):
+def test_the_session_is_finished_no_process_is_left_and_an_async_test_is_run(bare, tmp_path):
     bare.write(
         "conftest.py",
         f"""
@@ -146,9 +146,21 @@ def test_the_session_is_finished_no_process_is_left_and_an_async_test_is_refused
             print("once", file=open("{tmp_path}/finished", "a"), flush=True)
         """,
     )
-    bare.write("test_it.py", "import pytest\n@pytest.mark.benchmark\nasync def test_it(): pass")
+    bare.write(
+        "test_it.py",
+        """
+        import asyncio, pytest
+
+        @pytest.mark.benchmark
+        async def test_marked():
+            await asyncio.sleep(0.01)
+
+        def test_fixture(benchmark):
+            assert benchmark(asyncio.sleep, 0.01, "result") == "result"
+        """,
+    )
     bare.commit()
-    (case,) = bare.report("compare", "--writable", tmp_path, "--", "pytest", code=3)["cases"]
-    assert "async function doesn't run it" in case["reason"]
+    cases = bare.report("compare", *WIDE, "--writable", tmp_path, "--", "pytest")["cases"]
+    assert [case["after"] >= 0.01 for case in cases] == [True, True]
     started, finished = ((tmp_path / name).read_text().split() for name in ("started", "finished"))
     assert finished and not [pid for pid in started if psutil.pid_exists(int(pid))]

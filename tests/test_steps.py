@@ -38,6 +38,25 @@ def test_a_step_is_timed_without_warm_up_and_evaluation_and_with_a_teacher():
     assert figures(training(teacher=True))["evaluation"] == 0
 
 
+def test_on_a_gpu_only_the_times_after_a_wait_for_it_count():
+    log, done = StepLog(), 0.0
+    for step in range(100):
+        is_queued = step % 10 != 0
+        log.add(done - (step % 10) * 0.99 * is_queued, "step", OPTIMIZER, False, False, is_queued)
+        if step == 45:
+            log.add(done - 4.945, "step", "calls of Net", True, False, True)
+        done += 1 + 8 * (step == 49)
+    found = figures(log)
+    assert (found["step_time"], found["evaluation"]) == pytest.approx((1, 8 / 80))
+
+
+def test_the_first_call_of_a_model_without_an_optimizer_is_in_the_first_step():
+    log = StepLog()
+    for time in (3, 5, 5.5, 6):
+        log.add(time, "step", "calls of Net", True, False)
+    assert (figures(log)["first_step"], figures(log)["step_time"]) == (5, 0.5)
+
+
 def test_times_are_those_of_the_sides_own_clock():
     found = figures(training(), lambda times: np.asarray(times) / 2)
     assert (found["first_step"], found["step_time"], found["data_share"]) == (3, 0.5, 0.25)

@@ -85,6 +85,56 @@ for step in range(6):
     net(torch.ones(2, 4)).sum().backward()
     optimizer.step()
 """
+AWKWARD = """
+import json, os, time, torch
+
+class Graph:
+    capture_begin = capture_end = replay = lambda self: None
+
+def begin(name):
+    print(json.dumps([0, 0, "begin", name]), file=events, flush=True)
+    return torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)), torch.ones(4)
+
+from torchpace.worker import steps
+events = open(os.environ["TORCHPACE_RUN"] + "/events", "a")
+cuda, waits = torch.cuda, []
+cuda.CUDAGraph = Graph
+steps.record(torch)
+
+net, x = begin("traced")
+traced = torch.jit._trace.trace(net, x, check_trace=False)
+for _ in range(5):
+    traced(x)
+
+net, x = begin("by group")
+optimizer = torch.optim.SGD([{"params": layer.parameters()} for layer in net], 0.1)
+groups = optimizer.param_groups
+for _ in range(5):
+    net(x).sum().backward()
+    for group in groups:
+        optimizer.param_groups = [group]
+        optimizer.step()
+
+net, x = begin("captured")
+optimizer, graph = torch.optim.SGD(net.parameters(), 0.1), cuda.CUDAGraph()
+for captures in (False, False, True):
+    captures and graph.capture_begin()
+    net(x).sum().backward()
+    optimizer.step()
+graph.capture_end()
+for _ in range(3):
+    graph.replay()
+
+cuda.is_initialized, cuda.device_count, cuda.memory_allocated = lambda: True, lambda: 1, lambda _: 0
+cuda.synchronize, time.monotonic = lambda: waits.append(0), lambda: now
+for name, reserved, now in (("started", 0, 1e9), ("used", 2**21, 2e9)):
+    cuda.memory_reserved = lambda _: reserved
+    begin(name)
+    for _ in range(200):
+        now += 0.01
+        graph.replay()
+    print(len(waits))
+"""
 SORTING = """
 import torch
 
@@ -143,20 +193,32 @@ def test_steps_share_one_profiler_as_the_optimizers_range_is_open_between_them(t
     assert {place for place, _ in found["aten::ones"]} == {""}
 
 
+def steps_by_part(folder):
+    counts = {}
+    for _, _, word, *details in map(json.loads, (folder / commands.EVENTS).open()):
+        if word == "begin":
+            counts[details[0]] = current = Counter()
+        elif word == "step":
+            current[details[0]] += 1
+    return {name: own[commands.OPTIMIZER] or max(own.values()) for name, own in counts.items()}
+
+
+@pytest.mark.slow
+def test_steps_of_traces_groups_and_graphs_count_and_a_gpu_in_use_is_seldom_waited_for(tmp_path):
+    done = run_hooked(tmp_path, AWKWARD)
+    assert done.returncode == 0, done.stderr
+    few = dict.fromkeys(["traced", "by group", "captured"], 5)
+    assert steps_by_part(tmp_path) == few | {"started": 200, "used": 200}
+    assert done.stdout.split() == ["0", "7"]  # at once, and from 0.5 s on every 0.25 s
+
+
 @pytest.mark.slow
 def test_hooks_find_each_step_and_change_no_result_and_no_graph(tmp_path):
     done = run_hooked(tmp_path, VARIANTS)
     lines = done.stdout.splitlines()
     assert len(lines) == 14 and lines[:7] == lines[7:], done.stderr
     assert "global hooks" not in done.stderr
-    counts = {}
-    for _, _, word, *details in map(json.loads, (tmp_path / commands.EVENTS).open()):
-        if word == "begin":
-            counts[details[0]] = current = Counter()
-        elif word == "step":
-            current[details[0]] += 1
-    steps = {name: own[commands.OPTIMIZER] or max(own.values()) for name, own in counts.items()}
-    assert steps == dict.fromkeys(counts, 5) and counts["accumulated"][commands.OPTIMIZER] == 5
+    assert list(steps_by_part(tmp_path).values()) == [5] * 7
 
 
 @pytest.mark.xdist_group("own bytecode")

@@ -9,7 +9,7 @@ def optimizer_step():
         before(Optimizer), after(Optimizer)
 
 class Optimizer:
-    step = None
+    step, param_groups = None, [{"params": [sys]}]
 
 class Loader:
     __iter__ = __next__ = None

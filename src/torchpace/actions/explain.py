@@ -46,7 +46,8 @@ def add_causes(runner: Runner, results: Sequence[Result], stacks: bool = False) 
     """To their comparisons. `stacks` samples Python's even where operators explain all."""
     changed = {one.follow_up(): one for one in results if one.compared.verdict in CHANGED}
     for result in changed.values():
-        logger.info(f"Profiling {result.case.name}")
+        ratio = f" {result.compared.ratio:#.3g}" if result.compared.ratio else ""
+        logger.info(f"Profiling {result.case.name}: {result.compared.verdict}{ratio}")
     work = partial(_explain, {one.case: one.compared for one in changed.values()}, stacks)
     found = {job.case: done.value for job, done in runner.perform(work, list(changed))}
     for result in results:

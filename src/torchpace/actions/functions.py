@@ -131,11 +131,10 @@ def _checked_name(function: PythonFunction) -> str:
     while isinstance(inner, partial):
         inner = inner.func
     name = str(getattr(inner, "__name__", type(inner).__name__))
-    kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-    if any(is_lazy(inner) for is_lazy in kinds):
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
         raise TorchpaceError(
             f"Calling {name} doesn't run its body. Wrap it in a function that does, such as "
-            f"`lambda: list({name}())` or `lambda: asyncio.run({name}())`."
+            f"`lambda: list({name}())`."
         )
     try:
         inspect.signature(getattr(function, "forward", function), follow_wrapped=False).bind()

@@ -144,7 +144,9 @@ def with_functions(
     is_data = waited / change > DATA_SHARE
     alike = [one for one in found.functions if one.delta_seconds / change > 0]
     in_loader = is_data and any(one.in_loader for one in alike)
-    first = next((one for one in alike if one.in_loader == in_loader), None)
+    first = next((one for one in alike if one.in_loader == in_loader and not one.in_thread), None)
+    if first is None or first.waits:  # a thread that nothing waits for grows with any change
+        first = next((one for one in alike if one.in_thread), first)
     if is_data:
         found.cause = f"waiting for data ({_of_the_change(waited / change)})"
         found.cause += f"; {first.text}" if first else ""

@@ -23,11 +23,18 @@ class Frame(NamedTuple):
     """Of its line, which finds it again where it has moved."""
     is_users: bool = False
 
+    @property
+    def waits(self) -> bool:
+        """Whether a thread that is here waits for another, or for a socket."""
+        return self.file.endswith(("/threading.py", "/selectors.py"))
+
 
 LOADER = Frame("DataLoader workers", "")
+THREAD = Frame("other threads", "")
 WAITING = Frame("waiting for the workers", "")
 Stack = tuple[Frame, ...]
-"""Outermost first. A worker's starts with LOADER, and one that waits for it ends with WAITING."""
+"""Outermost first. A worker's starts with LOADER, and one that waits for it ends with WAITING.
+That of a further thread starts with THREAD."""
 Stacks = dict[Stack, float]
 """In seconds."""
 
@@ -58,11 +65,15 @@ class Function(BaseModel):
     inside: str | None = None
     """The function of torch's or Python's in which most of that is spent."""
     in_loader: bool = False
+    in_thread: bool = False
+    waits: bool = False
+    """Whether most of its change is spent waiting for another thread."""
 
     @property
     def text(self) -> str:
         text = f"{self.name} at {self.file}:{self.line}"
         text += f", inside {self.inside}" if self.inside else ""
+        text += ", in another thread" if self.in_thread else ""
         return f"{text}, in the loader's workers" if self.in_loader else text
 
 
@@ -74,7 +85,9 @@ def changed_functions(
     for side, own in enumerate(stacks):
         for stack, seconds in own.items():
             if stack[-1] != WAITING:
-                grouped[stack[0] == LOADER, *_owner(stack)[:2]][side][stack] = seconds
+                grouped[stack[0] == LOADER, stack[0] == THREAD, *_owner(stack)[:2]][side][stack] = (
+                    seconds
+                )
     found = []
     for before, after in grouped.values():
         sums = sum(before.values()), sum(after.values())
@@ -108,4 +121,6 @@ def _described(larger: Stacks, smaller: Stacks, delta: float) -> Function:
         delta_seconds=delta,
         inside=f"{leaf.name} ({leaf.file})" if is_inside else None,
         in_loader=stack[0] == LOADER,
+        in_thread=stack[0] == THREAD,
+        waits=is_inside and leaf.waits,
     )

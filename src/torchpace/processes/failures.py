@@ -18,6 +18,7 @@ SKIP = re.compile(r"^asv: skipped: \w+\((.*)\) *$", re.MULTILINE)
 CANNOT_SHARE = re.compile(
     r"out of memory|too little free memory|memory ran out|MemoryError"
     r"|ALLOC(ATION)?_FAILED"  # of cuBLAS and cuDNN
+    r"|CU(BLAS|DNN)_STATUS_NOT_INITIALIZED|CUDNN_STATUS_INTERNAL_ERROR"  # so does a full card
     r"|busy or unavailable",  # a GPU in exclusive-process mode
     re.IGNORECASE,
 )
@@ -35,6 +36,10 @@ class CaseError(Exception):
     def __init__(self, reason: str, output: str = "") -> None:
         super().__init__(reason, output)
         self.reason, self.output = reason, output
+
+    @property
+    def last_words(self) -> str:
+        return one_line(self.output.strip().rpartition("\n")[2]) or self.reason
 
 
 class CaseSkipped(CaseError):

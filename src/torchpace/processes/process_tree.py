@@ -47,9 +47,12 @@ class ProcessTree:
         own = files = 0
         for process in self._processes if len(self._processes) > 1 else ():
             with suppress(OSError, KeyError):
-                sizes = _sizes(process.pid, "smaps_rollup") | _sizes(process.pid, "status")
-                own += sizes["Pss_Anon"] + sizes["Pss_Shmem"]
-                files = max(files, sizes["RssFile"])  # its share would depend on the other side
+                sizes = memory_sizes(process.pid, "status")
+                with suppress(FileNotFoundError):  # gVisor has none, and what is shared adds up
+                    sizes |= memory_sizes(process.pid, "smaps_rollup")
+                own += sizes.get("Pss_Anon", sizes["VmRSS"]) + sizes.get("Pss_Shmem", 0)
+                if "Pss_Anon" in sizes:  # the share of files would depend on the other side
+                    files = max(files, sizes["RssFile"])
         return own + files
 
     def ports(self) -> set[int]:
@@ -71,7 +74,7 @@ class ProcessTree:
         for link, path in self._open_files():
             with suppress(OSError):
                 info = (link.parents[1] / "fdinfo" / link.name).read_text().split()
-                flags, file = int(info[3], 8), link.stat()
+                flags, file = int(info[info.index("flags:") + 1], 8), link.stat()
                 writes = flags & os.O_ACCMODE and not flags & os.O_APPEND
                 if writes and stat.S_ISREG(file.st_mode) and file.st_nlink:
                     yield path, file.st_mtime
@@ -106,6 +109,6 @@ class ProcessTree:
                 os.killpg(group, number)
 
 
-def _sizes(pid: int, file: str) -> dict[str, int]:
+def memory_sizes(pid: int, file: str) -> dict[str, int]:
     lines = map(str.split, Path(f"/proc/{pid}/{file}").read_text(errors="replace").splitlines())
     return {line[0].rstrip(":"): 1024 * int(line[1]) for line in lines if line[-1:] == ["kB"]}

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from .._util.limits import usable_cores
 from ..machine.hardware import system_memory
 from ..protocol.cases import Case
 from .fork_server import IMPORT_TIMEOUT, Reply, WorkerHandle
+from .process_tree import memory_sizes
 from .side import WorkerSide, blaming
 
 Replies = dict[WorkerSide, Reply]
@@ -121,8 +121,8 @@ class Pair:
 
     def peak_bytes(self) -> int:
         """The most that one of its processes has held."""
-        texts = (Path(f"/proc/{w.pid}/status").read_text() for w in self.workers.values())
-        return 1024 * max(int(text.partition("VmHWM:")[2].split()[0]) for text in texts)
+        sizes = (memory_sizes(worker.pid, "status") for worker in self.workers.values())
+        return max(own.get("VmHWM", own["VmRSS"]) for own in sizes)
 
     def fits_twice(self) -> bool:
         resident = sum(worker.resident_bytes() for worker in self.workers.values())

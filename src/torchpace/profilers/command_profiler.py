@@ -20,7 +20,7 @@ from ..protocol.commands import NEVER, WHOLE_RUN
 from ..samplers.command_runs import Runs, can_fork, forking, runs_of
 from ..samplers.warm_up_runs import timeout_and_window, warm_up
 from ..stats.comparison import Comparison
-from ..stats.step_metrics import warm_up_steps
+from ..stats.step_metrics import steps_to_start, warm_up_steps
 from . import worker_profiler
 from .py_spy import SourceFiles, sampled, unless_held
 
@@ -64,7 +64,8 @@ class CommandProfiler(Profiler[Program]):
             return Explanation(cause="the steps, which `step_time` explains")
         sums = {side: StackSamples() for side in self.sides}
         for side in (*self.sides, *reversed(self.sides)):
-            sums[side].add(self._sampled_run(side, 1 if metric == "first_step" else NEVER))
+            first = steps_to_start(self._warm_ups[side].kind)
+            sums[side].add(self._sampled_run(side, first if metric == "first_step" else NEVER))
         return with_functions(Explanation(), list(sums.values()), before, after)
 
     def stacks(self) -> list[StackSamples]:

@@ -14,11 +14,12 @@ from typing import Any
 
 from .._util.files import TemporaryFolder
 from .._util.text import one_line
-from ..causes.python_functions import LOADER, WAITING, Frame, Stack, StackSamples
+from ..causes.python_functions import LOADER, THREAD, WAITING, Frame, Stack, StackSamples
 from ..protocol.frames import is_users, short_path
 
 RATE = 250
 OPTIONS = ["--subprocesses", "--idle", "--nonblocking", "--full-filenames", "--format=speedscope"]
+_INLINE = {"<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>"}
 _WRAPPERS = re.compile(r"_?(wrapped_)?call_impl|inner|decorate_context")
 
 
@@ -35,7 +36,9 @@ class SourceFiles:
             return Frame(name, short_path(file, self.root), line)
         lines, scopes = self._parsed(file)
         names = [scope for scope, first, last in scopes if first <= line <= last]
-        if name in names:
+        if name in _INLINE:
+            name = ".".join(names) or "<module>"
+        elif name in names:
             name = ".".join(names[: len(names) - names[::-1].index(name)])
         text = lines[line - 1].strip() if 0 < line <= len(lines) else ""
         return Frame(name, short_path(file, self.root), line, text, True)
@@ -94,7 +97,9 @@ def _read(
         # A frame without a file stands for a process.
         stacks = [tuple(frames[at] for at in one if frames[at].file) for one in thread["samples"]]
         if any(stack[0].file.endswith("/threading.py") for stack in stacks if stack):
-            continue  # no process's main thread
+            at_work = (stack for stack in stacks if _works_for_the_user(stack))
+            samples.counts.update(_tidied((THREAD, *stack)) for stack in at_work)
+            continue
         in_loader = [
             part for stack in stacks if (part := _after(stack, "_worker_loop")) is not None
         ]
@@ -104,6 +109,12 @@ def _read(
         samples.counts.update(
             _tidied((LOADER, *part)) for part in in_loader if part and part[0].name != "get"
         )
+
+
+def _works_for_the_user(stack: Stack) -> bool:
+    """Of a thread that is no process's main one. Most of those only wait."""
+    is_idle = not stack or stack[-1].waits or "sleep(" in stack[-1].text
+    return not is_idle and any(frame.is_users for frame in stack)
 
 
 def _after(stack: Stack, name: str) -> Stack | None:

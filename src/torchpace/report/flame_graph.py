@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 
-from ..causes.python_functions import LOADER, Stacks
+from ..causes.python_functions import LOADER, THREAD, Stacks
 from ..protocol.metrics import TIME
 from .digits import quantity
 from .document import Profiles
@@ -84,4 +84,4 @@ def _row(parent: _Node, side: int, width: float, narrowest: float, largest: floa
 
 
 def _place(item: tuple[tuple[str, str], _Node]) -> tuple[bool, tuple[str, str]]:
-    return item[0][0] == LOADER.name, item[0]
+    return item[0][0] in (LOADER.name, THREAD.name), item[0]

@@ -25,7 +25,7 @@ from ..protocol.commands import (
     WHOLE_RUN,
 )
 from ..protocol.metrics import STEP_GROWTH, growth_floor
-from ..stats.comparison import APART
+from ..stats.comparison import APART, log_ratios
 from ..stats.samples import Measurement, SideSamples
 from ..stats.step_metrics import metrics_of_steps
 from .fork_sampler import ForkSampler, Redo
@@ -61,6 +61,7 @@ class CommandSampler(ForkSampler[Program]):
         self._why_apart: str | None = None
         """Set once it has turned out that they can't take turns."""
         self._pairs = self._times_blocked = 0
+        self._estimates: dict[Case, str] = {}
 
     def sample(
         self, sides: Sequence[ProgramSide], cases: Sequence[Case]
@@ -73,7 +74,10 @@ class CommandSampler(ForkSampler[Program]):
             }
         self.tuned &= all(one.step_seconds for one in self._warm_ups.values())
         if sum(one.seconds for one in self._warm_ups.values()) > ANNOUNCED_SECONDS:
-            logger.info(f"Run {self._pairs + 1} of {' and '.join(side.label for side in sides)}")
+            known = [self._estimates[case] for case in cases if case in self._estimates]
+            so_far = f". So far: {', '.join(known)}" if known else ""
+            labels = " and ".join(side.label for side in sides)
+            logger.info(f"Run {self._pairs + 1} of {labels}{so_far}")
         needs_starts = any(case.method not in OF_FORKS for case in cases)
         needs_starts |= self.job.options.first_use and not self._pairs
         runs, plan, seconds = self._pair(self.next_order(sides, self._pairs), needs_starts)
@@ -92,6 +96,10 @@ class CommandSampler(ForkSampler[Program]):
         }
 
     def review(self, case: Case, measured: Measurement, playing: Sequence[int]) -> bool:
+        before, after = (measured.sides[at] for at in (playing[0], playing[-1]))
+        if case.role == "main" and len(playing) == 2 and before.values:
+            changes = log_ratios(before, after, self.job.policies[case].rule)
+            self._estimates[case] = f"{case.method} {math.exp(statistics.fmean(changes)):.2f}"
         has_forks = case.method in OF_FORKS and can_fork([self.sides[at] for at in playing])
         return has_forks and super().review(case, measured, playing)
 
@@ -214,7 +222,7 @@ def forking(sides: Sequence[ProgramSide]) -> Iterator[None]:
         yield
     except (CaseError, SideFailed, OSError) as error:
         problem = error.problem if isinstance(error, SideFailed) else error
-        reason = problem.reason if isinstance(problem, CaseError) else str(problem)
+        reason = problem.last_words if isinstance(problem, CaseError) else str(problem)
         logger.info(f"Each run starts anew, which takes longer, as no fork would do: {reason}")
         for side in sides:
             side.processes.stop_forking()

@@ -6,12 +6,11 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from .._util.text import one_line
 from ..engine.interfaces import Job
 from ..engine.policies import OVERRUN
 from ..machine.hardware import system_memory
 from ..processes.command_run import CommandRun
-from ..processes.failures import CaseError, CaseFailed
+from ..processes.failures import CaseError
 from ..processes.sandboxed import Program, ProgramSide, WarmUpRun
 from ..protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER
 from ..stats.step_metrics import StepLog, metrics_of_steps
@@ -92,7 +91,7 @@ def _watched_run(program: Program, window: float, timeout: float) -> WarmUpRun:
                 run.hold_at(0, due)
         run.pause()
         run.end()
-    has_learned = program.sandbox.learn(_last_words(run.failure) if run.failure else None)
+    has_learned = program.sandbox.learn(run.failure.last_words if run.failure else None)
     has_learned |= program.sandbox.reveal(run.failure.output[-2000:] if run.failure else "")
     if run.was_cut_short or (run.failure and run.outcome and has_learned):
         return _watched_run(program, window, timeout)
@@ -113,10 +112,6 @@ def _watched_run(program: Program, window: float, timeout: float) -> WarmUpRun:
     if run.main_process == run.pid and run.log.first and run.log.first.line and found.step_seconds:
         program.allow_forks(run.log.first)
     return found
-
-
-def _last_words(failure: CaseFailed) -> str:
-    return one_line(failure.output.strip().rpartition("\n")[2]) or failure.reason
 
 
 def _due_to_end(log: StepLog, window: float) -> str | None:

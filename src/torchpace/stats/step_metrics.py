@@ -11,7 +11,6 @@ import numpy as np
 from ..protocol.commands import NOT_APPLICABLE, OF_STEPS, OPTIMIZER, FirstStep
 from ..protocol.metrics import STEP_GROWTH, growth_floor
 
-MIN_STEPS = 3
 FREQUENT = 0.2
 """Of the most calls that a module got. The largest with this many makes the steps."""
 QUARTERS, MIN_LOOKS = 4, 8
@@ -27,6 +26,8 @@ class StepLog:
     """The times, by kind of step."""
     evaluations: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     """Those of them that were calls without gradients, or in evaluation mode."""
+    queued: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    """The places of those at which a GPU may still have had earlier steps to do."""
     memory: dict[str, list[tuple[int, float]]] = field(default_factory=lambda: defaultdict(list))
     """Some steps' numbers, with the bytes in use."""
     sizes: dict[str, int] = field(default_factory=dict)
@@ -39,6 +40,8 @@ class StepLog:
 
     def add(self, time: float, word: str, *details: Any) -> None:
         if word == "step":
+            if any(details[3:]):
+                self.queued[details[0]].add(self.count(details[0]))
             self.steps[details[0]].append(time)
             if details[1]:
                 self.evaluations[details[0]].append(time)
@@ -67,6 +70,11 @@ class StepLog:
         return max(frequent, key=lambda kind: self.sizes.get(kind, 0), default=None)
 
 
+def steps_to_start(kind: str | None) -> int:
+    """An optimizer is called after the model. A model's first call ends where its second begins."""
+    return 1 if kind == OPTIMIZER else 2
+
+
 def warm_up_steps(count: int) -> int:
     """The first ones compile, allocate the optimizer's state and start the loader's workers."""
     return max(count // 10, 2 if count >= 6 else 1)
@@ -79,15 +87,18 @@ def metrics_of_steps(
     found: dict[str, float | str] = dict.fromkeys(OF_STEPS, NOT_APPLICABLE)
     if kind is None or not (times := log.steps.get(kind, [])[:most]):
         return found
-    found["first_step"] = float(own(times[0]))
-    if len(times) < MIN_STEPS:
-        return found
+    found["first_step"] = float(own(times[: steps_to_start(kind)][-1]))
     skipped = warm_up_steps(len(times))
-    edges = np.array(times[skipped:])
+    places = [at for at in range(skipped, len(times)) if at not in log.queued[kind]]
+    if len(places) < 2:
+        return found
+    edges, counts = np.array(times)[places], np.diff(places)
     lengths = np.diff(own(edges))
-    usual = ~(_evaluating(log, edges) & (kind == OPTIMIZER))
-    found["step_time"] = step = float(lengths[usual].mean())
-    found["evaluation"] = max(0.0, float((lengths[~usual] - step).sum() / len(lengths)))
+    evaluates = _evaluating(log, np.array(times[places[0] : places[-1] + 1])) & (kind == OPTIMIZER)
+    usual = ~np.logical_or.reduceat(evaluates, np.array(places[:-1]) - places[0])
+    usual |= not usual.any()
+    found["step_time"] = step = float(lengths[usual].sum() / counts[usual].sum())
+    found["evaluation"] = max(0.0, float((lengths - step * counts)[~usual].sum() / counts.sum()))
     if log.data:
         starts, ends = np.array(log.data).T
         waited = np.histogram(ends, edges, weights=own(ends) - own(starts))[0]

@@ -57,6 +57,15 @@ def allocated_bytes() -> int:
     return total
 
 
+def holds_memory() -> bool:
+    """Whether a device is really in use. Adam starts one, wherever the weights are."""
+    return any(
+        any(map(module.memory_reserved, range(module.device_count())))
+        for module in started().values()
+        if hasattr(module, "memory_reserved")
+    ) or bool(allocated_bytes())
+
+
 def has_room() -> bool:
     """Whether a quarter of each device's memory is free."""
     modules = (module for module in started().values() if hasattr(module, "mem_get_info"))

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import resource
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -61,8 +62,9 @@ def resident_bytes(children: Iterable[int] = ()) -> int:
 
 
 def peak_bytes() -> int:
-    """Unlike ru_maxrss, this starts anew in a fork."""
-    return 1024 * int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0])
+    """Unlike ru_maxrss, this starts anew in a fork. gVisor has only that."""
+    high = Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()
+    return 1024 * int(high[0] if high else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 
 def new_tensor_bytes() -> int:

@@ -30,6 +30,9 @@ from .program import is_main
 COMPILER = "torch._dynamo"
 LOOK_SECONDS = 0.05
 """Reading the memory takes up to a millisecond, so not every step does."""
+SYNC_SECONDS, SYNC_STEPS = 0.25, 8
+"""Waiting for a GPU more often would hide a wait that the program has gained, such as `.item()`."""
+REPLAYS = "a CUDA graph"
 WRAPPED = 0.9
 """A module with this share of its parent's weights counts too: evaluation often calls it."""
 
@@ -56,6 +59,8 @@ def record(torch: Any) -> None:
     torch.nn.modules.module.register_module_forward_pre_hook(eager(recorder.before_call))
     warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global")
     _watch_compiled_functions(torch, eager(recorder.before_compiled))
+    if graph := getattr(getattr(torch, "cuda", None), "CUDAGraph", None):
+        _watch_graphs(graph, recorder)
     loading = torch.utils.data.dataloader
     for owner, name in (
         (loading.DataLoader, "__iter__"),
@@ -95,6 +100,25 @@ def _watch_compiled_functions(torch: Any, before: Callable[[Any], None]) -> None
     torch.compile = compile
 
 
+def _watch_graphs(graph: Any, recorder: "Recorder") -> None:
+    """A replay runs no Python, and makes the steps that were captured."""
+    begin, end, replay = graph.capture_begin, graph.capture_end, graph.replay
+
+    def capture_begin(self: Any, *args: Any, **options: Any) -> Any:
+        self._torchpace_steps = recorder.captured = []
+        return begin(self, *args, **options)
+
+    def capture_end(self: Any, *args: Any, **options: Any) -> Any:
+        recorder.captured = None
+        return end(self, *args, **options)
+
+    def replay_steps(self: Any, *args: Any, **options: Any) -> Any:
+        recorder.before_replay(getattr(self, "_torchpace_steps", []))
+        return replay(self, *args, **options)
+
+    graph.capture_begin, graph.capture_end, graph.replay = capture_begin, capture_end, replay_steps
+
+
 def _timed(
     usual: Callable[[Any], Any], recorder: "Recorder", is_compiling: Callable[[], bool]
 ) -> Callable[[Any], Any]:
@@ -119,16 +143,24 @@ class Recorder:
         self.torch = torch
         self.counts: Counter[str] = Counter()
         """Of each kind of step."""
+        self.captured: list[tuple[str, bool]] | None = None
+        """While a CUDA graph is captured, its steps. Nothing may wait for the GPU then."""
         self._events: int | None = None
         self._hold: bytes | mmap.mmap = HOLD_FORMAT.pack(commands.NEVER, 0, commands.RUN)
         self._kinds: dict[int, str | None] = {}
         """By the id of a module. None for one within another."""
         self._sizes: dict[str, int] = {}
-        self._stepped: set[int] = set()
+        self._stepped: dict[int, set[int | None]] = {}
+        """By the id of an optimizer, the first weight that it had in each call of this step."""
+        self._has_called = False
+        """Whether a module was called since an optimizer last was."""
         self._stepping: set[int] = set()
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._began_anew = False
         """Whether this step began with an optimizer's first, which other new ones then share."""
+        self._on_gpu = False
+        self._synced: dict[str, tuple[int, float, int]] = {}
+        """By kind, the count and the time of the last wait for the GPU, and the next count."""
         self._looked: dict[str, float] = {}
         self._profiling, self._marking = ExitStack(), ExitStack()
         self._profiler: Any = None
@@ -154,23 +186,32 @@ class Recorder:
         return threading.current_thread() is threading.main_thread() and not self._is_loader()
 
     def before_step(self, optimizer: Any) -> None:
-        """A new step begins when an optimizer comes round again, so several may share one."""
+        """A new step begins when an optimizer comes round again, so several may share one.
+
+        DeepSpeed calls one again for each group of weights, with no call of the model between.
+        """
         if id(optimizer) in self._stepping:  # a subclass that calls its base's
             return
         self._stepping.add(id(optimizer))
         is_new = optimizer not in self._optimizers
         self._optimizers.add(optimizer)
-        if not self._began_anew if is_new else id(optimizer) in self._stepped:
+        weights = (id(one) for group in optimizer.param_groups for one in group["params"])
+        first, earlier = next(weights, None), self._stepped.get(id(optimizer), set())
+        comes_again = first in earlier or (bool(earlier) and self._has_called)
+        if not self._began_anew if is_new else comes_again:
             self._began_anew = is_new
             self._stepped.clear()
             self._step(OPTIMIZER, False)
-        self._stepped.add(id(optimizer))
+        self._stepped.setdefault(id(optimizer), set()).add(first)
 
     def after_step(self, optimizer: Any) -> None:
         self._stepping.discard(id(optimizer))
+        self._has_called = False
 
     def before_call(self, module: Any) -> None:
-        if self.torch._C._get_tracing_state():  # TorchScript would record what is done here
+        self._has_called = True
+        # TorchScript would record what is done here. DataParallel's replicas are new in each call.
+        if self.torch._C._get_tracing_state() or "_is_replica" in vars(module):
             return
         if id(module) not in self._kinds:
             self._learn(module)
@@ -187,6 +228,11 @@ class Recorder:
             self.before_call(owner)
         elif not (self._is_loader() or _is_within_a_module()):
             self._step(self._kind(name or "a compiled function", 0), False)
+
+    def before_replay(self, steps: list[tuple[str, bool]]) -> None:
+        if not _is_within_a_module():
+            for kind, evaluates in steps or [(self._kind(REPLAYS, 0), False)]:
+                self._step(kind, evaluates)
 
     def _is_loader(self) -> bool:
         return self.torch.utils.data.get_worker_info() is not None
@@ -214,6 +260,8 @@ class Recorder:
         return kind
 
     def _step(self, kind: str, evaluates: bool) -> None:
+        if self.captured is not None:
+            return self.captured.append((kind, evaluates))
         if kind not in self.counts:
             lines = [
                 line for frame, line in traceback.walk_stack(sys._getframe()) if is_main(frame)
@@ -223,24 +271,35 @@ class Recorder:
         self.counts[kind] += 1
         count, number, _ = HOLD_FORMAT.unpack(self._hold)
         holds = self.counts[kind] >= count and number == commands.number_of(kind)
+        if may_count := kind == OPTIMIZER or OPTIMIZER not in self.counts:
+            self._look(kind)
+        is_due = may_count and self.counts[kind] >= self._synced.get(kind, (0, 0, 0))[2]
+        if holds or (self._on_gpu and is_due):
+            self._synchronize(kind)
         if holds:
-            accelerators.synchronize()
             self._marking.close()
         if holds and env_vars.TRACED in os.environ:
             from . import tracer
 
             tracer.note_the_stack()
-        if kind == OPTIMIZER or OPTIMIZER not in self.counts:
-            self._look(kind)
-        self.write("step", kind, evaluates, holds)
+        self.write("step", kind, evaluates, holds, self._on_gpu and not (holds or is_due))
         if holds:
             self._wait(kind)
+
+    def _synchronize(self, kind: str) -> None:
+        """A launch returns before its kernel, so only the time after this is a step's own."""
+        accelerators.synchronize()
+        count, now = self.counts[kind], time.monotonic()
+        earlier, then, _ = self._synced.get(kind, (0, now - SYNC_SECONDS, 0))
+        steps = max(SYNC_STEPS, round(SYNC_SECONDS * (count - earlier) / (now - then)))
+        self._synced[kind] = count, now, count + min(steps, 1 + count // 4)
 
     def _look(self, kind: str) -> None:
         if (now := time.monotonic()) - self._looked.get(kind, 0.0) >= LOOK_SECONDS:
             self._looked[kind] = now
             trains = kind == OPTIMIZER or _has_an_instance(self.torch.optim.Optimizer)
-            self.write("state", kind, memory.in_use(), trains, bool(accelerators.started()))
+            self._on_gpu = self._on_gpu or accelerators.holds_memory()
+            self.write("state", kind, memory.in_use(), trains, self._on_gpu)
 
     def _wait(self, kind: str) -> None:
         with suppress(BlockingIOError):

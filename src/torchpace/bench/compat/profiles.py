@@ -3,7 +3,6 @@
 The counts depend on what ran, not on how long it took.
 """
 
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -88,7 +87,7 @@ def _event(raw: Any, shapes: bool) -> Event:
         raw.start_thread_id(),
         cpu_bytes=raw.nbytes() if on_cpu and raw.name() == "[memory]" else 0,
         on_gpu=not on_cpu,
-        annotation=marked and not re.search("Compiled", raw.name()),
+        annotation=marked and not (on_cpu and "Compiled" in raw.name()),
         sequence=raw.sequence_nr(),
         correlation=raw.correlation_id(),
         launched_by=raw.linked_correlation_id(),

@@ -1,7 +1,9 @@
 """One module for each source of cases. Its class `Adapter` finds the cases and opens one."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from time import perf_counter
@@ -110,6 +112,23 @@ class BaseAdapter(ABC):
 def timed_benchmark(name: str) -> dict[str, Any]:
     """For `discover`: one case without parameters, whose calls are timed."""
     return {"name": name, "type": "time", "unit": "seconds", "param_names": [], "params": []}
+
+
+def to_its_end(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Calling an async function doesn't run it. This runs it in the thread's event loop."""
+    if not inspect.iscoroutinefunction(function):
+        return function
+    run = event_loop().run_until_complete
+    return lambda *args, **kwargs: run(function(*args, **kwargs))
+
+
+def event_loop() -> Any:
+    import asyncio  # which takes a while
+
+    with suppress(RuntimeError):
+        return asyncio.get_event_loop()
+    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    return loop
 
 
 def adapter_for(kind: str, path: str) -> BaseAdapter:

@@ -6,7 +6,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from types import (
@@ -25,7 +25,7 @@ from ...protocol.cases import Benchmark
 from ...protocol.channel import Failed
 from .. import torch_pickling
 from ..patches import Patch, imported_later
-from . import BaseAdapter, OpenCase, timed_benchmark
+from . import BaseAdapter, OpenCase, event_loop, timed_benchmark
 
 FUNCTION, ABOUT, STATE = "function.pickle", "about.json", "state.pickle"
 CACHED: Any = type(lru_cache(int))
@@ -117,13 +117,17 @@ class Adapter(BaseAdapter):
             self.load(name)
         assert self._function is not None
         os.chdir(self._about["folder"])
-        returned = self._function()  # it may compile, or start a device
-        if isinstance(returned, CoroutineType | GeneratorType | AsyncGeneratorType):
+        function = self._function
+        returned = function()  # it may compile, or start a device
+        if isinstance(returned, CoroutineType):
+            (run := event_loop().run_until_complete)(returned)
+            function = partial(lambda made: run(made()), function)
+        elif isinstance(returned, GeneratorType | AsyncGeneratorType):
             raise Failed(
                 f"it returns the {type(returned).__name__} {returned.__name__}, whose body has not "
-                "run. Wrap that in `list(...)` or `asyncio.run(...)`"
+                "run. Wrap that in `list(...)`"
             )
         del returned
         for _ in range(SETTLING_CALLS if torch_pickling.has_loaded_script else 0):
-            self._function()
-        return OpenCase(self._function, warmup_seconds=WARMUP_SECONDS)
+            function()
+        return OpenCase(function, warmup_seconds=WARMUP_SECONDS)

@@ -21,7 +21,7 @@ from ...protocol import env_vars
 from ...protocol.cases import Benchmark
 from ...protocol.channel import Failed, Skipped
 from ...protocol.commands import TESTS
-from . import BaseAdapter, OpenCase, timed_benchmark
+from . import BaseAdapter, OpenCase, timed_benchmark, to_its_end
 
 try:
     pytest: Any = import_module("pytest")
@@ -146,8 +146,7 @@ class Adapter(BaseAdapter):
 
         self._with_case, self._problem = once, None
         if not FIXTURES & set(item.fixturenames):
-            _refuse_async(item.function)
-            item.obj = _timed_whole(item.obj, once)
+            item.obj = _timed_whole(item, once)
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         if self._problem:
             raise self._problem
@@ -193,7 +192,7 @@ class Fixture:
         self._with_case = with_case
 
     def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        _refuse_async(function)
+        function = to_its_end(function)
         call = functools.partial(function, **kwargs) if kwargs else function
         self._with_case(OpenCase(call, args))
         return call(*args)
@@ -209,7 +208,7 @@ class Fixture:
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
-        _refuse_async(target)
+        target = to_its_end(target)
         given: list[Any] = [args, kwargs or {}]
         result = [None]
 
@@ -241,14 +240,15 @@ def _is_benchmark(item: Any) -> bool:
     return bool(uses_fixture or is_marked)
 
 
-def _refuse_async(function: Callable[..., Any]) -> None:
-    if inspect.iscoroutinefunction(function):
-        raise Failed("calling an async function doesn't run it. Time one that calls asyncio.run")
+def _timed_whole(item: Any, with_case: Callable[[OpenCase], None]) -> Any:
+    """pytest-asyncio calls a test while the loop of its fixtures is idle, and awaits the result."""
+    is_awaited = inspect.iscoroutinefunction(test := item.obj) and item.get_closest_marker(
+        "asyncio"
+    )
 
-
-def _timed_whole(test: Callable[..., Any], with_case: Callable[[OpenCase], None]) -> Any:
     @functools.wraps(test)
-    def timed(**fixtures: Any) -> None:
-        with_case(OpenCase(functools.partial(test, **fixtures)))
+    def timed(**fixtures: Any) -> Any:
+        with_case(OpenCase(functools.partial(to_its_end(test), **fixtures)))
+        return import_module("asyncio").sleep(0) if is_awaited else None
 
     return timed

@@ -49,7 +49,7 @@ class OperatorNode:
 
 
 def operators(events: Sequence[Event]) -> list[OperatorNode]:
-    """In order of start. On a GPU, an operator's time is that of the kernels that it launched."""
+    """In order of start. An operator that launches kernels has their time, in place of its own."""
     nodes: list[OperatorNode] = []
     stacks: dict[int, list[OperatorNode]] = {}
     on_host = (e for e in events if not (e.on_gpu or e.annotation or _NO_OPERATOR.match(e.name)))
@@ -65,8 +65,11 @@ def operators(events: Sequence[Event]) -> list[OperatorNode]:
         stack.append(nodes[-1])
     if launched := list(kernels(events)):
         by_id = {node.event.correlation: node for node in reversed(nodes)}
+        launching = (by_id[k.launched_by] for k in launched if k.launched_by in by_id)
+        on_gpu = {id(node.outermost or node) for node in launching}
         for node in nodes:
-            node.own_ns = 0
+            if id(node.outermost or node) in on_gpu:
+                node.own_ns = 0
         for kernel in launched:
             if kernel.launched_by in by_id:
                 by_id[kernel.launched_by].own_ns += kernel.end_ns - kernel.start_ns
