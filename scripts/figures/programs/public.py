@@ -57,7 +57,10 @@ def nanogpt(url: str) -> dict[str, bool]:
 
 
 def bisect_nanogpt(url: str, against: Path | None) -> dict[str, bool]:
-    """`against` is a Python with another torchpace. Each has a cache of its own."""
+    """`against` is a Python with another torchpace. Each has a cache of its own.
+
+    At 5% the range has a second change: dropping the biases saves about 6%.
+    """
     rows: list[list[Any]] = []
     for python in filter(None, [sys.executable, against]):
         with without_config(url) as place, lab() as cache:
@@ -65,7 +68,7 @@ def bisect_nanogpt(url: str, against: Path | None) -> dict[str, bool]:
             _add_data(place.path / "data" / "toy")
             own = {"TORCHPACE_CACHE": str(cache.path)}
             found, done = place.report(
-                "bisect", *RANGE, *ONLY_STEPS, variables=own, python=str(python)
+                "bisect", *RANGE, "--threshold=10%", *ONLY_STEPS, variables=own, python=str(python)
             )
         print(done.output, flush=True)
         culprits = [culprit["commit"][:8] for culprit in found["culprits"]]
