@@ -157,10 +157,14 @@ def test_the_session_is_finished_no_process_is_left_and_an_async_test_is_run(bar
 
         def test_fixture(benchmark):
             assert benchmark(asyncio.sleep, 0.01, "result") == "result"
+
+        def test_never_awaited(benchmark):
+            benchmark(lambda: asyncio.sleep(0.01))
         """,
     )
     bare.commit()
-    cases = bare.report("compare", *WIDE, "--writable", tmp_path, "--", "pytest")["cases"]
-    assert [case["after"] >= 0.01 for case in cases] == [True, True]
+    cases = bare.cases("compare", *WIDE, "--writable", tmp_path, "--", "pytest", code=3)
+    assert "without running it" in cases.pop("test_it.py::test_never_awaited")["reason"]
+    assert [case["after"] >= 0.01 for case in cases.values()] == [True, True]
     started, finished = ((tmp_path / name).read_text().split() for name in ("started", "finished"))
     assert finished and not [pid for pid in started if psutil.pid_exists(int(pid))]

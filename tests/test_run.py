@@ -55,6 +55,19 @@ def test_a_revision_added_later_is_tied_to_the_history_whatever_the_machine_did(
     assert [point["ratio"] for point in series["points"]] == pytest.approx([1, 1, 1.5], rel=1e-4)
 
 
+def test_an_anchor_that_no_longer_installs_gives_way_to_an_earlier_one(project, tmp_path):
+    (yanked := tmp_path / "yanked.txt").touch()
+    project.torchpace("run", "-b", A, *FAST)
+    project.write("requirements.txt", f"-r {yanked}")
+    project.commit()
+    project.torchpace("run", "NEW", "-b", A, *FAST)
+    yanked.unlink(), (project.path / "requirements.txt").unlink()
+    project.costs(a=1.5)
+    cache = {"TORCHPACE_CACHE": str(tmp_path / "cache")}
+    done = project.torchpace("run", "NEW", "-b", A, *FAST, env=cache)
+    assert "Can't install" in done.err and "1 slower" in done.out
+
+
 def test_a_regression_that_another_cpu_measured_is_not_undone_by_one_that_lacks_it(project):
     project.suite("import os\n" + SUITE.replace("toy.COST[model]", ON_EITHER_CPU))
     for cost in (1, 2):

@@ -1,6 +1,7 @@
 """A script pays for its imports once a side, and behaves in a fork as it does alone."""
 
 import json
+from collections import Counter
 
 import pytest
 from tiny_torch import TORCH
@@ -49,26 +50,69 @@ def compare(bare, folder, *options, early="", late="", **more):
     assert cases["command.step_time"]["steps"] == [12, 12]
     runs = list(map(json.loads, (folder / "runs").read_text().splitlines()))
     assert runs == [ALONE] * len(runs) and (bare.path / "checkpoint").read_text() == "old"
-    return len((folder / "starts").read_text().split()), len(runs)
+    return len((folder / "starts").read_text().split()), len(runs), cases
 
 
 @pytest.mark.parametrize("env", [{}, {"WITHOUT_OVERLAY": "1"}], ids=["overlay", "Landlock"])
 def test_each_fork_finds_what_the_imports_left_and_nothing_of_earlier_runs(bare, tmp_path, env):
-    starts, runs = compare(bare, tmp_path, "-b", "step_time", env=env)
+    starts, runs, _ = compare(bare, tmp_path, "-b", "step_time", env=env)
     assert "starts anew" not in bare.last.text
-    assert 6 <= starts <= runs - 4  # each side has a warm-up and two servers
+    assert 6 <= starts < runs  # each side has a warm-up and two servers
+
+
+UNSEEDED = """
+import os, random, sys, time
+import numpy.random, torch
+{}
+log = open(sys.argv[1], "a")
+print(os.getpid(), random.random(), numpy.random.rand(), torch.seeds[-1], file=log)
+for _ in range(12 if os.getpid() == PID or not LEAVES else 0):
+    time.sleep(0.005), torch.optimizer_step()
+"""
+
+
+def draws(bare, folder, head):
+    """Those of each fork. The script leaves the flushing of its file to Python."""
+    bare.write("torch.py", TORCH)
+    bare.write("train.py", UNSEEDED.format(f"PID = os.getpid(); {head}; import json"))
+    bare.commit()
+    (log := folder / "draws").touch()
+    options = ["-b", "step_time", "--threshold=200%", "--writable", log, "--commands"]
+    (case,) = bare.report("compare", *options, *(f"python train.py {log} {n}" for n in "ab"))[
+        "cases"
+    ]
+    assert case["steps"] == [12, 12]
+    return [line.split()[1:] for line in log.read_text().splitlines()[2:]]
+
+
+def test_each_pair_draws_other_numbers_and_its_sides_the_same(bare, tmp_path):
+    drawn = Counter(map(tuple, draws(bare, tmp_path, "LEAVES = False")))
+    assert len(drawn) >= 3 and min(drawn.values()) == 2
+    assert all(len(set(own)) == len(own) for own in zip(*drawn, strict=True))
+
+
+def test_the_seeds_of_the_head_are_kept(bare, tmp_path):
+    seeds = "random.seed(0), numpy.random.seed(0), torch.default_generator.manual_seed(7)"
+    drawn = draws(bare, tmp_path, f"LEAVES = False; {seeds}")
+    assert set(map(tuple, drawn)) == {("0.8444218515250481", "0.5488135039273248", "7")}
+
+
+def test_a_fork_that_makes_fewer_steps_gives_way_to_real_starts(bare, tmp_path):
+    draws(bare, tmp_path, "LEAVES = True")
+    assert "no fork would do: it made fewer steps" in bare.last.text
 
 
 def test_start_up_is_measured_from_real_starts(bare, tmp_path):
-    compare(bare, tmp_path, "-b", "step_time|first_step", early="time.sleep(0.2)")
-    (row,) = (line for line in bare.last.out.splitlines() if "command.first_step" in line)
-    assert float(row.split()[1]) >= 200, row
+    options = ["-b", "step_time|first_step", "--budget=10s"]
+    *_, cases = compare(bare, tmp_path, *options, early="time.sleep(0.2)")
+    assert cases["command.first_step"]["before"] >= 0.2
 
 
 @pytest.mark.parametrize(
     ("early", "late", "reason"),
     [
         ("data = open('checkpoint')", "", "open files"),
+        ("os.utime('checkpoint')", "", "its imports change checkpoint"),
         ("import mmap; shared = mmap.mmap(-1, 8)", "", "shared memory"),
         ("import _thread; _thread.start_new_thread(time.sleep, (9,))", "", "threads"),
         ("pid = os.getpid()", "assert pid == os.getpid(), 'another process'", "another process"),

@@ -50,6 +50,19 @@ def test_on_a_gpu_only_the_times_after_a_wait_for_it_count():
     assert (found["step_time"], found["evaluation"]) == pytest.approx((1, 8 / 80))
 
 
+def test_on_a_gpu_frequent_evaluation_stays_out_of_the_steps():
+    log, done = StepLog(), 0.0
+    for step in range(100):
+        is_queued = step % 5 != 0
+        log.add(done - (step % 5) * 0.99 * is_queued, "step", OPTIMIZER, False, False, is_queued)
+        if step % 5 == 4:
+            log.add(done, "waited", OPTIMIZER)
+            log.add(done + 0.01, "step", "calls of Net", True, False, True)
+        done += 1 + 8 * (step % 5 == 4)
+    found = figures(log)
+    assert (found["step_time"], found["evaluation"]) == pytest.approx((1, 17 * 8 / 89))
+
+
 def test_the_first_call_of_a_model_without_an_optimizer_is_in_the_first_step():
     log = StepLog()
     for time in (3, 5, 5.5, 6):

@@ -134,6 +134,8 @@ for name, reserved, now in (("started", 0, 1e9), ("used", 2**21, 2e9)):
         now += 0.01
         graph.replay()
     print(len(waits))
+net.eval()(x), net(x), graph.replay(), graph.replay()
+print(len(waits))
 """
 SORTING = """
 import torch
@@ -208,8 +210,9 @@ def test_steps_of_traces_groups_and_graphs_count_and_a_gpu_in_use_is_seldom_wait
     done = run_hooked(tmp_path, AWKWARD)
     assert done.returncode == 0, done.stderr
     few = dict.fromkeys(["traced", "by group", "captured"], 5)
-    assert steps_by_part(tmp_path) == few | {"started": 200, "used": 200}
-    assert done.stdout.split() == ["0", "7"]  # at once, and from 0.5 s on every 0.25 s
+    assert steps_by_part(tmp_path) == few | {"started": 200, "used": 202}
+    # At once, from 0.5 s on every 0.25 s, and before and after an evaluation.
+    assert done.stdout.split() == ["0", "7", "9"]
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from ..engine.policies import Policy, SequentialPolicy
 from ..engine.runner import Listener, Progress, Result, no_progress
 from ..envs.matrix import MatrixEntry
 from ..history.asv_files import save_suite
-from ..history.relative_series import MAX_IN_ROTATION, anchors_for, in_groups
+from ..history.relative_series import MAX_IN_ROTATION, MAX_LINKS, anchors_for, in_groups
 from ..history.stored_comparisons import compare_stored
 from ..plan.check_choice import applies, is_deferred
 from ..plan.project import Project
@@ -312,6 +312,13 @@ class _Recorder:
             return tuple(commit for commit in self.how.gate if commit not in new)
         if all(self.runner.why_not(sides[commit], case) for commit in new):
             return ()
+        for _ in range(MAX_LINKS):  # one that can no longer be installed gives way to the next
+            anchors = self._choose_anchors(case, new)
+            if not anchors or self.revisions.sides(anchors):
+                break
+        return anchors
+
+    def _choose_anchors(self, case: Case, new: list[str]) -> tuple[str, ...]:
         revisions = self.revisions
         usable = (revisions.stored | self.done[case]) - revisions.broken - set(new)
         stored = {c: one for c in usable if (one := self.store.get(c, case)).measured}

@@ -15,17 +15,25 @@ class ScriptServers(ForkServerPool):
         super().__init__(target, adapter, tuned)
         self._sandbox = sandbox
         self._problem: CaseError | None = None
+        self._saved: set[ForkServer] = set()
 
     def get(self, turn: int = 0) -> ForkServer:
         """Once one has failed to start, no other is tried."""
         if self._problem is None:
             try:
                 server = super().get(turn)
-                self._sandbox.save(server.scratch)
+                if server not in self._saved:
+                    self._save(server)
                 return server
             except CaseError as problem:
                 self._problem = problem
         raise self._problem
+
+    def _save(self, server: ForkServer) -> None:
+        if path := self._sandbox.hidden_from_forks(server.pid):
+            raise CaseFailed(f"its imports change {path.name}")
+        self._sandbox.save(server.scratch)
+        self._saved.add(server)
 
     def _get_around(self, obstacle: str) -> None:
         raise CaseFailed(obstacle)

@@ -40,6 +40,7 @@ LONGEST_TURN = 4
 BLOCKED_SECONDS = 0.5
 CLOCK_BOUND = 0.75
 """A program that needs under this share of its lone time in turns goes by the clock."""
+FEWER_STEPS = 0.9
 MORE_MEMORY, MORE_BYTES = 1.02, 5e6
 AT_LEAST = "it was ended after {:,} steps, more than the other side has, so it needs at least this"
 NO_STEP = (
@@ -74,8 +75,8 @@ class CommandSampler(ForkSampler[Program]):
             }
         self.tuned &= all(one.step_seconds for one in self._warm_ups.values())
         if sum(one.seconds for one in self._warm_ups.values()) > ANNOUNCED_SECONDS:
-            known = [self._estimates[case] for case in cases if case in self._estimates]
-            so_far = f". So far: {', '.join(known)}" if known else ""
+            ratios = [self._estimates[case] for case in cases if case in self._estimates]
+            so_far = f". So far: {', '.join(ratios)}" if ratios else ""
             labels = " and ".join(side.label for side in sides)
             logger.info(f"Run {self._pairs + 1} of {labels}{so_far}")
         needs_starts = any(case.method not in OF_FORKS for case in cases)
@@ -175,7 +176,11 @@ class CommandSampler(ForkSampler[Program]):
                 raise Redo
             if any(run.fork for run in runs.values()):
                 raise failures[0]
-        elif not self._pairs:
+            return
+        for side, run in runs.items():
+            if run.fork and run.steps < FEWER_STEPS * min(self._warm_ups[side].steps, plan.limit):
+                raise CaseFailed("it made fewer steps than in its first run")
+        if not self._pairs:
             least, most = (end(run.peak for run in runs.values()) for end in (min, max))
             if self.tuned and most > max(MORE_MEMORY * least, least + MORE_BYTES):
                 self.tuned = False  # or the page faults of the larger would be hidden

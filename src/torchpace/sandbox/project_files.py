@@ -139,6 +139,16 @@ class EarlyCopies:
                 copy.unlink(missing_ok=True)
                 shutil.copy2(sources[0], copy)
 
+    def changed_in(self, root: Path) -> Path | None:
+        """One that a process with this root has changed or removed."""
+        for path in sorted(self._paths):
+            sources, seen = self._sources(path), root / path.relative_to("/")
+            if not (sources and (path in self.whole or sources[0].is_file())):
+                continue
+            if not seen.exists() or seen.stat().st_mtime_ns != sources[0].stat().st_mtime_ns:
+                return path
+        return None
+
     def _sources(self, path: Path) -> list[Path]:
         """None for a link, nor for what is behind one."""
         files = self._files

@@ -115,10 +115,13 @@ class Sandbox:
         )
 
     def save(self, server: Path) -> None:
-        """Once, what the imports of the fork server with this scratch folder have left."""
+        """What the imports of the fork server with this scratch folder have left."""
         for folder, saved in self._saved(server).items():
-            if not saved.exists():
-                shutil.copytree(folder, saved, symlinks=True)
+            shutil.copytree(folder, saved, symlinks=True)
+
+    def hidden_from_forks(self, pid: int) -> Path | None:
+        """A file that this fork server has changed, and over which a fork gets an early copy."""
+        return self._early_copies.changed_in(Path(f"/proc/{pid}/root"))
 
     def layout_of_fork(self, server: Path, scratch: Path) -> Layout | None:
         """It finds the files as they were saved. None if its server's layout does for it."""

@@ -8,9 +8,10 @@ import __future__
 
 import ast
 import atexit
+import gc
+import io
 import json
 import os
-import random
 import signal
 import stat
 import sys
@@ -23,13 +24,15 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from .._util.lifetime import adopt_orphans, descendants, die_with_parent, end_descendants
 from ..protocol import commands, env_vars
 from ..worker import forks, layout, program, steps
+from ..worker.seeds import Seeds
 from . import kernel, supervisor
 
+_BUFFERED = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
 _PAST_THE_HEAD = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.For, ast.While)
 
 
@@ -40,16 +43,18 @@ def take_over() -> None:
         os.set_inheritable(control.fileno(), False)
         start = commands.FirstStep(*json.loads(os.environ.pop(env_vars.FIRST_STEP)))
         die_with_parent(signal.SIGKILL)
-        sys.settrace(partial(_on_call, control, start))
+        sys.settrace(partial(_on_call, partial(_main, control, start, Seeds())))
 
 
-def _on_call(control: Connection, first: commands.FirstStep, frame: FrameType, *_: object) -> None:
+def _on_call(main: Callable[[FrameType], None], frame: FrameType, *_: object) -> None:
     if program.is_main(frame):
         sys.settrace(None)
-        sys.call_tracing(_main, (control, first, frame))  # or the script couldn't be profiled
+        sys.call_tracing(main, (frame,))  # or the script couldn't be profiled
 
 
-def _main(control: Connection, first: commands.FirstStep, frame: FrameType) -> NoReturn:
+def _main(
+    control: Connection, first: commands.FirstStep, seeds: Seeds, frame: FrameType
+) -> NoReturn:
     try:
         adopt_orphans()
         imports, rest = _split(frame.f_code, first.line)
@@ -57,7 +62,7 @@ def _main(control: Connection, first: commands.FirstStep, frame: FrameType) -> N
         if first.compiler_variables == steps.compiler_variables() and "torch" in sys.modules:
             with forks.without_compile_workers():
                 import_module(steps.COMPILER)
-        go_on = partial(_go_on, partial(exec, rest, frame.f_globals), Path.cwd(), random.getstate())
+        go_on = partial(_go_on, partial(exec, rest, frame.f_globals), Path.cwd(), seeds.for_forks())
         forks.serve(control, partial(_supervise, go_on), _obstacle(control))
     except BaseException:
         traceback.print_exc()
@@ -117,12 +122,16 @@ def _supervise(go_on: Callable[[int, supervisor.Order], None], socket: int, seed
 
 
 def _go_on(
-    rest: Callable[[], None], folder: Path, state: Any, seed: int, order: supervisor.Order
+    rest: Callable[[], None],
+    folder: Path,
+    reseed: Callable[[int], None],
+    seed: int,
+    order: supervisor.Order,
 ) -> None:
-    """As if there had been no fork, which seeds `random` anew."""
+    """From the script's head to its end. It spares the second that unloading torch takes."""
     kernel.drop_capabilities()
     os.chdir(folder)
-    random.setstate(state)
+    reseed(seed)
     os.environ.update(order["variables"])
     program.allow_profilers_if_asked()
     steps.Recorder.current.open(Path(os.environ[commands.RUN_FOLDER]))
@@ -133,4 +142,6 @@ def _go_on(
             raise
     vars(threading)["_shutdown"]()
     atexit._run_exitfuncs()
-    sys.stdout.flush()
+    for file in [one for one in gc.get_objects() if type(one) in _BUFFERED]:
+        with suppress(OSError, ValueError):
+            file.flush()

@@ -45,6 +45,9 @@ class StepLog:
             self.steps[details[0]].append(time)
             if details[1]:
                 self.evaluations[details[0]].append(time)
+        elif word == "waited" and (last := self.count(details[0]) - 1) in self.queued[details[0]]:
+            self.queued[details[0]].remove(last)  # the GPU has only now done that step
+            self.steps[details[0]][last] = time
         elif word == "data":
             self.data.append((details[0], time))
         elif word == "first":  # of each kind

@@ -161,6 +161,8 @@ class Recorder:
         self._on_gpu = False
         self._synced: dict[str, tuple[int, float, int]] = {}
         """By kind, the count and the time of the last wait for the GPU, and the next count."""
+        self._evaluations = [0, 0]
+        """The calls without gradients in the optimizer's last step, and in this one."""
         self._looked: dict[str, float] = {}
         self._profiling, self._marking = ExitStack(), ExitStack()
         self._profiler: Any = None
@@ -271,6 +273,8 @@ class Recorder:
         self.counts[kind] += 1
         count, number, _ = HOLD_FORMAT.unpack(self._hold)
         holds = self.counts[kind] >= count and number == commands.number_of(kind)
+        if self._on_gpu and OPTIMIZER in self._synced:
+            self._set_evaluation_apart(kind, evaluates)
         if may_count := kind == OPTIMIZER or OPTIMIZER not in self.counts:
             self._look(kind)
         is_due = may_count and self.counts[kind] >= self._synced.get(kind, (0, 0, 0))[2]
@@ -286,12 +290,22 @@ class Recorder:
         if holds:
             self._wait(kind)
 
+    def _set_evaluation_apart(self, kind: str, evaluates: bool) -> None:
+        """Wait for the GPU when an evaluation begins, and at the next step."""
+        if kind == OPTIMIZER:
+            self._evaluations = [self._evaluations[1], 0]
+        self._evaluations[1] += evaluates
+        if evaluates and self._evaluations[1] == self._evaluations[0] + 1:
+            accelerators.synchronize()
+            self.write("waited", OPTIMIZER)
+            self._synced[OPTIMIZER] = *self._synced[OPTIMIZER][:2], 0
+
     def _synchronize(self, kind: str) -> None:
         """A launch returns before its kernel, so only the time after this is a step's own."""
         accelerators.synchronize()
         count, now = self.counts[kind], time.monotonic()
         earlier, then, _ = self._synced.get(kind, (0, now - SYNC_SECONDS, 0))
-        steps = max(SYNC_STEPS, round(SYNC_SECONDS * (count - earlier) / (now - then)))
+        steps = max(SYNC_STEPS, round(SYNC_SECONDS * (count - earlier) / max(now - then, 1e-6)))
         self._synced[kind] = count, now, count + min(steps, 1 + count // 4)
 
     def _look(self, kind: str) -> None:

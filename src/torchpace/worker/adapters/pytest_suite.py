@@ -195,7 +195,7 @@ class Fixture:
         function = to_its_end(function)
         call = functools.partial(function, **kwargs) if kwargs else function
         self._with_case(OpenCase(call, args))
-        return call(*args)
+        return _unless_a_coroutine(call(*args))
 
     def pedantic(
         self,
@@ -231,7 +231,14 @@ class Fixture:
         case = OpenCase(call, (), reset, bool(setup or teardown), teardown=tear_down)
         case.first_calls = rounds * iterations if rounds <= 2 and not warmup_rounds else 0
         self._with_case(case)
-        return result[0]
+        return _unless_a_coroutine(result[0])
+
+
+def _unless_a_coroutine(result: Any) -> Any:
+    if inspect.iscoroutine(result):
+        result.close()
+        raise Failed(f"the call returns {result.__name__} without running it. Pass that itself")
+    return result
 
 
 def _is_benchmark(item: Any) -> bool:
