@@ -72,5 +72,5 @@ def test_a_limit_that_makes_no_sense_is_an_error(project, option, said):
 def test_a_verdict_and_the_time_left_are_shown_before_the_next_case(project):
     project.costs(a=2.0, b=1.0)
     *_, verdict, last = project.torchpace("compare", "HEAD~", "HEAD", code=1).err.splitlines()
-    assert verdict.startswith("slower 2.0") and verdict.endswith(A)
+    assert verdict.startswith("  slower 2.0") and verdict.endswith(A)
     assert f"2/2 {B}, about " in last and last.endswith(" left")

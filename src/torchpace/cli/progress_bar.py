@@ -61,7 +61,7 @@ class ProgressBar(Listener):
         self.verdicts[compared.verdict] += 1
         if compared.verdict in STYLES and self.verdicts.total() < len(self.cases):
             line = " ".join(filter(None, [compared.verdict, ratio_of(compared), case.name]))
-            err.print(Text(line, style=STYLES[compared.verdict]))
+            err.print(Text(f"  {line}", style=STYLES[compared.verdict]))
 
 
 @contextmanager
