@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from torchpace.processes.sandboxed import WarmUpRun
-from torchpace.protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER
-from torchpace.samplers.warm_up_runs import plan_runs
+from torchpace.protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER, GpuUse
+from torchpace.samplers.run_plan import plan_runs
 from torchpace.stats.step_metrics import StepLog, metrics_of_steps
 
 
@@ -19,7 +19,7 @@ def training(steps=100, teacher=False, evaluates=(), kept=lambda step: 0):
         if teacher:
             log.add(now + 0.4, "step", "calls of Teacher", True, False)
         now += 1 + 30 * (step == 1)
-        log.add(now, "state", OPTIMIZER, 1e8 + kept(step), True, False)
+        log.add(now, "state", OPTIMIZER, 1e8 + kept(step), True)
         log.add(now, "step", OPTIMIZER, False, False)
         for _ in range(4 * (step in evaluates)):
             log.add(now + 0.1, "step", "calls of Net", True, False)
@@ -34,7 +34,7 @@ def figures(log, own=np.asarray):
 def test_a_step_is_timed_without_warm_up_and_evaluation_and_with_a_teacher():
     found = figures(training(teacher=True, evaluates=(30, 60)))
     expected = {"first_step": 6, "step_time": 1, "evaluation": 4 / 89, "data_share": 0.25}
-    assert found == pytest.approx({**expected, "step_growth": 0})
+    assert found == pytest.approx({**expected, "step_growth": 0, "gpu_memory": NOT_APPLICABLE})
     assert figures(training(teacher=True))["evaluation"] == 0
 
 
@@ -123,7 +123,11 @@ def test_runs_end_at_one_step_unless_all_finish(before, after, limit):
 
 @pytest.mark.parametrize(
     ("trait", "why"),
-    [({"peak": 2**50}, "fit in memory"), ({"ports": {80}}, "port 80"), ({"on_gpu": True}, "GPU")],
+    [
+        ({"peak": 2**50}, "fit in memory"),
+        ({"ports": {80}}, "port 80"),
+        ({"on_gpu": True, "gpu": GpuUse({}, 0, 0.45, 0)}, "share the GPU"),
+    ],
 )
 def test_sides_that_cannot_share_the_machine_take_no_turns(trait, why):
     assert why in plan_runs([warmed_up(9, **trait)] * 2, 20).why_apart

@@ -64,7 +64,9 @@ def test_the_gpus_own_time_leaves_out_the_gaps_between_launches():
         x.exp()
 
     launch()
-    assert 0 < accelerators.busy_seconds(launch, wall_seconds=0.4) < 0.1
+    stop = accelerators.start_busy_timer(wall_seconds=0.4)
+    launch()
+    assert 0 < stop() < 0.1
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

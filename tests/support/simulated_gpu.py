@@ -7,6 +7,7 @@
 - In exclusive-process mode a second context is refused, and CUDA_VISIBLE_DEVICES is read once
   (NVIDIA's CUDA C++ Programming Guide, under "Compute Modes" and "CUDA Environment Variables").
 - All processes share a card's memory, and get theirs back when they end.
+- On a nearly full card the allocator frees its cache and tries again, which `memory_stats` counts.
 - The first launch of a kernel tries several algorithms, as with `cudnn.benchmark`.
 
 Processes meet in the folder that SIMULATED_GPU names, where machine.json describes the cards.
@@ -15,6 +16,10 @@ Processes meet in the folder that SIMULATED_GPU names, where machine.json descri
 import fcntl
 import json
 import os
+import re
+import signal
+import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -74,6 +79,15 @@ def state_of(pid):
         return "X"
 
 
+def is_stopped(pid):
+    """Or about to be. A busy machine takes a while to deliver the signal."""
+    with suppress(OSError):
+        masks = re.findall(r"Pnd:\s+(\w+)", Path(f"/proc/{pid}/status").read_text())
+        return (
+            any(int(mask, 16) >> signal.SIGSTOP - 1 & 1 for mask in masks) or state_of(pid) == "T"
+        )
+
+
 def contexts(card):
     """The bytes that each live process holds."""
     found = {int(path.suffix[1:]): path for path in folder().glob(f"context-{card}.*")}
@@ -89,7 +103,7 @@ class Gpu:
         self.index, self.card = 0, None
         self.allocated = self.peak = 0
         self.trace = None
-        self.out_of_memory = OutOfMemory
+        self.out_of_memory, self.retries = OutOfMemory, 0
         self._driver_pid, self._visible, self._tuned, self._queued = None, [], set(), 0
 
     def clock(self):
@@ -138,6 +152,7 @@ class Gpu:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if sum(contexts(self.card).values()) + size > self.machine.memory:
                 raise self.out_of_memory(f"CUDA out of memory. Tried to allocate {size} bytes.")
+            self.retries += sum(contexts(self.card).values()) + size > 0.95 * self.machine.memory
             self.allocated += size
             os.truncate(self._own("context"), self.allocated)
         self.peak = max(self.peak, self.allocated)
@@ -163,7 +178,7 @@ class Gpu:
         if self._queued % 50 == 1:  # again and again, as stopping a process takes a moment
             self._own("queued").touch()
             others = (path.suffix[1:] for path in folder().glob(f"queued-{self.card}.*"))
-            if any(state_of(pid) == "T" for pid in others):
+            if any(map(is_stopped, others)):
                 (folder() / "stopped with a queue").touch()
         start = max(self.now, self.idle_at)
         self.idle_at = start + seconds
@@ -182,3 +197,20 @@ class Gpu:
 
     def _own(self, kind):
         return folder() / f"{kind}-{self.card}.{os.getpid()}"
+
+
+class RealTimeGpu(Gpu):
+    """For commands, which are timed from outside. Waiting spins, as CUDA's does."""
+
+    @property
+    def now(self):
+        return time.monotonic()
+
+    @now.setter
+    def now(self, moment):
+        while time.monotonic() < moment:
+            os.sched_yield()
+
+    def launch(self, name, seconds, host=LAUNCH):
+        self._tuned.add(name)
+        super().launch(name, seconds, host)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from types import ModuleType, SimpleNamespace
 
-from simulated_gpu import CYCLES_PER_SECOND, Gpu, uuid
+from simulated_gpu import CYCLES_PER_SECOND, Gpu, contexts, uuid
 
 
 def install():
@@ -24,11 +24,11 @@ def install():
     else:
         torch = sys.modules["torch"] = ModuleType("torch")
         torch.cuda, torch.Tensor = ModuleType("torch.cuda"), type("Tensor", (), {})
-    vars(torch.cuda).update(_cuda(gpu))
+    vars(torch.cuda).update(cuda_of(gpu))
     return gpu
 
 
-def _cuda(gpu):
+def cuda_of(gpu):
     class Event:
         def __init__(self, enable_timing):
             self.synchronize = gpu.wait
@@ -60,6 +60,11 @@ def _cuda(gpu):
         "memory_reserved": lambda index: 2**21 * (index == gpu.index),
         "memory_allocated": lambda index: gpu.allocated,
         "max_memory_allocated": lambda index: gpu.peak,
+        "memory_stats": lambda index: {"num_alloc_retries": gpu.retries},
+        "mem_get_info": lambda index=None: (
+            gpu.machine.memory - sum(contexts(gpu.card).values()),
+            gpu.machine.memory,
+        ),
         "reset_peak_memory_stats": lambda index: setattr(gpu, "peak", gpu.allocated),
         "manual_seed_all": lambda seed: None,
     }
@@ -81,7 +86,7 @@ def _tensors(gpu, torch):
     torch.Tensor.to = move
     torch.backends.cuda.is_built = lambda: True
     torch.backends.cudnn.version = lambda: 91000
-    cuda = _cuda(gpu) | {"set_device_index": _cuda(gpu)["set_device"]}
+    cuda = cuda_of(gpu) | {"set_device_index": cuda_of(gpu)["set_device"]}
     shared = vars(torch.accelerator).keys() & cuda.keys()
     vars(torch.accelerator).update({name: cuda[name] for name in shared})
     torch.accelerator.current_accelerator = lambda **_: torch.device("cuda")

@@ -13,6 +13,8 @@ from .errors import TorchpaceError
 
 MAX_TIMER_SECONDS = 1e8
 """The kernel's timer takes no more."""
+RARE_GC = 100_000
+"""Each full collection goes through all that is imported, and the project's syntax trees."""
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")

@@ -113,6 +113,9 @@ def gpu(number: int) -> Iterator[Finding]:
     if card.setting("ComputeMode"):
         remedy = "The sides can't take turns on it. `sudo nvidia-smi -c DEFAULT` lets them."
         yield Finding("compute mode", "exclusive to one process, or prohibited", remedy)
+    if any("cuda-mps" in (one.info["name"] or "") for one in psutil.process_iter(["name"])):
+        remedy = "Ending a run with kernels in its queue can hang its other clients. Turn it off."
+        yield Finding("MPS", "NVIDIA's multi-process service is running", remedy)
     if card.setting("PersistenceMode") == 0:
         remedy = "The driver is loaded anew for each pair. `sudo nvidia-smi -pm 1` keeps it."
         yield Finding("persistence", "off", remedy)

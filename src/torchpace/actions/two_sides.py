@@ -8,7 +8,7 @@ from .._util.errors import TorchpaceError
 from .._util.limits import OutOfTime
 from .._util.text import first_of
 from ..engine.interfaces import Job, SamplingOptions, SideSpec
-from ..engine.loop import before_any_pair
+from ..engine.loop import Interrupted, before_any_pair
 from ..engine.policies import Policy
 from ..engine.runner import Result, Runner
 from ..plan.check_choice import applies, is_deferred
@@ -27,6 +27,12 @@ GONE = "No longer measured, as {} lacks them: {}. If that is meant, leave them o
 MOVED = 0.2
 """Of a check's change. If less than this is left in their sum, the time has only moved."""
 ONLY_MOVED = "it doesn't set the exit code, as the time has only moved here from another check"
+
+
+class Unfinished(KeyboardInterrupt):
+    def __init__(self, report: Report) -> None:
+        """Of what was known at Ctrl-C."""
+        self.report = report
 
 
 def unchanged_results(
@@ -79,11 +85,18 @@ def compare_cases(
         return runner.jobs(own, sides, replace(options, rechecks=True))
 
     first, later = jobs(c for c in policies if not is_deferred(c)), [*filter(is_deferred, policies)]
-    with runner.reporting([*first, *jobs(later)]) as listener:
-        for is_later in (False, True):
-            for result in runner.measure(jobs(filter(counts, later)) if is_later else first):
-                results[result.case] = result
-                listener.judged(result.case, result.compared)
+    try:
+        with runner.reporting([*first, *jobs(later)]) as listener:
+            for is_later in (False, True):
+                for result in runner.measure(jobs(filter(counts, later)) if is_later else first):
+                    results[result.case] = result
+                    listener.judged(result.case, result.compared)
+    except Interrupted as stop:
+        results |= {case: Result(stop.job, case, one) for case, one in stop.found.items()}
+        so_far = (results[case].compared for case in cases if case in results and counts(case))
+        before, after = (Revision(label=side.label) for side in sides)
+        merge_command_failures(report := Report(before=before, after=after, cases=list(so_far)))
+        raise Unfinished(report) from None
     return [results[case] for case in cases if case in results and counts(case)]
 
 

@@ -1,5 +1,6 @@
 """The command table, and how the log and errors are shown."""
 
+import gc
 import logging
 import os
 import sys
@@ -10,6 +11,7 @@ import typer
 from .._util.crashes import crash_message
 from .._util.errors import TorchpaceError, describe_os_error
 from .._util.files import cleaning_up
+from .._util.limits import RARE_GC
 from .._util.masking import masked, remember
 from . import measure_commands as measuring
 from . import other_commands as other
@@ -80,6 +82,7 @@ def show_log() -> None:
 def main() -> None:
     """Exit code 1 is for a verdict. Python and libraries would give it for any trouble."""
     try:
+        gc.set_threshold(RARE_GC)
         remember(sys.argv)
         show_log()
         with cleaning_up():

@@ -177,7 +177,14 @@ def _show(document: "Document", result: "BaseModel", files: ReportFiles) -> None
 def _interruptible() -> Iterator[None]:
     try:
         yield
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
+        from ..actions.two_sides import Unfinished
+        from ..report.compare_document import compare_document
+        from ..report.terminal import print_document
+
+        if isinstance(stop, Unfinished) and stop.report.cases:
+            stop.report.notes.insert(0, "This is what was known at the interruption.")
+            print_document(compare_document(masked(stop.report)))
         print("\nInterrupted. The same command goes on from here.", file=sys.stderr)
         raise Exit(130) from None
 

@@ -1,14 +1,18 @@
 """The one loop: pair after pair of fresh processes, until each case of a job is done."""
 
+import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
+from statistics import fmean
 from typing import Any
 
 from .._util.limits import TimeUp
+from .._util.text import plural
 from ..processes.failures import UNMEASURED, without_number
 from ..processes.side import Side, SideFailed
 from ..protocol.cases import Case
+from ..stats.comparison import log_ratios
 from ..stats.samples import Measurement, SideSamples
 from ..stats.verdicts import CHECKPOINTS
 from .interfaces import Context, Job, Sampler, source_of
@@ -16,6 +20,12 @@ from .policies import Time
 
 Wanted = dict[Case, list[int]]
 """The cases that need another pair, each with the indices of its sides in play."""
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, job: Job, found: Mapping[Case, Measurement]) -> None:
+        """`found` has the cases with enough pairs for an interval."""
+        self.job, self.found = job, found
 
 
 def sample_until_done(
@@ -52,6 +62,9 @@ class _Loop:
                 self.sampler.finish()
         except TimeUp:
             _give_up(self.job, self.found, wanted)
+        except KeyboardInterrupt:
+            known = {case: one for case, one in self.found.items() if _has_an_interval(one)}
+            raise Interrupted(self.job, known) from None
         self._pass_on_unused_time()
         for measured in self.found.values():
             if measured.gpu and (warning := measured.gpu.warning()):
@@ -133,8 +146,21 @@ def _give_up(job: Job, found: Mapping[Case, Measurement], wanted: Wanted) -> Non
     for case, playing in wanted.items():
         sides = found[case].sides
         if any(len(sides[at].values) < job.policies[case].rule.min_pairs for at in playing):
+            notes = _so_far(case, job, [sides[at] for at in playing])
             for at in playing:
-                sides[at] = SideSamples(status="failed", reason=UNMEASURED)
+                sides[at] = SideSamples(status="failed", reason=UNMEASURED, notes=notes)
+
+
+def _so_far(case: Case, job: Job, sides: Sequence[SideSamples]) -> list[str]:
+    if len(sides) != 2 or not len(sides[0].values) == len(sides[1].values) > 0:
+        return []
+    changes = log_ratios(sides[0], sides[1], job.policies[case].rule)
+    return [f"the ratio was {math.exp(fmean(changes)):.2f} after {plural(len(changes), 'pair')}"]
+
+
+def _has_an_interval(measured: Measurement) -> bool:
+    counts = {len(side.values) for side in measured.sides}
+    return measured.is_whole and len(counts) == 1 and min(counts) > 1
 
 
 def _extended(samples: SideSamples, pair: SideSamples) -> SideSamples:

@@ -44,6 +44,7 @@ CAPABILITIES = {
     (0, 0): ((3, 7), (9, 0)),
 }
 """From a version of CUDA on: the oldest card that torch's builds run on, and the first too new."""
+WITHOUT_VOLTA, LAST_FOR_CUDA_12 = (2, 11), (2, 14)
 
 
 @dataclass(frozen=True)
@@ -151,12 +152,13 @@ class Gpu:
     cuda: Version
     """The newest that the driver knows."""
 
-    def why_not(self, build: Version) -> str | None:
+    def why_not(self, build: Version, torch: Version = (0, 0)) -> str | None:
         """Why it can't run torch's build for this version of CUDA."""
         if build[0] > self.cuda[0]:
             needed = f", {MIN_DRIVER[build[0]]} or later" if build[0] in MIN_DRIVER else ""
             return f"needs a newer driver than {self.driver}{needed}"
         oldest, too_new = next(span for since, span in CAPABILITIES.items() if build >= since)
+        oldest = (7, 5) if build >= (12, 8) and torch >= WITHOUT_VOLTA else oldest
         if not oldest <= self.capability < too_new:
             major, minor = self.capability
             return f"has no kernels for {self.name}, of compute capability {major}.{minor}"
@@ -173,14 +175,19 @@ def this_gpu(number: int) -> Gpu | None:
 def mismatch(pins: Sequence[str], gpu: Gpu | None) -> str | None:
     """Why the torch among these pins can't use the GPU, if it is a CUDA build and can't."""
     text = "\n".join(pins)
-    torch = re.search(r"^torch==(\S+)", text, re.MULTILINE)
+    torch = re.search(r"^torch==((\d+)\.(\d+)\S*)", text, re.MULTILINE)
     cuda = re.search(
         r"^(?:nvidia-cuda-runtime[\w-]*|cuda-toolkit\S*)==(\d+)\.(\d+)", text, re.MULTILINE
     )
     cuda = cuda or re.search(r"^torch==\S+\+cu(\d\d)(\d)", text, re.MULTILINE)
-    if gpu and torch and cuda and (reason := gpu.why_not((int(cuda[1]), int(cuda[2])))):
-        return f"torch {torch[1]} is built for CUDA {cuda[1]}.{cuda[2]}, which {reason}"
-    return None
+    if not (gpu and torch and cuda):
+        return None
+    release = int(torch[2]), int(torch[3])
+    if not (reason := gpu.why_not((int(cuda[1]), int(cuda[2])), release)):
+        return None
+    if release > LAST_FOR_CUDA_12 and not gpu.why_not((12, 6)):
+        reason += " (torch {}.{} is the last with a build that fits)".format(*LAST_FOR_CUDA_12)
+    return f"torch {torch[1]} is built for CUDA {cuda[1]}.{cuda[2]}, which {reason}"
 
 
 def other_build(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from .._util.errors import TorchpaceError
-from .._util.limits import Deadline
+from .._util.limits import RARE_GC, Deadline
 from .._util.masking import remember, tell_apart
 from .._util.text import digest, parse_seconds, shown
 from ..cluster.dask_executor import DaskExecutor
@@ -48,8 +48,6 @@ from .typed_values import typed_additions, typed_packages, typed_program
 
 logger = logging.getLogger(__name__)
 
-RARE_GC = 100_000
-"""Each full collection goes through the syntax trees of the whole project."""
 TYPED = "command"
 """What the cases of a command that has no name start with."""
 UNBUILT = (

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -21,14 +21,15 @@ import numpy as np
 
 from .._util.files import TemporaryFolder
 from ..protocol import channel, commands, env_vars
-from ..protocol.commands import HOLD_FORMAT, NEVER
+from ..protocol.commands import HOLD_FORMAT, NEVER, GpuUse, Head
 from ..sandbox.enter import helper
 from ..sandbox.sandbox import Watch
-from ..stats.step_metrics import StepLog
+from ..stats.step_metrics import StepLog, most_of
 from .failures import CaseFailed, decoded_output, failure_reason
 from .fork_server import KEPT_OUTPUT
 from .process_tree import ProcessTree
 from .sandboxed import PIPEFAIL, Program
+from .traces import Trace, roots_of, trace_of, tracing_variables
 
 POLL_SECONDS = 0.002
 MEMORY_SECONDS = 0.1
@@ -74,6 +75,8 @@ class Fork(NamedTuple):
     """Chooses the server."""
     seed: int
     """Runs with the same get the same memory layout."""
+    is_even: bool = False
+    """Whether the servers of all sides have the same modules at the same addresses."""
 
 
 class CommandRun:
@@ -83,12 +86,11 @@ class CommandRun:
         timeout: float,
         tuned: bool = False,
         sampled: bool = False,
-        traced: Mapping[str, str] | None = None,
+        traced: bool = False,
         fork: Fork | None = None,
     ) -> None:
-        """If it is `traced`, it gets those variables, and its sandbox watches what it reads."""
         self.program, self.timeout, self.clock = program, timeout, TurnClock()
-        self.fork = fork
+        self.fork, self.is_traced = fork, traced
         self._server = program.pools[tuned].get(fork.turn) if fork else None
         self.logs: dict[int, StepLog] = defaultdict(StepLog)
         """By process."""
@@ -101,22 +103,44 @@ class CommandRun:
         """The supervisor's last word."""
         self.peak = self.pid = 0
         self.tree: ProcessTree | None = None
-        self._held_at: float | None = None
+        self._held: dict[int, float] = {}
+        """When each process began to wait."""
         self._progressed = self._weighed = 0.0
         self._hold_count, self._tail, self._unread = NEVER, b"", b""
         self._words = program.words()
         with ExitStack() as stack:
-            self._start(stack, tuned, sampled, traced)
+            self._start(stack, tuned, sampled)
             self._stack = stack.pop_all()
 
     @property
     def origin(self) -> int:
-        """The process whose addresses it has."""
-        return self._server.pid if self._server else self.pid
+        """The process whose luck it has, and the other side's run has not."""
+        return (
+            self._server.pid if self._server and self.fork and not self.fork.is_even else self.pid
+        )
 
     @property
     def is_held(self) -> bool:
-        return self._held_at is not None
+        """A rank that is stopped elsewhere may leave a kernel spinning on its GPU."""
+        return len(self._held) >= self.program.known.ranks
+
+    @property
+    def head(self) -> Head | None:
+        return self._server.head if self._server else None
+
+    @property
+    def gpu(self) -> GpuUse | None:
+        return most_of(log.gpu for log in self.logs.values())
+
+    @property
+    def has_torch(self) -> bool:
+        return any(log.has_torch for log in self.logs.values())
+
+    @property
+    def has_compiled(self) -> bool:
+        folders = self.folder, self.program.sandbox.scratch
+        has_built = any(any(folder.glob("*extensions")) for folder in folders)
+        return has_built or any(log.compiles for log in self.logs.values())
 
     @property
     def was_cut_short(self) -> bool:
@@ -153,7 +177,7 @@ class CommandRun:
     def hold_at(self, count: int, kind: str | None, task: int = commands.RUN) -> None:
         """Have it wait when it has made this many steps. Call it while the run is stopped."""
         if count > self.steps:
-            self._held_at = None
+            self._held.clear()
         self._hold_count, self.kind = count, kind
         HOLD_FORMAT.pack_into(self._hold, 0, count, commands.number_of(kind or ""), task)
 
@@ -177,19 +201,23 @@ class CommandRun:
         if self.is_going and self.seconds - self._progressed > self.timeout:
             self.failure = CaseFailed(NEVER_ENDS.format(self.timeout), self._output())
 
-    def turn(self, seconds: float, patience: float) -> bool:
+    def turn(self, seconds: float, patience: float, until_held: bool = False) -> bool:
         """One that sleeps keeps its turn, as its timers would run on in the other's.
 
-        False after `patience` seconds: it may be waiting for a lock that the other holds.
+        False after `patience` seconds of that: it may be waiting for a lock that the other holds.
         """
         self.resume()
         self.wait(seconds)
-        limit = time.monotonic() + patience
-        while self.is_going and not self.is_held and self.tree and not self.tree.is_working():
-            if time.monotonic() > limit:
+        worked = time.monotonic()
+        while self.is_going and not self.is_held and self.tree:
+            if self.tree.is_working():
+                if not until_held:
+                    break
+                worked = time.monotonic()
+            elif time.monotonic() > worked + patience:
                 self.pause()
                 return False
-            self.wait(POLL_SECONDS)
+            self.wait(MEMORY_SECONDS / 5 if until_held else POLL_SECONDS)
         self.pause()
         return True
 
@@ -200,7 +228,8 @@ class CommandRun:
         end = time.monotonic()
         self._listen(0)
         self._read_events()
-        self.clock.stop(self.outcome["end"] if self.outcome else self._held_at or end)
+        end = max(self._held.values()) if self.is_held else end
+        self.clock.stop(self.outcome["end"] if self.outcome else end)
         if self.is_going:
             self.tree.finish_stopping()
             self.weigh()
@@ -231,14 +260,18 @@ class CommandRun:
         while self.is_going:
             self._listen(1)
 
+    def trace(self) -> Trace:
+        """Once it has ended, and before it is closed."""
+        reads, lines = self.program.sandbox.take_reads(), (self.folder / "lines").read_bytes()
+        return trace_of(reads, lines, self.program.target)
+
     def close(self) -> None:
         self._stack.close()
 
-    def _start(
-        self, stack: ExitStack, tuned: bool, sampled: bool, traced: Mapping[str, str] | None
-    ) -> None:
+    def _start(self, stack: ExitStack, tuned: bool, sampled: bool) -> None:
         sandbox, server = self.program.sandbox, self._server
         folder = stack.enter_context(TemporaryFolder(sandbox.scratch if server else None))
+        self.folder: Path = folder
         (folder / commands.HOLD).write_bytes(HOLD_FORMAT.pack(NEVER, 0, commands.RUN))
         with (folder / commands.HOLD).open("r+b") as file:
             self._hold = stack.enter_context(mmap.mmap(file.fileno(), 0))
@@ -254,9 +287,12 @@ class CommandRun:
             self._supervisor, self._reap = self._start_supervisor(theirs.fileno(), output)
         stack.callback(self._dismiss)
         variables = {env_vars.SAMPLED: "1"} if sampled else {}
-        watch: Watch = "writes" if self.program.warm_up is None else None
-        if traced is not None:  # an extension that is built anew reads all its sources
-            variables |= {**traced, "TORCH_EXTENSIONS_DIR": str(folder / "extensions")}
+        watch: Watch = None
+        if self.program.warm_up is None:
+            variables[env_vars.WARM_UP], watch = "1", "writes"
+        if self.is_traced:
+            variables |= tracing_variables(folder, roots_of(self.program.target))
+            sandbox.take_reads()
             watch = "reads"
         if server:
             variables[commands.RUN_FOLDER] = str(folder)
@@ -336,7 +372,7 @@ class CommandRun:
                 if details[0] == commands.OPTIMIZER or not self.logs[pid].count(commands.OPTIMIZER):
                     self._progressed = self.seconds
                 if details[2] and self.logs[pid].count(self.kind) >= self._hold_count:
-                    self._held_at = when
+                    self._held[pid] = when
             elif word == "profiles":
                 self.profiles[pid] += details
             elif word == "python" and self._is_foreign(Path(details[0])):

@@ -18,6 +18,7 @@ import psutil
 from .._util.files import TemporaryFolder
 from .._util.text import one_line
 from ..protocol import channel, env_vars
+from ..protocol.commands import Head
 from .failures import (
     NO_REASON,
     CaseError,
@@ -145,6 +146,8 @@ class ForkServer(_Process):
         self.spawns = adapter.launch_method == "spawn"
         self.obstacle: str | None = None
         """Once it is ready: what importing has started, if that keeps a fork from working."""
+        self.head: Head | None = None
+        """Once it is ready, if it is a script."""
         descriptor = self._their_connection.fileno()
         arguments = [descriptor, self.scratch, adapter.kind, adapter.path, adapter.launch_method]
         words = [str(target.python), "-m", "torchpace.worker.forkserver", *map(str, arguments)]
@@ -188,7 +191,8 @@ class ForkServer(_Process):
 
     def wait_until_ready(self) -> None:
         if not self._ready:
-            self.obstacle = self.receive(IMPORT_TIMEOUT)["obstacle"]
+            said = self.receive(IMPORT_TIMEOUT)
+            self.obstacle, self.head = said["obstacle"], said["head"] and Head(*said["head"])
             self._ready = True
 
     def _kill(self) -> int:

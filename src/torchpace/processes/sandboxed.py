@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import socket
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -12,9 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..machine import gpus
 from ..protocol import env_vars
 from ..protocol.cases import Case
-from ..protocol.commands import RUN_FOLDER, Command, FirstStep
+from ..protocol.commands import NOT_APPLICABLE, RUN_FOLDER, Command, FirstStep, GpuUse
 from ..sandbox.sandbox import Sandbox
 from .failures import CaseError, CaseFailed
 from .fork_server import Reply, WorkerHandle
@@ -23,14 +25,18 @@ from .script_servers import ScriptServers
 from .server_pool import ForkServerPool
 from .side import Processes, Side, Workers
 from .target import AdapterSpec
+from .traces import Trace
 
 SITE = Path(__file__).parents[1] / "worker" / "site"
 PIPEFAIL = ["bash", "-o", "pipefail"]
+TORCHRUN_PORT = 29500
+OTHER_GPUS = ("nvidia*", "kfd", "dxg", "dri/renderD*")
+"""The devices of those that NVML may not list."""
 
 
 @dataclass
 class WarmUpRun:
-    """What a side's first run has shown. It runs alone, fills the caches, and is no evidence."""
+    """What a side's first run has shown."""
 
     kind: str | None = None
     steps: int = 0
@@ -39,14 +45,27 @@ class WarmUpRun:
     finished: bool = False
     seconds: float = 0.0
     cpu_seconds: float = 0.0
+    exit_seconds: float = 0.0
+    """What Python took to end."""
     peak: int = 0
     ports: set[int] = field(default_factory=set)
     waits: bool = False
     idle_share: float = 0.0
     longest_wait: float = 0.0
     on_gpu: bool = False
+    gpu: GpuUse | None = None
+    gpu_seconds: float | None = None
+    ranks: int = 1
+    """The processes that make its steps on GPUs."""
+    compiles: bool = False
+    trace: Trace | None = None
     is_partial: bool = False
     """Whether it may have left work undone: it was ended, or it skipped its training."""
+
+    @property
+    def suits_a_trace(self) -> bool:
+        """Whether one run can be both. A traced one is slower, and fills no compiler's cache."""
+        return self.finished and not self.compiles
 
 
 class Program(Processes):
@@ -69,6 +88,15 @@ class Program(Processes):
         self.shell = PIPEFAIL
         """Until a closed pipe has cut its line short."""
 
+    @property
+    def known(self) -> WarmUpRun:
+        """Empty unless it has had a warm-up run that worked."""
+        return self.warm_up if isinstance(self.warm_up, WarmUpRun) else WarmUpRun()
+
+    def survey(self, cases: Sequence[Case]) -> dict[Case, str | None]:
+        has_gpu = gpus.cards() or any(any(Path("/dev").glob(name)) for name in OTHER_GPUS)
+        return {c: NOT_APPLICABLE for c in cases if c.method == "gpu_memory" and not has_gpu}
+
     def words(self) -> list[str]:
         """A console script names its own Python, which need not be the side's."""
         words = list(map(self.sandbox.from_project, self.command.words))
@@ -83,7 +111,15 @@ class Program(Processes):
     def variables(self, run_folder: Path | str) -> dict[str, str]:
         """The target's, with those that have its steps recorded."""
         path = f"{SITE}{os.pathsep}{self.target.variables['PYTHONPATH']}"
-        return {**self.target.variables, "PYTHONPATH": path, RUN_FOLDER: str(run_folder)}
+        own = {"PYTHONPATH": path, RUN_FOLDER: str(run_folder)}
+        if TORCHRUN_PORT in self.known.ports:  # so that the sides can take turns
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                own |= dict.fromkeys(["PET_MASTER_PORT", "MASTER_PORT"], str(free.getsockname()[1]))
+        if (
+            self.known.ranks > 1
+        ):  # NCCL would end a rank that is stopped while the other side starts
+            own["TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC"] = "86400"
+        return {**self.target.variables, **own}
 
     def allow_forks(self, first: FirstStep) -> None:
         variables = self.variables("") | {env_vars.FIRST_STEP: json.dumps(first)}

@@ -1,9 +1,12 @@
 """The host's end of the fork servers of a script. sandbox/script_server.py is the other."""
 
+from dataclasses import replace
+from functools import partial
+
 from ..sandbox.sandbox import Sandbox
 from .failures import CaseError, CaseFailed
 from .fork_server import ForkServer
-from .server_pool import ForkServerPool
+from .server_pool import FIRST_SEED, ForkServerPool
 from .target import AdapterSpec, Target
 
 
@@ -11,7 +14,7 @@ class ScriptServers(ForkServerPool):
     def __init__(self, target: Target, words: list[str], tuned: bool, sandbox: Sandbox) -> None:
         folder = sandbox.root / sandbox.files.folder
         words = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(folder), *words]
-        adapter = AdapterSpec("script", folder, launcher=sandbox.launcher, words=words)
+        adapter = AdapterSpec("script", folder, words=words)
         super().__init__(target, adapter, tuned)
         self._sandbox = sandbox
         self._problem: CaseError | None = None
@@ -39,5 +42,8 @@ class ScriptServers(ForkServerPool):
         raise CaseFailed(obstacle)
 
     def _start(self, hash_seed: int) -> None:
+        """The first servers of all sides may get the same addresses, and so the same luck."""
+        launcher = partial(self._sandbox.launcher, fixed_addresses=hash_seed == FIRST_SEED)
+        self.adapter = replace(self.adapter, launcher=launcher)
         self._sandbox.renew()
         super()._start(hash_seed)

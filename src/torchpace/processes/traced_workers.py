@@ -1,30 +1,22 @@
 """Workers whose reads and lines are recorded. None of them is ever timed."""
 
-import json
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from ..protocol import env_vars
 from ..protocol.cases import Case
 from ..sandbox.reads import ReadWatch
 from .side import Workers
-from .traces import Trace, joined, roots_of, trace_of
-
-EAGER = {"TORCHDYNAMO_DISABLE": "1", "TORCH_COMPILE_DISABLE": "1"}
-"""The lines of a compiled function never run."""
+from .traces import Trace, joined, roots_of, trace_of, tracing_variables
 
 
 class TracedWorkers(Workers):
     def __init__(self, usual: Workers) -> None:
         watch = usual.sandbox or usual.held.enter_context(closing(ReadWatch()))
         self._log, self._take_reads = watch.scratch / "lines", watch.take_reads
-        self._log.write_bytes(b"")
         suite = [] if usual.sandbox else [usual.adapter.path.resolve()]
-        order = json.dumps([*map(str, (self._log, *roots_of(usual.target), *suite))])
-        # An extension that is built anew reads all its sources.
-        variables = {env_vars.TRACED: order, "TORCH_EXTENSIONS_DIR": f"{watch.scratch}/traced"}
-        target = replace(usual.target, variables={**usual.target.variables, **EAGER, **variables})
+        variables = tracing_variables(watch.scratch, [*roots_of(usual.target), *suite])
+        target = replace(usual.target, variables={**usual.target.variables, **variables})
         adapter = replace(usual.adapter, launcher=partial(watch.launcher, watch="reads"))
         super().__init__(target, adapter)
         self._of_server, self._of_caches = Trace(), dict[str, Trace]()

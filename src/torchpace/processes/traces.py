@@ -72,6 +72,19 @@ def roots_of(target: Target) -> list[Path]:
     return [Path(folder).resolve() for folder in folders if folder]
 
 
+def tracing_variables(folder: Path, roots: Sequence[Path]) -> dict[str, str]:
+    """Processes with them write what they run of `roots` to `lines` in the folder."""
+    (folder / "lines").write_bytes(b"")
+    return {
+        env_vars.TRACED: json.dumps([*map(str, (folder / "lines", *roots))]),
+        # The lines of a compiled function never run.
+        "TORCHDYNAMO_DISABLE": "1",
+        "TORCH_COMPILE_DISABLE": "1",
+        # An extension that is built anew reads all its sources.
+        "TORCH_EXTENSIONS_DIR": str(folder / "traced-extensions"),
+    }
+
+
 def trace_of(reads: Reads, log: bytes, target: Target) -> Trace:
     """`log` is what worker/tracer.py has written."""
     trace, prefix = Trace(stack=[]), target.variables.get("PYTHONPYCACHEPREFIX", "")

@@ -17,7 +17,7 @@ from ..processes.sandboxed import Program, ProgramSide, WarmUpRun
 from ..processes.side import SideFailed, blaming
 from ..protocol import commands
 from ..protocol.commands import NEVER, WHOLE_RUN
-from ..samplers.command_runs import Runs, can_fork, forking, runs_of
+from ..samplers.command_turns import Runs, can_fork, forking, runs_of
 from ..samplers.warm_up_runs import timeout_and_window, warm_up
 from ..stats.comparison import Comparison
 from ..stats.step_metrics import steps_to_start, warm_up_steps

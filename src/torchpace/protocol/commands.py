@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 COMMAND, TESTS = "torchpace_command", "torchpace_tests"
 """Keys of a benchmark: the name of its command, and that it is a test of a pytest suite."""
@@ -18,10 +18,11 @@ OF_STEPS = {
     "first_step": "seconds",
     "evaluation": "seconds",
     "step_growth": "bytes/step",
+    "gpu_memory": "bytes",
 }
 """Each case of a command, with its unit."""
 OF_FORKS = OF_STEPS.keys() - {"first_step"}
-"""Those that need no real start."""
+"""Those that hold nothing of a script's imports."""
 NOT_APPLICABLE = "the command has no such steps"
 ENDED_EARLY = "the runs were ended early"
 
@@ -35,6 +36,8 @@ NEVER = 2**62
 RUN, LOCATE, PROFILE, TRACE = range(4)
 OPTIMIZER = "optimizer steps"
 """A kind of step. The others are the calls of a module or of a compiled function."""
+SYNC_STEPS = 8
+"""The fewest from one wait for a GPU to the next, once a program is under way."""
 
 
 class FirstStep(NamedTuple):
@@ -44,6 +47,33 @@ class FirstStep(NamedTuple):
     """At the top level of its main module. 0 if another thread made the step."""
     compiler_variables: int | None
     """A checksum of torch's, if torch had imported its compiler by then, as an optimizer does."""
+
+
+class Head(NamedTuple):
+    """What a real start of a script has taken up to the last of its imports."""
+
+    checksum: str
+    """Of the installed modules that it has loaded, its variables and Python's options."""
+    addresses: str
+    """A checksum of where its libraries lie."""
+    seconds: float
+    own_seconds: float
+    """Those that went into anything but importing installed modules."""
+    cpu_seconds: float
+    resident: int
+    peak: int
+
+
+class GpuUse(NamedTuple):
+    """Of one process so far."""
+
+    card: dict[str, Any]
+    peak: int
+    """The bytes of its tensors."""
+    share: float
+    """Of the card's memory, what all processes hold. Only a warm-up run asks."""
+    retries: int
+    """How often its allocator has found the card full."""
 
 
 @dataclass(frozen=True)

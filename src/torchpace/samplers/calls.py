@@ -189,7 +189,7 @@ class CallSampler(PairSampler):
             if memory:
                 memory.watch(pair)
             found = self._time(pair)
-            self.monitor.look(pair.workers.values(), last=True)
+            self.look(pair, last=True)
             if memory and not memory.read_after_timing(pair, self.budget / 2, self.behaviour):
                 pair.close()
                 raise Redo
@@ -294,7 +294,7 @@ class CallSampler(PairSampler):
         while calm < length.rounds:
             made.append(self._round(pair, shifted(plan, self.context.rng), sliced))
             calm += _is_calm(made[-1])
-            self.monitor.look(pair.workers.values())
+            self.look(pair)
             limit = 2 * length.seconds if calm >= length.least else patience
             if len(made) > calm and len(made) >= length.least and self.clock() - start >= limit:
                 break
@@ -324,8 +324,11 @@ class CallSampler(PairSampler):
         for side, worker in pair.workers.items():
             if worker.messages.gpu:
                 wall = statistics.median(found[side].typical)
-                busy = pair.ask(side, "gpu_time", wall_seconds=wall)["seconds"]
-                found[side].samples.gpu_seconds = [] if busy is None else [busy]
+                reply = pair.ask(side, "gpu_time", wall_seconds=wall)
+                if reply["retries"] and len(pair.workers) > 1:
+                    self.room = Room.ONE_SIDE
+                    raise Redo
+                found[side].samples.gpu_seconds = [*filter(None, [reply["seconds"]])]
         if self.count >= 2 and not self._wants_outputs:  # twice, to tell outputs that are random
             return
         if at_once := self.behaviour.is_independent:

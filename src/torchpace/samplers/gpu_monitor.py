@@ -4,13 +4,14 @@ import os
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
 from ..machine import gpus
 from ..machine.gpus import Card, GpuState
-from ..processes.fork_server import WorkerHandle
 from ..stats.samples import GpuRecord
+from ..worker import accelerators
 
 INTERVAL = 0.05
 """In seconds. NVML's own figures change no faster."""
@@ -34,8 +35,8 @@ class GpuMonitor:
         self._earlier = {pid for card in watched for pid in card.pids()}
         self._states, self._strangers = [], 0
 
-    def look(self, workers: Collection[WorkerHandle], last: bool = False) -> None:
-        told = next((worker.messages.gpu for worker in workers if worker.messages.gpu), None)
+    def look(self, told: dict[str, Any] | None, ours: Collection[int], last: bool = False) -> None:
+        """`told` is a worker's word on its card. `ours` are the pair's first processes."""
         if told is None or not (last or self._clock() - self._last >= INTERVAL):
             return
         if self.record is None:
@@ -45,7 +46,7 @@ class GpuMonitor:
                 self.record = GpuRecord(name=card.name, uuid=card.uuid, driver=gpus.driver())
         if self._card:
             self._states.append(state := self._card.state())
-            self._strangers = max(self._strangers, self._count_strangers(state.pids, workers))
+            self._strangers = max(self._strangers, self._count_strangers(state.pids, ours))
         self._last = self._clock()
 
     def accept_pair(self) -> bool:
@@ -67,12 +68,12 @@ class GpuMonitor:
                 setattr(record, name, (min(known), max(known)))
         return True
 
-    def _count_strangers(self, pids: list[int], workers: Collection[WorkerHandle]) -> int:
-        ours = {worker.pid for worker in workers}
-        for worker in workers if set(pids) - ours else ():
+    def _count_strangers(self, pids: list[int], firsts: Collection[int]) -> int:
+        ours = set(firsts)
+        for pid in firsts if set(pids) - ours else ():
             with suppress(psutil.Error):
-                ours.update(child.pid for child in psutil.Process(worker.pid).children(True))
+                ours.update(child.pid for child in psutil.Process(pid).children(True))
         if ours & set(pids):
             return len(set(pids) - ours - {os.getpid()})  # the caller of `compare` only waits
         # In a container NVML gives the host's numbers. Whatever came before the workers is foreign.
-        return len(set(pids) & self._earlier - {os.getpid()})
+        return max(0, len(set(pids) & self._earlier) - bool(accelerators.started()))

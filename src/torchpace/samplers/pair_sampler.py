@@ -62,6 +62,12 @@ class PairSampler(ForkSampler[Workers]):
         seed, timeout = self.context.rng.randrange(2**32), timeout or self.job.timeout
         return Pair(self.case, sides, timeout, number, seed, self.tuned, False, self.compile_caches)
 
+    def look(self, pair: Pair, last: bool = False) -> None:
+        """At its GPU."""
+        workers = pair.workers.values()
+        told = next((worker.messages.gpu for worker in workers if worker.messages.gpu), None)
+        self.monitor.look(told, [worker.pid for worker in workers], last)
+
     def together_if_they_fit(
         self,
         order: Sequence[WorkerSide],

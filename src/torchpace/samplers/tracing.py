@@ -1,6 +1,5 @@
 """Taking the trace of a job's last side, in processes that are never timed."""
 
-import json
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -10,13 +9,14 @@ from ..processes.command_run import CommandRun
 from ..processes.failures import CaseError, CaseSkipped
 from ..processes.sandboxed import ProgramSide, WarmUpRun
 from ..processes.side import Side, SideFailed, WorkerSide, blaming
-from ..processes.traced_workers import EAGER, TracedWorkers
-from ..processes.traces import Trace, roots_of, trace_of
+from ..processes.traced_workers import TracedWorkers
+from ..processes.traces import Trace, roots_of
 from ..processes.worker_pair import Pair
-from ..protocol import env_vars
-from .command_runs import run_freely
+from ..protocol.commands import NEVER
+from .command_turns import run_freely
 from .pair_sampler import torn_down
-from .warm_up_runs import plan_runs, timeout_and_window, warm_up
+from .run_plan import plan_runs
+from .warm_up_runs import timeout_and_window, warm_up
 
 AT_ONCE = 2.0
 """A run without steps that takes fewer seconds may have skipped its work."""
@@ -42,20 +42,21 @@ def trace_case(job: Job, sides: Sequence[WorkerSide]) -> Trace | None:
 
 def trace_command(job: Job, sides: Sequence[ProgramSide]) -> Trace | None:
     """It goes as far as the timed runs do."""
-    known = [one for one in warm_up(job, sides).values() if isinstance(one, WarmUpRun)]
+    known = [one for one in warm_up(job, sides, True).values() if isinstance(one, WarmUpRun)]
     if len(known) < len(sides):
         return None
     program, (timeout, window) = sides[-1].processes, timeout_and_window(job)
-    (log := program.sandbox.scratch / "lines").write_bytes(b"")
-    order = json.dumps([*map(str, (log, *roots_of(program.target)))])
-    program.sandbox.take_reads()
-    with closing(CommandRun(program, timeout, traced=EAGER | {env_vars.TRACED: order})) as run:
-        run_freely({run: known[-1].kind}, plan_runs(known, window).limit)
-    trace = trace_of(program.sandbox.take_reads(), log.read_bytes(), program.target)
+    trace, known[-1].trace = known[-1].trace, None
+    if (limit := plan_runs(known, window).limit) < NEVER or not trace:
+        with closing(CommandRun(program, timeout, traced=True)) as run:
+            run_freely([run], limit)
+            if run.failure:
+                return None
+            trace = run.trace()
     trace.command, trace.is_partial = program.command.text, any(one.is_partial for one in known)
     if not (trace.is_partial or any(not one.kind and one.seconds < AT_ONCE for one in known)):
         trace.stack = None
-    return None if run.failure else _with_files(trace, sides)
+    return _with_files(trace, sides)
 
 
 def _call(job: Job, side: WorkerSide) -> None:

@@ -52,7 +52,7 @@ class ValueSampler(PairSampler):
             if self._sliced and not (all(alone.values()) and (self.count or _suit_slices(replies))):
                 self._sliced = False
                 raise Redo
-            self.monitor.look(pair.workers.values(), last=True)
+            self.look(pair, last=True)
             workers = dict(pair.workers)
         return {
             side: (described(worker, one_value(replies[side]["value"])), alone[side])

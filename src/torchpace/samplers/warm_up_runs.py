@@ -1,17 +1,19 @@
-"""A command's first run on a side, and what follows from those for the runs that count."""
+"""A command's first run on a side. It is watched, fills the caches, and is no evidence."""
 
 import logging
-import math
-from collections.abc import Collection, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+import statistics
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import zip_longest
 
+from .._util.limits import usable_cores
 from ..engine.interfaces import Job
 from ..engine.policies import OVERRUN
 from ..machine.hardware import system_memory
 from ..processes.command_run import CommandRun
 from ..processes.failures import CaseError
-from ..processes.sandboxed import Program, ProgramSide, WarmUpRun
+from ..processes.sandboxed import ProgramSide, WarmUpRun
 from ..protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER
 from ..stats.step_metrics import StepLog, metrics_of_steps
 
@@ -22,20 +24,11 @@ WHOLE_SECONDS = 10.0
 STEPS_BEFORE_AN_END = 10
 EVALUATION_WINDOWS = 6
 """With an optimizer, it may evaluate for this many times as long before its first step."""
-WATCH_POLL_SECONDS, PORT_POLLS = 0.01, 10
+POLL_SECONDS, SLOW_POLLS = 0.02, 5
+"""Ports, devices and free memory take long to read, so that is done once in so many polls."""
 IDLE_SHARE = 0.05
-SLICE_SECONDS, LONG_SLICE_SECONDS = 0.02, 0.25
-MEMORY_SHARE = 0.8
-
-
-@dataclass(frozen=True)
-class RunPlan:
-    limit: int
-    """The number of steps at which a run is ended."""
-    slice_seconds: float
-    steps_a_turn: int
-    """0 if a turn ends by the clock alone."""
-    why_apart: str | None
+WAITING_SECONDS = 0.5
+"""A run that sleeps for so long beside another may be waiting for that."""
 
 
 def timeout_and_window(job: Job) -> tuple[float, float]:
@@ -44,74 +37,192 @@ def timeout_and_window(job: Job) -> tuple[float, float]:
     return max(job.options.timeout, OVERRUN * budget), max(WHOLE_SECONDS, budget / 6)
 
 
-def warm_up(job: Job, sides: Sequence[ProgramSide]) -> dict[ProgramSide, WarmUpRun | CaseError]:
-    """Once for as long as a side is open."""
-    timeout, window = timeout_and_window(job)
-    for side in sides:
-        if (program := side.processes).warm_up is None:
-            logger.info(
-                f"Trying {' with '.join(dict.fromkeys([program.command.text, side.label]))}"
-            )
-            # It may be the same program with a few more steps, or slower ones.
-            others = (other.processes.warm_up for other in sides)
-            finished = any(isinstance(other, WarmUpRun) and other.finished for other in others)
-            try:
-                program.warm_up = _watched_run(program, window * (1 + finished), timeout)
-            except CaseError as problem:
-                program.warm_up = problem
+def warm_up(
+    job: Job, sides: Sequence[ProgramSide], traces: bool = False
+) -> dict[ProgramSide, WarmUpRun | CaseError]:
+    """Once for as long as a side is open. With `traces`, the last side's may give its trace."""
+    _WarmUps(job, sides, traces).run()
     found = ((side, side.processes.warm_up) for side in sides)
     return {side: own for side, own in found if own}
 
 
-def plan_runs(warm_ups: Collection[WarmUpRun], window: float) -> RunPlan:
-    seconds = LONG_SLICE_SECONDS if any(one.waits for one in warm_ups) else SLICE_SECONDS
-    step = max(one.step_seconds for one in warm_ups)
-    alike = len({one.kind for one in warm_ups}) == 1 and all(one.step_seconds for one in warm_ups)
-    steps_a_turn = max(1, round(seconds / step)) if alike else 0
-    return RunPlan(_limit(warm_ups, window), seconds, steps_a_turn, _why_apart(warm_ups))
+class _WatchedRun:
+    def __init__(self, run: CommandRun) -> None:
+        self.run, self.ports, self.has_gpu_open, self.longest_wait = run, set[int](), False, 0.0
+        self.has_turn, self.was_alone, self.close = False, True, run.close
+        self._polls, self._idle_polls, self._worked = 0, 0, 0.0
+
+    @property
+    def is_slow_poll(self) -> bool:
+        return self._polls % SLOW_POLLS == 0
+
+    def poll(self, seconds: float) -> None:
+        if not (run := self.run).is_going:
+            return self.pause()
+        if not self.has_turn:
+            self.has_turn = True
+            run.resume()
+        assert run.tree is not None
+        run.wait(seconds)
+        run.weigh()
+        run.program.sandbox.refuse_daemons()
+        if self.is_slow_poll:
+            self.ports |= run.tree.ports()
+            self.has_gpu_open |= run.tree.has_gpu_open()
+        is_working = run.tree.is_working()
+        self._polls, self._idle_polls = self._polls + 1, self._idle_polls + (not is_working)
+        self.longest_wait = max(self.longest_wait, run.seconds - self._worked)
+        self._worked = run.seconds if is_working else self._worked
+
+    def pause(self) -> None:
+        if self.has_turn:
+            self.has_turn = False
+            self.run.pause()
+
+    def result(self) -> WarmUpRun:
+        run, found = self.run, WarmUpRun(ports=self.ports, longest_wait=self.longest_wait)
+        logs = run.logs.values()
+        found.kind = kind = run.log.main_kind()
+        metrics = metrics_of_steps(run.log, kind, run.clock.own, NEVER)
+        found.steps, found.finished = run.log.count(kind), not run.was_ended
+        found.step_seconds = step if isinstance(step := metrics["step_time"], float) else 0.0
+        may_skip_training = run.log.has_optimizer or (run.has_torch and not kind)
+        found.is_partial = run.was_ended or (may_skip_training and kind != OPTIMIZER)
+        found.evaluates = metrics["evaluation"] not in (0, NOT_APPLICABLE)
+        found.seconds, found.peak, found.compiles = run.seconds, run.peak, run.has_compiled
+        found.cpu_seconds = run.outcome["cpu_seconds"] if run.outcome else 0.0
+        if run.log.exited:
+            found.exit_seconds = run.seconds - float(run.clock.own(run.log.exited))
+        found.waits = self._idle_polls > max(1, IDLE_SHARE * self._polls)
+        found.idle_share = self._idle_polls / max(self._polls, 1)
+        # Only a step can tell whether a GPU that is open is really used.
+        found.gpu, found.on_gpu = run.gpu, bool(run.gpu or (self.has_gpu_open and not kind))
+        if found.gpu and kind:
+            slack = 0 if found.finished else 1 + found.steps // 10
+            found.ranks = sum(found.steps - log.count(kind) <= slack for log in logs)
+            if (busy := run.log.busy[kind]) and found.ranks == 1:
+                found.gpu_seconds = statistics.median(busy)
+        return found
 
 
-def _watched_run(program: Program, window: float, timeout: float) -> WarmUpRun:
-    """Raises CaseFailed. The steps get `window` seconds."""
-    found, polls, idle, worked, has_gpu_open = WarmUpRun(), 0, 0, 0.0, False
-    with closing(CommandRun(program, timeout)) as run:
-        run.resume()
-        while run.is_going and not run.is_held and run.tree:
-            run.wait(WATCH_POLL_SECONDS)
-            run.weigh()
-            program.sandbox.refuse_daemons()
-            if polls % PORT_POLLS == 0:
-                found.ports |= run.tree.ports()
-                has_gpu_open |= run.tree.has_gpu_open()
-            is_working = run.tree.is_working()
-            polls, idle = polls + 1, idle + (not is_working)
-            found.longest_wait = max(found.longest_wait, run.seconds - worked)
-            worked = run.seconds if is_working else worked
-            if run.kind != (due := _due_to_end(run.log, window)) and due:
-                run.hold_at(0, due)
-        run.pause()
-        run.end()
-    has_learned = program.sandbox.learn(run.failure.last_words if run.failure else None)
-    has_learned |= program.sandbox.reveal(run.failure.output[-2000:] if run.failure else "")
-    if run.was_cut_short or (run.failure and run.outcome and has_learned):
-        return _watched_run(program, window, timeout)
-    if run.failure:
-        raise run.failure
-    uses_torch = any(one.has_torch for one in run.logs.values())
-    found.kind = kind = run.log.main_kind()
-    metrics = metrics_of_steps(run.log, kind, run.clock.own, NEVER)
-    found.steps, found.finished, found.seconds = run.log.count(kind), not run.was_ended, run.seconds
-    found.step_seconds = step if isinstance(step := metrics["step_time"], float) else 0.0
-    may_skip_training = run.log.has_optimizer or (uses_torch and not kind)
-    found.is_partial = run.was_ended or (may_skip_training and kind != OPTIMIZER)
-    found.evaluates = metrics["evaluation"] not in (0, NOT_APPLICABLE)
-    found.peak, found.on_gpu = run.peak, any(one.on_gpu for one in run.logs.values())
-    found.on_gpu |= has_gpu_open and not kind  # only a step can tell whether it is really used
-    found.cpu_seconds = run.outcome["cpu_seconds"] if run.outcome else 0.0
-    found.waits, found.idle_share = idle > max(1, IDLE_SHARE * polls), idle / max(polls, 1)
-    if run.main_process == run.pid and run.log.first and run.log.first.line and found.step_seconds:
-        program.allow_forks(run.log.first)
-    return found
+class _HeadStart:
+    """The next side's run. It imports beside this side's, and waits at its first step or its GPU.
+
+    It is given up at any sign that the two are in each other's way.
+    """
+
+    def __init__(self, side: ProgramSide, start: Callable[[], _WatchedRun]) -> None:
+        self._sandbox, self._start = side.processes.sandbox, start
+        self._watched: _WatchedRun | None = None
+        self._is_over = usable_cores() < 2 or not self._sandbox.can_watch
+        self._available = system_memory().available
+
+    def follow(self, leader: _WatchedRun) -> None:
+        if not (self._watched or self._is_over) and leader.run.has_torch:
+            self._sandbox.withhold_shared_folders(True)
+            self._watched, leader.was_alone = self._start(), False
+            self._watched.was_alone = False
+        if not (own := self._watched):
+            return
+        if own.run.log.main_kind() or own.has_gpu_open:
+            own.pause()
+        else:
+            own.poll(POLL_SECONDS / 100)
+        may_meet = any(one.ports or one.longest_wait > WAITING_SECONDS for one in (own, leader))
+        is_tight = leader.is_slow_poll and system_memory().available < self._available / 2
+        if may_meet or is_tight or self._sandbox.has_withheld:
+            self.close()
+
+    def take(self) -> _WatchedRun | None:
+        self._sandbox.withhold_shared_folders(False)
+        if self._sandbox.has_withheld:
+            self.close()
+        return self._watched
+
+    def close(self) -> None:
+        if self._watched:
+            self._watched.close()
+        self._sandbox.withhold_shared_folders(False)
+        self._watched, self._is_over = None, True
+
+
+class _WarmUps:
+    def __init__(self, job: Job, sides: Sequence[ProgramSide], traces: bool) -> None:
+        self._sides, (self._timeout, self._window) = sides, timeout_and_window(job)
+        self._traced = sides[-1] if traces and len({s.processes for s in sides}) > 1 else None
+
+    def run(self) -> None:
+        programs = {side.processes: side for side in reversed(self._sides)}
+        cold = [side for side in reversed(programs.values()) if side.processes.warm_up is None]
+        with ExitStack() as stack:
+            ahead: _HeadStart | None = None
+            for side, following in zip_longest(cold, cold[1:]):
+                words = dict.fromkeys([side.processes.command.text, side.label])
+                logger.info(f"Trying {' with '.join(words)}")
+                begun, ahead = ahead.take() if ahead else None, None
+                if following and not begun:
+                    ahead = _HeadStart(following, partial(self._start, following))
+                    stack.callback(ahead.close)
+                try:
+                    side.processes.warm_up = self._result(side, begun, ahead)
+                except CaseError as problem:
+                    side.processes.warm_up = problem
+
+    def _others(self, side: ProgramSide) -> list[WarmUpRun]:
+        known = (one.processes.warm_up for one in self._sides if one is not side)
+        return [one for one in known if isinstance(one, WarmUpRun)]
+
+    def _is_traced(self, side: ProgramSide) -> bool:
+        return side is self._traced and all(one.suits_a_trace for one in self._others(side))
+
+    def _start(self, side: ProgramSide) -> _WatchedRun:
+        return _WatchedRun(CommandRun(side.processes, self._timeout, traced=self._is_traced(side)))
+
+    def _result(
+        self, side: ProgramSide, begun: _WatchedRun | None = None, ahead: _HeadStart | None = None
+    ) -> WarmUpRun:
+        """Raises CaseFailed."""
+        if begun and begun.run.is_traced and not self._is_traced(side):
+            begun.close()
+            begun = None
+        program, sandbox = side.processes, side.processes.sandbox
+        with closing(begun or self._start(side)) as watched:
+            # It may be the same program with a few more steps, or slower ones.
+            finished = any(one.finished for one in self._others(side))
+            run = _to_its_end(watched, self._window * (1 + finished), ahead)
+            if not (failure := run.failure):
+                found = watched.result()
+                found.trace = run.trace() if run.is_traced else None
+                sandbox.keep_virtualenvs(run.folder)
+        is_spoilt = run.is_traced and bool(failure or not found.suits_a_trace)
+        is_spoilt |= bool(failure and not watched.was_alone)
+        self._traced = None if run.is_traced and is_spoilt else self._traced
+        if not is_spoilt:
+            has_learned = sandbox.learn(failure.last_words if failure else None)
+            has_learned |= sandbox.reveal(failure.output[-2000:] if failure else "")
+        if is_spoilt or run.was_cut_short or (failure and run.outcome and has_learned):
+            if ahead:
+                ahead.close()
+            return self._result(side)
+        if failure:
+            raise failure
+        first = run.log.first
+        if run.main_process == run.pid and first and first.line and found.step_seconds:
+            program.allow_forks(first)
+        return found
+
+
+def _to_its_end(watched: _WatchedRun, window: float, ahead: _HeadStart | None) -> CommandRun:
+    """Its steps get `window` seconds."""
+    while (run := watched.run).is_going and not run.is_held:
+        watched.poll(POLL_SECONDS)
+        if ahead:
+            ahead.follow(watched)
+        if run.kind != (due := _due_to_end(run.log, window)) and due:
+            run.hold_at(0, due)
+    watched.pause()
+    run.end()
+    return run
 
 
 def _due_to_end(log: StepLog, window: float) -> str | None:
@@ -120,25 +231,3 @@ def _due_to_end(log: StepLog, window: float) -> str | None:
         return None
     windows = EVALUATION_WINDOWS if log.has_optimizer and kind != OPTIMIZER else 1
     return kind if log.steps[kind][-1] - log.steps[kind][2] > windows * window else None
-
-
-def _limit(warm_ups: Collection[WarmUpRun], window: float) -> int:
-    if not (ended := [one for one in warm_ups if not one.finished]):
-        return NEVER
-    fewest = min(one.steps for one in ended)
-    whole = max((one.steps for one in warm_ups if one.finished), default=NEVER)
-    if fewest > whole or any(one.evaluates for one in warm_ups):
-        return fewest  # which shows that some do more steps than others, or reaches an evaluation
-    seconds, step = max(WHOLE_SECONDS, window / 4), max(one.step_seconds for one in ended)
-    return min(fewest, max(STEPS_BEFORE_AN_END, math.ceil(seconds / step)))
-
-
-def _why_apart(warm_ups: Collection[WarmUpRun]) -> str | None:
-    ports = [port for one in warm_ups for port in one.ports]
-    if shared := [port for port in ports if ports.count(port) > 1]:
-        return f"both listen on port {shared[0]}"
-    if sum(one.peak for one in warm_ups) > MEMORY_SHARE * system_memory().available:
-        return "don't fit in memory together"
-    if any(one.on_gpu for one in warm_ups):
-        return "use a GPU, which works on while a process is stopped"
-    return None

@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypedDict
 
+from ..protocol import env_vars
+from ..worker.scheduler import clocks
 from . import kernel, mounts
 
 
@@ -26,6 +28,7 @@ class Layout(TypedDict):
     watched: list[kernel.Effect]
     listener: str
     """The folder of the host's `Listener`."""
+    fixed_addresses: bool
 
 
 def helper(module: str) -> list[str]:
@@ -78,4 +81,7 @@ def main() -> None:
         sys.exit(f"{error.strerror}: {error.filename}" if error.filename else error.strerror)
     if program := sys.argv[2:]:
         os.chdir(layout["scratch"])  # or `python -m` would put the project on its path
-        os.execve(program[0], program, os.environ | {"TMPDIR": f"{layout['scratch']}/tmp"})
+        if layout["fixed_addresses"]:
+            kernel.fix_addresses()
+        own = {"TMPDIR": f"{layout['scratch']}/tmp", env_vars.STARTED: json.dumps(clocks())}
+        os.execve(program[0], program, os.environ | own)

@@ -86,6 +86,7 @@ WRITE_FILE, REFER, TRUNCATE = 1 << 1, 1 << 13, 1 << 14
 CHANGE_ENTRIES = 0b1_1111_1111 << 4
 """Removing a file or a folder, and making each of the seven kinds of file."""
 PR_SET_NO_NEW_PRIVS = 38
+QUERY_PERSONALITY, ADDR_NO_RANDOMIZE = 0xFFFFFFFF, 0x40000
 CAPABILITY_VERSION = 0x20080522
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -109,6 +110,12 @@ def drop_capabilities() -> None:
     """Those that a new user namespace gives, as starting a program would. Root keeps its own."""
     if os.getuid():
         call_libc("capset", struct.pack("Ii", CAPABILITY_VERSION, 0), bytes(24))
+
+
+def fix_addresses() -> None:
+    """For the next program. A container may not allow it."""
+    with suppress(OSError):
+        call_libc("personality", call_libc("personality", QUERY_PERSONALITY) | ADDR_NO_RANDOMIZE)
 
 
 def restrict_writes(allowed: Iterable[Path]) -> None:

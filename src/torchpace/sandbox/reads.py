@@ -22,6 +22,7 @@ class ReadWatch:
             overlay=None,
             watched=["read", "execute"],
             listener=str(self.scratch),
+            fixed_addresses=False,
         )
         return launcher(layout)
 

@@ -1,5 +1,6 @@
 """The sandbox of one side's command or tests."""
 
+import glob
 import logging
 import os
 import re
@@ -60,11 +61,15 @@ class Sandbox:
         caches = Caches(variables, files, (files.cache or self.scratch) / "command-caches")
         self.cache_variables = caches.variables
         self._writable = {self.scratch, *files.writable, *writable, *caches.folders}
+        self._shared = {*files.writable, *caches.folders}
+        self._kept = self.scratch / "kept"
+        """A layer over the project's, with what a warm-up run has installed."""
+        self._virtualenvs: list[Path] = []
         self._accesses = Accesses([*self._writable], is_overlay=True)
         self._listener = Listener(self.scratch, self._accesses.allows)
         self._early_copies = EarlyCopies(self.scratch / "early", files)
         self._copy: ProjectCopy | None = None
-        self._can_watch = True
+        self.can_watch = True
         try:
             self.protection = self._choose_protection()
             if not self.is_overlay:
@@ -76,6 +81,28 @@ class Sandbox:
     @property
     def is_overlay(self) -> bool:
         return self._accesses.is_overlay
+
+    @property
+    def has_withheld(self) -> bool:
+        return self._accesses.has_withheld
+
+    def withhold_shared_folders(self, withholds: bool) -> None:
+        """While another side's warm-up run may be downloading into them."""
+        self._accesses.withheld = self._shared if withholds else ()
+        self._accesses.has_withheld &= not withholds
+
+    def keep_virtualenvs(self, scratch: Path) -> None:
+        """As the warm-up run with this folder has left them, or `uv run` would always build."""
+        project = self.files.project
+        written = {folder for write in [*self._accesses.writes] for folder in write.path.parents}
+        for folder in sorted(one for one in written if project in one.parents):
+            name = folder.relative_to(project)
+            for upper in scratch.glob(f"layers/*/upper/{glob.escape(str(name))}"):
+                is_one = any((one / "pyvenv.cfg").exists() for one in (folder, upper))
+                if is_one and not (kept := self._kept / name).exists():
+                    kept.parent.mkdir(parents=True, exist_ok=True)
+                    upper.rename(kept)
+                    self._virtualenvs.append(folder)
 
     def close(self) -> None:
         self._listener.close()
@@ -112,6 +139,7 @@ class Sandbox:
             overlay=self._overlay() if self.is_overlay else None,
             watched=self._watched(watch),
             listener=str(self.scratch),
+            fixed_addresses=False,
         )
 
     def save(self, server: Path) -> None:
@@ -136,9 +164,11 @@ class Sandbox:
         layout["writable"].append(str(server))
         return layout
 
-    def launcher(self, scratch: Path, watch: Watch = None) -> list[str]:
+    def launcher(
+        self, scratch: Path, watch: Watch = None, fixed_addresses: bool = False
+    ) -> list[str]:
         """The words to put before a program's, to run it in the sandbox."""
-        return launcher(self.layout(scratch, watch))
+        return launcher(self.layout(scratch, watch) | {"fixed_addresses": fixed_addresses})
 
     def take_reads(self) -> Reads:
         """Of traced runs, since the last time. None are known where nothing can be watched."""
@@ -185,7 +215,9 @@ class Sandbox:
             return True
         if failure and refused:
             raise TorchpaceError(f"{self._refusal()} The command then failed: {failure}")
-        return self._early_copies.learn([*self._accesses.writes], failed=bool(failure))
+        kept, writes = self._virtualenvs, [*self._accesses.writes]
+        writes = [one for one in writes if not any(map(one.path.is_relative_to, kept))]
+        return self._early_copies.learn(writes, failed=bool(failure))
 
     def notes(self) -> list[str]:
         """On refused writes that the command has got over."""
@@ -222,10 +254,10 @@ class Sandbox:
     def _choose_protection(self) -> str:
         if not (no_overlay := self._why_not()):
             return OVERLAY
-        self._can_watch = False  # some containers use seccomp's notifications themselves
+        self.can_watch = False  # some containers use seccomp's notifications themselves
         if not self._why_not():
             return OVERLAY
-        self._can_watch, self._accesses.is_overlay = True, False
+        self.can_watch, self._accesses.is_overlay = True, False
         self.root = self.scratch / "copy" / self.files.project.name
         if no_landlock := self._why_not():
             raise NoSandbox(NONE.format(no_overlay, no_landlock))
@@ -241,11 +273,11 @@ class Sandbox:
         return (one_line(done.stderr) or "it crashed") if done.returncode else None
 
     def _overlay(self) -> Overlay:
-        files = self.files
+        files, kept = self.files, [self._kept] if self._virtualenvs else []
         links = (files.project / name for name in files.linked_folders)
         return Overlay(
             project=str(files.project),
-            layers=[*map(str, files.layers)],
+            layers=[*map(str, kept + files.layers)],
             absent=[*map(str, files.absent)],
             links={str(link): str(link.readlink()) for link in links},
             copies=str(self._early_copies.folder),
@@ -254,7 +286,7 @@ class Sandbox:
 
     def _watched(self, watch: Watch) -> list[Effect]:
         """Watching takes time, so a timed run gets only what Landlock can't refuse by itself."""
-        if watch and self._can_watch:
+        if watch and self.can_watch:
             effects: list[Effect] = [*WRITES, "attributes", "execute", "connect"]
             return [*effects, "read"] if watch == "reads" else effects
         if self.is_overlay:

@@ -29,6 +29,7 @@ from typing import NoReturn
 from .._util.lifetime import adopt_orphans, descendants, die_with_parent, end_descendants
 from ..protocol import commands, env_vars
 from ..worker import forks, layout, program, steps
+from ..worker.head import HeadTimer
 from ..worker.seeds import Seeds
 from . import kernel, supervisor
 
@@ -36,14 +37,17 @@ _BUFFERED = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
 _PAST_THE_HEAD = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.For, ast.While)
 
 
-def take_over() -> None:
-    """Before the script starts. The command's first process leads a session, and no other does."""
+def take_over(began: float) -> None:
+    """Before the script starts. The command's first process leads a session, and no other does.
+
+    `began` is the thread's CPU time before torchpace's imports.
+    """
     if os.getpid() == os.getsid(0):
         control = Connection(int(os.environ.pop(env_vars.SERVER)))
         os.set_inheritable(control.fileno(), False)
         start = commands.FirstStep(*json.loads(os.environ.pop(env_vars.FIRST_STEP)))
         die_with_parent(signal.SIGKILL)
-        sys.settrace(partial(_on_call, partial(_main, control, start, Seeds())))
+        sys.settrace(partial(_on_call, partial(_main, control, start, Seeds(), HeadTimer(began))))
 
 
 def _on_call(main: Callable[[FrameType], None], frame: FrameType, *_: object) -> None:
@@ -53,17 +57,18 @@ def _on_call(main: Callable[[FrameType], None], frame: FrameType, *_: object) ->
 
 
 def _main(
-    control: Connection, first: commands.FirstStep, seeds: Seeds, frame: FrameType
+    control: Connection, first: commands.FirstStep, seeds: Seeds, timer: HeadTimer, frame: FrameType
 ) -> NoReturn:
     try:
         adopt_orphans()
         imports, rest = _split(frame.f_code, first.line)
         exec(imports, frame.f_globals)
         if first.compiler_variables == steps.compiler_variables() and "torch" in sys.modules:
-            with forks.without_compile_workers():
+            with forks.without_compile_workers(), timer.importing():
                 import_module(steps.COMPILER)
-        go_on = partial(_go_on, partial(exec, rest, frame.f_globals), Path.cwd(), seeds.for_forks())
-        forks.serve(control, partial(_supervise, go_on), _obstacle(control))
+        head = timer.stop()
+        go_on = partial(_go_on, rest, frame.f_globals, Path.cwd(), seeds.for_forks())
+        forks.serve(control, partial(_supervise, go_on), _obstacle(control), head)
     except BaseException:
         traceback.print_exc()
     end_descendants()
@@ -94,11 +99,14 @@ def _shared_state(control: Connection) -> str | None:
     """What one fork would leave changed for the next."""
     if descendants():
         return "processes"
-    links = [*Path("/proc/self/fd").iterdir()]  # one of them was the listing's own
-    opened = {int(link.name) for link in links if link.exists()}
-    if opened - {0, 1, 2, control.fileno()} or not stat.S_ISCHR(os.fstat(0).st_mode):
+    if _descriptors() - {0, 1, 2, control.fileno()} or not stat.S_ISCHR(os.fstat(0).st_mode):
         return "open files"
     return "shared memory" if b" rw-s " in Path("/proc/self/maps").read_bytes() else None
+
+
+def _descriptors() -> set[int]:
+    links = [*Path("/proc/self/fd").iterdir()]  # one of them was the listing's own
+    return {int(link.name) for link in links if link.exists()}
 
 
 def _supervise(go_on: Callable[[int, supervisor.Order], None], socket: int, seed: int) -> None:
@@ -122,7 +130,8 @@ def _supervise(go_on: Callable[[int, supervisor.Order], None], socket: int, seed
 
 
 def _go_on(
-    rest: Callable[[], None],
+    rest: CodeType,
+    names: dict[str, object],
     folder: Path,
     reseed: Callable[[int], None],
     seed: int,
@@ -135,13 +144,17 @@ def _go_on(
     os.environ.update(order["variables"])
     program.allow_profilers_if_asked()
     steps.Recorder.current.open(Path(os.environ[commands.RUN_FOLDER]))
+    ours = _descriptors()
     try:
-        layout.run_scattered(seed, rest)
+        layout.run_scattered(seed, partial(exec, rest, names))
     except SystemExit as error:
         if error.code:
             raise
     vars(threading)["_shutdown"]()
     atexit._run_exitfuncs()
-    for file in [one for one in gc.get_objects() if type(one) in _BUFFERED]:
-        with suppress(OSError, ValueError):
+    while names:  # the newest first, so that a `__del__` still finds its imports
+        names.popitem()
+    files = gc.get_objects() if _descriptors() - ours else []  # which takes a fifth of a second
+    for file in [*(one for one in files if type(one) in _BUFFERED), sys.stdout, sys.stderr]:
+        with suppress(AttributeError, OSError, ValueError):
             file.flush()

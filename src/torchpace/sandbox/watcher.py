@@ -7,7 +7,7 @@ import select
 import socket
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -184,6 +184,9 @@ class Accesses:
         self.writes: dict[Write, None] = {}
         """Those that an overlay takes, in their order."""
         self.refused: dict[Path, None] = {}
+        self.withheld: Collection[Path] = ()
+        """Writable folders, in which a write is refused for now."""
+        self.has_withheld = False
         self.daemon: str | None = None
         self.reads = Reads()
         self._shared_memory = _shared_memory_at_start()
@@ -200,6 +203,10 @@ class Accesses:
             return daemon is None
         allowed = True
         for write in _writes(request):
+            if any(map(write.path.is_relative_to, self.withheld)) and _could_succeed(
+                request, write
+            ):
+                self.has_withheld, allowed = True, False
             if not self._is_protected(write.path):
                 continue
             if self.is_overlay and not (effect == "open" and write.path.is_fifo()):

@@ -329,6 +329,7 @@ def compare(
         if any(reasons):
             failed = (side.printed for side in (after, before) if side.status == "failed")
             case.printed = next(filter(None, failed), "")
+            case.notes = [*after.notes] if after.status == "failed" else []
             return case.model_copy(update={"verdict": status, "reason": _either(reasons, labels)})
 
     case = case.model_copy(update=dict(judge(before, after, rule, timed=measured.timed, last=True)))

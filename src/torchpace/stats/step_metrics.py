@@ -1,18 +1,21 @@
 """From the events of one process of a program to the metrics of its steps."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from ..protocol.commands import NOT_APPLICABLE, OF_STEPS, OPTIMIZER, FirstStep
+from ..protocol.commands import NOT_APPLICABLE, OF_STEPS, OPTIMIZER, FirstStep, GpuUse
 from ..protocol.metrics import STEP_GROWTH, growth_floor
+from .verdicts import SAME_PAIRS
 
 FREQUENT = 0.2
 """Of the most calls that a module got. The largest with this many makes the steps."""
+STEADY = 0.1
+"""First steps within this share of the later ones may stand for all."""
 QUARTERS, MIN_LOOKS = 4, 8
 TOO_SHORT = "the steps take too little time to show whether memory grows"
 
@@ -36,7 +39,13 @@ class StepLog:
     first: FirstStep | None = None
     has_torch: bool = False
     has_optimizer: bool = False
-    on_gpu: bool = False
+    compiles: bool = False
+    gpu: GpuUse | None = None
+    """With the most of each number."""
+    busy: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    """The GPU's own time in some steps."""
+    exited: float | None = None
+    """When Python began to end."""
 
     def add(self, time: float, word: str, *details: Any) -> None:
         if word == "step":
@@ -54,12 +63,20 @@ class StepLog:
             self.first = FirstStep(self.first.line if self.first else details[0], details[1])
         elif word == "kind":
             self.sizes[details[0]] = details[1]
-        elif word == "python":
+        elif word == "torch":
             self.has_torch = True
+        elif word == "compile":
+            self.compiles = True
+        elif word == "exit":
+            self.exited = time
+        elif word == "gpu":
+            self.gpu = most_of([GpuUse(*details), self.gpu])
+        elif word == "busy" and details[1] is not None:
+            self.busy[details[0]].append(details[1])
         elif word == "optimizer":
             self.has_optimizer = True
         elif word == "state":
-            kind, in_use, self.has_optimizer, self.on_gpu = details
+            kind, in_use, self.has_optimizer = details
             self.memory[kind].append((self.count(kind), in_use))
 
     def count(self, kind: str | None) -> int:
@@ -71,6 +88,20 @@ class StepLog:
         most = max(map(self.count, self.steps), default=0)
         frequent = (kind for kind in self.steps if self.count(kind) >= FREQUENT * most)
         return max(frequent, key=lambda kind: self.sizes.get(kind, 0), default=None)
+
+
+def most_of(uses: Iterable[GpuUse | None]) -> GpuUse | None:
+    if not (known := list(filter(None, uses))):
+        return None
+    return GpuUse(known[0].card, *map(max, zip(*(one[1:] for one in known), strict=True)))
+
+
+def first_steps_suffice(pairs: Sequence[Sequence[float]], threshold: float) -> bool:
+    """Each pair has for each side the log of the time of its first steps over that of all."""
+    if len(pairs) < SAME_PAIRS:
+        return False
+    sides = np.mean(pairs, axis=0)
+    return bool(np.ptp(sides) <= threshold / 3 and np.abs(sides).max() <= STEADY)
 
 
 def steps_to_start(kind: str | None) -> int:

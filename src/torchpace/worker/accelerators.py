@@ -27,10 +27,8 @@ def waiter() -> Callable[[], None] | None:
     """A function that returns once every device in use is idle. None if there is none."""
     waits = []
     for module in started().values():
-        if hasattr(module, "memory_reserved") and (count := module.device_count()) > 1:
-            # Waiting for a device that isn't in use would start it, and take some of its memory.
-            used = [*filter(module.memory_reserved, range(count))] or [module.current_device()]
-            waits += [partial(module.synchronize, index) for index in used]
+        if hasattr(module, "memory_reserved") and module.device_count() > 1:
+            waits += [partial(module.synchronize, index) for index in _in_use(module)]
         else:
             waits.append(module.synchronize)
 
@@ -68,28 +66,46 @@ def holds_memory() -> bool:
 
 def has_room() -> bool:
     """Whether a quarter of each device's memory is free."""
-    modules = (module for module in started().values() if hasattr(module, "mem_get_info"))
-    return all(4 * free > total for free, total in (module.mem_get_info() for module in modules))
+    return share_in_use() < 0.75
 
 
-def busy_seconds(launch: Callable[[], object], wall_seconds: float) -> float | None:
-    """How long the device works on what `launch` queues, without the gaps between launches.
+def share_in_use() -> float:
+    """Of the fullest device's memory, by all processes."""
+    return max((1 - free / total for free, total in _of_each_device("mem_get_info")), default=0.0)
+
+
+def peak_bytes() -> int:
+    """Of the tensors on the fullest device."""
+    return int(max(_of_each_device("max_memory_allocated"), default=allocated_bytes()))
+
+
+def retries() -> int:
+    """How often an allocator has found its device full. That costs time, and raises no error."""
+    statistics = _of_each_device("memory_stats")
+    return sum(one.get(name, 0) for one in statistics for name in ("num_alloc_retries", "num_ooms"))
+
+
+def start_busy_timer(wall_seconds: float) -> Callable[[], float | None]:
+    """Its function says how long the device has worked on what was queued since, without the gaps.
 
     Two events around a call would span those gaps too, and say no more than the wall time. So a
     kernel that only spins holds the stream while the host queues everything behind it.
     """
     module = next((one for one in started().values() if hasattr(one, "Event")), None)
     if module is None:
-        return None
+        return lambda: None
     start, end = (module.Event(enable_timing=True) for _ in range(2))
     synchronize()
     if hasattr(module, "_sleep"):
         module._sleep(int(FASTEST_CLOCK * min(wall_seconds + 2e-4, MAX_HOLD_SECONDS)))
     start.record()
-    launch()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end)) / 1000
+
+    def stop() -> float:
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1000
+
+    return stop
 
 
 @cache  # a second time would count among the GPUs that are left
@@ -97,6 +113,23 @@ def use_only_the_chosen_gpu() -> None:
     """Make the GPU of the `gpu` setting the only one, for code that knows nothing of settings."""
     if chosen := os.environ.get(env_vars.GPU):
         os.environ["CUDA_VISIBLE_DEVICES"] = visible_gpu(int(chosen)) or ""
+        count = getattr(backends().get("cuda"), "device_count", None)
+        getattr(count, "cache_clear", bool)()  # up to torch 2.3
+
+
+def _of_each_device(function: str) -> list[Any]:
+    """Asking a device that isn't in use would start it."""
+    return [
+        getattr(module, function)(index)
+        for module in started().values()
+        if hasattr(module, function)
+        for index in _in_use(module)
+    ]
+
+
+def _in_use(module: Any) -> list[int]:
+    reserved = filter(module.memory_reserved, range(module.device_count()))
+    return [*reserved] or [module.current_device()]
 
 
 def _is_started(name: str, module: Any) -> bool:

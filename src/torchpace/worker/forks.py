@@ -16,6 +16,7 @@ from typing import Any
 
 from .._util.lifetime import die_with_parent
 from ..protocol import channel
+from ..protocol.commands import Head
 from . import accelerators, layout
 
 Start = Callable[[int, int], None]
@@ -24,15 +25,17 @@ Start = Callable[[int, int], None]
 WARM_POOL = "TORCH_WARM_POOL"
 
 
-def serve(control: Connection, start: Start, obstacle: str | None = None) -> None:
-    """Once the imports are done. The host then hears of the `obstacle`."""
+def serve(
+    control: Connection, start: Start, obstacle: str | None = None, head: Head | None = None
+) -> None:
+    """Once the imports are done. The host then hears of the `obstacle`, and a script's `head`."""
     gc.collect()  # or the imports' objects would bring on a full collection in every worker
     layout.fill_holes()
     layout.reserve_holes()
     die_with_parent(0)
     workers = set()
     try:
-        channel.send(control, {"obstacle": obstacle})
+        channel.send(control, {"obstacle": obstacle, "head": head})
         while (request := channel.receive(control))["do"] != "exit":
             if request["do"] == "fork":
                 workers.add(pid := _fork(control, start, request["seed"]))

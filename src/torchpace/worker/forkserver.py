@@ -18,12 +18,13 @@ from ..protocol import env_vars
 from . import imports, layout, serving
 from .adapters import adapter_for
 from .forks import Start, obstacle_to_forks, serve, without_compile_workers
-from .program import trace_if_asked
+from .program import autotune_afresh, trace_if_asked
 
 
 def forking(source: str, path: str, at_exit: ExitStack) -> Start:
     imports.arrange()
     serving.respect_own_threads()
+    autotune_afresh()
     adapter = adapter_for(source, path)
     at_exit.callback(adapter.close)
     with without_compile_workers():

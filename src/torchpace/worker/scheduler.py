@@ -54,6 +54,12 @@ def thread_usage() -> dict[int, Usage]:
     return found
 
 
+def clocks() -> tuple[float, float]:
+    """Wall time without this thread's waits for a core, and CPU time. Both outlast an `exec`."""
+    waited = _usage(Path("/proc/thread-self/schedstat").read_bytes()).waited if AVAILABLE else 0
+    return time.monotonic() - waited, time.thread_time() + helper_cpu_seconds()
+
+
 def usage_since(before: dict[int, Usage]) -> dict[int, Usage]:
     """Of the threads that are still there."""
     both = (

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from .program import AfterTorch
+from .program import AfterImport
 
 
 class Seeds:
@@ -21,7 +21,7 @@ class Seeds:
             usual(*args, **options)
 
         vars(random)["seed"] = seed
-        sys.meta_path.insert(0, AfterTorch(self._note_torch))
+        sys.meta_path.insert(0, AfterImport("torch", self._note_torch))
 
     def for_forks(self) -> Callable[[int], None]:
         """What a fork calls with its pair's seed. Python would seed its own anew in any case."""

@@ -34,7 +34,7 @@ from . import (
     timing,
 )
 from .adapters import BaseAdapter, OpenCase
-from .program import AfterTorch
+from .program import AfterImport
 from .signature import signature
 
 if TYPE_CHECKING:
@@ -216,10 +216,11 @@ class Worker:
 
     def gpu_time(self, wall_seconds: float) -> Reply:
         if self.case.why_no_profile:
-            return {"seconds": None}
+            return {"seconds": None, "retries": accelerators.retries()}
         self._reset()
-        launch = partial(self.case.launch or self.case.function, *self.case.arguments)
-        return {"seconds": accelerators.busy_seconds(launch, wall_seconds)}
+        stop = accelerators.start_busy_timer(wall_seconds)
+        (self.case.launch or self.case.function)(*self.case.arguments)
+        return {"seconds": stop(), "retries": accelerators.retries()}
 
     def locate(self) -> Reply:
         if self.case.why_no_profile:
@@ -323,7 +324,7 @@ def respect_own_threads() -> None:
 
         torch.set_num_threads = set_num_threads
 
-    sys.meta_path.insert(0, AfterTorch(watch))
+    sys.meta_path.insert(0, AfterImport("torch", watch))
 
 
 def keep_sockets_in_scratch() -> None:

@@ -7,7 +7,7 @@ from multiprocessing.connection import Connection
 
 from . import imports, layout, serving
 from .adapters import adapter_for
-from .program import trace_if_asked
+from .program import autotune_afresh, trace_if_asked
 
 
 def main(socket: str, seed: str, source: str, path: str) -> None:
@@ -16,6 +16,7 @@ def main(socket: str, seed: str, source: str, path: str) -> None:
     serving.keep_sockets_in_scratch()
     imports.arrange()
     serving.respect_own_threads()
+    autotune_afresh()
     adapter = adapter_for(source, path)
     layout.reserve_holes()
     try:

@@ -24,17 +24,18 @@ from typing import Any, ClassVar
 
 from ..protocol import commands, env_vars
 from ..protocol.commands import HOLD_FORMAT, OPTIMIZER
-from . import accelerators, memory
-from .program import is_main
+from . import memory
+from .gpu_steps import GpuSteps
+from .program import changed_variables, is_main
 
 COMPILER = "torch._dynamo"
 LOOK_SECONDS = 0.05
 """Reading the memory takes up to a millisecond, so not every step does."""
-SYNC_SECONDS, SYNC_STEPS = 0.25, 8
-"""Waiting for a GPU more often would hide a wait that the program has gained, such as `.item()`."""
 REPLAYS = "a CUDA graph"
 WRAPPED = 0.9
 """A module with this share of its parent's weights counts too: evaluation often calls it."""
+ENVIRONMENTS = {"gym", "gymnasium", "dm_env", "envpool", "pettingzoo", "torchrl"}
+"""Of reinforcement learning."""
 
 
 def record(torch: Any) -> None:
@@ -67,15 +68,15 @@ def record(torch: Any) -> None:
         (loading._BaseDataLoaderIter, "__next__"),
     ):
         setattr(owner, name, _timed(getattr(owner, name), recorder, is_compiling))
-    atexit.register(recorder.note_an_optimizer)
+    atexit.register(recorder.at_exit)
     if folder:
         recorder.open(Path(folder))
 
 
 def compiler_variables() -> int:
-    """A checksum of those that importing it may read."""
-    names = sorted(name for name in os.environ if re.match("TORCH(?!PACE)|TRITON", name))
-    return commands.number_of(str([(name, os.environ[name]) for name in names]))
+    """A checksum of those that the script has set, and that importing it may read."""
+    own = [one for one in changed_variables() if re.match("TORCH(?!PACE)|TRITON", one[0])]
+    return commands.number_of(str(own))
 
 
 def _watch_compiled_functions(torch: Any, before: Callable[[Any], None]) -> None:
@@ -85,6 +86,7 @@ def _watch_compiled_functions(torch: Any, before: Callable[[Any], None]) -> None
     @functools.wraps(usual)
     def compile(model: Any = None, *args: Any, **options: Any) -> Any:
         compiled = usual(model, *args, **options)
+        Recorder.current.write("compile")
         # A traced run compiles nothing, and still has to count its steps.
         is_as_it_was = compiled is model and not (is_traced and inspect.isfunction(model))
         if model is None or isinstance(compiled, torch.nn.Module | type) or is_as_it_was:
@@ -158,11 +160,9 @@ class Recorder:
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._began_anew = False
         """Whether this step began with an optimizer's first, which other new ones then share."""
-        self._on_gpu = False
-        self._synced: dict[str, tuple[int, float, int]] = {}
-        """By kind, the count and the time of the last wait for the GPU, and the next count."""
-        self._evaluations = [0, 0]
-        """The calls without gradients in the optimizer's last step, and in this one."""
+        self._gpu = GpuSteps(self.write)
+        self._rolls_out = False
+        """Whether its calls without gradients collect what it trains on."""
         self._looked: dict[str, float] = {}
         self._profiling, self._marking = ExitStack(), ExitStack()
         self._profiler: Any = None
@@ -180,9 +180,12 @@ class Recorder:
             line = json.dumps([os.getpid(), time.monotonic(), word, *details])
             os.write(self._events, f"{line}\n".encode())
 
-    def note_an_optimizer(self) -> None:
+    def at_exit(self) -> None:
         if _has_an_instance(self.torch.optim.Optimizer):
             self.write("optimizer")
+        with suppress(RuntimeError):  # the program may have failed on its GPU
+            self._gpu.look()
+        self.write("exit")
 
     def is_main_thread(self) -> bool:
         return threading.current_thread() is threading.main_thread() and not self._is_loader()
@@ -219,7 +222,10 @@ class Recorder:
             self._learn(module)
         if (kind := self._kinds[id(module)]) and not self._is_loader():
             trains = getattr(module, "training", False)  # a frozen one has no such thing
-            self._step(kind, not (trains and self.torch.is_grad_enabled()))
+            is_passive = not (trains and self.torch.is_grad_enabled())
+            if is_passive and OPTIMIZER not in self.counts and not self._rolls_out:
+                self._rolls_out = trains or any(name in sys.modules for name in ENVIRONMENTS)
+            self._step(kind, is_passive and not self._rolls_out)
 
     def before_compiled(self, function: Any) -> None:
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
@@ -273,47 +279,28 @@ class Recorder:
         self.counts[kind] += 1
         count, number, _ = HOLD_FORMAT.unpack(self._hold)
         holds = self.counts[kind] >= count and number == commands.number_of(kind)
-        if self._on_gpu and OPTIMIZER in self._synced:
-            self._set_evaluation_apart(kind, evaluates)
+        self._gpu.set_evaluation_apart(kind, evaluates)
         if may_count := kind == OPTIMIZER or OPTIMIZER not in self.counts:
             self._look(kind)
-        is_due = may_count and self.counts[kind] >= self._synced.get(kind, (0, 0, 0))[2]
-        if holds or (self._on_gpu and is_due):
-            self._synchronize(kind)
+        is_queued = self._gpu.wait_if_due(kind, self.counts[kind], may_count, holds)
         if holds:
             self._marking.close()
         if holds and env_vars.TRACED in os.environ:
             from . import tracer
 
             tracer.note_the_stack()
-        self.write("step", kind, evaluates, holds, self._on_gpu and not (holds or is_due))
+        self.write("step", kind, evaluates, holds, is_queued)
         if holds:
             self._wait(kind)
-
-    def _set_evaluation_apart(self, kind: str, evaluates: bool) -> None:
-        """Wait for the GPU when an evaluation begins, and at the next step."""
-        if kind == OPTIMIZER:
-            self._evaluations = [self._evaluations[1], 0]
-        self._evaluations[1] += evaluates
-        if evaluates and self._evaluations[1] == self._evaluations[0] + 1:
-            accelerators.synchronize()
-            self.write("waited", OPTIMIZER)
-            self._synced[OPTIMIZER] = *self._synced[OPTIMIZER][:2], 0
-
-    def _synchronize(self, kind: str) -> None:
-        """A launch returns before its kernel, so only the time after this is a step's own."""
-        accelerators.synchronize()
-        count, now = self.counts[kind], time.monotonic()
-        earlier, then, _ = self._synced.get(kind, (0, now - SYNC_SECONDS, 0))
-        steps = max(SYNC_STEPS, round(SYNC_SECONDS * (count - earlier) / max(now - then, 1e-6)))
-        self._synced[kind] = count, now, count + min(steps, 1 + count // 4)
+        elif may_count:
+            self._gpu.time_kernels(kind, self.counts[kind])
 
     def _look(self, kind: str) -> None:
         if (now := time.monotonic()) - self._looked.get(kind, 0.0) >= LOOK_SECONDS:
             self._looked[kind] = now
             trains = kind == OPTIMIZER or _has_an_instance(self.torch.optim.Optimizer)
-            self._on_gpu = self._on_gpu or accelerators.holds_memory()
-            self.write("state", kind, memory.in_use(), trains, self._on_gpu)
+            self._gpu.look()
+            self.write("state", kind, memory.in_use(), trains)
 
     def _wait(self, kind: str) -> None:
         with suppress(BlockingIOError):

@@ -9,13 +9,12 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType
 from typing import Any
 
 from ..protocol import env_vars
-from .program import AfterTorch
+from .program import hurry_through_torch
 
-_settrace = sys.settrace
 _GETS_SOURCE = inspect.getsourcelines.__code__
 _ONLY_READ_SOURCE = ("asv_runner", "torchpace", "_pytest")
 
@@ -35,24 +34,12 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class _WithoutTorch(AfterTorch):
-    """Importing it calls none of the project's code, and would take a second longer."""
-
-    def load(self, usual: Callable[[ModuleType], None], module: ModuleType) -> None:
-        tracer = sys.gettrace()
-        _settrace(None)
-        try:
-            usual(module)
-        finally:
-            _settrace(tracer)
-
-
 def start() -> None:
     """In this thread, in later ones, and in forks."""
     _write("start", str(os.getpid()))
     threading.settrace(_on_call)
     sys.settrace(_on_call)
-    sys.meta_path.insert(0, _WithoutTorch(lambda torch: None))
+    hurry_through_torch()
     for module in (sys, threading):
         vars(module)["settrace"] = partial(_replace, module.settrace)
 

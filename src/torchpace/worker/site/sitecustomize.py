@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 
 def _main() -> None:
@@ -13,13 +14,14 @@ def _main() -> None:
         __import__(__name__)
     sys.modules.setdefault(__name__, own)
     if sys.version_info >= (3, 10):  # noqa: UP036
+        began = time.thread_time()
         from torchpace.worker import program
 
         program.prepare()
         if "TORCHPACE_SERVER" in os.environ:
             from torchpace.sandbox import script_server
 
-            script_server.take_over()
+            script_server.take_over(began)
 
 
 _main()
