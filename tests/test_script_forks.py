@@ -57,7 +57,7 @@ def compare(bare, folder, *options, early="", late="", **more):
 def test_each_fork_finds_what_the_imports_left_and_nothing_of_earlier_runs(bare, tmp_path, env):
     starts, runs, _ = compare(bare, tmp_path, "-b", "step_time", env=env)
     assert "starts anew" not in bare.last.text
-    assert 6 <= starts < runs  # each side has a warm-up and two servers
+    assert 4 <= starts < runs  # each side has a warm-up and a server
 
 
 UNSEEDED = """

@@ -35,9 +35,9 @@ class GpuMonitor:
         self._earlier = {pid for card in watched for pid in card.pids()}
         self._states, self._strangers = [], 0
 
-    def look(self, told: dict[str, Any] | None, ours: Collection[int], last: bool = False) -> None:
+    def look(self, told: dict[str, Any], ours: Collection[int], last: bool = False) -> None:
         """`told` is a worker's word on its card. `ours` are the pair's first processes."""
-        if told is None or not (last or self._clock() - self._last >= INTERVAL):
+        if not (last or self._clock() - self._last >= INTERVAL):
             return
         if self.record is None:
             card = self._card = gpus.card_named(told.get("uuid") or told.get("visible_as"))

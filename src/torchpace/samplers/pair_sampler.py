@@ -65,8 +65,8 @@ class PairSampler(ForkSampler[Workers]):
     def look(self, pair: Pair, last: bool = False) -> None:
         """At its GPU."""
         workers = pair.workers.values()
-        told = next((worker.messages.gpu for worker in workers if worker.messages.gpu), None)
-        self.monitor.look(told, [worker.pid for worker in workers], last)
+        if told := next((one.messages.gpu for one in workers if one.messages.gpu), None):
+            self.monitor.look(told, [worker.pid for worker in workers], last)
 
     def together_if_they_fit(
         self,
