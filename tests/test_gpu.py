@@ -45,6 +45,16 @@ class Models(bench.ModelBenchmark):
     params = [["net"], ["cpu", "cuda"], ["eager"], ["small"], ["fp32"]]
     number, repeat, rounds, warmup_time, timer = 1, 3, 1, 0, gpu.clock
 """
+TESTS = """
+import sys, types, toy, simulated_gpu, simulated_torch
+
+gpu = simulated_gpu.RealTimeGpu()
+cuda = types.SimpleNamespace(**simulated_torch.cuda_of(gpu))
+sys.modules["torch"] = types.SimpleNamespace(cuda=cuda, Tensor=bytes)
+
+def test_step(benchmark):
+    benchmark(gpu.launch, "mm", toy.KERNEL)
+"""
 ON_THE_GPU = ["-b", "time_inference.*cuda"]
 QUICK = ["--budget=1s"]
 
@@ -112,6 +122,18 @@ def test_without_synchronization_compare_misses_it_and_turns_overlap(plain):
     assert (plain.folder / "stopped with a queue").exists()
 
 
+def test_a_pytest_suite_is_timed_with_its_kernels(bare, tmp_path):
+    station = Workstation(bare, tmp_path / "gpu")
+    bare.write("test_speed.py", TESTS)
+    station.revisions({}, {"KERNEL": 20e-3})
+    words = ["--writable", station.folder, *QUICK, "--", "pytest"]
+    (case,) = bare.report("compare", "old", "new", *words, code=1, env=plug_in(station.folder))[
+        "cases"
+    ]
+    assert case["before"] >= 2e-3 and case["after"] >= 20e-3
+    assert case["gpu"]["name"] == "Sim A100"
+
+
 def test_slower_launching_is_told_from_a_slower_kernel(plain):
     plain.revisions({}, {"HOST": 1e-3})
     case = plain.compare(code=1)
@@ -133,8 +155,9 @@ def test_a_suite_that_starts_the_driver_on_import_keeps_its_cases(plain, code):
         ({"exclusive": True}, ""),
         ({"exclusive": True}, "torch.cuda.init()"),
         ({"memory": 3 * 2**19}, ""),
+        ({"memory": 2**21 + 1}, ""),
     ],
-    ids=["exclusive", "exclusive, and taken on import", "small"],
+    ids=["exclusive", "exclusive, and taken on import", "small", "nearly full"],
 )
 def test_sides_that_cannot_share_the_card_run_one_after_the_other(plain, machine, code):
     plain.project.suite(PLAIN.format(code))

@@ -12,6 +12,7 @@ from torchpace.actions import doctor
 from torchpace.config.load import load_config
 from torchpace.envs.installer import Installer
 from torchpace.envs.requirements import Requirements
+from torchpace.envs.resolution import Gpu, mismatch
 from torchpace.envs.virtualenvs import Environments
 from torchpace.machine import gpus
 
@@ -93,6 +94,19 @@ def test_where_no_build_fits_that_is_said_before_any_download(
     obtain()  # the cases on the CPU can still run
     assert reason in caplog.text
     assert len(obtain.installs) == 1
+
+
+@pytest.mark.parametrize(
+    ("torch", "cuda", "capability", "said"),
+    [
+        ("2.10.0", "12.8", (7, 0), None),
+        ("2.11.0", "12.8", (7, 0), "of compute capability 7.0"),
+        ("2.16.0", "13.2", (9, 0), "(torch 2.14 is the last with a build that fits)"),
+    ],
+)
+def test_what_a_release_has_dropped_is_known(torch, cuda, capability, said):
+    pins, gpu = [f"torch=={torch}", f"cuda-toolkit=={cuda}.1"], Gpu("a", capability, "570", (12, 8))
+    assert (reason := mismatch(pins, gpu)) == said or reason.endswith(said)
 
 
 def remedies(number=0):

@@ -162,3 +162,16 @@ def test_explain_exits_3_if_the_time_runs_out_before_a_profile(project, seen, la
     project.costs(a=2.0)
     done = project.torchpace("explain", "HEAD~", "HEAD", "-b", A, "--total=10m", code=3)
     assert "not profiled: the time of --total ran out" in done.out
+
+
+def test_ctrl_c_prints_what_is_known(bare, tmp_path):
+    bare.commit()
+    (log := tmp_path / "log").touch()
+    line = f"echo >> {log}; n=$(wc -l < {log}); sleep 0.0$((n % 5)); test $n -le 12 || sleep 600"
+    words = ["-b", "wall_time", "--writable", log, "--", line]
+    with bare.start("torchpace", "compare", *words) as process:
+        wait_for(lambda: len(log.read_text()) > 12)
+        process.send_signal(signal.SIGINT)
+        out, err = process.communicate()
+    assert process.returncode == 130 and "Interrupted" in err
+    assert "known at the interruption" in out and "command.wall_time" in out

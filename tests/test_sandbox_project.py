@@ -183,3 +183,18 @@ def test_a_writable_path_must_exist_and_hide_no_change(bare, path, said):
     bare.commit()
     bare.write("src/model.py", "new")
     assert said in bare.torchpace("compare", "HEAD", "--writable", path, "--", "true", code=2).text
+
+
+def test_what_a_warm_up_run_installs_in_a_virtualenv_is_there_for_the_timed_runs(bare, tmp_path):
+    bare.write(".gitignore", ".venv")
+    bare.commit()
+    for name in ("pyvenv.cfg", "lib/stale", "lib/RECORD"):
+        bare.write(f".venv/{name}", "old")
+    (log := tmp_path / "log").touch()
+    build = f"rm .venv/lib/stale && echo new > .venv/lib/RECORD && echo built >> {log}"
+    line = f"{build}; cat .venv/lib/RECORD >> {log}; mkdir out"
+    bare.report("compare", "-b", "peak", "--threshold=99%", "--writable", log, "--", line)
+    lines = log.read_text().split()
+    assert lines.count("built") == 2 and lines.count("new") == len(lines) - 2 >= 8
+    assert (bare.path / ".venv/lib/stale").exists()
+    assert (bare.path / ".venv/lib/RECORD").read_text() == "old"

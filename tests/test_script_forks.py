@@ -102,10 +102,77 @@ def test_a_fork_that_makes_fewer_steps_gives_way_to_real_starts(bare, tmp_path):
     assert "no fork would do: it made fewer steps" in bare.last.text
 
 
-def test_start_up_is_measured_from_real_starts(bare, tmp_path):
-    options = ["-b", "step_time|first_step", "--budget=10s"]
-    *_, cases = compare(bare, tmp_path, *options, early="time.sleep(0.2)")
-    assert cases["command.first_step"]["before"] >= 0.2
+INSTALLED = """
+import sys, time
+{head}
+import torch
+{start}
+for step in range(12):
+    time.sleep(0.002), torch.optimizer_step()
+"""
+
+
+def start_up(bare, folder, head="", start="", code=1):
+    """Importing torch takes 0.4 s, and `heavy` as long."""
+    (site := folder / "site-packages").mkdir()
+    (site / "torch.py").write_text(f"import time; time.sleep(0.4)\n{TORCH}")
+    (site / "heavy.py").write_text("import time; time.sleep(0.4)")
+    bare.write("train.py", INSTALLED.format(head="", start=start if code == 0 else ""))
+    bare.commit()
+    bare.write("train.py", INSTALLED.format(head=head, start=start))
+    words = [
+        "-b",
+        "wall_time|first_step",
+        "--threshold=30%",
+        "--budget=4s",
+        "--",
+        "python",
+        "train.py",
+    ]
+    cases = bare.cases("compare", *words, code=code, env={"PYTHONPATH": str(site)})
+    return cases["command.first_step"], cases["command.wall_time"]
+
+
+@pytest.mark.parametrize(
+    ("head", "start"), [("", "time.sleep(0.4)"), ("time.sleep(0.4)", ""), ("import heavy", "")]
+)
+def test_start_up_takes_real_starts_only_where_the_imports_differ(bare, tmp_path, head, start):
+    for case in start_up(bare, tmp_path, head, start):
+        assert case["verdict"] == "slower" and case["before"] >= 0.4 and case["after"] >= 0.8
+    assert ("from real starts" in bare.last.err) == bool(head)
+
+
+def test_a_forks_objects_are_finalized_in_its_time(bare, tmp_path):
+    slow = "slow = type('Slow', (), {'__del__': lambda self: time.sleep(0.4)})()"
+    first_step, wall_time = start_up(bare, tmp_path, start=slow)
+    assert (first_step["verdict"], wall_time["verdict"]) == ("same", "slower")
+
+
+def test_a_baseline_is_remembered_for_as_long_as_the_other_side_runs_alike(bare, tmp_path):
+    script = """
+        import os, sys, torch
+        for step in range(int(open("steps").read())):
+            torch.optimizer_step()
+        if "TORCHPACE_WARM_UP" in os.environ:
+            print({!r}, file=open(sys.argv[1], "a"))
+    """
+    bare.write("torch.py", TORCH)
+    bare.write(".gitignore", "steps")
+    bare.write("train.py", script.format("old"))
+    bare.commit()
+    (log := tmp_path / "log").touch()
+    for number, steps in enumerate([12, 12, 14]):
+        bare.write("steps", str(steps))
+        bare.write("train.py", script.format(f"new{number}"))
+        words = ["-b", "step_growth", "--writable", log, "--", "python", "train.py", log]
+        bare.torchpace("compare", *words, code=3)
+    assert log.read_text().split() == ["old", "new0", "new1", "new2", "old"]
+
+
+def test_warm_up_runs_that_get_in_each_others_way_are_made_alone(bare, tmp_path):
+    name = f"\\0{tmp_path}"[:100]
+    alone = f"own = __import__('socket').socket(1); own.bind('{name}'); time.sleep(0.1)"
+    assert start_up(bare, tmp_path, start=alone, code=0)[1]["method"]["turns"] == "apart"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from torchpace.processes.sandboxed import WarmUpRun
 from torchpace.protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER, GpuUse
 from torchpace.samplers.run_plan import plan_runs
-from torchpace.stats.step_metrics import StepLog, metrics_of_steps
+from torchpace.stats.step_metrics import StepLog, first_steps_suffice, metrics_of_steps
 
 
 def training(steps=100, teacher=False, evaluates=(), kept=lambda step: 0):
@@ -102,6 +102,20 @@ def test_without_an_optimizer_the_largest_module_that_is_called_often_makes_the_
             log.add(call, "step", kind, True, False)
     assert log.main_kind() == "denoiser"
     assert set(figures(StepLog()).values()) == {NOT_APPLICABLE}
+
+
+@pytest.mark.parametrize(
+    ("pairs", "suffice"),
+    [
+        ([[0.02, 0.03], [-0.01, -0.02], [0.03, 0.04]], True),
+        ([[0, 0]] * 2, False),
+        ([[0, -0.04]] * 3, False),
+        ([[-0.3, -0.3]] * 3, False),
+    ],
+    ids=["steady", "too few pairs", "B slows down late", "both do"],
+)
+def test_a_pair_ends_after_its_first_steps_only_if_those_have_told_the_same(pairs, suffice):
+    assert first_steps_suffice(pairs, 0.05) == suffice
 
 
 def warmed_up(steps, finished=False, **more):

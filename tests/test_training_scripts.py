@@ -126,6 +126,8 @@ for _ in range(3):
     graph.replay()
 
 cuda.is_initialized, cuda.device_count, cuda.memory_allocated = lambda: True, lambda: 1, lambda _: 0
+cuda.max_memory_allocated, cuda.memory_stats, cuda.current_device = int, lambda _: {}, int
+del cuda.get_device_properties
 cuda.synchronize, time.monotonic = lambda: waits.append(0), lambda: now
 for name, reserved, now in (("started", 0, 1e9), ("used", 2**21, 2e9)):
     cuda.memory_reserved = lambda _: reserved
@@ -136,6 +138,13 @@ for name, reserved, now in (("started", 0, 1e9), ("used", 2**21, 2e9)):
     print(len(waits))
 net.eval()(x), net(x), graph.replay(), graph.replay()
 print(len(waits))
+
+for name, is_training in (("evaluated", False), ("rolled out", True)):
+    steps.Recorder.current.counts.clear()
+    steps.Recorder.current._gpu.is_used = False
+    net, x = begin(name)
+    with torch.no_grad():
+        net.train(is_training)(x)
 """
 SORTING = """
 import torch
@@ -210,7 +219,10 @@ def test_steps_of_traces_groups_and_graphs_count_and_a_gpu_in_use_is_seldom_wait
     done = run_hooked(tmp_path, AWKWARD)
     assert done.returncode == 0, done.stderr
     few = dict.fromkeys(["traced", "by group", "captured"], 5)
-    assert steps_by_part(tmp_path) == few | {"started": 200, "used": 202}
+    others = {"evaluated": 1, "rolled out": 1}
+    events = map(json.loads, (tmp_path / commands.EVENTS).open())
+    assert [event[4] for event in events if event[2] == "step"][-2:] == [True, False]
+    assert steps_by_part(tmp_path) == few | {"started": 200, "used": 202} | others
     # At once, from 0.5 s on every 0.25 s, and before and after an evaluation.
     assert done.stdout.split() == ["0", "7", "9"]
 

@@ -200,7 +200,7 @@ class Gpu:
 
 
 class RealTimeGpu(Gpu):
-    """For commands, which are timed from outside. Waiting spins, as CUDA's does."""
+    """For commands, which are timed from outside."""
 
     @property
     def now(self):
@@ -208,8 +208,8 @@ class RealTimeGpu(Gpu):
 
     @now.setter
     def now(self, moment):
-        while time.monotonic() < moment:
-            os.sched_yield()
+        if (seconds := moment - time.monotonic()) > 0:
+            time.sleep(seconds)
 
     def launch(self, name, seconds, host=LAUNCH):
         self._tuned.add(name)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -45,11 +46,49 @@ class Ranks(bench.ParallelBenchmark):
     models = dict(net=net)
     params = [["net"], bench.DEVICES, ["ddp"], [1], ["small"], ["fp32"]]
 """
-REVISIONS = {"slower": (21, 0), "sorting": (20, 12), "base": (20, 0)}
+TRAIN = """
+import sys, torch
+import planted
+
+device, variant = sys.argv[1:]
+if variant == "full":
+    ballast = torch.empty(int(0.5 * torch.cuda.mem_get_info()[1]), dtype=torch.uint8, device=device)
+linear = torch.nn.Linear({width}, {width}).to(device)
+optimizer, inputs = torch.optim.SGD(linear.parameters(), 1e-3), torch.randn_like(linear.weight)
+
+def step():
+    x = inputs
+    optimizer.zero_grad()
+    for _ in range(planted.LAYERS):
+        x = linear(x).tanh()
+    x.mean().backward()
+    optimizer.step()
+
+if variant == "graph":
+    (stream := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    torch.cuda.current_stream().wait_stream(stream)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step()
+    step = graph.replay
+for _ in range({steps} - (variant == "graph")):
+    step()
+"""
+TESTS = """
+import torch
+import planted
+
+def test_products(benchmark):
+    x = torch.randn({width}, {width}, device="{device}")
+    benchmark(lambda: [x @ x for _ in range(planted.LAYERS)][-1])
+"""
+STEPS = 40
+REVISIONS = {"slower": (21, 0), "longer": (26, 0), "sorting": (20, 12), "base": (20, 0)}
 """The layers, and how many of them sort. The working tree is the last."""
 WIDTH = {"cuda": 2048, "cpu": 256}
 """A call then takes some milliseconds, nearly all of them in kernels."""
-TOTAL_SECONDS = 480
+TOTAL_SECONDS = 580
 TIMEOUTS = {"torchpace": 200, "pytest": 300}
 
 Case = dict[str, Any]
@@ -68,6 +107,8 @@ class Parts:
         place.with_history()
         place.configure(presets={})
         place.write("benchmarks/planted.py", SUITE.format(width=WIDTH[device]))
+        place.write("train.py", TRAIN.format(width=WIDTH[device], steps=STEPS))
+        place.write("test_speed.py", TESTS.format(width=WIDTH[device], device=device))
         for tag, (layers, sorts) in REVISIONS.items():
             place.write("planted.py", f"LAYERS, SORTS = {layers}, {sorts}\n")
             place.commit(tag)
@@ -115,6 +156,26 @@ class Parts:
         remark = "NCCL" if self.on_gpu else "gloo; NCCL skipped, as it needs a card"
         return _expect(case["verdict"] in ("same", "unsure"), case, remark)
 
+    def script(self, variant: str) -> str:
+        """Its loop never waits for the GPU."""
+        if variant != "plain" and not self.on_gpu:
+            return "skipped, as it needs a card"
+        words = ["-b", "step_time", "--", "python", "train.py", self.device, variant]
+        case = self._case("compare", "base", "longer", *words)
+        turns = "apart" if variant == "full" else "long" if self.on_gpu else case["method"]["turns"]
+        met = (case["verdict"], case["steps"], case["method"]["turns"]) == (
+            "slower",
+            [STEPS] * 2,
+            turns,
+        )
+        # Launches alone would take far less than the kernels.
+        met &= not self.on_gpu or case["before"] > 0.8 * case["gpu_seconds"][0]
+        return _expect(met, case, f"turns: {case['method']['turns']}")
+
+    def pytest_suite(self) -> str:
+        case = self._case("compare", "base", "longer", "--", "pytest", "test_speed.py")
+        return _expect(case["verdict"] == "slower", case)
+
     def tests(self) -> str:
         files = [str(ROOT / "tests" / "bench" / f"test_{name}.py") for name in ("cuda", "parallel")]
         options = ["-m", "cuda", "-q", "-rfEs", "-p", "no:cacheprovider"]
@@ -136,7 +197,7 @@ class Parts:
         (path := self.place.path / "report.json").unlink(missing_ok=True)
         options = ["--python", sys.executable, "--budget=25s", "--json", str(path)]
         options += ["--force"] * (args[0] == "compare")
-        done = self._run("torchpace", *args, *options)
+        done = self._run("torchpace", args[0], *options, *args[1:])
         if not path.exists():
             raise PartFailed(done.stdout.strip().splitlines()[-1])
         cases: list[Case] = json.loads(path.read_text())["cases"]
@@ -195,6 +256,10 @@ def run_all(device: str, search_path: list[str], report: Path) -> int:
             "the LSTM, `profiling-te` against `legacy-old`": parts.lstm,
             "torch.compile with CUDA graphs": parts.compiled,
             "DDP on one rank": parts.one_rank,
+            "a script with 30% more layers": partial(parts.script, "plain"),
+            "the same in a captured graph": partial(parts.script, "graph"),
+            "the same on a half-full card": partial(parts.script, "full"),
+            "a pytest suite": parts.pytest_suite,
             "the `cuda` tests": parts.tests,
         }
         for title, part in titled.items():

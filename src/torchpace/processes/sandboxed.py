@@ -58,6 +58,8 @@ class WarmUpRun:
     ranks: int = 1
     """The processes that make its steps on GPUs."""
     compiles: bool = False
+    first_step: FirstStep | None = None
+    """Set if it is a script that may be forked."""
     trace: Trace | None = None
     is_partial: bool = False
     """Whether it may have left work undone: it was ended, or it skipped its training."""

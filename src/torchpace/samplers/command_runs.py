@@ -196,7 +196,7 @@ class CommandSampler(ForkSampler[Program]):
             known = run.program.known
             if run.fork and run.steps < FEWER_STEPS * min(known.steps, plan.limit):
                 raise CaseFailed("it made fewer steps than in its first run")
-            if took_turns and run.gpu and known.gpu and run.gpu.retries > known.gpu.retries:
+            if took_turns and run.gpu and run.gpu.retries:
                 self._why_apart = NO_ROOM_ON_THE_GPU
                 raise Redo
         if not self.count:

@@ -16,6 +16,7 @@ from ..processes.failures import CaseError
 from ..processes.sandboxed import ProgramSide, WarmUpRun
 from ..protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER
 from ..stats.step_metrics import StepLog, metrics_of_steps
+from .warm_up_cache import Remembered, WarmUpCache
 
 logger = logging.getLogger(__name__)
 
@@ -102,6 +103,8 @@ class _WatchedRun:
             found.ranks = sum(found.steps - log.count(kind) <= slack for log in logs)
             if (busy := run.log.busy[kind]) and found.ranks == 1:
                 found.gpu_seconds = statistics.median(busy)
+        if run.main_process == run.pid and run.log.first and run.log.first.line:
+            found.first_step = run.log.first if found.step_seconds else None
         return found
 
 
@@ -150,55 +153,86 @@ class _WarmUps:
     def __init__(self, job: Job, sides: Sequence[ProgramSide], traces: bool) -> None:
         self._sides, (self._timeout, self._window) = sides, timeout_and_window(job)
         self._traced = sides[-1] if traces and len({s.processes for s in sides}) > 1 else None
+        self._remembered: dict[ProgramSide, Remembered] = {}
 
     def run(self) -> None:
+        """A side that is remembered comes last, and need only get to its first step."""
         programs = {side.processes: side for side in reversed(self._sides)}
         cold = [side for side in reversed(programs.values()) if side.processes.warm_up is None]
+        caches = {side: WarmUpCache(side.processes, self._window) for side in cold}
+        self._remembered = {
+            s: one for s in cold if s is not self._traced and (one := caches[s].get())
+        }
+        cold.sort(key=self._remembered.__contains__)
         with ExitStack() as stack:
             ahead: _HeadStart | None = None
             for side, following in zip_longest(cold, cold[1:]):
-                words = dict.fromkeys([side.processes.command.text, side.label])
-                logger.info(f"Trying {' with '.join(words)}")
+                program = side.processes
+                logger.info(
+                    f"Trying {' with '.join(dict.fromkeys([program.command.text, side.label]))}"
+                )
                 begun, ahead = ahead.take() if ahead else None, None
                 if following and not begun:
                     ahead = _HeadStart(following, partial(self._start, following))
                     stack.callback(ahead.close)
                 try:
-                    side.processes.warm_up = self._result(side, begun, ahead)
+                    program.warm_up = self._result(side, begun, ahead, caches[side])
                 except CaseError as problem:
-                    side.processes.warm_up = problem
+                    program.warm_up = problem
+                if program.known.first_step:
+                    program.allow_forks(program.known.first_step)
 
     def _others(self, side: ProgramSide) -> list[WarmUpRun]:
         known = (one.processes.warm_up for one in self._sides if one is not side)
         return [one for one in known if isinstance(one, WarmUpRun)]
 
+    def _expected(self, side: ProgramSide) -> list[WarmUpRun]:
+        """Of the other sides."""
+        return [
+            *self._others(side),
+            *(one.run for s, one in self._remembered.items() if s is not side),
+        ]
+
+    def _confirmed(self, side: ProgramSide) -> Remembered | None:
+        known = self._remembered.get(side)
+        return known if known and known.is_confirmed_by(self._others(side)) else None
+
     def _is_traced(self, side: ProgramSide) -> bool:
-        return side is self._traced and all(one.suits_a_trace for one in self._others(side))
+        return side is self._traced and all(one.suits_a_trace for one in self._expected(side))
 
     def _start(self, side: ProgramSide) -> _WatchedRun:
         return _WatchedRun(CommandRun(side.processes, self._timeout, traced=self._is_traced(side)))
 
     def _result(
-        self, side: ProgramSide, begun: _WatchedRun | None = None, ahead: _HeadStart | None = None
+        self,
+        side: ProgramSide,
+        begun: _WatchedRun | None = None,
+        ahead: _HeadStart | None = None,
+        cache: WarmUpCache | None = None,
     ) -> WarmUpRun:
-        """Raises CaseFailed."""
+        """Raises CaseFailed. Only a run that works at its first try goes into the cache."""
         if begun and begun.run.is_traced and not self._is_traced(side):
             begun.close()
             begun = None
-        program, sandbox = side.processes, side.processes.sandbox
+        sandbox = side.processes.sandbox
         with closing(begun or self._start(side)) as watched:
             # It may be the same program with a few more steps, or slower ones.
-            finished = any(one.finished for one in self._others(side))
+            finished = any(one.finished for one in self._expected(side))
+            if known := self._confirmed(side):
+                watched.run.hold_at(0, known.run.kind)
             run = _to_its_end(watched, self._window * (1 + finished), ahead)
             if not (failure := run.failure):
                 found = watched.result()
                 found.trace = run.trace() if run.is_traced else None
                 sandbox.keep_virtualenvs(run.folder)
+        is_recalled = known and run.was_ended and run.kind == known.run.kind
         is_spoilt = run.is_traced and bool(failure or not found.suits_a_trace)
         is_spoilt |= bool(failure and not watched.was_alone)
         self._traced = None if run.is_traced and is_spoilt else self._traced
         if not is_spoilt:
-            has_learned = sandbox.learn(failure.last_words if failure else None)
+            has_learned = sandbox.learn(
+                failure.last_words if failure else None, known.writes if known else ()
+            )
             has_learned |= sandbox.reveal(failure.output[-2000:] if failure else "")
         if is_spoilt or run.was_cut_short or (failure and run.outcome and has_learned):
             if ahead:
@@ -206,9 +240,10 @@ class _WarmUps:
             return self._result(side)
         if failure:
             raise failure
-        first = run.log.first
-        if run.main_process == run.pid and first and first.line and found.step_seconds:
-            program.allow_forks(first)
+        if known and is_recalled:
+            return known.run
+        if cache and not sandbox.has_virtualenvs:
+            cache.put(found)
         return found
 
 

@@ -20,7 +20,7 @@ from .enter import Layout, launcher
 from .kernel import WRITES, Effect
 from .mounts import SHARED_MEMORY, Overlay
 from .project_files import EarlyCopies, ProjectCopy, ProjectFiles
-from .watcher import Accesses, Listener, Reads
+from .watcher import Accesses, Listener, Reads, Write
 
 logger = logging.getLogger(__name__)
 Watch = Literal["writes", "reads"] | None
@@ -83,6 +83,15 @@ class Sandbox:
         return self._accesses.is_overlay
 
     @property
+    def writes(self) -> list[Write]:
+        """Of its warm-up runs."""
+        return [*self._accesses.writes]
+
+    @property
+    def has_virtualenvs(self) -> bool:
+        return bool(self._virtualenvs)
+
+    @property
     def has_withheld(self) -> bool:
         return self._accesses.has_withheld
 
@@ -94,7 +103,7 @@ class Sandbox:
     def keep_virtualenvs(self, scratch: Path) -> None:
         """As the warm-up run with this folder has left them, or `uv run` would always build."""
         project = self.files.project
-        written = {folder for write in [*self._accesses.writes] for folder in write.path.parents}
+        written = {folder for write in self.writes for folder in write.path.parents}
         for folder in sorted(one for one in written if project in one.parents):
             name = folder.relative_to(project)
             for upper in scratch.glob(f"layers/*/upper/{glob.escape(str(name))}"):
@@ -202,10 +211,11 @@ class Sandbox:
         if self._accesses.daemon:
             raise HandedOver(self._accesses.daemon)
 
-    def learn(self, failure: str | None) -> bool:
-        """After a warm-up run. Returns whether the next run's sandbox will differ.
+    def learn(self, failure: str | None, more: Iterable[Write] = ()) -> bool:
+        """After a warm-up run, with `more` writes of an earlier one.
 
-        Raises TorchpaceError if the run has failed, and one of its writes was refused.
+        Returns whether the next run's sandbox will differ. Raises TorchpaceError if the run has
+        failed, and one of its writes was refused.
         """
         self.refuse_daemons()
         self.take_reads()
@@ -215,7 +225,7 @@ class Sandbox:
             return True
         if failure and refused:
             raise TorchpaceError(f"{self._refusal()} The command then failed: {failure}")
-        kept, writes = self._virtualenvs, [*self._accesses.writes]
+        kept, writes = self._virtualenvs, [*self.writes, *more]
         writes = [one for one in writes if not any(map(one.path.is_relative_to, kept))]
         return self._early_copies.learn(writes, failed=bool(failure))
 
