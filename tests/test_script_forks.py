@@ -1,6 +1,7 @@
 """A script pays for its imports once a side, and behaves in a fork as it does alone."""
 
 import json
+import os
 from collections import Counter
 
 import pytest
@@ -104,48 +105,39 @@ def test_a_fork_that_makes_fewer_steps_gives_way_to_real_starts(bare, tmp_path):
 
 INSTALLED = """
 import sys, time
-{head}
+{}
 import torch
-{start}
+{}
 for step in range(12):
     time.sleep(0.002), torch.optimizer_step()
 """
 
 
-def start_up(bare, folder, head="", start="", code=1):
-    """Importing torch takes 0.4 s, and `heavy` as long."""
+def start_up(bare, folder, old, new):
+    """Importing torch takes 0.5 s, and `heavy` twice as long."""
     (site := folder / "site-packages").mkdir()
-    (site / "torch.py").write_text(f"import time; time.sleep(0.4)\n{TORCH}")
-    (site / "heavy.py").write_text("import time; time.sleep(0.4)")
-    bare.write("train.py", INSTALLED.format(head="", start=start if code == 0 else ""))
+    (site / "torch.py").write_text(f"import time; time.sleep(0.5)\n{TORCH}")
+    (site / "heavy.py").write_text("import time; time.sleep(1)")
+    bare.write("train.py", INSTALLED.format(*old))
     bare.commit()
-    bare.write("train.py", INSTALLED.format(head=head, start=start))
-    words = [
-        "-b",
-        "wall_time|first_step",
-        "--threshold=30%",
-        "--budget=4s",
-        "--",
-        "python",
-        "train.py",
-    ]
-    cases = bare.cases("compare", *words, code=code, env={"PYTHONPATH": str(site)})
+    bare.write("train.py", INSTALLED.format(*new))
+    words = ["-b", "wall_time|first_step", "--threshold=40%", "--budget=4s"]
+    env = {"PYTHONPATH": str(site)}
+    cases = bare.cases("compare", *words, "--", "python", "train.py", code=1, env=env)
+    assert {case["verdict"] for case in cases.values()} == {"slower"}
     return cases["command.first_step"], cases["command.wall_time"]
 
 
-@pytest.mark.parametrize(
-    ("head", "start"), [("", "time.sleep(0.4)"), ("time.sleep(0.4)", ""), ("import heavy", "")]
-)
-def test_start_up_takes_real_starts_only_where_the_imports_differ(bare, tmp_path, head, start):
-    for case in start_up(bare, tmp_path, head, start):
-        assert case["verdict"] == "slower" and case["before"] >= 0.4 and case["after"] >= 0.8
-    assert ("from real starts" in bare.last.err) == bool(head)
+def test_with_the_same_imports_forks_give_the_start_up_and_the_whole_run(bare, tmp_path):
+    slow = "slow = type('Slow', (), {'__del__': lambda self: time.sleep(0.3)})()"
+    first_step, whole = start_up(bare, tmp_path, ("", slow), ("", f"{slow}; time.sleep(1)"))
+    assert "real starts" not in bare.last.err
+    assert first_step["before"] >= 0.5 and first_step["after"] >= 1.5 and whole["after"] >= 1.8
 
 
-def test_a_forks_objects_are_finalized_in_its_time(bare, tmp_path):
-    slow = "slow = type('Slow', (), {'__del__': lambda self: time.sleep(0.4)})()"
-    first_step, wall_time = start_up(bare, tmp_path, start=slow)
-    assert (first_step["verdict"], wall_time["verdict"]) == ("same", "slower")
+def test_a_new_import_is_measured_from_real_starts(bare, tmp_path):
+    first_step, _ = start_up(bare, tmp_path, ("", ""), ("import heavy", ""))
+    assert "from real starts" in bare.last.err and first_step["after"] >= 1.5
 
 
 def test_a_baseline_is_remembered_for_as_long_as_the_other_side_runs_alike(bare, tmp_path):
@@ -169,10 +161,16 @@ def test_a_baseline_is_remembered_for_as_long_as_the_other_side_runs_alike(bare,
     assert log.read_text().split() == ["old", "new0", "new1", "new2", "old"]
 
 
-def test_warm_up_runs_that_get_in_each_others_way_are_made_alone(bare, tmp_path):
-    name = f"\\0{tmp_path}"[:100]
-    alone = f"own = __import__('socket').socket(1); own.bind('{name}'); time.sleep(0.1)"
-    assert start_up(bare, tmp_path, start=alone, code=0)[1]["method"]["turns"] == "apart"
+def test_warm_up_runs_that_get_in_each_others_way_are_made_alone(bare):
+    alone = f"import socket; own = socket.socket(socket.AF_UNIX); own.bind('\\0{os.getpid()}')"
+    script = INSTALLED.format("", f"{alone}; time.sleep(0.3)")
+    bare.write("torch.py", TORCH)
+    bare.write("train.py", script)
+    bare.commit()
+    bare.write("train.py", script.replace("0.002", "0.03"))
+    words = ["-b", "step_time", "--threshold=50%", "--budget=4s", "--", "python", "train.py"]
+    (case,) = bare.report("compare", *words, code=1)["cases"]
+    assert case["method"]["turns"] == "apart"
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from torchpace.processes.sandboxed import WarmUpRun
-from torchpace.protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER, GpuUse
+from torchpace.protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER, GpuUse, Head
+from torchpace.samplers.command_values import why_heads_differ
 from torchpace.samplers.run_plan import plan_runs
 from torchpace.stats.step_metrics import StepLog, first_steps_suffice, metrics_of_steps
 
@@ -108,14 +109,34 @@ def test_without_an_optimizer_the_largest_module_that_is_called_often_makes_the_
     ("pairs", "suffice"),
     [
         ([[0.02, 0.03], [-0.01, -0.02], [0.03, 0.04]], True),
+        ([[0, -0.12], [0, 0.05], [0, 0.04]], False),
         ([[0, 0]] * 2, False),
         ([[0, -0.04]] * 3, False),
         ([[-0.3, -0.3]] * 3, False),
     ],
-    ids=["steady", "too few pairs", "B slows down late", "both do"],
+    ids=["steady", "too noisy to tell", "too few pairs", "B slows down late", "both do"],
 )
 def test_a_pair_ends_after_its_first_steps_only_if_those_have_told_the_same(pairs, suffice):
     assert first_steps_suffice(pairs, 0.05) == suffice
+
+
+@pytest.mark.parametrize(
+    ("other", "exit_seconds", "alike"),
+    [
+        ({"seconds": 4.6, "own_seconds": 0.08, "collections": 1010}, 1.3, True),
+        ({"checksum": "another module"}, 1, False),
+        ({"own_seconds": 0.2}, 1, False),
+        ({"seconds": 8.1}, 1, False),
+        ({"resident": 630e6}, 1, False),
+        ({"peak": 900e6}, 1, False),
+        ({"collections": 300}, 1, False),
+        ({}, 2.5, False),
+    ],
+)
+def test_forks_give_a_start_up_only_where_the_heads_are_alike(other, exit_seconds, alike):
+    head = Head("modules", "addresses", 4.0, 0.03, 4.0, 600e6, 600e6, 1000)
+    warm_ups = [WarmUpRun(finished=True, exit_seconds=seconds) for seconds in (1, exit_seconds)]
+    assert (why_heads_differ([head, head._replace(**other)], warm_ups, 0.05) is None) == alike
 
 
 def warmed_up(steps, finished=False, **more):

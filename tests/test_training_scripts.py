@@ -69,7 +69,7 @@ holds = iter([(1, RUN), (2, LOCATE), (3, PROFILE), (4, PROFILE), (NEVER, RUN)])
 def release(seconds):
     count, task = next(holds)
     with open(f"{os.environ[RUN_FOLDER]}/{HOLD}", "r+b") as file:
-        file.write(HOLD_FORMAT.pack(count, number_of(OPTIMIZER), task))
+        file.write(HOLD_FORMAT.pack(count, number_of(OPTIMIZER), task, -1))
 
 def start(self, usual=torch.autograd.profiler.profile.__enter__):
     print("a profiler")
@@ -181,7 +181,7 @@ for step, x in enumerate(torch.utils.data.DataLoader(Data(), num_workers=1)):
 
 def run_hooked(folder, script):
     (folder / "train.py").write_text(script)
-    (folder / commands.HOLD).write_bytes(commands.HOLD_FORMAT.pack(commands.NEVER, 0, 0))
+    (folder / commands.HOLD).write_bytes(commands.HOLD_FORMAT.pack(commands.NEVER, 0, 0, -1))
     (folder / commands.EVENTS).touch()
     os.mkfifo(folder / commands.BELL)
     hooked = {"PYTHONPATH": str(ROOT / "src"), commands.RUN_FOLDER: str(folder)}

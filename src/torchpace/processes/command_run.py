@@ -21,7 +21,7 @@ import numpy as np
 
 from .._util.files import TemporaryFolder
 from ..protocol import channel, commands, env_vars
-from ..protocol.commands import HOLD_FORMAT, NEVER, GpuUse, Head
+from ..protocol.commands import ANY_CORE, HOLD_FORMAT, NEVER, GpuUse, Head
 from ..sandbox.enter import helper
 from ..sandbox.sandbox import Watch
 from ..stats.step_metrics import StepLog, most_of
@@ -105,6 +105,7 @@ class CommandRun:
         self.tree: ProcessTree | None = None
         self._held: dict[int, float] = {}
         """When each process began to wait."""
+        self._cores: dict[int, int] = {}
         self._progressed = self._weighed = 0.0
         self._hold_count, self._tail, self._unread = NEVER, b"", b""
         self._words = program.words()
@@ -123,6 +124,11 @@ class CommandRun:
     def is_held(self) -> bool:
         """A rank that is stopped elsewhere may leave a kernel spinning on its GPU."""
         return len(self._held) >= self.program.known.ranks
+
+    @property
+    def core(self) -> int:
+        """On which it last waited, if only one of its processes ever has."""
+        return next(iter(self._cores.values())) if len(self._cores) == 1 else ANY_CORE
 
     @property
     def head(self) -> Head | None:
@@ -174,12 +180,19 @@ class CommandRun:
     def seconds(self) -> float:
         return self.clock.seconds
 
-    def hold_at(self, count: int, kind: str | None, task: int = commands.RUN) -> None:
+    @property
+    def exit_seconds(self) -> float:
+        """What its Python has taken to end."""
+        return self.seconds - float(self.clock.own(self.log.exited)) if self.log.exited else 0.0
+
+    def hold_at(
+        self, count: int, kind: str | None, task: int = commands.RUN, core: int = ANY_CORE
+    ) -> None:
         """Have it wait when it has made this many steps. Call it while the run is stopped."""
         if count > self.steps:
             self._held.clear()
         self._hold_count, self.kind = count, kind
-        HOLD_FORMAT.pack_into(self._hold, 0, count, commands.number_of(kind or ""), task)
+        HOLD_FORMAT.pack_into(self._hold, 0, count, commands.number_of(kind or ""), task, core)
 
     def resume(self) -> None:
         if self.tree:
@@ -272,7 +285,7 @@ class CommandRun:
         sandbox, server = self.program.sandbox, self._server
         folder = stack.enter_context(TemporaryFolder(sandbox.scratch if server else None))
         self.folder: Path = folder
-        (folder / commands.HOLD).write_bytes(HOLD_FORMAT.pack(NEVER, 0, commands.RUN))
+        (folder / commands.HOLD).write_bytes(HOLD_FORMAT.pack(NEVER, 0, commands.RUN, ANY_CORE))
         with (folder / commands.HOLD).open("r+b") as file:
             self._hold = stack.enter_context(mmap.mmap(file.fileno(), 0))
         self._events = stack.enter_context((folder / commands.EVENTS).open("x+b", buffering=0))
@@ -373,6 +386,8 @@ class CommandRun:
                     self._progressed = self.seconds
                 if details[2] and self.logs[pid].count(self.kind) >= self._hold_count:
                     self._held[pid] = when
+            elif word == "core":
+                self._cores[pid] = details[0]
             elif word == "profiles":
                 self.profiles[pid] += details
             elif word == "python" and self._is_foreign(Path(details[0])):

@@ -29,7 +29,6 @@ from .traces import Trace
 
 SITE = Path(__file__).parents[1] / "worker" / "site"
 PIPEFAIL = ["bash", "-o", "pipefail"]
-TORCHRUN_PORT = 29500
 OTHER_GPUS = ("nvidia*", "kfd", "dxg", "dri/renderD*")
 """The devices of those that NVML may not list."""
 
@@ -114,12 +113,11 @@ class Program(Processes):
         """The target's, with those that have its steps recorded."""
         path = f"{SITE}{os.pathsep}{self.target.variables['PYTHONPATH']}"
         own = {"PYTHONPATH": path, RUN_FOLDER: str(run_folder)}
-        if TORCHRUN_PORT in self.known.ports:  # so that the sides can take turns
-            with socket.create_server(("127.0.0.1", 0)) as free:
-                own |= dict.fromkeys(["PET_MASTER_PORT", "MASTER_PORT"], str(free.getsockname()[1]))
-        if (
-            self.known.ranks > 1
-        ):  # NCCL would end a rank that is stopped while the other side starts
+        if run_folder and "PET_MASTER_PORT" not in self.target.variables:
+            with suppress(OSError), socket.create_server(("127.0.0.1", 0)) as free:
+                own["PET_MASTER_PORT"] = str(free.getsockname()[1])  # or torchrun's would be shared
+        # NCCL would end a rank that is stopped while the other side starts.
+        if self.known.ranks > 1:
             own["TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC"] = "86400"
         return {**self.target.variables, **own}
 

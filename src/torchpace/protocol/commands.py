@@ -30,8 +30,10 @@ RUN_FOLDER = "TORCHPACE_RUN"
 """The variable that names the folder of these three files. It is empty for a fork server."""
 EVENTS, BELL, HOLD = "events", "bell", "hold"
 """Lines of JSON, a pipe that wakes torchpace, and a HOLD_FORMAT."""
-HOLD_FORMAT = struct.Struct("qqq")
-"""A count of steps at which to wait, `number_of` their kind, and what to do up to the next wait."""
+HOLD_FORMAT = struct.Struct("qqqq")
+"""A count of steps at which to wait, `number_of` their kind, what to do up to the next wait, and
+the core on which to do it."""
+ANY_CORE = -1
 NEVER = 2**62
 RUN, LOCATE, PROFILE, TRACE = range(4)
 OPTIMIZER = "optimizer steps"
@@ -62,6 +64,8 @@ class Head(NamedTuple):
     cpu_seconds: float
     resident: int
     peak: int
+    collections: int
+    """Of garbage. They are a good part of an import, unless a script turns them off."""
 
 
 class GpuUse(NamedTuple):

@@ -21,11 +21,11 @@ from ..stats.samples import Measurement, SideSamples
 from ..stats.step_metrics import first_steps_suffice, metrics_of_steps
 from ..stats.verdicts import SAME_PAIRS
 from .command_turns import Runs, can_fork, forking, run_freely, runs_of, take_turns
-from .command_values import differ_in_memory, left_out_of, samples_of, start_alike, values_of
+from .command_values import differ_in_memory, left_out_of, samples_of, values_of, why_heads_differ
 from .fork_sampler import ForkSampler, Redo
 from .gpu_monitor import GpuMonitor
 from .run_plan import NO_ROOM_ON_THE_GPU, RunPlan, plan_runs
-from .warm_up_runs import timeout_and_window, warm_up
+from .warm_up_runs import FEWER_STEPS, timeout_and_window, warm_up
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,6 @@ IN_USE = re.compile(r"already in use|EADDRINUSE|\block(ed|file)?\b|timed? ?out",
 ANNOUNCED_SECONDS = 2
 CLOCK_BOUND = 0.75
 """A program that needs under this share of its lone time in turns goes by the clock."""
-FEWER_STEPS = 0.9
 ENOUGH_SECONDS, ENOUGH_STEPS = 1.0, 30
 """Of a side in one pair. Beyond these, a fresh pair is worth more than further steps."""
 
@@ -143,9 +142,10 @@ class CommandSampler(ForkSampler[Program]):
         self.start_servers(sides)
         heads = [head for side in sides if (head := self.pool(side).get(self.count).head)]
         warm_ups = [side.processes.known for side in sides]
-        self._may_start_alike &= start_alike(heads, warm_ups, self._threshold)
-        if not (only_steps or self._may_start_alike):
-            logger.info("The sides' imports may differ, so start-up is measured from real starts")
+        why = why_heads_differ(heads, warm_ups, self._threshold)
+        self._may_start_alike &= not why
+        if why and not only_steps:
+            logger.info(f"Start-up is measured from real starts, as the sides {why}")
             raise Redo
         is_even = self._may_start_alike and len({head.addresses for head in heads}) == 1
         return Fork(self.count, self.context.rng.randrange(2**32), is_even)

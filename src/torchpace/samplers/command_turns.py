@@ -10,7 +10,7 @@ from ..processes.command_run import MEMORY_SECONDS, CommandRun, Fork
 from ..processes.failures import CaseError
 from ..processes.sandboxed import ProgramSide
 from ..processes.side import SideFailed
-from ..protocol.commands import NEVER
+from ..protocol.commands import ANY_CORE, NEVER
 from .run_plan import RunPlan
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,8 @@ def take_turns(
 ) -> bool:
     """Returns whether one was blocked, as by a lock that the other holds.
 
-    The side that is behind goes next, so that the same steps meet the same machine.
+    The side that is behind goes next, so that the same steps meet the same machine. It takes
+    the core that the last one left, as cores differ from moment to moment, above all in a VM.
     """
     queue, stride = list(runs), plan.steps_a_turn
     while waiting := [run for run in queue if run.is_going and run.steps < plan.limit]:
@@ -51,7 +52,8 @@ def take_turns(
         queue.append(run)
         known = run.program.known
         goal = (run.steps + stride if run.steps else 1) if stride else NEVER
-        run.hold_at(min(goal, plan.limit), known.kind)
+        core = ANY_CORE if ANY_CORE in (one.core for one in runs) else queue[-2].core
+        run.hold_at(min(goal, plan.limit), known.kind, core=core)
         seconds = plan.slice_seconds * rng.uniform(0.5, 1.5)
         if stride and run.steps and known.step_seconds < LONGEST_TURN * plan.slice_seconds:
             seconds = 2 * LONGEST_TURN * plan.slice_seconds

@@ -24,8 +24,9 @@ from ..stats.step_metrics import metrics_of_steps
 from .command_turns import Runs
 from .run_plan import RunPlan
 
-OWN_NOISE, HEAD_NOISE = 0.2, 1.25
-"""One start of each side is all that is known of them."""
+OWN_NOISE, START_NOISE = 0.2, 2
+"""One start of each side is all that is known, and two cores of a VM may differ by a half."""
+FEW_COLLECTIONS = 20
 MORE_MEMORY, MORE_BYTES = 1.02, 5e6
 AT_LEAST = "it was ended after {:,} steps, more than the other side has, so it needs at least this"
 NO_STEP = (
@@ -41,24 +42,33 @@ def differ_in_memory(sizes: Collection[float]) -> bool:
     return max(sizes) > max(MORE_MEMORY * min(sizes), min(sizes) + MORE_BYTES)
 
 
-def start_alike(heads: Sequence[Head], warm_ups: Collection[WarmUpRun], threshold: float) -> bool:
-    """Whether what forks leave out, their head and Python's exit, can't matter to a verdict."""
+def why_heads_differ(
+    heads: Sequence[Head], warm_ups: Collection[WarmUpRun], threshold: float
+) -> str | None:
+    """None if what forks leave out, their head and Python's exit, can't matter to a verdict."""
     seconds, own = [head.seconds for head in heads], [head.own_seconds for head in heads]
     exits = [one.exit_seconds for one in warm_ups if one.finished] or [0.0]
-    return (
-        len({head.checksum for head in heads}) == 1
-        and max(own) - (1 - OWN_NOISE) * min(own) <= threshold / 2 * min(seconds)
-        and max(seconds) <= HEAD_NOISE * min(seconds)
-        and max(exits) - HEAD_NOISE * min(exits) <= threshold * min(one.seconds for one in warm_ups)
-        and not differ_in_memory([head.resident for head in heads])
-        and not differ_in_memory([head.peak for head in heads])
-    )
+    collections = [head.collections for head in heads]
+    if len({head.checksum for head in heads}) > 1:
+        return "import other packages, or set other variables"
+    if max(own) - (1 - OWN_NOISE) * min(own) > threshold / 2 * min(seconds):
+        return "may spend another time on the project's own imports"
+    if any(
+        differ_in_memory(sizes) for sizes in ([h.resident for h in heads], [h.peak for h in heads])
+    ):
+        return "hold other amounts of memory after their imports"
+    collects_more = max(collections) > (1 + threshold) * min(collections) + FEW_COLLECTIONS
+    if collects_more or max(seconds) > START_NOISE * min(seconds):
+        return "take another time to import the same packages"
+    if max(exits) > START_NOISE * min(exits) + threshold * min(seconds):
+        return "take another time to exit"
+    return None
 
 
 def left_out_of(forks: Collection[CommandRun]) -> dict[str, float]:
     """What a real start has beyond a fork, by metric. It is the same for all sides."""
     head = min((run.head for run in forks if run.head), key=lambda head: head.seconds)
-    exit_seconds = min(run.program.known.exit_seconds for run in forks)
+    exit_seconds = max(0.0, min(run.program.known.exit_seconds - run.exit_seconds for run in forks))
     untouched = min(run.program.known.peak - run.peak for run in forks)
     return {
         "first_step": head.seconds,

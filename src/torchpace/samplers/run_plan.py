@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..machine.hardware import system_memory
-from ..processes.sandboxed import TORCHRUN_PORT, WarmUpRun
+from ..processes.sandboxed import WarmUpRun
 from ..protocol.commands import NEVER, SYNC_STEPS
 from . import warm_up_runs
 
@@ -53,7 +53,7 @@ def _limit(warm_ups: Collection[WarmUpRun], window: float) -> int:
 
 
 def _why_apart(warm_ups: Collection[WarmUpRun], cannot_be_stopped: bool) -> str | None:
-    ports = [port for one in warm_ups for port in one.ports - {TORCHRUN_PORT}]
+    ports = [port for one in warm_ups for port in one.ports]
     if shared := [port for port in ports if ports.count(port) > 1]:
         return f"both listen on port {shared[0]}"
     if sum(one.peak for one in warm_ups) > MEMORY_SHARE * system_memory().available:

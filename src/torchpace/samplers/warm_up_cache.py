@@ -1,5 +1,7 @@
 """What a revision's warm-up run has shown, kept for the next comparison with it."""
 
+import os
+import platform
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,6 +12,7 @@ from pydantic import BaseModel
 from .._util.files import DIGEST_NAMES, PREFIX, remove_stale, write_atomically
 from .._util.text import digest
 from ..engine.journal import lasting_variables
+from ..machine.gpus import gpu_facts
 from ..processes.sandboxed import Program, WarmUpRun
 from ..sandbox.watcher import Write
 
@@ -32,16 +35,21 @@ class Remembered(BaseModel):
 class WarmUpCache:
     def __init__(self, program: Program, window: float) -> None:
         self._program, files, target = program, program.sandbox.files, program.target
-        own = sorted(one for one in target.variables.items() if PREFIX not in one[1])
+        own = sorted(
+            one for one in target.variables.items() - os.environ.items() if PREFIX not in one[1]
+        )
         code = target.code, target.python, target.packages, files.project, files.folder
-        key = version("torchpace"), code, program.command, own, lasting_variables(), window
+        machine = version("torchpace"), platform.node(), gpu_facts(), lasting_variables()
+        key = machine, code, program.command, own, window
         self._path = None
         if files.cache and target.code and program.sandbox.is_overlay:
             self._path = files.cache / "warm-ups" / digest(ascii(key), length=24) / "run.json"
 
     def get(self) -> Remembered | None:
-        with suppress(OSError, ValueError):
-            return Remembered.model_validate_json(self._path.read_bytes()) if self._path else None
+        if self._path:
+            with suppress(OSError, ValueError):
+                remove_stale(self._path.parents[1].glob(DIGEST_NAMES))
+                return Remembered.model_validate_json(self._path.read_bytes())
         return None
 
     def put(self, run: WarmUpRun) -> None:
@@ -49,5 +57,4 @@ class WarmUpCache:
         if self._path and run.step_seconds and not run.compiles:
             kept = Remembered(run=replace(run, trace=None), writes=self._program.sandbox.writes)
             with suppress(OSError, ValueError):
-                remove_stale(self._path.parents[1].glob(DIGEST_NAMES))
                 write_atomically(self._path, kept.model_dump_json())

@@ -27,7 +27,7 @@ EVALUATION_WINDOWS = 6
 """With an optimizer, it may evaluate for this many times as long before its first step."""
 POLL_SECONDS, SLOW_POLLS = 0.02, 5
 """Ports, devices and free memory take long to read, so that is done once in so many polls."""
-IDLE_SHARE = 0.05
+IDLE_SHARE, FEWER_STEPS = 0.05, 0.9
 WAITING_SECONDS = 0.5
 """A run that sleeps for so long beside another may be waiting for that."""
 
@@ -92,15 +92,15 @@ class _WatchedRun:
         found.evaluates = metrics["evaluation"] not in (0, NOT_APPLICABLE)
         found.seconds, found.peak, found.compiles = run.seconds, run.peak, run.has_compiled
         found.cpu_seconds = run.outcome["cpu_seconds"] if run.outcome else 0.0
-        if run.log.exited:
-            found.exit_seconds = run.seconds - float(run.clock.own(run.log.exited))
+        found.exit_seconds = run.exit_seconds
         found.waits = self._idle_polls > max(1, IDLE_SHARE * self._polls)
         found.idle_share = self._idle_polls / max(self._polls, 1)
         # Only a step can tell whether a GPU that is open is really used.
         found.gpu, found.on_gpu = run.gpu, bool(run.gpu or (self.has_gpu_open and not kind))
         if found.gpu and kind:
-            slack = 0 if found.finished else 1 + found.steps // 10
-            found.ranks = sum(found.steps - log.count(kind) <= slack for log in logs)
+            found.ranks = sum(
+                _is_a_rank(log.steps[kind], run.log.steps[kind], found.finished) for log in logs
+            )
             if (busy := run.log.busy[kind]) and found.ranks == 1:
                 found.gpu_seconds = statistics.median(busy)
         if run.main_process == run.pid and run.log.first and run.log.first.line:
@@ -168,9 +168,8 @@ class _WarmUps:
             ahead: _HeadStart | None = None
             for side, following in zip_longest(cold, cold[1:]):
                 program = side.processes
-                logger.info(
-                    f"Trying {' with '.join(dict.fromkeys([program.command.text, side.label]))}"
-                )
+                words = dict.fromkeys([program.command.text, side.label])
+                logger.info(f"Trying {' with '.join(words)}")
                 begun, ahead = ahead.take() if ahead else None, None
                 if following and not begun:
                     ahead = _HeadStart(following, partial(self._start, following))
@@ -225,14 +224,16 @@ class _WarmUps:
                 found = watched.result()
                 found.trace = run.trace() if run.is_traced else None
                 sandbox.keep_virtualenvs(run.folder)
-        is_recalled = known and run.was_ended and run.kind == known.run.kind
+        if known and run.was_ended and run.kind == known.run.kind and not failure:
+            sandbox.learn(None, known.writes)
+            return known.run
+        # One that trains until a time of day has lost steps while it waited.
+        has_lost = any(run.log.count(k.kind) < FEWER_STEPS * k.steps for k in self._others(side))
         is_spoilt = run.is_traced and bool(failure or not found.suits_a_trace)
-        is_spoilt |= bool(failure and not watched.was_alone)
+        is_spoilt |= not watched.was_alone and bool(failure or (has_lost and found.finished))
         self._traced = None if run.is_traced and is_spoilt else self._traced
         if not is_spoilt:
-            has_learned = sandbox.learn(
-                failure.last_words if failure else None, known.writes if known else ()
-            )
+            has_learned = sandbox.learn(failure.last_words if failure else None)
             has_learned |= sandbox.reveal(failure.output[-2000:] if failure else "")
         if is_spoilt or run.was_cut_short or (failure and run.outcome and has_learned):
             if ahead:
@@ -240,8 +241,6 @@ class _WarmUps:
             return self._result(side)
         if failure:
             raise failure
-        if known and is_recalled:
-            return known.run
         if cache and not sandbox.has_virtualenvs:
             cache.put(found)
         return found
@@ -258,6 +257,13 @@ def _to_its_end(watched: _WatchedRun, window: float, ahead: _HeadStart | None) -
     watched.pause()
     run.end()
     return run
+
+
+def _is_a_rank(steps: Sequence[float], main: Sequence[float], finished: bool) -> bool:
+    """Whether a process makes as many steps as the main one, and at the same time."""
+    slack = 0 if finished else 1 + len(main) // 10
+    has_as_many = len(steps) >= max(1, len(main) - slack)
+    return has_as_many and steps[0] <= main[-1] and main[0] <= steps[-1]
 
 
 def _due_to_end(log: StepLog, window: float) -> str | None:

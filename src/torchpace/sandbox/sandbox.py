@@ -64,7 +64,7 @@ class Sandbox:
         self._shared = {*files.writable, *caches.folders}
         self._kept = self.scratch / "kept"
         """A layer over the project's, with what a warm-up run has installed."""
-        self._virtualenvs: list[Path] = []
+        self._installed: list[Path] = []
         self._accesses = Accesses([*self._writable], is_overlay=True)
         self._listener = Listener(self.scratch, self._accesses.allows)
         self._early_copies = EarlyCopies(self.scratch / "early", files)
@@ -89,7 +89,7 @@ class Sandbox:
 
     @property
     def has_virtualenvs(self) -> bool:
-        return bool(self._virtualenvs)
+        return bool(self._installed)
 
     @property
     def has_withheld(self) -> bool:
@@ -103,15 +103,23 @@ class Sandbox:
     def keep_virtualenvs(self, scratch: Path) -> None:
         """As the warm-up run with this folder has left them, or `uv run` would always build."""
         project = self.files.project
-        written = {folder for write in self.writes for folder in write.path.parents}
-        for folder in sorted(one for one in written if project in one.parents):
-            name = folder.relative_to(project)
-            for upper in scratch.glob(f"layers/*/upper/{glob.escape(str(name))}"):
-                is_one = any((one / "pyvenv.cfg").exists() for one in (folder, upper))
-                if is_one and not (kept := self._kept / name).exists():
+        written = {one.path for one in self.writes if project in one.path.parents}
+
+        def uppers(path: Path) -> list[Path]:
+            return [*scratch.glob(f"layers/*/upper/{glob.escape(str(path.relative_to(project)))}")]
+
+        folders = sorted({f for path in written for f in path.parents if project in f.parents})
+        found = [
+            f for f in folders if any((one / "pyvenv.cfg").exists() for one in (f, *uppers(f)))
+        ]
+        # An editable install builds these in place.
+        found += [path for path in written if found and path.suffix in (".so", ".py")]
+        for path in found:
+            for upper in uppers(path):
+                if not (kept := self._kept / path.relative_to(project)).exists():
                     kept.parent.mkdir(parents=True, exist_ok=True)
                     upper.rename(kept)
-                    self._virtualenvs.append(folder)
+                    self._installed.append(path)
 
     def close(self) -> None:
         self._listener.close()
@@ -225,7 +233,7 @@ class Sandbox:
             return True
         if failure and refused:
             raise TorchpaceError(f"{self._refusal()} The command then failed: {failure}")
-        kept, writes = self._virtualenvs, [*self.writes, *more]
+        kept, writes = self._installed, [*self.writes, *more]
         writes = [one for one in writes if not any(map(one.path.is_relative_to, kept))]
         return self._early_copies.learn(writes, failed=bool(failure))
 
@@ -283,7 +291,7 @@ class Sandbox:
         return (one_line(done.stderr) or "it crashed") if done.returncode else None
 
     def _overlay(self) -> Overlay:
-        files, kept = self.files, [self._kept] if self._virtualenvs else []
+        files, kept = self.files, [self._kept] if self._installed else []
         links = (files.project / name for name in files.linked_folders)
         return Overlay(
             project=str(files.project),

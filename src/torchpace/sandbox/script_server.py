@@ -29,7 +29,7 @@ from typing import NoReturn
 from .._util.lifetime import adopt_orphans, descendants, die_with_parent, end_descendants
 from ..protocol import commands, env_vars
 from ..worker import forks, layout, program, steps
-from ..worker.head import HeadTimer
+from ..worker.head import HeadTimer, own_modules
 from ..worker.seeds import Seeds
 from . import kernel, supervisor
 
@@ -152,8 +152,10 @@ def _go_on(
             raise
     vars(threading)["_shutdown"]()
     atexit._run_exitfuncs()
-    while names:  # the newest first, so that a `__del__` still finds its imports
-        names.popitem()
+    # The newest first, so that a `__del__` still finds its imports.
+    for own in [names, *map(vars, reversed(own_modules()))]:
+        while own:
+            own.popitem()
     files = gc.get_objects() if _descriptors() - ours else []  # which takes a fifth of a second
     for file in [*(one for one in files if type(one) in _BUFFERED), sys.stdout, sys.stderr]:
         with suppress(AttributeError, OSError, ValueError):

@@ -100,8 +100,9 @@ def first_steps_suffice(pairs: Sequence[Sequence[float]], threshold: float) -> b
     """Each pair has for each side the log of the time of its first steps over that of all."""
     if len(pairs) < SAME_PAIRS:
         return False
-    sides = np.mean(pairs, axis=0)
-    return bool(np.ptp(sides) <= threshold / 3 and np.abs(sides).max() <= STEADY)
+    apart = np.array(pairs) - np.array(pairs)[:, :1]
+    most = np.abs(apart.mean(axis=0)) + 2 * apart.std(axis=0, ddof=1) / len(pairs) ** 0.5
+    return bool(most.max() <= threshold / 2 and np.abs(np.mean(pairs, axis=0)).max() <= STEADY)
 
 
 def steps_to_start(kind: str | None) -> int:

@@ -27,9 +27,10 @@ class GpuSteps:
         """By kind, when the last step began."""
         self._busy: tuple[str, Callable[[], float | None]] | None = None
 
-    def look(self) -> None:
-        self.is_used = self.is_used or accelerators.holds_memory()
-        if self.is_used:
+    def look(self, always: bool = False) -> None:
+        """Asking takes milliseconds on many cards, so a timed run seldom does."""
+        was_used, self.is_used = self.is_used, self.is_used or accelerators.holds_memory()
+        if self.is_used and (always or self._is_warm_up or not was_used):
             card = describe_gpu(next(iter(accelerators.started().values())))
             share = accelerators.share_in_use() if self._is_warm_up else 0.0
             self._write(

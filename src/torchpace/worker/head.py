@@ -1,6 +1,7 @@
 """What the head of a script takes, and how much of that goes into importing installed packages."""
 
 import builtins
+import gc
 import json
 import os
 import re
@@ -10,12 +11,15 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from .._util.text import digest
 from ..protocol import env_vars
 from ..protocol.commands import Head
 from . import memory, scheduler
+
+_LIBRARY = sysconfig.get_path("stdlib")
 
 
 class HeadTimer:
@@ -25,41 +29,46 @@ class HeadTimer:
         """The thread's CPU time since `began` is torchpace's."""
         ours = time.thread_time() - began
         self._start = [clock + ours for clock in json.loads(os.environ.pop(env_vars.STARTED))]
-        self._library, self._in_packages = sysconfig.get_path("stdlib"), 0.0
+        self._in_packages = 0.0
         self._usual, builtins.__import__ = builtins.__import__, self._import
 
     @contextmanager
     def importing(self) -> Iterator[None]:
-        """The block counts for packages, unless it loads a module of the project."""
+        """The block counts for packages, unless it fails or loads a module of the project."""
         known, earlier, start = set(sys.modules), self._in_packages, scheduler.clocks()[0]
-        try:
-            yield
-        finally:
-            if all(map(self._is_installed, _files_of(sys.modules.keys() - known))):
-                self._in_packages = earlier + scheduler.clocks()[0] - start
+        yield
+        if all(map(_is_installed, _files_of(sys.modules.keys() - known))):
+            self._in_packages = earlier + scheduler.clocks()[0] - start
 
     def stop(self) -> Head:
         if builtins.__import__ == self._import:
             builtins.__import__ = self._usual
         seconds, cpu = (b - a for a, b in zip(self._start, scheduler.clocks(), strict=True))
-        files = sorted(filter(self._is_installed, _files_of([*sys.modules])))
+        files = sorted(filter(_is_installed, _files_of([*sys.modules])))
         # Those that torchpace sets name each side's own folders.
         variables = sorted(one for one in os.environ.items() if "torchpace" not in str(one).lower())
         checksum = digest(ascii(([*map(_stamp, files)], variables, sys.flags, sys.version)))
-        sizes = memory.resident_bytes(), memory.peak_bytes()
+        sizes = memory.resident_bytes(), memory.peak_bytes(), gc.get_stats()[0]["collections"]
         code = re.findall(rb"(?m)^(\S+) r-xp ", Path("/proc/self/maps").read_bytes())
         return Head(
             checksum, digest(b" ".join(code)), seconds, seconds - self._in_packages, cpu, *sizes
         )
 
     def _import(self, name: str, globals: Any = None, *args: Any, **options: Any) -> Any:
-        if not globals or self._is_installed(str(globals.get("__file__"))):
+        if not globals or _is_installed(str(globals.get("__file__"))):
             return self._usual(name, globals, *args, **options)
         with self.importing():
             return self._usual(name, globals, *args, **options)
 
-    def _is_installed(self, path: str) -> bool:
-        return "-packages/" in path or path.startswith(self._library)
+
+def own_modules() -> list[ModuleType]:
+    """The project's, in the order in which their imports ended."""
+    names = (name for name in [*sys.modules] if not name.startswith("torchpace"))
+    return [sys.modules[name] for name in names if not all(map(_is_installed, _files_of([name])))]
+
+
+def _is_installed(path: str) -> bool:
+    return "-packages/" in path or path.startswith(_LIBRARY)
 
 
 def _files_of(modules: Iterable[str]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 A kernel without these statistics, such as gVisor, tells nothing. Wall time then stands as it is.
 """
 
+import ctypes
 import os
 import resource
 import time
@@ -14,6 +15,8 @@ from typing import NamedTuple
 
 TASKS = Path("/proc/self/task")
 AVAILABLE = Path("/proc/self/schedstat").exists()
+
+_libc = ctypes.CDLL(None)
 
 
 class Usage(NamedTuple):
@@ -74,6 +77,17 @@ def cores(thread: int = 0) -> list[int]:
     with suppress(OSError):  # it has ended
         return sorted(os.sched_getaffinity(thread)) if AVAILABLE else []
     return []
+
+
+def own_core() -> int:
+    return int(_libc.sched_getcpu())
+
+
+def move_to(core: int) -> None:
+    """The calling thread, which stays free to leave."""
+    if core != own_core() and core in (free := cores()):
+        _keep_to(0, [core])
+        _keep_to(0, free)
 
 
 @contextmanager

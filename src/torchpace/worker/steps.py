@@ -24,7 +24,7 @@ from typing import Any, ClassVar
 
 from ..protocol import commands, env_vars
 from ..protocol.commands import HOLD_FORMAT, OPTIMIZER
-from . import memory
+from . import memory, scheduler
 from .gpu_steps import GpuSteps
 from .program import changed_variables, is_main
 
@@ -148,7 +148,7 @@ class Recorder:
         self.captured: list[tuple[str, bool]] | None = None
         """While a CUDA graph is captured, its steps. Nothing may wait for the GPU then."""
         self._events: int | None = None
-        self._hold: bytes | mmap.mmap = HOLD_FORMAT.pack(commands.NEVER, 0, commands.RUN)
+        self._hold: bytes | mmap.mmap = HOLD_FORMAT.pack(commands.NEVER, 0, commands.RUN, -1)
         self._kinds: dict[int, str | None] = {}
         """By the id of a module. None for one within another."""
         self._sizes: dict[str, int] = {}
@@ -184,7 +184,7 @@ class Recorder:
         if _has_an_instance(self.torch.optim.Optimizer):
             self.write("optimizer")
         with suppress(RuntimeError):  # the program may have failed on its GPU
-            self._gpu.look()
+            self._gpu.look(always=True)
         self.write("exit")
 
     def is_main_thread(self) -> bool:
@@ -223,9 +223,11 @@ class Recorder:
         if (kind := self._kinds[id(module)]) and not self._is_loader():
             trains = getattr(module, "training", False)  # a frozen one has no such thing
             is_passive = not (trains and self.torch.is_grad_enabled())
-            if is_passive and OPTIMIZER not in self.counts and not self._rolls_out:
-                self._rolls_out = trains or any(name in sys.modules for name in ENVIRONMENTS)
-            self._step(kind, is_passive and not self._rolls_out)
+            may_roll_out = is_passive and (
+                trains or any(one in sys.modules for one in ENVIRONMENTS)
+            )
+            self._rolls_out |= may_roll_out and OPTIMIZER not in self.counts
+            self._step(kind, is_passive and not (may_roll_out and self._rolls_out))
 
     def before_compiled(self, function: Any) -> None:
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
@@ -277,7 +279,7 @@ class Recorder:
             variables = compiler_variables() if COMPILER in sys.modules else None
             self.write("first", lines[-1] if lines else 0, variables)
         self.counts[kind] += 1
-        count, number, _ = HOLD_FORMAT.unpack(self._hold)
+        count, number, *_ = HOLD_FORMAT.unpack(self._hold)
         holds = self.counts[kind] >= count and number == commands.number_of(kind)
         self._gpu.set_evaluation_apart(kind, evaluates)
         if may_count := kind == OPTIMIZER or OPTIMIZER not in self.counts:
@@ -291,6 +293,8 @@ class Recorder:
             tracer.note_the_stack()
         self.write("step", kind, evaluates, holds, is_queued)
         if holds:
+            self._gpu.look(always=True)
+            self.write("core", scheduler.own_core())
             self._wait(kind)
         elif may_count:
             self._gpu.time_kernels(kind, self.counts[kind])
@@ -307,6 +311,7 @@ class Recorder:
             os.write(self._bell, b".")
         while self.counts[kind] >= (hold := HOLD_FORMAT.unpack(self._hold))[0]:
             time.sleep(0.0002)
+        scheduler.move_to(hold[3])
         if hold[2] == commands.RUN:
             self._profiling.close()
         else:
