@@ -162,7 +162,7 @@ def test_a_baseline_is_remembered_for_as_long_as_the_other_side_runs_alike(bare,
 
 
 def test_warm_up_runs_that_get_in_each_others_way_are_made_alone(bare):
-    alone = f"import socket; own = socket.socket(socket.AF_UNIX); own.bind('\\0{os.getpid()}')"
+    alone = f"import socket; own = socket.socket(socket.AF_UNIX); own.bind('\\0t{os.getpid()}')"
     script = INSTALLED.format("", f"{alone}; time.sleep(0.3)")
     bare.write("torch.py", TORCH)
     bare.write("train.py", script)
