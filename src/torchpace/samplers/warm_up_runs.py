@@ -153,6 +153,7 @@ class _WarmUps:
     def __init__(self, job: Job, sides: Sequence[ProgramSide], traces: bool) -> None:
         self._sides, (self._timeout, self._window) = sides, timeout_and_window(job)
         self._traced = sides[-1] if traces and len({s.processes for s in sides}) > 1 else None
+        self._tuned = job.options.malloc_tuned
         self._remembered: dict[ProgramSide, Remembered] = {}
 
     def run(self) -> None:
@@ -200,7 +201,10 @@ class _WarmUps:
         return side is self._traced and all(one.suits_a_trace for one in self._expected(side))
 
     def _start(self, side: ProgramSide) -> _WatchedRun:
-        return _WatchedRun(CommandRun(side.processes, self._timeout, traced=self._is_traced(side)))
+        tuned = self._tuned and side.target.tunes_malloc
+        return _WatchedRun(
+            CommandRun(side.processes, self._timeout, tuned, traced=self._is_traced(side))
+        )
 
     def _result(
         self,
