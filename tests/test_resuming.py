@@ -4,6 +4,7 @@ import json
 import signal
 import time
 import venv
+from pathlib import Path
 
 import pytest
 from projects import SUITE, A, B, wait_for
@@ -175,3 +176,13 @@ def test_ctrl_c_prints_what_is_known(bare, tmp_path):
         out, err = process.communicate()
     assert process.returncode == 130 and "Interrupted" in err
     assert "known at the interruption" in out and "command.wall_time" in out
+
+
+def test_a_kill_ends_a_traced_run(bare, tmp_path):
+    bare.selecting().commit()
+    (log := tmp_path / "log").touch()
+    line = f'test -z "$TORCHPACE_TRACED" || {{ echo $$ > {log}; exec sleep 600; }}'
+    with bare.start("torchpace", "compare", "--writable", log, "--", line) as process:
+        wait_for(log.read_text)
+        process.kill()
+    wait_for(lambda: not Path("/proc", log.read_text().strip()).exists())

@@ -126,8 +126,6 @@ for _ in range(3):
     graph.replay()
 
 cuda.is_initialized, cuda.device_count, cuda.memory_allocated = lambda: True, lambda: 1, lambda _: 0
-cuda.max_memory_allocated, cuda.memory_stats, cuda.current_device = int, lambda _: {}, int
-del cuda.get_device_properties
 cuda.synchronize, time.monotonic = lambda: waits.append(0), lambda: now
 for name, reserved, now in (("started", 0, 1e9), ("used", 2**21, 2e9)):
     cuda.memory_reserved = lambda _: reserved

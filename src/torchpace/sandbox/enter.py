@@ -54,6 +54,11 @@ def enter(layout: Layout) -> None:
     Path(layout["folder"]).mkdir(parents=True, exist_ok=True)
     os.chdir(layout["folder"])
     (scratch / "tmp").mkdir(exist_ok=True)
+    watch(layout)
+
+
+def watch(layout: Layout) -> None:
+    """From now on, the host hears of those system calls of this process."""
     if layout["watched"]:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as host:
             with address_in(Path(layout["listener"])) as address:

@@ -13,12 +13,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, NoReturn
 
 from .._util.lifetime import adopt_orphans, end_descendants, kill_children, states_of_descendants
 from ..protocol import channel
-from .enter import enter
+from .enter import enter, watch
 
 NOT_FOUND = 127
 POLL_SECONDS, POLLS = 0.005, 50
@@ -38,7 +39,9 @@ Launch = Callable[[Order], "Fork | subprocess.Popen[bytes]"]
 
 def main() -> None:
     def launch(order: Order) -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(order["words"], env=order["variables"], process_group=0)
+        first = partial(watch, order["layout"]) if _watches_reads(order) else None
+        words, variables = order["words"], order["variables"]
+        return subprocess.Popen(words, env=variables, process_group=0, preexec_fn=first)
 
     serve(Connection(int(sys.argv[1])), launch)
 
@@ -48,7 +51,7 @@ def serve(control: Connection, launch: Launch) -> NoReturn:
     try:
         with suppress(EOFError, ConnectionError):
             if order["layout"]:
-                enter(order["layout"])
+                enter(order["layout"] | ({"watched": []} if _watches_reads(order) else {}))
             adopt_orphans()
             channel.send(control, {})
             channel.receive(control)
@@ -56,6 +59,11 @@ def serve(control: Connection, launch: Launch) -> NoReturn:
     finally:
         end_descendants()
     os._exit(0)
+
+
+def _watches_reads(order: Order) -> bool:
+    """Then only the command is watched. Or without a host, this process couldn't read /proc."""
+    return "read" in order["layout"]["watched"]
 
 
 def _supervise(control: Connection, order: Order, launch: Launch) -> None:

@@ -3,11 +3,15 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 
 from ..protocol import env_vars
 from ..protocol.commands import OPTIMIZER, SYNC_STEPS, GpuUse
 from ..protocol.harness import describe_gpu
 from . import accelerators
+
+T = TypeVar("T")
 
 SYNC_SECONDS = 0.25
 """Waiting for a GPU more often would hide a wait that the program has gained, such as `.item()`."""
@@ -31,10 +35,11 @@ class GpuSteps:
         """Asking takes milliseconds on many cards, so a timed run seldom does."""
         was_used, self.is_used = self.is_used, self.is_used or accelerators.holds_memory()
         if self.is_used and (always or self._is_warm_up or not was_used):
-            card = describe_gpu(next(iter(accelerators.started().values())))
-            share = accelerators.share_in_use() if self._is_warm_up else 0.0
+            card = _ask(lambda: describe_gpu(next(iter(accelerators.started().values()))))
+            share = _ask(accelerators.share_in_use) if self._is_warm_up else None
+            peak, retries = _ask(accelerators.peak_bytes), _ask(accelerators.retries)
             self._write(
-                "gpu", *GpuUse(card, accelerators.peak_bytes(), share, accelerators.retries())
+                "gpu", *GpuUse(card or {"name": "GPU"}, peak or 0, share or 0.0, retries or 0)
             )
 
     def wait_if_due(self, kind: str, count: int, may_count: bool, holds: bool) -> bool:
@@ -62,10 +67,11 @@ class GpuSteps:
             return
         seconds = time.monotonic() - self._began.get(kind, 0.0)
         if self._busy and self._busy[0] == kind:
-            self._write("busy", kind, self._busy[1]())
+            self._write("busy", kind, _ask(self._busy[1]))
             self._busy = None
         elif count in BUSY_STEPS and (kind == OPTIMIZER or not self._busy):
-            self._busy = kind, accelerators.start_busy_timer(seconds)
+            stop = _ask(lambda: accelerators.start_busy_timer(seconds))
+            self._busy = (kind, stop) if stop else None
         self._began[kind] = time.monotonic()
 
     def _synchronize(self, kind: str, count: int) -> None:
@@ -75,3 +81,10 @@ class GpuSteps:
         earlier, then, _ = self._synced.get(kind, (0, now - SYNC_SECONDS, 0))
         steps = max(SYNC_STEPS, round(SYNC_SECONDS * (count - earlier) / max(now - then, 1e-6)))
         self._synced[kind] = count, now, count + min(steps, 1 + count // 4)
+
+
+def _ask(question: Callable[[], T]) -> T | None:
+    """A backend that can't answer must not break the program."""
+    with suppress(Exception):
+        return question()
+    return None
