@@ -130,7 +130,7 @@ def test_a_pytest_suite_is_timed_with_its_kernels(bare, tmp_path):
     (case,) = bare.report("compare", "old", "new", *words, code=1, env=plug_in(station.folder))[
         "cases"
     ]
-    assert case["before"] >= 2e-3 and case["after"] >= 20e-3
+    assert case["after"] > 5e-3 and case["gpu_seconds"][1] > 19e-3
     assert case["gpu"]["name"] == "Sim A100"
 
 

@@ -49,11 +49,13 @@ torch.gpu.wait()
 RANKS = """
 import os, socket, time
 store = socket.create_server(("127.0.0.1", int(os.environ.get("PET_MASTER_PORT", 29500))))
+ends = socket.socketpair()
 is_first = os.fork() > 0
 import torch
 torch.gpu.allocate(2**20)
 for _ in range(30):
     torch.gpu.launch("mm", {})
+    ends[is_first].send(b"."), ends[is_first].recv(1)
     time.sleep(0 if is_first else 2e-3)
     torch.optimizer_step()
 torch.gpu.wait()

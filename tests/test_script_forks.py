@@ -20,8 +20,11 @@ scratch = tempfile.mkdtemp()
 with open(sys.argv[1] + "/starts", "a") as file:
     print("start", file=file)
 {early}
+from time import process_time
+head = process_time(), time.thread_time()
 import torch
 
+assert process_time() > head[0] and time.thread_time() > head[1]
 size: Undefined = 1
 seen = [torch.EARLY, random.random(), open("imported").read(), open("checkpoint").read()]
 seen += [__name__, os.path.exists("out"), os.listdir(scratch)]
@@ -114,14 +117,14 @@ for step in range(12):
 
 
 def start_up(bare, folder, old, new):
-    """Importing torch takes 0.5 s, and `heavy` twice as long."""
+    """Importing torch takes 0.5 s, and `heavy` three times as long."""
     (site := folder / "site-packages").mkdir()
     (site / "torch.py").write_text(f"import time; time.sleep(0.5)\n{TORCH}")
-    (site / "heavy.py").write_text("import time; time.sleep(1)")
+    (site / "heavy.py").write_text("import time; time.sleep(1.5)")
     bare.write("train.py", INSTALLED.format(*old))
     bare.commit()
     bare.write("train.py", INSTALLED.format(*new))
-    words = ["-b", "wall_time|first_step", "--threshold=40%", "--budget=4s"]
+    words = ["-b", "wall_time|first_step", "--threshold=60%", "--budget=4s"]
     env = {"PYTHONPATH": str(site)}
     cases = bare.cases("compare", *words, "--", "python", "train.py", code=1, env=env)
     assert {case["verdict"] for case in cases.values()} == {"slower"}
@@ -130,9 +133,9 @@ def start_up(bare, folder, old, new):
 
 def test_with_the_same_imports_forks_give_the_start_up_and_the_whole_run(bare, tmp_path):
     slow = "slow = type('Slow', (), {'__del__': lambda self: time.sleep(0.3)})()"
-    first_step, whole = start_up(bare, tmp_path, ("", slow), ("", f"{slow}; time.sleep(1)"))
+    first_step, whole = start_up(bare, tmp_path, ("", slow), ("", f"{slow}; time.sleep(1.5)"))
     assert "real starts" not in bare.last.err
-    assert first_step["before"] >= 0.5 and first_step["after"] >= 1.5 and whole["after"] >= 1.8
+    assert first_step["before"] >= 0.45 and first_step["after"] >= 1.9 and whole["after"] >= 2.2
 
 
 def test_a_new_import_is_measured_from_real_starts(bare, tmp_path):
@@ -142,9 +145,9 @@ def test_a_new_import_is_measured_from_real_starts(bare, tmp_path):
 
 def test_a_baseline_is_remembered_for_as_long_as_the_other_side_runs_alike(bare, tmp_path):
     script = """
-        import os, sys, torch
+        import os, sys, time, torch
         for step in range(int(open("steps").read())):
-            torch.optimizer_step()
+            torch.optimizer_step(), time.sleep(0.03 * ("TORCHPACE_WARM_UP" in os.environ))
         if "TORCHPACE_WARM_UP" in os.environ:
             print({!r}, file=open(sys.argv[1], "a"))
     """

@@ -79,6 +79,8 @@ def _main(program, args, cwd, env, folder):
         threading.Thread(target=_run_out_of_time, args=[Path(file)], daemon=True).start()
     if "SIMULATED_GPU" in env:
         import_module("simulated_nvml").install()
+        # Its scripts only sleep, so beside other tests they could seem to go by the clock.
+        patch("torchpace.samplers.command_runs.CLOCK_BOUND", 0).start()
     sys.argv = [program, *args]
     sys.exit(import_module(PROGRAMS[program]).main())
 

@@ -89,12 +89,20 @@ def changed_functions(
                     seconds
                 )
     found = []
+    wholes = [
+        sum(s for stack, s in own.items() if stack[0] not in (LOADER, THREAD)) for own in stacks
+    ]
     for before, after in grouped.values():
         sums = sum(before.values()), sum(after.values())
-        error = math.sqrt(sum(a * b for a, b in zip(sums, sample_seconds, strict=True)))
+        error = math.sqrt(sum(map(_variance, sums, wholes, sample_seconds)))
         if abs(delta := sums[1] - sums[0]) > max(MIN_SHARE * abs(change), SIGMAS * error):
             found.append(_described(*((after, before) if delta > 0 else (before, after)), delta))
     return sorted(found, key=lambda function: -abs(function.delta_seconds))[:MAX_FUNCTIONS]
+
+
+def _variance(seconds: float, whole: float, sample_seconds: float) -> float:
+    """Binomial, so less for a function that has most samples. Workers may exceed the whole."""
+    return seconds * sample_seconds * max(1 - seconds / max(whole, sample_seconds), 1 / 3)
 
 
 def _owner(stack: Stack) -> Frame:

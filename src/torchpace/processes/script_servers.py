@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from weakref import WeakSet
 
 from ..sandbox.sandbox import Sandbox
 from .failures import CaseError, CaseFailed
@@ -18,7 +19,7 @@ class ScriptServers(ForkServerPool):
         super().__init__(target, adapter, tuned)
         self._sandbox = sandbox
         self._problem: CaseError | None = None
-        self._saved: set[ForkServer] = set()
+        self._saved = WeakSet[ForkServer]()
 
     def get(self, turn: int = 0) -> ForkServer:
         """Once one has failed to start, no other is tried."""

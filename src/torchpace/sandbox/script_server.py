@@ -29,6 +29,7 @@ from typing import NoReturn
 from .._util.lifetime import adopt_orphans, descendants, die_with_parent, end_descendants
 from ..protocol import commands, env_vars
 from ..worker import forks, layout, program, steps
+from ..worker.cpu_clocks import CpuClocks
 from ..worker.head import HeadTimer, own_modules
 from ..worker.seeds import Seeds
 from . import kernel, supervisor
@@ -47,7 +48,8 @@ def take_over(began: float) -> None:
         os.set_inheritable(control.fileno(), False)
         start = commands.FirstStep(*json.loads(os.environ.pop(env_vars.FIRST_STEP)))
         die_with_parent(signal.SIGKILL)
-        sys.settrace(partial(_on_call, partial(_main, control, start, Seeds(), HeadTimer(began))))
+        main = partial(_main, control, start, Seeds(), CpuClocks(), HeadTimer(began))
+        sys.settrace(partial(_on_call, main))
 
 
 def _on_call(main: Callable[[FrameType], None], frame: FrameType, *_: object) -> None:
@@ -57,7 +59,12 @@ def _on_call(main: Callable[[FrameType], None], frame: FrameType, *_: object) ->
 
 
 def _main(
-    control: Connection, first: commands.FirstStep, seeds: Seeds, timer: HeadTimer, frame: FrameType
+    control: Connection,
+    first: commands.FirstStep,
+    seeds: Seeds,
+    clocks: CpuClocks,
+    timer: HeadTimer,
+    frame: FrameType,
 ) -> NoReturn:
     try:
         adopt_orphans()
@@ -67,7 +74,8 @@ def _main(
             with forks.without_compile_workers(), timer.importing():
                 import_module(steps.COMPILER)
         head = timer.stop()
-        go_on = partial(_go_on, rest, frame.f_globals, Path.cwd(), seeds.for_forks())
+        clocks.stop()
+        go_on = partial(_go_on, rest, frame.f_globals, Path.cwd(), clocks, seeds.for_forks())
         forks.serve(control, partial(_supervise, go_on), _obstacle(control), head)
     except BaseException:
         traceback.print_exc()
@@ -133,6 +141,7 @@ def _go_on(
     rest: CodeType,
     names: dict[str, object],
     folder: Path,
+    clocks: CpuClocks,
     reseed: Callable[[int], None],
     seed: int,
     order: supervisor.Order,
@@ -141,6 +150,7 @@ def _go_on(
     kernel.drop_capabilities()
     os.chdir(folder)
     reseed(seed)
+    clocks.go_on()
     os.environ.update(order["variables"])
     program.allow_profilers_if_asked()
     steps.Recorder.current.open(Path(os.environ[commands.RUN_FOLDER]))
