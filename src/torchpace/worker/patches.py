@@ -21,7 +21,10 @@ from ..protocol.frames import is_users
 Fingerprints = dict[str, dict[str, str]]
 """By module, and by the name of an attribute, such as `SIZE` or `Net.forward`."""
 _PLAIN = (bool, int, float, str, type(None))
-_SET_UP = re.compile(r"(?i)init|loaded|registered|setup|done|patched|applied|pid")
+_SET_UP = re.compile(
+    r"(?i)init|loaded|registered|setup|done|patched|applied|pid|^autotune_local_cache$"
+)
+"""Names of state, not of choices. The last is turned off in every worker."""
 
 
 class Patch(NamedTuple):
