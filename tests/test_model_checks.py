@@ -126,3 +126,47 @@ def test_what_torch_patches_in_itself_is_not_sent_to_a_worker(home, tmp_path):
     sent = set(done.stdout.split()) - {"torch.set_num_threads", "torch.compiler.config.verbose"}
     assert sent == {"torch.nn.functional.silu", "torch._dynamo.config.verbose"}, done.stderr
     assert "Warning" not in done.stderr
+
+
+COUNTED = """
+import os, torch
+from torchpace import bench
+
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        from size import ROWS
+        if ROWS > 64 and torch.autograd._profiler_enabled() and os.environ.get("CRASH"):
+            os._exit(7)
+        return super().forward(x.repeat(ROWS, 1))
+
+def net():
+    with open(os.environ["BUILDS"], "a") as builds:
+        builds.write("built ")
+    return Net(64, 64), torch.randn(1, 64)
+
+class Models(bench.ModelBenchmark):
+    models = {"net": net}
+    params = [["net"], ["cpu"], ["eager"], ["small"], ["fp32"]]
+    timer = staticmethod(iter(range(10**9)).__next__)
+"""
+
+
+def test_the_counts_of_a_pass_come_from_the_processes_that_time_it(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("BUILDS", str(builds := tmp_path / "builds"))
+    project.suite(COUNTED)
+    for rows in (64, 128):
+        project.write("size.py", f"ROWS = {rows}")
+        project.commit(f"v{rows}")
+    options = ["--python", sys.executable, "-b", "time_inference", "-b", "operators"]
+    options += ["-b", "memory_inference"]
+
+    def verdicts(after, code):
+        builds.write_text("")
+        cases = project.report("compare", "v64", after, *options, code=code)["cases"]
+        return cases, [case["verdict"] for case in cases]
+
+    cases, found = verdicts("v64", 0)
+    assert found == ["same"] * 3 and cases[1]["before"] == 2 * 64 * 64 * 4
+    assert len(builds.read_text().split()) <= 2 * (cases[0]["pairs"] + 2)  # apart, 18 or more
+    monkeypatch.setenv("CRASH", "1")
+    assert verdicts("v128", 3)[1] == ["same", "failed", "failed"]

@@ -66,7 +66,8 @@ def _measures(
     if cold:  # in place of `setup`, so that the sides can make their first calls together
         hooks |= {"_build": build, "_first_call": _start}
     hooks |= {"_launch": _launch, "_tolerance": _tolerance, "_open_cold": open_cold}
-    return with_attributes(metric, axes, bool(only or cold), setup=setup, **hooks)
+    prepares = None if cold else pass_name
+    return with_attributes(metric, axes, bool(only or cold), prepares, setup=setup, **hooks)
 
 
 def _outputs(*params: str) -> list[torch.Tensor]:

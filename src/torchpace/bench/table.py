@@ -137,13 +137,17 @@ def announce(
 
 
 def with_attributes(
-    metric: Metric | None, whole_axes: dict[str, int], for_compilers: bool, **attributes: object
+    metric: Metric | None,
+    whole_axes: dict[str, int],
+    for_compilers: bool,
+    prepares: str | None = None,
+    **attributes: object,
 ) -> Callable[[Method], Method]:
-    """Those that tie an asv method to the current case."""
+    """Those that tie an asv method to the current case. Its setup `prepares` a pass."""
 
     def decorate(method: Method) -> Method:
         # asv copies this into benchmarks.json, where the built-in default preset reads it.
-        marker = {"whole_axes": whole_axes, "for_compilers": for_compilers}
+        marker = {"whole_axes": whole_axes, "for_compilers": for_compilers, "prepares": prepares}
         vars(method).update(attributes, torchpace=marker, **{"unit": metric.unit} if metric else {})
         return method
 

@@ -16,8 +16,8 @@ from .target import AdapterSpec, Target
 
 logger = logging.getLogger(__name__)
 
-MAX_SERVERS = 3
-"""Forks share their server's memory layout, and its luck. Pairs rotate over this many a side."""
+MAX_SERVERS = 6
+"""Forks share their server's memory layout, and its luck. Pairs rotate over up to this many."""
 SPARE_MEMORY = 0.5
 """With less than this share of the memory available, a side keeps one server."""
 RESTART_SHARE = 0.02

@@ -160,6 +160,13 @@ class Case:
         return "torchpace" in self.benchmark
 
     @property
+    def setup_key(self) -> tuple[str, ...] | None:
+        """A process that has set up one case with this key has set up all of them."""
+        marker = self.benchmark.get("torchpace")
+        prepares = marker.get("prepares") if isinstance(marker, dict) and not self.check else None
+        return (self.function.rpartition(".")[0], *self.params, prepares) if prepares else None
+
+    @property
     def cache_key(self) -> str | None:
         """Cases with one key share a preparation that is made once a side."""
         return self.benchmark.get("setup_cache_key")

@@ -14,7 +14,6 @@ from .._util.limits import TimeUp, usable_cores
 from ..engine.interfaces import Context, Job, Sampler
 from ..machine.hardware import system_memory
 from ..processes.failures import CaseError, without_number
-from ..processes.server_pool import MAX_SERVERS
 from ..processes.side import SideFailed, Workers, WorkerSide
 from ..processes.worker_pair import Pair
 from ..protocol.cases import Case
@@ -25,6 +24,8 @@ T = TypeVar("T")
 CASES_A_PAIR = 400
 CASES_A_JOB = 800
 """Few enough that a sweep spreads over a cluster, and loses little to an interruption."""
+SERVERS = 3
+"""A side's first pairs each come from another."""
 PAIRS_AT_ONCE = 4
 """At most. One interpreter drives them all."""
 MEMORY_BYTES = 2 * 2**30
@@ -68,7 +69,7 @@ class BatchSampler(Sampler[Workers]):
         found, problems = dict[Case, T](), defaultdict[Case, Problems](dict)
         order, restarts = self.next_order(self.sides, self.count), self.context.restarts
         pools = [side.processes.pools[self._tuned] for side in self.sides]
-        has_too_few = len(pools[0].servers) <= self.count < MAX_SERVERS
+        has_too_few = len(pools[0].servers) <= self.count < SERVERS
 
         def work_off(batch: list[Case]) -> None:
             while batch and self._has_time():

@@ -22,6 +22,7 @@ from ..stats.samples import Measurement, SideSamples, log_means, log_typical, ou
 from ..stats.verdicts import SAME_PAIRS
 from .behaviour import CaseBehaviour
 from .check_samplers import MemorySampler
+from .counts import CountSampler
 from .fork_sampler import Redo
 from .pair_sampler import PairSampler, Room, described, torn_down
 from .turn_plan import Length, Stalls, Turn, plan_length, plan_turns, shifted, suits_slices
@@ -53,14 +54,16 @@ class _Timed(NamedTuple):
 
 
 class CallSampler(PairSampler):
-    """The job's first case is timed. Any others are its checks of memory."""
+    """The job's first case is timed. Any others are its counts and its checks of memory."""
 
     def __init__(self, job: Job, sides: Sequence[WorkerSide], context: Context) -> None:
         super().__init__(job, sides, context)
         self.behaviour = CaseBehaviour(self.case.self_contained)
         if job.options.long_turns or self.case.cache_key:
             self.room = Room.ONE_PAIR
-        checks = job.only(list(job.policies)[1:])
+        others = list(job.policies)[1:]
+        self._counts = CountSampler(job.only(c for c in others if not c.check), sides, context)
+        checks = job.only(case for case in others if case.check)
         self._memory = MemorySampler(checks, sides, context) if checks.policies else None
         self._costs: dict[WorkerSide, float] = {}
         """The seconds of a call."""
@@ -75,20 +78,25 @@ class CallSampler(PairSampler):
         self._wants_outputs = self._always_busy = False
 
     def sample(self, sides: Sequence[WorkerSide], cases: Sequence[Case]) -> dict[Case, Measurement]:
-        if self._memory and self.case not in cases:
+        checks = [case for case in cases if case.check]
+        self._counts.wanted = [case for case in cases if case in self._counts.job.policies]
+        if self.case not in cases:
             self.finish()
-            return self._memory.sample(sides, cases)
+            if self._memory and checks:
+                return self._memory.sample(sides, checks)
+            return self._counts.sample(sides, cases)
         if self.job.options.first_use:
             self._use_each_once(sides)
         found = super().sample(sides, cases)
-        if self._memory and (checks := self._memory.take(sides, cases[1:])):
-            found[self.case].seconds -= checks[cases[1]].seconds
-            return found | checks
+        for taken in (self._counts.take(sides), self._memory and self._memory.take(sides, checks)):
+            if taken:
+                found[self.case].seconds -= next(iter(taken.values())).seconds
+                found |= taken
         return found
 
     def review(self, case: Case, measured: Measurement, playing: Sequence[int]) -> bool:
         if case != self.case:
-            return False
+            return not case.check and self._counts.review(case, measured, playing)
         super().review(case, measured, playing)
         can_look = self.count < OUTPUT_PAIRS and measured.seconds < self.budget
         self._wants_outputs = can_look and self._outputs_are_in_doubt(measured, playing)
@@ -194,9 +202,11 @@ class CallSampler(PairSampler):
                 pair.close()
                 raise Redo
             self._observe(pair, found)
-            workers = dict(pair.workers)
-        for side, worker in workers.items():
-            described(worker, found[side].samples).costs = self._first_uses.get(side, {})
+            for side, worker in pair.workers.items():
+                described(worker, found[side].samples).costs = self._first_uses.get(side, {})
+            if not self._counts.read_after_timing(pair, self.tuned):
+                pair.close()
+                raise Redo
         return found
 
     def _set_up(self, pair: Pair) -> None:

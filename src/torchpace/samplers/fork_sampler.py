@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..engine.interfaces import S, Sampler
-from ..processes.server_pool import ForkServerPool
+from ..processes.server_pool import MAX_SERVERS, ForkServerPool
 from ..processes.side import Side
 from ..protocol.cases import Case
 from ..stats.comparison import is_short, log_ratios
@@ -16,8 +16,6 @@ from ..stats.verdicts import SHORT_CALL_BIAS, odd_servers
 
 SUSPECT_AFTER = 3
 """Pairs. If they then lie past the threshold, the next ones come from other servers too."""
-MOST_SERVERS = 6
-"""That a short call asks for, to average out their luck."""
 
 
 class Redo(Exception):
@@ -64,7 +62,7 @@ class ForkSampler(Sampler[S]):
                 needed = max(needed, 2)
             if case.timed and is_short(before, after):
                 to_halve_the_limit = math.ceil((2 * SHORT_CALL_BIAS / rule.limit) ** 2)
-                needed = max(needed, min(to_halve_the_limit, MOST_SERVERS))
+                needed = max(needed, min(to_halve_the_limit, MAX_SERVERS))
             # By the typical call, or a server could be dropped for having met the slow ones.
             typical = [b - a for a, b in zip(before.log_typical, after.log_typical, strict=True)]
             odd = odd_servers(typical or changes, after.servers, rule.limit)

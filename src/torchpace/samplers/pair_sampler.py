@@ -102,5 +102,5 @@ def described(worker: WorkerHandle, samples: SideSamples) -> SideSamples:
     """With what the worker has said beside its numbers."""
     said = worker.messages
     samples.servers, samples.notes = [worker.origin], [*said.notes, *samples.notes]
-    samples.facts, samples.flags, samples.batch = said.facts, said.flags, said.batch
+    samples.facts, samples.flags, samples.batch = said.facts, {**said.flags}, said.batch
     return samples

@@ -17,12 +17,15 @@ from ..samplers.values import ValueSampler
 
 class WorkerSource(Source[Workers]):
     def groups(self, cases: Sequence[Case], options: SamplingOptions) -> list[list[Case]]:
-        """A case goes with its checks of memory, and other checks with those of their probe."""
+        """A timed case goes with its counts and checks of memory, other checks by their probe."""
         if options.batched:
             return batches_of(cases)
+        timed = {case.setup_key: case for case in cases if case.setup_key and case.timed}
         groups = defaultdict(list)
-        for case in cases:
-            groups[case.parent, case.check.probe if case.check else "memory"].append(case)
+        for case in sorted(cases, key=lambda case: not case.timed or bool(case.check)):
+            is_count = case.setup_key and case.metric.exact
+            first = timed.get(case.setup_key, case) if is_count else case.parent
+            groups[first, case.check.probe if case.check else "memory"].append(case)
         return list(groups.values())
 
     def sampler(self, job: Job, sides: Sequence[WorkerSide], context: Context) -> Sampler[Workers]:
