@@ -15,9 +15,8 @@ from torchpace.history.relative_series import anchors_for, in_groups, relative_s
 from torchpace.protocol.metrics import TIME
 from torchpace.report.junit import to_junit
 from torchpace.stats.comparison import Report, Revision, compare, judge
-from torchpace.stats.samples import Measurement, SideSamples, log_means, log_typical, outputs_differ
+from torchpace.stats.samples import Measurement, SideSamples, log_means, log_typical
 from torchpace.stats.verdicts import ERROR_RATE, SAME_ERROR_RATE, SAME_PAIRS, DecisionRule
-from torchpace.worker.signature import signature
 
 
 @pytest.mark.parametrize("sides", [2, 3, 5])
@@ -217,28 +216,6 @@ def test_under_strict_unsure_exits_3_unless_something_is_slower(verdicts, code):
     side = Revision(label="a", commit="a")
     cases = [{"name": v, "verdict": v, "threshold": 0.05} for v in verdicts.split()]
     assert Report(before=side, after=side, cases=cases).exit_code(strict=True) == code
-
-
-def test_outputs_differ_beyond_rounding_unless_they_are_random():
-    def differ(*outputs):
-        signatures = [signature({"y": output}) for output in outputs]
-        return outputs_differ(signatures[:2], signatures[2:])
-
-    x = np.linspace(1, 2, 5000)
-    assert not differ(x, x, x + 1e-6, x + 1e-6)
-    assert differ(x, x, x * 1.01, x * 1.01)
-    assert differ(x, x, x[1:], x[1:])
-    assert differ(1.0, 1.0, math.nan, math.nan)
-    assert not differ(x, -x, 2 * x, 3 * x)
-
-
-def test_a_float32_output_that_was_computed_in_tf32_has_that_precisions_tolerance():
-    import torch
-
-    x = torch.linspace(1, 2, 5000)
-    for tolerance, differs in ((None, True), (0.05, False)):
-        before, after = signature(x, tolerance), signature(x * 1.01, tolerance)
-        assert outputs_differ([before] * 2, [after] * 2) == differs
 
 
 def history_errors(rng, count, choose_anchors):

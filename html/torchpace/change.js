@@ -9,7 +9,8 @@ function hasRatio(change) {
 }
 
 function changeAmount(one, change) {
-  return hasRatio(change) ? amount(one, change.size) : wayOf(one, change.size);
+  const text = hasRatio(change) ? amount(one, change.size) : wayOf(one, change.size);
+  return isDifferent(one, change.size, change.before, change.after) ? `different (${text.replace("faster", "quicker")})` : text;
 }
 
 // Of changes that were first seen in one revision. They began in it only if its parent was measured.
@@ -39,14 +40,16 @@ function changeRow(scope, change, { when = false } = {}) {
   const measured = revisionsOf(scope, [one]);
   const at = measured.indexOf(change.after);
   const revisions = measured.slice(Math.max(0, at - AROUND), at + AROUND);
+  const differs = outputDiffers(one, change.before, change.after);
+  const tone = worse ? "worse" : isDifferent(one, change.size, change.before, change.after) ? "different" : "better";
   const tags = [
     when && h("span.tag", whenText(scope, [change])),
     change.interval ? h("span.tag", "✓ confirmed") : h("span.tag.suspected", "? suspected"),
     h(`span.tag.${change.fate === "lasts" && worse ? "strong" : ""}`, fateText(scope, change, worse)),
-    outputDiffers(one, change.before, change.after) && h("span.tag", { title: DIFFERS }, "output differs"),
+    differs && h("span.tag", { title: differsText(differs) }, "output differs"),
   ];
   const summary = [
-    h(`b.amount.${worse ? "worse" : "better"}`, changeAmount(one, change)),
+    h(`b.amount.${tone}`, changeAmount(one, change)),
     h("span.name", h("b", titleOf(one)), h("small", qualifiersOf(scope.track, one))),
     h("span.tags", tags),
     sparkline(casePoints(scope, one, revisions, change.after)),
@@ -125,7 +128,8 @@ function evidenceText(scope, one, change) {
   const said = notes.flatMap((own, side) =>
     own.filter((note) => !notes[1 - side].includes(note))
       .map((note) => ` Only in ${scope.label(side ? change.after : change.before)}: ${note}.`));
-  if (outputDiffers(one, change.before, change.after)) said.push(` ${DIFFERS}`);
+  const differs = outputDiffers(one, change.before, change.after);
+  if (differs) said.push(` ${differsText(differs)}`);
   if (hasShrunk(scope, change) && change.fate !== "undone") {
     said.push(` In the newest revision: ${amount(one, change.now)}.`);
   }

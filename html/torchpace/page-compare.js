@@ -44,7 +44,7 @@ function comparePage(scope) {
     head,
     h("p.lead", `${listed(tally)}.`, level !== undefined && ` On average a call takes ${meanText(level)}.`),
     stackedTable(["Case", names[0], names[1], "Ratio", "Verdict"], rows, (row) => row.cells(), 60, "case"),
-    rows.some((row) => row.differs) && h("p.hint", DIFFERS),
+    rows.some((row) => row.differs && !row.differs.text) && h("p.hint", DIFFERS),
     rows.some((row) => row.word === UNJUDGED) && [
       h("p.hint", "In a history as long as this, not every two revisions are judged in advance. This does it from the stored pairs:"),
       commandBox(["asv", "compare", scope.label(before), scope.label(after), "-m", track.machine].map(shellWord).join(" ")),
@@ -69,10 +69,11 @@ function comparisonRow(scope, one, before, after) {
   }
   const found = compared(scope.track, one, before, after);
   const { values, verdict, ratio, way } = found;
-  const tone = way && one.kind !== "count" ? (isWorse(one, way) ? "worse" : "better") : "";
-  const word = way ? verdict.replace(/slower|faster/, wayOf(one, way)) : (verdict ?? UNJUDGED);
+  const different = way && isDifferent(one, way, before, after) && "different";
+  const tone = different || (way && one.kind !== "count" ? (isWorse(one, way) ? "worse" : "better") : "");
+  const word = different || (way ? verdict.replace(/slower|faster/, wayOf(one, way)) : (verdict ?? UNJUDGED));
   const between = verdict === null ? changesBetween(scope, one, before, after) : [];
-  const rank = { worse: 0, better: 2 }[tone] ?? { unsure: 4, same: 5 }[verdict] ?? (way || between.length ? 3 : 4);
+  const rank = { worse: 0, different: 1, better: 2 }[tone] ?? { unsure: 4, same: 5 }[verdict] ?? (way || between.length ? 3 : 4);
   const differs = outputDiffers(one, before, after);
   const upright = one.kind === "scaling" ? reversed(found) : found;
   const [figure, range] = upright.low ? ratioParts(upright) : [ratio && factor(upright.ratio)];
@@ -83,7 +84,7 @@ function comparisonRow(scope, one, before, after) {
     [
       h(tone ? `b.${tone}` : "span", word),
       between.slice(0, 3).map((change) => h("small", `${changeAmount(one, change)} ${whenText(scope, [change])}`)),
-      differs && h("small", "output differs"),
+      differs && h("small", ["output differs", differs.text].filter(Boolean).join(": ")),
     ],
   ];
   return [{ rank, size: ratio ? Math.abs(Math.log(ratio)) : Math.abs(way), word, differs, cells }];

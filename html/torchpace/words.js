@@ -14,6 +14,10 @@ const KINDS = {
 
 const DIFFERS = "“Output differs” means that from the same seed the two compute different values. Other random numbers or another order of sums are enough for that.";
 
+function differsText({ text }) {
+  return text ? `The output differs: ${text}.` : DIFFERS;
+}
+
 // Scaling is stored upside down, because asv takes more for worse.
 function valueText(one, value) {
   if (one.kind === "scaling") return `${Math.round(100 / value)}%`;

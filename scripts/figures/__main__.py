@@ -15,7 +15,7 @@ from asv.util import get_cpu_info
 from .lab import ROOT, TABLES
 
 PARTS = [
-    *["bisection", "calibrate", "causes", "packages", "paired_asv", "programs"],
+    *["bisection", "calibrate", "causes", "outputs", "packages", "paired_asv", "programs"],
     *["publishing", "ranking", "regressions", "reproductions", "selection", "sweep"],
 ]
 

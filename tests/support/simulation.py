@@ -113,7 +113,7 @@ class FakeSide(Processes):
 class FakeWorker:
     spawned, pid = False, 0
     USUAL = {"single_threaded": True, "adjusts": True, "writes": False, "waited": 0.0, "faults": 0}
-    USUAL |= {"signature": [], "pages": 1000, "clock_reads": 0, "factor": 1}
+    USUAL |= {"output": None, "pages": 1000, "clock_reads": 0, "factor": 1}
     USUAL |= {"waits": False, "slept": 0.0, "threads": [1], "retries": 0}
 
     def __init__(self, side, factors, origin, steady):

@@ -9,6 +9,7 @@ from torchpace.history.side_files import save_explanations
 from torchpace.history.store import MachineResults
 from torchpace.protocol.cases import cases_of
 from torchpace.protocol.metrics import SCALING
+from torchpace.protocol.outputs import Output
 from torchpace.stats.comparison import Comparison, Report, Revision
 from torchpace.stats.samples import Measurement, SideSamples
 
@@ -93,7 +94,8 @@ def _series(case, at, drift, rng):
     series = SideSamples(
         values=values, log_times=levels, batch=8, notes=[UNFUSED] if mode == "te" else []
     )
-    series.signatures = [[{"kind": str(case.name == SLOWED and at >= 2)}]] * 2
+    output = Output({"the output": {"text": str(case.name == SLOWED and at >= 2)}})
+    series.outputs = dict.fromkeys(["first", "second", "jittered"], output)
     return series
 
 

@@ -19,7 +19,7 @@ sys.modules["torch.optim.optimizer"] = N(
     register_optimizer_step_pre_hook=hooks.append, register_optimizer_step_post_hook=hooks.append
 )
 seeds = [int.from_bytes(os.urandom(8), "big")]
-default_generator = N(initial_seed=lambda: seeds[-1], manual_seed=seeds.append)
+default_generator, manual_seed = N(initial_seed=lambda: seeds[-1]), seeds.append
 compile, _utils, optim = None, None, N(Optimizer=Optimizer)
 nn = N(modules=N(module=N(register_module_forward_pre_hook=id)))
 utils = N(data=N(dataloader=N(DataLoader=Loader, _BaseDataLoaderIter=Loader)))

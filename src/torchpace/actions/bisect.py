@@ -157,6 +157,9 @@ def _report(
     is_late = search.runner.deadline.has_passed
     cases = (result.compared for result in search.ends.values())
     report = report_of(search.runner, ends, cases, [*notes, UNFINISHED] if is_late else notes)
+    different = {case.name for case in report.cases if case.verdict == "different"}
+    for culprit in (one for one in culprits if one.verdict == "faster" and one.case in different):
+        culprit.verdict = "different"
     return BisectReport(
         before=report.before,
         after=report.after,

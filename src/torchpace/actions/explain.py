@@ -35,7 +35,7 @@ UNCHANGED = {
 ALONE = {
     "same": "by itself the operator takes the same time on both sides",
     "unsure": "its times were too noisy to tell",
-    **dict.fromkeys(["slower", "faster"], "by itself the operator changed the other way"),
+    **dict.fromkeys(CHANGED, "by itself the operator changed the other way"),
 }
 """Why a script counts as not reproducing a change, by its own verdict."""
 

@@ -19,7 +19,8 @@ from ..plan.side_specs import sides_of
 from ..protocol.cases import Benchmark, Case
 from ..protocol.commands import ENDED_EARLY, NOT_APPLICABLE
 from ..stats.comparison import Comparison, Revision, compare
-from ..stats.samples import SideSamples, output_distance
+from ..stats.outputs import has_only_larger_batches, take_as_many_samples
+from ..stats.samples import SideSamples
 from ..stats.standings import Ranking, Variant, break_even_calls, in_step, per_sample, standings
 
 logger = logging.getLogger(__name__)
@@ -103,11 +104,15 @@ def ranking_jobs(
 
 def ranking_of(runner: Runner, jobs: Sequence[Job]) -> Ranking:
     with runner.reporting(jobs):
-        found = {result.case: variants_of(result) for result in runner.measure(jobs)}
-    ranked = []
-    for variants in (found[case] for job in jobs for case in job.policies):
-        is_absent = any(one.reason in (NOT_APPLICABLE, ENDED_EARLY) for one in variants)
-        ranked += variants if variants[0].place or not is_absent else []
+        results = {result.case: result for result in runner.measure(jobs)}
+    found = {case: variants_of(result) for case, result in results.items()}
+    groups: dict[Case, list[Variant]] = {}
+    for case in (case for job in jobs for case in job.policies):
+        is_absent = any(one.reason in (NOT_APPLICABLE, ENDED_EARLY) for one in found[case])
+        groups |= {case: found[case]} if found[case][0].place or not is_absent else {}
+    _name_one_winner(groups, results)
+    in_order = sorted(groups.values(), key=lambda own: not own[0].decides)
+    ranked = [variant for own in in_order for variant in own]
     if not ranked:
         raise TorchpaceError("The commands have no such metric. Leave out -b.")
     sides = {side.label: side for job in jobs for side in job.sides}
@@ -116,6 +121,25 @@ def ranking_of(runner: Runner, jobs: Sequence[Job]) -> Ranking:
         for label in (ranked[0].baseline or jobs[0].sides[0].label, ranked[0].variant)
     )
     return masked(Ranking(before=before, after=after, cases=ranked))
+
+
+def _name_one_winner(groups: Mapping[Case, list[Variant]], results: Mapping[Case, Result]) -> None:
+    """Of a command: by what it prints, or else by its steps, unless the same work ends sooner."""
+
+    def firsts(case: Case) -> set[str]:
+        return {one.variant for one in groups[case] if one.place == 1}
+
+    for command in {case.command for case in groups if case.command}:
+        own = [case for case in groups if case.command == command]
+        named = {case.method: case for case in own if not case.printed}
+        steps, whole = named.get("step_time"), named.get("wall_time")
+        if steps and whole and firsts(steps).isdisjoint(firsts(whole)):
+            outputs = (side.outputs for side in results[whole].measured.sides)
+            steps = None if take_as_many_samples(outputs) or not firsts(steps) else steps
+        decisive = next((case for case in own if case.printed), steps or whole or own[0])
+        for case in own:
+            for variant in groups[case]:
+                variant.decides = case == decisive
 
 
 def variants_of(result: Result) -> list[Variant]:
@@ -137,23 +161,40 @@ def variants_of(result: Result) -> list[Variant]:
             update=samples.costs
         )
 
-    ranked = {}
-    for one in standings(own, policy.rule, True) if own else ():
-        found = ranked[one.side] = variant(working[one.side][0], *in_step(own[0], own[one.side]))
-        found.place, found.baseline, found.per_sample = one.place, working[0][0].label, by_sample
+    ranked = {at: variant(working[at][0], *in_step(own[0], one)) for at, one in enumerate(own)}
+    for at, found in ranked.items():
+        # Another batch size is what such variants are for.
+        if policy.by_sample or has_only_larger_batches(own[0].outputs, own[at].outputs):
+            found.output_differs = found.difference = found.output_distance = None
+            found.verdict = "faster" if found.verdict == "different" else found.verdict
+            found.notes = [note for note in found.notes if note in own[at].notes]
+        found.baseline, found.per_sample = working[0][0].label, by_sample or found.per_sample
+        if own[at].is_per_sample and found.before and found.after:
+            found.before, found.after = (
+                found.before / (own[0].batch or 1),
+                found.after / (own[at].batch or 1),
+            )
+        if at == 0:
+            found.verdict, found.ratio, found.low, found.high = "same", 1.0, 1.0, 1.0
+            found.reason = found.confidence = found.budget_needed = found.output_distance = None
+    unplaced = [at for at, one in ranked.items() if _is_other_work(one)]
+    for one in standings(own, policy.rule, True, unplaced) if own else ():
+        found = ranked[one.side] = ranked.pop(one.side)
+        found.place = one.place
         if (judged := one.against_leader) and judged.verdict != "slower":
             found.tie = "same" if judged.verdict == "same" else "unsure"
-        if one.side == 0:
-            found.verdict, found.ratio, found.low, found.high = "same", 1.0, 1.0, 1.0
-            found.reason = found.confidence = found.budget_needed = None
-        else:
-            found.output_distance = output_distance(own[0].signatures, own[one.side].signatures)
-        # Other shapes, or another type of number, are what such variants are for.
-        found.output_differs &= found.output_distance is None and not policy.by_sample
+    ranked |= {at: ranked.pop(at) for at in unplaced}
     for found in ranked.values():
         found.break_even_calls = break_even_calls(found, ranked[0])
     others = (variant(side, one, one) for side, one in every if one.status != "ok")
     return [*ranked.values(), *sorted(others, key=lambda one: one.verdict)]
+
+
+def _is_other_work(variant: Variant) -> bool:
+    """Then it takes no place, unless it is slower all the same."""
+    return (
+        bool(variant.output_differs) and variant.verdict != "slower" and not variant.metric.is_score
+    )
 
 
 def _check_variants(args: SideArgs) -> None:

@@ -18,6 +18,7 @@ from ..processes.target import Target
 from ..protocol.cases import Case
 from ..protocol.commands import ENDED_EARLY, NOT_APPLICABLE
 from ..stats.comparison import CHANGED, Comparison, Report, Revision
+from ..stats.outputs import Difference
 from .not_run import not_run
 from .unmeasured import unmeasured
 
@@ -129,6 +130,22 @@ def set_gates(project: Project, report: Report, cases: Iterable[Case]) -> None:
         if compared.verdict == "slower" and only_explains(case, project.config.settings):
             compared.reason = ONLY_EXPLAINS
     ungate_shifted_start_up(report.cases)
+    _share_differences(report, by_name)
+
+
+def _share_differences(report: Report, cases: Mapping[str, Case]) -> None:
+    """Less memory, or a sooner start, is no gain either if the model computes something else."""
+
+    def model_of(case: Case) -> object:
+        return (
+            (case.function.rpartition(".")[0], case.params) if case.self_contained else case.parent
+        )
+
+    own = [(model_of(cases[one.name]), one) for one in report.cases if one.name in cases]
+    differing = {model: one for model, one in own if one.difference}
+    for model, one in own:
+        if one.verdict == "faster" and one.output_differs is None and model in differing:
+            one.set_difference(Difference(True, differing[model].difference))
 
 
 def gates(case: Case, project: Project) -> bool:

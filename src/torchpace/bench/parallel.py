@@ -78,7 +78,7 @@ def _measures(
 
     axes = {"size": len(SIZES), "precision": len(PRECISIONS)}
     hooks = {"_why_not": why_not, "_in_other_processes": True}
-    return with_attributes(metric, axes, False, setup=setup, **hooks)
+    return with_attributes(metric, axes, False, None, setup=setup, **hooks)
 
 
 def _open(job: Job) -> RankGroup:

@@ -65,7 +65,8 @@ def _measures(
     hooks |= {"_first_use": _first_use}
     if cold:  # in place of `setup`, so that the sides can make their first calls together
         hooks |= {"_build": build, "_first_call": _start}
-    hooks |= {"_launch": _launch, "_tolerance": _tolerance, "_open_cold": open_cold}
+    hooks |= {"_launch": _launch, "_open_cold": open_cold}
+    hooks |= {"_inputs": _inputs, "_built_from": _built_from, "_is_random": _is_random}
     prepares = None if cold else pass_name
     return with_attributes(metric, axes, bool(only or cold), prepares, setup=setup, **hooks)
 
@@ -78,8 +79,16 @@ def _launch(*params: str) -> None:
     _current.held.launch()
 
 
-def _tolerance() -> float:
-    return _current.held.placed.precision.tolerance
+def _inputs() -> list[object]:
+    return _current.held.inputs()
+
+
+def _built_from() -> str:
+    return _current.held.built_from
+
+
+def _is_random() -> bool:
+    return _current.held.is_random
 
 
 def _counts() -> dict[str, int]:

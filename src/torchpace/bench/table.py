@@ -140,7 +140,7 @@ def with_attributes(
     metric: Metric | None,
     whole_axes: dict[str, int],
     for_compilers: bool,
-    prepares: str | None = None,
+    prepares: str | None,
     **attributes: object,
 ) -> Callable[[Method], Method]:
     """Those that tie an asv method to the current case. Its setup `prepares` a pass."""

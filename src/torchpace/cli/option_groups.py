@@ -98,6 +98,10 @@ class Measuring(Selection):
         bool,
         flag("--force", "Measure every case on every commit, also if it is unchanged or stored."),
     ] = False
+    metric: Annotated[
+        list[str] | None,
+        option("NAME", "Judge a number that the command prints, as in p99_ms=45. May be repeated."),
+    ] = None
     read_only: Annotated[
         list[Path] | None, option("PATH", "The command only reads this, so it needs no copy.")
     ] = None

@@ -15,12 +15,14 @@ from pydantic import (
     Field,
     StrictBool,
     ValidationError,
+    ValidationInfo,
     field_validator,
 )
 
 from .._util.errors import TorchpaceError, suggestion
 from .._util.text import parse_seconds, parse_share
 from ..protocol.checks import GROUPS
+from ..protocol.commands import OF_STEPS, WHOLE_RUN
 from ..protocol.harness import OPTIMIZERS
 
 Rule = str | dict[str, str | list[str]]
@@ -35,6 +37,15 @@ def _requirement(text: str) -> str:
     return text
 
 
+def metric_name(name: str) -> str:
+    if name in WHOLE_RUN | OF_STEPS:
+        raise ValueError(f"{name!r} is a case that torchpace measures. Print yours by another name")
+    if not re.fullmatch(r"[A-Za-z_][\w./@%-]*", name) or "track_" in name:
+        raise ValueError(f"{name!r} is no name such as p99_ms")
+    return name
+
+
+MetricName = Annotated[str, AfterValidator(metric_name)]
 RequirementText = Annotated[str, AfterValidator(_requirement)]
 Share = Annotated[float, BeforeValidator(parse_share)]
 Seconds = Annotated[float, BeforeValidator(parse_seconds)]
@@ -91,6 +102,8 @@ class Settings(BaseModel):
     """Whether asv's own commands measure in pairs."""
     commands: dict[str, str | list[str]] = {}
     """Your own commands as cases, such as `{"train": "python train.py"}`."""
+    metrics: dict[str, list[MetricName]] = {}
+    """For a command, the numbers that it prints and that are cases: `{"serve": ["p99_ms"]}`."""
     pytest: list[str] | None = None
     """pytest's arguments, such as `"benchmarks/ -k conv"`. The tests that they select are cases."""
     read_only: list[Path] = []
@@ -142,6 +155,14 @@ class Settings(BaseModel):
             if not (command.strip() if isinstance(command, str) else command):
                 raise ValueError(f"{name!r} has no command")
         return commands
+
+    @field_validator("metrics")
+    @classmethod
+    def _are_of_commands(cls, metrics: dict[str, list[str]], info: ValidationInfo) -> Any:
+        commands = info.data.get("commands", {})
+        for name in metrics.keys() - commands.keys():
+            raise ValueError(f'{name!r} is not among "commands". Add it there')
+        return {name: list(dict.fromkeys(own)) for name, own in metrics.items()}
 
     @field_validator("pytest", mode="before")
     @classmethod

@@ -199,8 +199,8 @@ class MachineData:
             if not stored.history.is_unchanged((before, after))
         ]
         data["outputDiffers"] = sorted(
-            sorted(map(self.place.__getitem__, pair))
-            for pair in stored.history.output_differs
+            [*sorted(map(self.place.__getitem__, pair)), *filter(None, [text])]
+            for pair, text in stored.history.output_differs.items()
             if pair <= self.place.keys()
         )
         if origins := stored.history.origins:  # only where they differ from the revision before

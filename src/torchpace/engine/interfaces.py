@@ -49,6 +49,8 @@ class SamplingOptions:
     """Whether two sides are measured again where the usual way may have biased their ratio."""
     first_use: bool = False
     """Whether each side's first call and peak memory are wanted too, as in a ranking."""
+    outputs: bool = True
+    """Whether outputs that seem to differ are looked at again."""
     batched: bool = False
     """Whether many cases share each pair, as in a sweep."""
 

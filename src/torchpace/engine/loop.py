@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
+from itertools import combinations
 from statistics import fmean
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..processes.failures import UNMEASURED, without_number
 from ..processes.side import Side, SideFailed
 from ..protocol.cases import Case
 from ..stats.comparison import log_ratios
+from ..stats.outputs import not_finite
 from ..stats.samples import Measurement, SideSamples
 from ..stats.verdicts import CHECKPOINTS
 from .interfaces import Context, Job, Sampler, source_of
@@ -101,6 +103,8 @@ class _Loop:
             measured.timed_seconds += new.timed_seconds
             measured.method, measured.gpu = new.method, new.gpu
             measured.one_at_a_time = new.one_at_a_time
+            if any(side.outputs for side in new.sides):
+                _fail_if_not_finite(measured.sides)
 
     def _sample(self, playing: list[int], wanted: Wanted) -> dict[Case, Measurement] | None:
         try:
@@ -141,6 +145,12 @@ def before_any_pair(job: Job) -> dict[Case, Measurement]:
     }
 
 
+def _fail_if_not_finite(sides: Sequence[SideSamples]) -> None:
+    for before, after in combinations(sides, 2):
+        if after.status == "ok" and (reason := not_finite(before.outputs, after.outputs)):
+            after.status, after.reason = "failed", reason
+
+
 def _give_up(job: Job, found: Mapping[Case, Measurement], wanted: Wanted) -> None:
     """A case with too few pairs for a change fails, as `unsure` would pass a gate."""
     for case, playing in wanted.items():
@@ -173,5 +183,4 @@ def _extended(samples: SideSamples, pair: SideSamples) -> SideSamples:
             new = old + new if isinstance(new, list) else old | new
         setattr(samples, name, new)
     samples.notes = list(dict.fromkeys(samples.notes))
-    del samples.signatures[1:-1]
     return samples

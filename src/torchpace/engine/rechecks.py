@@ -73,9 +73,11 @@ def _rechecked(
     grown, is_biased = _pages_grown(first, policy.rule.limit), _may_be_biased(first, found)
 
     def again(budget: float, long_turns: bool) -> Measurement:
-        options = replace(job.options, malloc_tuned=False, long_turns=long_turns)
+        options = replace(job.options, malloc_tuned=False, long_turns=long_turns, outputs=False)
         other = replace(job, policies={job.case: replace(policy, budget=budget)}, options=options)
         second = sample_until_done(other, sides, context)[job.case]
+        for old, new in zip(first.sides, second.sides, strict=True):
+            new.outputs = old.outputs
         first.seconds = second.seconds = first.seconds + second.seconds
         first.timed_seconds = second.timed_seconds = first.timed_seconds + second.timed_seconds
         for side in second.sides if grown else ():

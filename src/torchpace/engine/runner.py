@@ -86,7 +86,7 @@ class Result:
         """For this case alone, on its machine, and with the allocator that showed its ratio."""
         method = self.measured.method
         tuned = not (method and method.needs_page_faults)
-        options = replace(self.job.options, malloc_tuned=tuned, rechecks=False)
+        options = replace(self.job.options, malloc_tuned=tuned, rechecks=False, outputs=False)
         job = self.job.only([self.case])
         return replace(job, options=options, skipped={}, home=self.machine, share=1.0)
 

@@ -136,8 +136,8 @@ class CaseHistory:
     raw_values: dict[str, RawValue] = field(default_factory=dict)
     """By commit."""
     rotations: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)
-    output_differs: set[frozenset[str]] = field(default_factory=set)
-    """Two commits each, which took turns and computed different things."""
+    output_differs: dict[frozenset[str], str | None] = field(default_factory=dict)
+    """By two commits that took turns and computed different things, what differs if known."""
     replaced: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)
     """By rotation, the levels of revisions that have been measured again since."""
     measured_at: dict[str, int] = field(default_factory=dict)
@@ -164,8 +164,12 @@ class CaseHistory:
             self.origins[commit] = sys.intern(stored.carried_from)
         if stored.note and stored.measured:
             self.add_levels(stored.note)
-        for other in stored.paired.output_differs if stored.paired else ():
-            self.output_differs.add(frozenset((commit, other)))
+        if paired := stored.paired:
+            for other in paired.output_differs:
+                self.output_differs[frozenset((commit, other))] = paired.differences.get(other)
+
+    def difference(self, step: Step) -> str | None:
+        return self.output_differs.get(frozenset(self.as_measured(step)))
 
     def add_levels(self, note: CaseNote) -> None:
         """Each revision keeps its own levels and the anchors'. This joins them."""

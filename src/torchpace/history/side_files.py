@@ -82,6 +82,8 @@ class Paired(BaseModel):
     """For each of those levels, a number that the forks of one server share."""
     output_differs: list[str] = []
     """The commits of the rotation that compute something else."""
+    differences: dict[str, str] = {}
+    """For each of them, what differs. Earlier releases took other random numbers for such."""
     apart: bool = False
     """The processes didn't fit in memory together, and took no turns."""
     size: int | None = None

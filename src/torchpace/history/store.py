@@ -6,7 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, combinations
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from ..envs.matrix import MatrixEntry
 from ..machine.hardware import Machine
 from ..protocol.cases import HIGHER_IS_BETTER, Case
 from ..protocol.harness import case_version
-from ..stats.samples import Measurement, SideSamples, outputs_differ
+from ..stats.comparison import difference_of
+from ..stats.samples import Measurement, SideSamples
 from ..vcs.git import GitRepo
 from .asv_files import NOT_RUN, Cell, ResultFile, masked_header, save_machine
 from .case_history import CaseHistory, Stored, current_note, upgraded
@@ -98,6 +99,7 @@ class MachineResults:
         earlier = {commit: one for commit, one in earlier.items() if not one.carried_from}
         alike = {commit: one for commit, one in earlier.items() if one.method == measured.method}
         levels, servers = _all_pairs(with_numbers, CaseHistory.of(case, alike))
+        differences = _differences(with_numbers)
         for commit, environment in environments.items():
             series = by_commit[commit]
             note = _note(case, series, measured)
@@ -112,9 +114,9 @@ class MachineResults:
                     size=len(in_pairs),
                     measured_at=now,
                 )
-                for other, theirs in with_numbers.items():
-                    if outputs_differ(theirs.signatures, series.signatures):
-                        note.paired.output_differs.append(other)
+                for other, found in differences.get(commit, {}).items():
+                    note.paired.output_differs.append(other)
+                    note.paired.differences[other] = found
             old = earlier[commit].cell if commit in earlier and earlier[commit].measured else None
             self._seconds[commit, case.benchmark["name"]] += measured.seconds / len(commits)
             with self._record(commit).edit() as (results, notes):
@@ -167,6 +169,15 @@ def _note(case: Case, series: SideSamples, measured: Measurement) -> CaseNote:
     if series.faults:
         note.page_faults = round(statistics.median(series.faults))
     return note
+
+
+def _differences(sides: Mapping[str, SideSamples]) -> dict[str, dict[str, str]]:
+    """By each of two commits, what the later one computes differently."""
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for older, newer in combinations(sides, 2):
+        if (one := difference_of(sides[older], sides[newer])).differs and one.text:
+            found[older][newer] = found[newer][older] = one.text
+    return found
 
 
 def _all_pairs(

@@ -13,6 +13,7 @@ from ..protocol.checks import CHECKS, is_name_of_check
 from ..protocol.commands import OF_STEPS, WHOLE_RUN
 from ..protocol.harness import case_version
 from ..stats.comparison import Comparison, Judgement, compare
+from ..stats.outputs import Difference
 from ..stats.samples import Measurement, SideSamples
 from ..stats.verdicts import DecisionRule
 from .asv_files import ResultFile, read_results, read_suite, stored_prefixes
@@ -51,10 +52,12 @@ def compare_stored(
         compared = Comparison.without_samples(case.name, rule, case.check)
     if measured is None or measured.timed:
         compared.before, compared.after = (history.raw_values[commit].value for commit in commits)
-    compared.output_differs = frozenset(history.as_measured(commits)) in history.output_differs
     if len({one.note.gpu.uuid for one in stored if one.note and one.note.gpu}) > 1:
         compared.notes.append("their stored values come from two different GPUs")
-    return compared.model_copy(update=dict(found))
+    compared = compared.model_copy(update=dict(found))
+    if text := history.difference(commits):
+        compared.set_difference(Difference(True, text))
+    return compared
 
 
 def _status(stored: Stored) -> SideSamples:
@@ -84,6 +87,8 @@ class Row:
     paired: Judgement | None = None
     is_unchanged: bool = False
     """Whether one measurement stands for both."""
+    difference: str | None = None
+    """Set if the newer is `different`."""
 
     @property
     def is_comparable(self) -> bool:
@@ -108,7 +113,7 @@ class Row:
 
 def is_hidden_from_asv(benchmark: str) -> bool:
     """asv's `--factor` knows nothing of floors."""
-    figures = (WHOLE_RUN | OF_STEPS).keys() - {"wall_time", "step_time"}
+    figures = (WHOLE_RUN | OF_STEPS).keys() - {"wall_time", "step_time", "first_token"}
     return (
         benchmark in CHECKS
         or is_name_of_check(benchmark)
@@ -165,6 +170,8 @@ def compare_revisions(
         history.restore_links()
     for row, history in with_numbers:
         row.paired = history.judge(commits, DecisionRule(threshold, max(count, 1), row.case.metric))
+        if row.paired and row.paired.verdict == "faster" and not row.case.metric.is_score:
+            row.difference = history.difference(commits)
     return rows
 
 

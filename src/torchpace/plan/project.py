@@ -17,6 +17,7 @@ from .._util.text import digest, parse_seconds, shown
 from ..cluster.dask_executor import DaskExecutor
 from ..config import Config
 from ..config.load import load_config
+from ..config.settings import metric_name
 from ..engine.executor import Executor, LocalExecutor
 from ..engine.interfaces import Job, SamplingOptions, SideSpec, Source
 from ..engine.journal import Journal
@@ -30,6 +31,7 @@ from ..machine.hardware import Machine
 from ..processes.target import TargetSpec
 from ..protocol.cases import Benchmark, Case
 from ..protocol.harness import BACKENDS
+from ..samplers.printed_metrics import TYPED
 from ..sources import configured_sources
 from ..sources.asv_suite import AsvSuite
 from ..sources.command import CommandSource
@@ -48,8 +50,6 @@ from .typed_values import typed_additions, typed_packages, typed_program
 
 logger = logging.getLogger(__name__)
 
-TYPED = "command"
-"""What the cases of a command that has no name start with."""
 UNBUILT = (
     " The project has compiled code, which a checkout lacks. To build each revision, add --build "
     "and leave out any --python."
@@ -305,7 +305,8 @@ class Project:
         # A Python that was only taken for granted leaves the command free to start another.
         is_free = is_left_open(self.config, self.options, self.args)
         owns_python = bool(typed.python or self.packages or self.added) or not is_free
-        return [CommandSource(TYPED, typed.commands[command], folder, owns_python)]
+        metrics = tuple(dict.fromkeys(self.options.metric))
+        return [CommandSource(TYPED, typed.commands[command], folder, owns_python, metrics)]
 
     def _check_sources(self) -> bool:
         """Returns whether there is any other than the asv suite."""
@@ -318,6 +319,8 @@ class Project:
         if (options.read_only or options.writable) and not others:
             option = "--read-only" if options.read_only else "--writable"
             raise TorchpaceError(f"{option} is for a command or a pytest suite. Leave it out.")
+        if options.metric and not any(isinstance(source, CommandSource) for source in found):
+            raise TorchpaceError("--metric is for a command. Add one, such as `-- python load.py`.")
         if others and options.scheduler is not None:
             if others == found:
                 raise TorchpaceError("Commands and tests run on this machine. Drop --scheduler.")
@@ -333,7 +336,7 @@ class Project:
         for entry in self.entries:
             folders += entry.interpreter.sites if entry.interpreter else ()
         where = config, self.entries, self.added, options.scheduler is None
-        inputs = where, self.args, self.typed, Path.cwd()
+        inputs = where, self.args, self.typed, options.metric, Path.cwd()
         return Journal(config.cache_dir, inputs, folders, options.outputs)
 
 
@@ -359,6 +362,12 @@ def _with_options(config: Config, options: CommonOptions, args: SideArgs) -> Con
                 f"{option}: there is no {shown(path)}. Correct it, or make it first."
             )
         settings[name] = [path.resolve() for path in paths]
+    for name in options.metric:
+        parsed_option("--metric", name, metric_name)
+    settings["metrics"] = {
+        name: [*dict.fromkeys([*config.settings.metrics.get(name, ()), *options.metric])]
+        for name in config.settings.commands
+    }
     if args.threads:  # a program keeps its own number unless this is set
         settings["threads"] = config.settings.threads
     device, _, gpu = (options.device or "").strip().lower().partition(":")

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from .._util.errors import TorchpaceError
+
+T = TypeVar("T")
 
 CONFIG = Path("asv.conf.json")
 ALL = "all"
@@ -27,6 +30,8 @@ class CommonOptions:
     scheduler: str | None = None
     command: Sequence[str] | None = None
     """What follows `--`."""
+    metric: Sequence[str] = ()
+    """The names of numbers that the command prints."""
     read_only: Sequence[str | Path] = ()
     writable: Sequence[str | Path] = ()
     build: bool = False
@@ -63,7 +68,7 @@ class SideArgs:
         return replace(self, revisions=(), commands=()) != SideArgs()
 
 
-def parsed_option(option: str, typed: object, parse: Callable[[object], float]) -> float | None:
+def parsed_option(option: str, typed: object, parse: Callable[[Any], T]) -> T | None:
     try:
         return None if typed is None else parse(typed)
     except ValueError as error:

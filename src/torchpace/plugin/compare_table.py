@@ -108,6 +108,9 @@ class CompareTable:
         if paired:
             count = plural(len(paired), "row")
             _say(f"\n{count} paired. Only Before and After hold the machine's drift.")
+        different = (line.row for line in paired if line.row.difference)
+        for row in sorted(different, key=lambda row: row.case.name):
+            _say(f"different: {row.case.name}: {row.difference}")
         if doubtful := [line.row.case.name for line in paired if line.is_doubtful]:
             _say(*(f"unsure: {name}" for name in sorted(doubtful)))
             _say(f"`{self._command(doubtful, '--append-samples')}` adds pairs.")
@@ -164,6 +167,8 @@ def _line_of(row: Row, factor: float, use_stats: bool) -> Line:
         return Line(row, "!" if after.value is None else "*")
     if not (before.measured and after.measured):
         return Line(row, " ")
+    if row.difference and row.paired:
+        return Line(row, "x", row.paired.ratio)
     up, down = "-+" if row.case.metric.higher_is_better else "+-"
     marks = {"up": up, "down": down, "slower": "+", "faster": "-"}
     if row.paired:

@@ -22,11 +22,13 @@ import numpy as np
 from .._util.files import TemporaryFolder
 from ..protocol import channel, commands, env_vars
 from ..protocol.commands import ANY_CORE, HOLD_FORMAT, NEVER, GpuUse, Head
+from ..protocol.outputs import SEED, Output
 from ..sandbox.enter import helper
 from ..sandbox.sandbox import Watch
 from ..stats.step_metrics import StepLog, most_of
 from .failures import CaseFailed, decoded_output, failure_reason
 from .fork_server import KEPT_OUTPUT
+from .printed_text import PrintedText
 from .process_tree import ProcessTree
 from .sandboxed import PIPEFAIL, Program
 from .traces import Trace, roots_of, trace_of, tracing_variables
@@ -88,7 +90,10 @@ class CommandRun:
         sampled: bool = False,
         traced: bool = False,
         fork: Fork | None = None,
+        seed: int = SEED,
+        look: str = "",
     ) -> None:
+        """`seed` is for the generators that it leaves unseeded. A `look` records its outputs."""
         self.program, self.timeout, self.clock = program, timeout, TurnClock()
         self.fork, self.is_traced = fork, traced
         self._server = program.pools[tuned].get(fork.turn) if fork else None
@@ -108,7 +113,8 @@ class CommandRun:
         self._cores: dict[int, int] = {}
         self._progressed = self._weighed = 0.0
         self._hold_count, self._tail, self._unread = NEVER, b"", b""
-        self._words = program.words()
+        self._words, self._stdout = program.words(), PrintedText()
+        self._variables = {env_vars.SEED: str(seed)} | ({env_vars.LOOK: look} if look else {})
         with ExitStack() as stack:
             self._start(stack, tuned, sampled)
             self._stack = stack.pop_all()
@@ -137,6 +143,24 @@ class CommandRun:
     @property
     def gpu(self) -> GpuUse | None:
         return most_of(log.gpu for log in self.logs.values())
+
+    @property
+    def output(self) -> Output:
+        """Of its first rank."""
+        logs = (log for log in self.logs.values() if log.rank == "0")
+        main = max(logs, key=lambda log: log.count(log.main_kind()), default=StepLog())
+        draws = {one for log in self.logs.values() for one in log.output.last_draws}
+        return replace(main.output, last_draws=sorted(draws))
+
+    @property
+    def printed(self) -> str:
+        """On its standard output, from its first step on."""
+        return self._stdout.result()
+
+    @property
+    def all_printed(self) -> str:
+        """With the end of its errors."""
+        return f"{self._stdout.whole()}\n{self._output()}"
 
     @property
     def has_torch(self) -> bool:
@@ -292,6 +316,9 @@ class CommandRun:
         os.mkfifo(folder / commands.BELL)
         self._bell = os.open(folder / commands.BELL, os.O_RDWR)
         stack.callback(os.close, self._bell)
+        os.mkfifo(folder / commands.STDOUT)
+        self._results = os.open(folder / commands.STDOUT, os.O_RDWR | os.O_NONBLOCK)
+        stack.callback(os.close, self._results)
         self._control, theirs = Pipe()
         self._pipe, output = os.pipe()
         stack.callback(os.close, self._pipe)
@@ -299,10 +326,10 @@ class CommandRun:
         with theirs, open(output, "wb"):  # noqa: PTH123
             self._supervisor, self._reap = self._start_supervisor(theirs.fileno(), output)
         stack.callback(self._dismiss)
-        variables = {env_vars.SAMPLED: "1"} if sampled else {}
+        variables = self._variables | ({env_vars.SAMPLED: "1"} if sampled else {})
         watch: Watch = None
         if self.program.warm_up is None:
-            variables[env_vars.WARM_UP], watch = "1", "writes"
+            variables[env_vars.WARM_UP], variables[env_vars.LOOK], watch = "1", "first", "writes"
         if self.is_traced:
             variables |= tracing_variables(folder, roots_of(self.program.target))
             sandbox.take_reads()
@@ -312,11 +339,12 @@ class CommandRun:
             layout = sandbox.layout_of_fork(server.scratch, folder)
         else:
             target = replace(self.program.target, variables=self.program.variables(folder))
-            variables = target.environ(tuned=tuned) | {"TMPDIR": str(folder / "tmp")} | variables
+            usual = {"PYTHONHASHSEED": variables[env_vars.SEED]} | target.environ(tuned=tuned)
+            variables = usual | {"TMPDIR": str(folder / "tmp")} | variables
             sandbox.renew()
             layout = sandbox.layout(folder, watch)
         order = {"words": self._words, "variables": variables, "layout": layout}
-        channel.send(self._control, order)
+        channel.send(self._control, order | {"stdout": str(folder / commands.STDOUT)})
         self._receive()
 
     def _start_supervisor(self, socket: int, output: int) -> tuple[int, Callable[[], int]]:
@@ -351,8 +379,8 @@ class CommandRun:
     def _listen(self, seconds: float) -> None:
         if not self.is_going:
             return
-        ready = wait([self._control.fileno(), self._pipe, self._bell], seconds)
-        if self._pipe in ready:
+        ready = wait([self._control.fileno(), self._pipe, self._results, self._bell], seconds)
+        if self._pipe in ready or self._results in ready:
             self._drain()
         if self._bell in ready:
             os.read(self._bell, 4096)
@@ -360,19 +388,19 @@ class CommandRun:
         if self._control.fileno() in ready:
             self.outcome = outcome = self._receive()
             self.peak = max(self.peak, outcome["peak"])
+            while self._drain():
+                pass
             if self.was_cut_short:
                 self.program.shell = ["bash"]
             elif outcome["code"] and not self.was_ended:
-                while self._drain():
-                    pass
                 self.failure = CaseFailed(failure_reason("", outcome["code"]), self._output())
 
     def _drain(self) -> bool:
-        chunk = b""
-        with suppress(BlockingIOError):
-            chunk = os.read(self._pipe, 2**20)
-        self._tail = (self._tail + chunk)[-KEPT_OUTPUT:]
-        return bool(chunk)
+        results, errors = map(_read, (self._results, self._pipe))
+        self._stdout.add(results)
+        new = results.replace(commands.FIRST_STEP_MARK, b"") + errors
+        self._tail = (self._tail + new)[-KEPT_OUTPUT:]
+        return bool(results or errors)
 
     def _output(self) -> str:
         return decoded_output(self._tail, KEPT_OUTPUT)
@@ -396,3 +424,9 @@ class CommandRun:
     def _is_foreign(self, python: Path) -> bool:
         own = self.program.target.python.parent.resolve()
         return self.program.owns_python and python.parent.resolve() != own
+
+
+def _read(pipe: int) -> bytes:
+    with suppress(BlockingIOError):
+        return os.read(pipe, 2**20)
+    return b""

@@ -17,6 +17,7 @@ from ..machine import gpus
 from ..protocol import env_vars
 from ..protocol.cases import Case
 from ..protocol.commands import NOT_APPLICABLE, RUN_FOLDER, Command, FirstStep, GpuUse
+from ..protocol.outputs import Output
 from ..sandbox.sandbox import Sandbox
 from .failures import CaseError, CaseFailed
 from .fork_server import Reply, WorkerHandle
@@ -60,6 +61,9 @@ class WarmUpRun:
     first_step: FirstStep | None = None
     """Set if it is a script that may be forked."""
     trace: Trace | None = None
+    output: Output | None = None
+    numbers: list[str] = field(default_factory=list)
+    """The names under which it has printed one."""
     is_partial: bool = False
     """Whether it may have left work undone: it was ended, or it skipped its training."""
 

@@ -8,6 +8,7 @@ from typing import Any
 from .._util.limits import usable_cores
 from ..machine.hardware import system_memory
 from ..protocol.cases import Case
+from ..protocol.outputs import SEED
 from .fork_server import IMPORT_TIMEOUT, Reply, WorkerHandle
 from .process_tree import memory_sizes
 from .side import WorkerSide, blaming
@@ -51,6 +52,7 @@ class Pair:
                 own: dict[str, Any] = {
                     "params": side.resolve(case).params,
                     "folder": str(folder),
+                    "seed": seed if number else SEED,
                 }
                 own["threaded"] = case.check is not None and case.check.group == "threads"
                 own["compile_cache"] = (compile_caches or {}).get(side)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .checks import CHECK, CHECKS, SOURCE, UNLESS, Check, checks_of, checks_of_suite
-from .commands import COMMAND, TESTS
+from .commands import COMMAND, PRINTED, TESTS
 from .metrics import TIME, Metric, metric_of
 
 Benchmark = Mapping[str, Any]
@@ -39,6 +39,11 @@ class Case:
     def command(self) -> str | None:
         """The name of the command of which it is one metric."""
         return self.benchmark.get(COMMAND)
+
+    @property
+    def printed(self) -> str | None:
+        """The name under which that command prints its number."""
+        return self.benchmark.get(PRINTED)
 
     @property
     def is_test(self) -> bool:

@@ -5,10 +5,12 @@ import struct
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 COMMAND, TESTS = "torchpace_command", "torchpace_tests"
 """Keys of a benchmark: the name of its command, and that it is a test of a pytest suite."""
+PRINTED = "torchpace_printed"
+"""A key with the name under which the command prints the case's number."""
 MASKED_VERSION, UNMASKED_VERSION = "torchpace_masked_version", "torchpace_unmasked_version"
 """Keys for a command with a secret. Earlier releases hashed it with the secret in its text."""
 
@@ -16,6 +18,7 @@ WHOLE_RUN = {"wall_time": "seconds", "cpu_time": "seconds", "peak_memory": "byte
 OF_STEPS = {
     "step_time": "seconds",
     "first_step": "seconds",
+    "first_token": "seconds",
     "evaluation": "seconds",
     "step_growth": "bytes/step",
     "gpu_memory": "bytes",
@@ -27,9 +30,11 @@ NOT_APPLICABLE = "the command has no such steps"
 ENDED_EARLY = "the runs were ended early"
 
 RUN_FOLDER = "TORCHPACE_RUN"
-"""The variable that names the folder of these three files. It is empty for a fork server."""
-EVENTS, BELL, HOLD = "events", "bell", "hold"
-"""Lines of JSON, a pipe that wakes torchpace, and a HOLD_FORMAT."""
+"""The variable that names the folder of these files. It is empty for a fork server."""
+EVENTS, BELL, HOLD, STDOUT = "events", "bell", "hold", "stdout"
+"""Lines of JSON, a pipe that wakes torchpace, a HOLD_FORMAT, and the pipe of what it prints."""
+FIRST_STEP_MARK = b"\0torchpace: the first step\0"
+"""Goes into that last pipe. What comes before it is settings and progress, and no result."""
 HOLD_FORMAT = struct.Struct("qqqq")
 """A count of steps at which to wait, `number_of` their kind, what to do up to the next wait, and
 the core on which to do it."""
@@ -38,6 +43,11 @@ NEVER = 2**62
 RUN, LOCATE, PROFILE, TRACE = range(4)
 OPTIMIZER = "optimizer steps"
 """A kind of step. The others are the calls of a module or of a compiled function."""
+Role = Literal["values", "prompt", "token"]
+"""What a model is called with: floats, tokens, or a further token of a text that it generates."""
+VALUES: Role = "values"
+PROMPT: Role = "prompt"
+TOKEN: Role = "token"
 SYNC_STEPS = 8
 """The fewest from one wait for a GPU to the next, once a program is under way."""
 

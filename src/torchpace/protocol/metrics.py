@@ -21,11 +21,18 @@ class Metric:
     """Whether it enters a report's geometric mean."""
     scales: tuple[tuple[float, str], ...] = ()
     """The units in which it is shown, largest first."""
+    is_printed: bool = False
+    """Whether a command has printed it, in a unit of its own."""
+
+    @property
+    def is_score(self) -> bool:
+        """Whether it may well be better because the output is another."""
+        return self.is_printed and self.kind == "other"
 
     @property
     def drifts(self) -> bool:
         """Whether it follows the machine's speed, so that only paired values can be compared."""
-        return self.kind in ("time", "rate", "scaling")
+        return self.kind in ("time", "rate", "scaling") or self.is_printed
 
 
 TIME = Metric(
@@ -97,7 +104,22 @@ def metric_of(name: str, unit: str, higher_is_better: bool | None = None) -> Met
     return replace(usual, higher_is_better=bool(higher_is_better), in_mean=False)
 
 
+def _of_printed(name: str) -> Metric:
+    words = re.sub(r"[_.@-]", " ", name.lower())
+    if _RATE.search(name) or re.search(r"\b([firqt]ps|[gt]flops|mfu|speedup|tok s)\b", words):
+        return Metric(PLAIN.unit, "rate", higher_is_better=True, is_printed=True)
+    if re.search(r"\b([nuµm]?s|secs?|seconds|p\d+|ttft|tpot|itl)\b|time|latency|elapsed", words):
+        return Metric(PLAIN.unit, "time", is_printed=True)
+    is_score = re.search(
+        r"\b(acc|f1|auc|bleu|map|top ?\d)\b|accuracy|score|precision|recall", words
+    )
+    return Metric(PLAIN.unit, higher_is_better=bool(is_score), is_printed=True)
+
+
 def _usual_metric(benchmark: str, unit: str) -> Metric:
+    printed = re.fullmatch(r"command(?:s\.[\w-]+)?\.(?!(?:\w+\.)?track_)(.+)", benchmark)
+    if printed and unit == PLAIN.unit:
+        return _of_printed(printed[1])
     if known := BY_METHOD.get((benchmark.rpartition(".")[2], unit)) or BY_UNIT.get(unit):
         return known
     if _RATE.search(unit) or (unit == PLAIN.unit and "throughput" in benchmark.rpartition(".")[2]):

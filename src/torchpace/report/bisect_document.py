@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .._util.text import first_of, plural
 from ..stats.bisection import BisectReport, Culprit, counted_once
-from ..stats.comparison import Comparison, Report
+from ..stats.comparison import CHANGED, Comparison, Report
 from . import wording
 from .compare_document import chart_sections, verdict_section
 from .digits import percent, ratio_of
@@ -71,7 +71,7 @@ def _lines(culprit: Culprit, report: BisectReport) -> Iterator[str]:
     else:
         yield from _package(culprit)
     if culprit.suspects:
-        size = {"slower": "slower", "faster": "faster"}.get(culprit.verdict, "a small step")
+        size = culprit.verdict if culprit.verdict in CHANGED else "a small step"
         yield f"  {size}: {ratio_of(culprit) or 'from or to zero,'} against {culprit.good.label}"
     if culprit.upstream:
         yield f"  {culprit.upstream}"

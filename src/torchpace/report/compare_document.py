@@ -53,9 +53,11 @@ def flame_graph_document(report: Report) -> Document:
 def verdict_section(report: Report, only: Collection[Verdict] | None = None) -> Section:
     cases = [case for case in wording.in_order(report) if only is None or case.verdict in only]
     counts_calls = not all(case.commands for case in cases)  # a command makes no calls
+    firsts = {case.commands or case.name: case for case in reversed(cases) if case.output_differs}
+    rows = [_row(case, firsts.get(case.commands or case.name) is case) for case in cases]
     blocks: list[Block] = [
         Items(wording.first_lines(report), "warning"),
-        Table("case", COLUMNS, list(map(_row, cases)), counts_calls),
+        Table("case", COLUMNS, rows, counts_calls),
     ]
     if only is None:
         blocks.append(Items(wording.unchanged_lines(report), "dim"))
@@ -75,15 +77,16 @@ def chart_sections(report: Report, without: Collection[str] = ()) -> list[Sectio
     return sections
 
 
-def _row(case: Comparison) -> Row:
+def _row(case: Comparison, says_difference: bool) -> Row:
+    """The cases of a command share its output, and the first says what differs."""
     return Row(
         name=case.name,
         cells=[case.verdict, *values_of(case), ratio_of(case)],
         verdict=case.verdict,
         calls=case.calls,
-        remarks=wording.remarks(case),
+        remarks=wording.remarks(case, says_difference),
         notes=case.notes,
-        is_unchanged=case.verdict == "same" and not case.output_differs,
+        is_unchanged=case.verdict == "same" and not says_difference,
     )
 
 

@@ -21,6 +21,7 @@ from .document import (
 )
 
 COLOURS = {"slower": "#d73a49", "failed": "#d73a49", "faster": "#22863a", "unsure": "#b08800"}
+COLOURS["different"] = COLOURS["unsure"]
 LEAST_SPAN = 0.1
 """Of the values' size, or noise would fill a chart."""
 STYLE = """

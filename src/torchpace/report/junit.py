@@ -8,6 +8,7 @@ from . import wording
 from .digits import ratio_of, values_of
 
 ELEMENTS = {"slower": "failure", "failed": "error", "skipped": "skipped", "unsure": "skipped"}
+ELEMENTS["different"] = ELEMENTS["unsure"]
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -55,7 +56,7 @@ def _errors(reasons: list[str]) -> list[Comparison]:
 
 
 def _element(case: Comparison, strict: bool) -> str | None:
-    if case.blocks_the_gate or (strict and case.gates and case.verdict == "unsure"):
+    if case.blocks_the_gate or (strict and case.gates and case.verdict in ("unsure", "different")):
         return "error"
     return "skipped" if case.verdict == "slower" and not case.gates else ELEMENTS.get(case.verdict)
 

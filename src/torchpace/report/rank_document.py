@@ -21,10 +21,15 @@ def _group_section(name: str, variants: list[Variant]) -> Section:
     placed = [one for one in variants if one.place]
     best = [one.variant for one in placed if one.place == 1]
     outcome = f"{' and '.join(best)} {'share the first place' if len(best) > 1 else 'is first'}"
+    is_named = variants[0].decides or not placed
     samples = [(one.variant, one.samples[1]) for one in variants if one.samples]
     return Section(
-        heading=f"{name}: {outcome if placed else 'no variant ran'}",
-        blocks=[Blank(), _table(placed), Items(_remarks(variants))],
+        heading=f"{name}: {outcome if placed else 'no variant ran'}" if is_named else name,
+        blocks=[
+            Blank(),
+            _table([one for one in variants if one.baseline]),
+            Items(_remarks(variants)),
+        ],
         distribution=Distribution(variants[0].metric, samples) if samples else None,
     )
 
@@ -53,7 +58,7 @@ def _cells(one: Variant, placed: list[Variant]) -> dict[str, str]:
     )
     rough_calls = calls and int(float(f"{calls:.2g}"))  # it rests on one first call
     return {
-        "place": f"={one.place}" if is_shared else str(one.place),
+        "place": f"{'=' if is_shared else ''}{one.place}" if one.place else "none",
         each: values_of(on_one_scale)[1],
         ratio: "" if is_baseline else ratio_of(one),
         "verdict": "baseline" if is_baseline else one.verdict,
@@ -69,9 +74,9 @@ def _remarks(variants: list[Variant]) -> list[str]:
     said: dict[str, list[str]] = {}
     for one in variants:
         texts = list(one.notes)
-        if one.output_differs:
-            texts.append("the output differs")
-        if not one.place:
+        if one.output_differs and one.baseline and one.decides:
+            texts.append(wording.difference_line(one))
+        if not one.baseline:
             texts.append(f"{one.verdict}: {one.reason}")
         elif one.tie == "unsure":
             leader = next(other.variant for other in variants if other.place == one.place)

@@ -13,6 +13,7 @@ from .._util.masking import masked
 from .document import Blank, Block, Breakdown, Column, Document, Items, Lines, Table
 
 STYLES = {"slower": "bold red", "failed": "bold red", "faster": "green", "unsure": "yellow"}
+STYLES["different"] = "bold yellow"
 """By verdict."""
 _STYLES = {**STYLES, "heading": "bold", "dim": "dim", "warning": "yellow", "error": "yellow"}
 

@@ -14,7 +14,7 @@ from ..stats.comparison import CHANGED, Comparison, Report
 from ..stats.verdicts import FAR, DecisionRule, Verdict
 from .digits import digits_of, duration, ends_of, percent, quantity
 
-ORDER: list[Verdict] = ["slower", "failed", "faster", "unsure", "same", "skipped"]
+ORDER: list[Verdict] = ["slower", "failed", "different", "faster", "unsure", "same", "skipped"]
 NAMED = 4
 """Of the operators in a finding."""
 SHOWN_LINES = 12
@@ -114,7 +114,7 @@ def tally(counts: Counter[Verdict]) -> str:
     return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in ORDER if counts[verdict])
 
 
-def remarks(case: Comparison) -> list[str]:
+def remarks(case: Comparison, says_difference: bool = True) -> list[str]:
     """What concerns this case alone. Notes are often shared, and go under the table."""
     found = [CHECKS[case.check].title] if case.check in CHECKS else []
     if not (case.gates or case.reason) and case.verdict == "slower":
@@ -133,8 +133,15 @@ def remarks(case: Comparison) -> list[str]:
         found.append(derived)
     if case.gpu_seconds:
         found.append(_gpu_time(case, *case.gpu_seconds))
-    if case.output_differs:
-        found.append("the output differs")
+    if case.output_differs and case.verdict != "failed" and says_difference:
+        found.append(difference_line(case))
+    if case.per_sample:
+        found.append("the ratio is for a sample, and `after` for as many samples as before")
+    if case.tokens_per_second:
+        rates = (quantity(rate, PLAIN, digits_of(case)) for rate in case.tokens_per_second)
+        found.append(f"{' to '.join(rates)} tokens a second")
+    if case.metric.is_printed:
+        found.append(f"as printed; {'more' if case.metric.higher_is_better else 'less'} is better")
     if case.name.endswith(".step_time") and case.steps:
         found.append(_steps(case, *case.steps))
     if case.commands:
@@ -144,6 +151,10 @@ def remarks(case: Comparison) -> list[str]:
     if case.budget_needed:
         found.append(f"--budget {duration(case.budget_needed)} should settle it")
     return found
+
+
+def difference_line(case: Comparison) -> str:
+    return ": ".join(filter(None, ["the output differs", case.difference]))
 
 
 def _steps(case: Comparison, before: int, after: int) -> str:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 from .._util.files import TemporaryFolder
@@ -18,9 +17,10 @@ from ..processes.fork_server import Reply
 from ..processes.side import SideFailed, WorkerSide
 from ..processes.worker_pair import Pair, Replies
 from ..protocol.cases import Case
-from ..stats.samples import Measurement, SideSamples, log_means, log_typical, outputs_differ
+from ..stats.samples import Measurement, SideSamples, log_means, log_typical
 from ..stats.verdicts import SAME_PAIRS
 from .behaviour import CaseBehaviour
+from .call_outputs import CallOutputs
 from .check_samplers import MemorySampler
 from .counts import CountSampler
 from .fork_sampler import Redo
@@ -36,8 +36,6 @@ PATIENCE = 8.0
 MAX_WAITED = 0.75
 """The most that is taken off a turn that has to count all the same."""
 BUSY = "other processes kept its threads from their cores, so the ratio is a rough one"
-OUTPUT_PAIRS = 6
-"""Within so many, one comes from a second server."""
 COMPILE_TIMEOUT = 900
 """The least, for a first call with empty caches."""
 
@@ -75,7 +73,7 @@ class CallSampler(PairSampler):
         self._next: Pair | None = None
         """It is set up while the pair before it is timed."""
         self._folders = ExitStack()
-        self._wants_outputs = self._always_busy = False
+        self._outputs, self._always_busy = CallOutputs(self), False
 
     def sample(self, sides: Sequence[WorkerSide], cases: Sequence[Case]) -> dict[Case, Measurement]:
         checks = [case for case in cases if case.check]
@@ -88,6 +86,8 @@ class CallSampler(PairSampler):
         if self.job.options.first_use:
             self._use_each_once(sides)
         found = super().sample(sides, cases)
+        if not self.count:
+            self._outputs.add_to(found[self.case], sides)
         for taken in (self._counts.take(sides), self._memory and self._memory.take(sides, checks)):
             if taken:
                 found[self.case].seconds -= next(iter(taken.values())).seconds
@@ -97,12 +97,7 @@ class CallSampler(PairSampler):
     def review(self, case: Case, measured: Measurement, playing: Sequence[int]) -> bool:
         if case != self.case:
             return not case.check and self._counts.review(case, measured, playing)
-        super().review(case, measured, playing)
-        can_look = self.count < OUTPUT_PAIRS and measured.seconds < self.budget
-        self._wants_outputs = can_look and self._outputs_are_in_doubt(measured, playing)
-        if self._wants_outputs:
-            self.ask_for_servers(2, measured, playing)
-        return self._wants_outputs
+        return super().review(case, measured, playing)
 
     def pair(self, sides: Sequence[WorkerSide]) -> Measurement:
         if self._next and self._next.workers.keys() != set(sides):
@@ -172,13 +167,6 @@ class CallSampler(PairSampler):
                 needed += pair.peak_bytes()
         self.room = Room(min(self.room, system_memory().available // needed))
 
-    def _outputs_are_in_doubt(self, measured: Measurement, playing: Sequence[int]) -> bool:
-        """Forks of one server all draw the same random numbers, which then pass for fixed ones."""
-        samples = {at: measured.sides[at] for at in playing if not self.case.self_contained}
-        differ = (outputs_differ(a.signatures, b.signatures) for a, b in pairwise(samples.values()))
-        forks = (own for at, own in samples.items() if not self.pool(self.sides[at]).spawns)
-        return any(differ) and any(len(set(own.signature_servers)) == 1 for own in forks)
-
     def _learn(self, behaviour: CaseBehaviour) -> None:
         if behaviour != self.behaviour:
             self.behaviour = behaviour
@@ -191,6 +179,8 @@ class CallSampler(PairSampler):
                 pair.wait_until_set_up()
             else:
                 self._set_up(pair)
+                if not self.count:
+                    self._outputs.look(pair)
                 if not (self.case.warms_itself and self.count and self._costs.keys() >= {*sides}):
                     self._warm_up(pair)
             memory = self._memory if self.count < SAME_PAIRS else None
@@ -202,6 +192,8 @@ class CallSampler(PairSampler):
                 pair.close()
                 raise Redo
             self._observe(pair, found)
+            if not self.count:
+                self._outputs.look_for_shortcuts(pair, {s: one.typical for s, one in found.items()})
             for side, worker in pair.workers.items():
                 described(worker, found[side].samples).costs = self._first_uses.get(side, {})
             if not self._counts.read_after_timing(pair, self.tuned):
@@ -339,17 +331,14 @@ class CallSampler(PairSampler):
                     self.room = Room.ONE_SIDE
                     raise Redo
                 found[side].samples.gpu_seconds = [*filter(None, [reply["seconds"]])]
-        if self.count >= 2 and not self._wants_outputs:  # twice, to tell outputs that are random
+        if self.count >= 2:
             return
         if at_once := self.behaviour.is_independent:
             pair.use_all_cores()
         sliced = any(one.turns == "sliced" for one in found.values())
-        replies = pair.ask_all("output", at_once, count_clock_reads=sliced)
+        replies = pair.ask_all("pages", at_once, count_clock_reads=sliced)
         for side, reply in replies.items():
-            if reply["signature"] is not None and reply["pages"] is not None:
-                samples = found[side].samples
-                samples.signatures, samples.pages = [reply["signature"]], [reply["pages"]]
-                samples.signature_servers = [pair.workers[side].origin]
+            found[side].samples.pages = [reply["pages"]]
         if sliced:
             self.behaviour = replace(self.behaviour, clock_was_watched=True)
             self._learn(self.behaviour.after_counting_clock_reads(replies.values()))

@@ -16,15 +16,25 @@ from ..processes.failures import CANNOT_SHARE, CaseError, CaseFailed, without_nu
 from ..processes.sandboxed import Program, ProgramSide, WarmUpRun
 from ..protocol.cases import Case
 from ..protocol.commands import NEVER, OF_FORKS
+from ..protocol.outputs import SAMPLES, SEED, Output
 from ..stats.comparison import fitted, log_ratios
 from ..stats.samples import Measurement, SideSamples
 from ..stats.step_metrics import first_steps_suffice, metrics_of_steps
 from ..stats.verdicts import SAME_PAIRS
+from .command_outputs import SEEDED_PAIRS, CommandOutputs
 from .command_turns import Runs, can_fork, forking, run_freely, runs_of, take_turns
-from .command_values import differ_in_memory, left_out_of, samples_of, values_of, why_heads_differ
+from .command_values import (
+    Values,
+    differ_in_memory,
+    left_out_of,
+    samples_of,
+    values_of,
+    why_heads_differ,
+)
 from .fork_sampler import ForkSampler, Redo
 from .gpu_monitor import GpuMonitor
-from .run_plan import NO_ROOM_ON_THE_GPU, RunPlan, plan_runs
+from .printed_metrics import PrintedMetrics
+from .run_plan import NO_ROOM_ON_THE_GPU, OWN_CLOCK, RunPlan, plan_runs
 from .warm_up_runs import FEWER_STEPS, timeout_and_window, warm_up
 
 logger = logging.getLogger(__name__)
@@ -42,10 +52,14 @@ class CommandSampler(ForkSampler[Program]):
         super().__init__(job, sides, context)
         self._timeout, self._window = timeout_and_window(job)
         self.tuned = job.options.malloc_tuned and all(s.target.tunes_malloc for s in sides)
+        self._printed = PrintedMetrics() if job.case.printed else None
+        self.tuned &= not self._printed
+        self._outputs, self._seed = CommandOutputs(job, self._timeout), SEED
         self._threshold = min(policy.rule.threshold for policy in job.policies.values())
         self._why_apart: str | None = None
         """Set once it has turned out that they can't take turns."""
-        self._may_start_alike = all(s.target.packages == sides[0].target.packages for s in sides)
+        is_alike = all(side.target.packages == sides[0].target.packages for side in sides)
+        self._may_start_alike = is_alike and not self._printed  # whose clock may span the imports
         self._left_out: dict[str, float] = {}
         self._monitor, self._times_blocked = GpuMonitor(context.clock), 0
         self._first_steps: list[list[float]] = []
@@ -62,8 +76,11 @@ class CommandSampler(ForkSampler[Program]):
                 case: Measurement(sides=[*starmap(_if_failed, known.items())]) for case in cases
             }
         self.tuned &= all(side.processes.known.step_seconds for side in sides)
+        if self._printed and not self.count:
+            self._printed.require(cases, sides)
         self._announce(sides, cases)
-        metrics = {case.method for case in cases}
+        self._seed = SEED if self.count < SEEDED_PAIRS else self.context.rng.randrange(2**31)
+        metrics = {"wall_time" if case.printed else case.method for case in cases}
         metrics |= {"first_step"} if self.job.options.first_use and not self.count else set()
         enough = self._enough_steps(sides)
         is_cut = metrics == {"step_time"} and first_steps_suffice(
@@ -74,11 +91,16 @@ class CommandSampler(ForkSampler[Program]):
         values = values_of(runs, plan.limit, self._left_out if self._may_start_alike else {})
         if enough < NEVER and not is_cut and len(values) == len(self.sides):
             self._note_first_steps([runs[side] for side in sides], enough, plan.limit)
+        if is_seeded := self.count < SEEDED_PAIRS and len(values) == len(sides):
+            self._outputs.add(runs, sides, plan, self.tuned)
         found = {}
         for case in cases:
-            own = [samples_of(case.method, runs[s], values.get(s, {}), plan) for s in sides]
-            for samples in own if is_cut else ():
-                samples.model_fields_set.discard("steps")  # the whole pairs have the say
+            own = [self._samples(case, s, runs[s], values.get(s, {}), plan) for s in sides]
+            for side, samples in zip(sides, own, strict=True):
+                if is_cut:
+                    samples.model_fields_set.discard("steps")  # the whole pairs have the say
+                if is_seeded:
+                    samples.outputs = self._outputs.found.get(side, {})
             method, gpu = self.method("value", self.tuned, plan.turns), self._monitor.record
             found[case] = Measurement(sides=own, method=method, gpu=gpu, seconds=seconds)
         return found
@@ -93,9 +115,27 @@ class CommandSampler(ForkSampler[Program]):
             left = min(left, max(policy.budget - measured.seconds, measured.seconds / pairs))
             ratio = math.exp(statistics.fmean(changes)) if case.role == "main" else None
             self._progress[case] = ratio, left
-        has_forks = case.method in OF_FORKS or self._may_start_alike
+        has_forks = (case.method in OF_FORKS and not case.printed) or self._may_start_alike
         has_forks &= can_fork([self.sides[at] for at in playing])
         return has_forks and super().review(case, measured, playing)
+
+    def _samples(
+        self, case: Case, side: ProgramSide, run: CommandRun, values: Values, plan: RunPlan
+    ) -> SideSamples:
+        if self._printed and case.printed:
+            value = run.failure or self._printed.value(case.printed, run, side is self.sides[0])
+            return samples_of("", run, {"": value}, plan)
+        samples = samples_of(case.method, run, values, plan)
+        if case.method == "step_time" and samples.status == "ok":
+            amounts = self._outputs.found.get(side, {}).get("first", Output()).amounts
+            samples.generates = run.log.generates(run.kind)
+            samples.batch = round(amounts.get(SAMPLES, 0)) or None
+            if size := self._outputs.size_of_a_step(run, plan.limit):
+                samples.log_times, samples.is_per_sample = (
+                    [samples.log_times[0] - math.log(size)],
+                    True,
+                )
+        return samples
 
     def _announce(self, sides: Sequence[ProgramSide], cases: Sequence[Case]) -> None:
         if sum(side.processes.known.seconds for side in sides) <= ANNOUNCED_SECONDS:
@@ -103,7 +143,11 @@ class CommandSampler(ForkSampler[Program]):
         line = f"Run {self.count + 1} of {' and '.join(side.label for side in sides)}"
         if known := {case: self._progress[case] for case in cases if case in self._progress}:
             line += f". About {max(1, *(left for _, left in known.values())):.0f} s left"
-        if ratios := [f"{case.method} {ratio:.2f}" for case, (ratio, _) in known.items() if ratio]:
+        if ratios := [
+            f"{case.printed or case.method} {ratio:.2f}"
+            for case, (ratio, _) in known.items()
+            if ratio
+        ]:
             line += f". So far: {', '.join(ratios)}"
         logger.info(line)
 
@@ -128,7 +172,7 @@ class CommandSampler(ForkSampler[Program]):
         start = self.context.clock() - restarts.seconds
         while True:
             plan = plan_runs([side.processes.known for side in order], self._window)
-            why_apart = plan.why_apart or self._why_apart
+            why_apart = OWN_CLOCK if self._printed else plan.why_apart or self._why_apart
             plan = replace(plan, limit=min(plan.limit, most), why_apart=why_apart)
             forks = (only_steps or self._may_start_alike) and can_fork(order)
             with suppress(Redo), forking(order) if forks else nullcontext():
@@ -155,7 +199,7 @@ class CommandSampler(ForkSampler[Program]):
             self._monitor.begin_pair()
         if plan.why_apart or len(order) == 1:
             return {side: self._alone(side, plan.limit, fork) for side in order}
-        with runs_of(order, self._timeout, self.tuned, fork=fork) as runs:
+        with runs_of(order, self._timeout, self.tuned, fork=fork, seed=self._seed) as runs:
             own = list(runs.values())
             was_blocked = take_turns(own, plan, self.context.rng, partial(self._look, own))
             if was_blocked:  # the pair won't count, but may be writing a checkpoint
@@ -170,7 +214,7 @@ class CommandSampler(ForkSampler[Program]):
         return runs
 
     def _alone(self, side: ProgramSide, limit: int, fork: Fork | None) -> CommandRun:
-        with runs_of([side], self._timeout, self.tuned, fork=fork) as runs:
+        with runs_of([side], self._timeout, self.tuned, fork=fork, seed=self._seed) as runs:
             run_freely([runs[side]], limit, partial(self._look, [runs[side]]))
         return runs[side]
 

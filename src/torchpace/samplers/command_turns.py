@@ -11,6 +11,7 @@ from ..processes.failures import CaseError
 from ..processes.sandboxed import ProgramSide
 from ..processes.side import SideFailed
 from ..protocol.commands import ANY_CORE, NEVER
+from ..protocol.outputs import SEED
 from .run_plan import RunPlan
 
 logger = logging.getLogger(__name__)
@@ -29,9 +30,14 @@ def runs_of(
     tuned: bool = False,
     sampled: bool = False,
     fork: Fork | None = None,
+    seed: int = SEED,
+    look: str = "",
 ) -> Iterator[Runs]:
     with ExitStack() as stack:
-        made = (CommandRun(side.processes, timeout, tuned, sampled, fork=fork) for side in sides)
+        made = (
+            CommandRun(side.processes, timeout, tuned, sampled, False, fork, seed, look)
+            for side in sides
+        )
         yield {
             side: stack.enter_context(closing(run)) for side, run in zip(sides, made, strict=True)
         }

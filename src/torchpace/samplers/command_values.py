@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Collection, Mapping, Sequence
+from typing import cast
 
 from ..engine.interfaces import one_value
 from ..processes.command_run import CommandRun
@@ -22,7 +23,7 @@ from ..stats.comparison import APART
 from ..stats.samples import SideSamples
 from ..stats.step_metrics import metrics_of_steps
 from .command_turns import Runs
-from .run_plan import RunPlan
+from .run_plan import OWN_CLOCK, RunPlan
 
 OWN_NOISE, START_NOISE = 0.2, 2
 """One start of each side is all that is known, and two cores of a VM may differ by a half."""
@@ -35,7 +36,7 @@ NO_STEP = (
 )
 OTHER_STEPS = "the sides have no steps of one kind: {}"
 
-Values = dict[str, float | str]
+Values = Mapping[str, float | str | CaseFailed]
 
 
 def differ_in_memory(sizes: Collection[float]) -> bool:
@@ -109,7 +110,7 @@ def values_of(runs: Runs, limit: int, left_out: Mapping[str, float]) -> dict[Pro
             if isinstance(value := values.pop(name), str) or left_out:
                 values[name] = value if isinstance(value, str) else value + left_out[name]
         side.processes.keep(values)
-    return found
+    return {**found}
 
 
 def samples_of(metric: str, run: CommandRun, values: Values, plan: RunPlan) -> SideSamples:
@@ -120,7 +121,7 @@ def samples_of(metric: str, run: CommandRun, values: Values, plan: RunPlan) -> S
     samples.command = program.command.text
     if samples.status != "ok":
         return samples
-    notes = [APART.format(plan.why_apart)] if plan.why_apart else []
+    notes = [APART.format(plan.why_apart)] if plan.why_apart not in (None, OWN_CLOCK) else []
     at_least = [AT_LEAST.format(run.steps)] if run.was_ended and metric in WHOLE_RUN else []
     samples.notes = [*notes, *program.sandbox.notes(), *at_least]
     samples.is_partial, samples.servers = program.known.is_partial, [run.origin]
@@ -131,7 +132,7 @@ def samples_of(metric: str, run: CommandRun, values: Values, plan: RunPlan) -> S
     if metric == "step_time" and program.known.gpu_seconds is not None:
         samples.gpu_seconds = [program.known.gpu_seconds]
     if metric == "step_growth":
-        samples.floor = growth_floor(STEP_GROWTH, float(values["step_time"]))
+        samples.floor = growth_floor(STEP_GROWTH, cast(float, values["step_time"]))
     costs = {
         "first_call": program.history["first_step"],
         "peak_memory": program.history["peak_memory"],

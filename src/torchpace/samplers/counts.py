@@ -27,7 +27,9 @@ class CountSampler(Sampler[Workers]):
         try:
             found = sampler.sample(sides, [case])
         except SideFailed as failure:
-            own = [one_value(failure.problem) if s is failure.side else SideSamples() for s in sides]
+            own = [
+                one_value(failure.problem) if s is failure.side else SideSamples() for s in sides
+            ]
             return {case: Measurement(sides=own)}
         sampler.count += 1
         return found

@@ -12,6 +12,7 @@ from . import warm_up_runs
 SLICE_SECONDS, LONG_SLICE_SECONDS, GPU_TURN_SECONDS = 0.02, 0.25, 0.25
 MEMORY_SHARE = 0.8
 NO_ROOM_ON_THE_GPU = "can't share the GPU"
+OWN_CLOCK = "time themselves"
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from .._util.limits import oom_kills_cgroup
 from ..engine.interfaces import Context, Job, one_value
 from ..processes.side import SideFailed, WorkerSide
 from ..processes.worker_pair import Pair, Replies
+from ..protocol.cases import Case
 from ..stats.samples import Measurement, SideSamples
 from .behaviour import MAX_CLOCK_READS, MAX_SLEPT
+from .call_outputs import CallOutputs
 from .fork_sampler import Redo
 from .pair_sampler import PairSampler, Room, described, torn_down
 from .turn_plan import suits_slices
@@ -20,6 +22,13 @@ class ValueSampler(PairSampler):
         self.room = Room.ONE_SIDE if oom_kills_cgroup() else Room.ONE_PAIR
         self._sliced: bool | None = None
         """Whether first calls are made at once on one core. None until that has been tried."""
+
+    def sample(self, sides: Sequence[WorkerSide], cases: Sequence[Case]) -> dict[Case, Measurement]:
+        found = super().sample(sides, cases)
+        if self.case.one_shot and not self.count and self.job.options.outputs:
+            (outputs := CallOutputs(self)).look_alone(sides, "first")
+            outputs.add_to(found[self.case], sides)
+        return found
 
     def pair(self, sides: Sequence[WorkerSide]) -> Measurement:
         order = self.next_order(sides, self.count)

@@ -1,6 +1,7 @@
 """A command's first run on a side. It is watched, fills the caches, and is no evidence."""
 
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -45,6 +46,8 @@ class _WarmUps:
     def __init__(self, job: Job, sides: Sequence[ProgramSide], traces: bool) -> None:
         self._sides, (self._timeout, self._window) = sides, timeout_and_window(job)
         self._traced = sides[-1] if traces and len({s.processes for s in sides}) > 1 else None
+        if any(side.source.metrics for side in sides):  # which it may print at its end
+            self._window = math.inf
         self._tuned = job.options.malloc_tuned
         self._remembered: dict[ProgramSide, Remembered] = {}
 

@@ -8,6 +8,7 @@ from ..machine.hardware import system_memory
 from ..processes.command_run import CommandRun
 from ..processes.sandboxed import ProgramSide, WarmUpRun
 from ..protocol.commands import NEVER, NOT_APPLICABLE, OPTIMIZER
+from ..stats.printed import named_numbers
 from ..stats.step_metrics import metrics_of_steps
 
 POLL_SECONDS, SLOW_POLLS = 0.02, 5
@@ -62,7 +63,8 @@ class WatchedRun:
         found.evaluates = metrics["evaluation"] not in (0, NOT_APPLICABLE)
         found.seconds, found.peak, found.compiles = run.seconds, run.peak, run.has_compiled
         found.cpu_seconds = run.outcome["cpu_seconds"] if run.outcome else 0.0
-        found.exit_seconds = run.exit_seconds
+        found.exit_seconds, found.output = run.exit_seconds, run.output
+        found.numbers = list(named_numbers(run.all_printed))
         found.waits = self._idle_polls > max(1, IDLE_SHARE * self._polls)
         found.idle_share = self._idle_polls / max(self._polls, 1)
         # Only a step can tell whether a GPU that is open is really used.

@@ -28,10 +28,9 @@ from typing import NoReturn
 
 from .._util.lifetime import adopt_orphans, descendants, die_with_parent, end_descendants
 from ..protocol import commands, env_vars
-from ..worker import forks, layout, program, steps
+from ..worker import forks, layout, program, seeds, steps
 from ..worker.cpu_clocks import CpuClocks
 from ..worker.head import HeadTimer, own_modules
-from ..worker.seeds import Seeds
 from . import kernel, supervisor
 
 _BUFFERED = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
@@ -48,7 +47,7 @@ def take_over(began: float) -> None:
         os.set_inheritable(control.fileno(), False)
         start = commands.FirstStep(*json.loads(os.environ.pop(env_vars.FIRST_STEP)))
         die_with_parent(signal.SIGKILL)
-        main = partial(_main, control, start, Seeds(), CpuClocks(), HeadTimer(began))
+        main = partial(_main, control, start, CpuClocks(), HeadTimer(began))
         sys.settrace(partial(_on_call, main))
 
 
@@ -61,7 +60,6 @@ def _on_call(main: Callable[[FrameType], None], frame: FrameType, *_: object) ->
 def _main(
     control: Connection,
     first: commands.FirstStep,
-    seeds: Seeds,
     clocks: CpuClocks,
     timer: HeadTimer,
     frame: FrameType,
@@ -75,7 +73,7 @@ def _main(
                 import_module(steps.COMPILER)
         head = timer.stop()
         clocks.stop()
-        go_on = partial(_go_on, rest, frame.f_globals, Path.cwd(), clocks, seeds.for_forks())
+        go_on = partial(_go_on, rest, frame.f_globals, Path.cwd(), clocks)
         forks.serve(control, partial(_supervise, go_on), _obstacle(control), head)
     except BaseException:
         traceback.print_exc()
@@ -142,16 +140,16 @@ def _go_on(
     names: dict[str, object],
     folder: Path,
     clocks: CpuClocks,
-    reseed: Callable[[int], None],
     seed: int,
     order: supervisor.Order,
 ) -> None:
     """From the script's head to its end. It spares the second that unloading torch takes."""
     kernel.drop_capabilities()
     os.chdir(folder)
-    reseed(seed)
     clocks.go_on()
     os.environ.update(order["variables"])
+    seeds.reseed(int(os.environ[env_vars.SEED]))
+    os.environ[env_vars.SEED] += f" {os.environ.get('RANK', '')}"
     program.allow_profilers_if_asked()
     steps.Recorder.current.open(Path(os.environ[commands.RUN_FOLDER]))
     ours = _descriptors()

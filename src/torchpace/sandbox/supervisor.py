@@ -48,6 +48,8 @@ def main() -> None:
 
 def serve(control: Connection, launch: Launch) -> NoReturn:
     order = channel.receive(control)
+    with open(order["stdout"], "wb") as pipe:  # noqa: PTH123
+        os.dup2(pipe.fileno(), 1)
     try:
         with suppress(EOFError, ConnectionError):
             if order["layout"]:

@@ -17,10 +17,12 @@ from ..protocol.commands import (
     COMMAND,
     MASKED_VERSION,
     OF_STEPS,
+    PRINTED,
     UNMASKED_VERSION,
     WHOLE_RUN,
     Command,
 )
+from ..protocol.metrics import PLAIN
 from ..samplers.command_runs import CommandSampler
 from ..samplers.tracing import trace_command
 from ..sandbox import daemons
@@ -42,6 +44,8 @@ class CommandSource(Source[Program]):
     folder: ProjectFolder
     owns_python: bool = True
     """Whether it must run in its side's Python, and in no other."""
+    metrics: tuple[str, ...] = ()
+    """The names of the numbers that it prints, and that are cases."""
 
     def open(self, target: Target) -> Program:
         return Program(self.folder.place_for(target, "The command"), self.command, self.owns_python)
@@ -55,10 +59,12 @@ class CommandSource(Source[Program]):
                 f"There is no program {first!r} for {side.label}. Correct the command, or "
                 "install the program in that environment."
             )
-        return list(benchmarks_of(self.name, self.command))
+        return list(benchmarks_of(self.name, self.command, self.metrics))
 
     def groups(self, cases: Sequence[Case], options: SamplingOptions) -> list[list[Case]]:
-        return [list(cases)]
+        """Numbers that it prints need runs that take no turns."""
+        both = ([case for case in cases if bool(case.printed) == one] for one in (True, False))
+        return list(filter(None, both))
 
     def sampler(self, job: Job, sides: Sequence[ProgramSide], context: Context) -> CommandSampler:
         return CommandSampler(job, sides, context)
@@ -70,7 +76,7 @@ class CommandSource(Source[Program]):
         return CommandProfiler(job, sides, context)
 
 
-def benchmarks_of(name: str, command: Command) -> Iterator[Benchmark]:
+def benchmarks_of(name: str, command: Command, printed: Sequence[str] = ()) -> Iterator[Benchmark]:
     """Another text makes another series, as other code does in asv. Another secret doesn't."""
     texts = masked(command).text, command.text
     version, unmasked = (digest(ascii(text), length=64) for text in texts)
@@ -85,11 +91,15 @@ def benchmarks_of(name: str, command: Command) -> Iterator[Benchmark]:
             ROLE: ROLES.get(metric, "secondary"),
             FOLLOWS: [f"{name}.{leader}" for leader in LEADERS.get(metric, ())],
         }
+    for metric in printed:
+        own = {"unit": PLAIN.unit, BUDGET_KEY: BUDGETS, ROLE: "main", PRINTED: metric}
+        yield common | own | {"name": f"{name}.{metric}"}
 
 
 def find(config: Config, revision: NamedCommit | None) -> list[CommandSource]:
     folder, found = ProjectFolder(config, revision, config.folder), []
     for name, text in config.settings.commands.items():
         command = Command([text], shell=True) if isinstance(text, str) else Command(text)
-        found.append(CommandSource(f"commands.{name}", command, folder))
+        metrics = tuple(config.settings.metrics.get(name, ()))
+        found.append(CommandSource(f"commands.{name}", command, folder, metrics=metrics))
     return found

@@ -23,8 +23,8 @@ class WorkerSource(Source[Workers]):
         timed = {case.setup_key: case for case in cases if case.setup_key and case.timed}
         groups = defaultdict(list)
         for case in sorted(cases, key=lambda case: not case.timed or bool(case.check)):
-            is_count = case.setup_key and case.metric.exact
-            first = timed.get(case.setup_key, case) if is_count else case.parent
+            first = timed.get(case.setup_key or (), case) if case.metric.exact else case
+            first = case.parent if case.check else first
             groups[first, case.check.probe if case.check else "memory"].append(case)
         return list(groups.values())
 

@@ -213,7 +213,8 @@ class Bisection:
         return (half.ratio if grew else 1 / half.ratio) > 1 + self.rule.threshold / 2
 
     def _grew(self, change: Judgement) -> bool:
-        return change.verdict == self._verdict_for(grew=True) or (change.ratio or 0) > 1
+        verdict = "faster" if change.verdict == "different" else change.verdict
+        return verdict == self._verdict_for(grew=True) or (change.ratio or 0) > 1
 
     def _has_moved(self, half: Judgement, grew: bool) -> bool:
         if half.low is None or half.high is None:

@@ -11,7 +11,8 @@ from pydantic import BaseModel, computed_field
 from ..causes.explanation import Explanation
 from ..protocol.checks import CHECKS, Check
 from ..protocol.metrics import Metric, metric_of
-from .samples import GpuRecord, Measurement, Method, SideSamples, outputs_differ
+from .outputs import Difference, difference
+from .samples import GpuRecord, Measurement, Method, SideSamples
 from .sweep_screen import Screening
 from .verdicts import (
     FAR,
@@ -25,7 +26,7 @@ from .verdicts import (
     holds_without_any_one,
 )
 
-CHANGED: tuple[Verdict, ...] = ("slower", "faster")
+CHANGED: tuple[Verdict, ...] = ("slower", "faster", "different")
 BUDGET_MARGIN = 1.25
 TAIL_SHARE = 0.5
 """A change is in the tail if the typical call has less than this share of it."""
@@ -90,7 +91,14 @@ class Comparison(Explanation, Judgement):
     pairs: int = 0
     unchanged: bool = False
     """Whether it was not measured, as nothing that it runs or reads has changed."""
-    output_differs: bool = False
+    output_differs: bool | None = None
+    """None unless outputs were compared, or the amounts of work differ."""
+    difference: str | None = None
+    """What differs, in a line."""
+    output_distance: float | None = None
+    per_sample: bool = False
+    """Whether the ratio is that of one sample's time."""
+    tokens_per_second: tuple[float, float] | None = None
     newly_skipped: bool = False
     """Whether B alone skips it."""
     notes: list[str] = []
@@ -121,6 +129,14 @@ class Comparison(Explanation, Judgement):
         case = Comparison.without_samples(name, rule, check)
         case.verdict, case.unchanged = "same", True
         return case
+
+    def set_difference(self, found: Difference) -> None:
+        """Quicker with another result is not faster."""
+        self.output_differs, self.output_distance = found.differs, found.distance
+        self.difference = found.text if found.differs else None
+        self.notes += [found.text] if found.text and not found.differs else []
+        if found.differs and self.verdict == "faster" and not self.metric.is_score:
+            self.verdict = "different"
 
     @property
     def is_lost(self) -> bool:
@@ -174,7 +190,8 @@ class Report(BaseModel):
         return statistics.geometric_mean(ratios) if ratios else None
 
     def ratios_in_mean(self) -> list[float]:
-        return [case.ratio for case in self.cases if case.ratio and case.metric.in_mean]
+        counted = (one for one in self.cases if one.metric.in_mean and one.verdict != "different")
+        return [case.ratio for case in counted if case.ratio]
 
     def counts(self) -> Counter[Verdict]:
         return Counter(case.verdict for case in self.cases)
@@ -199,7 +216,7 @@ class Report(BaseModel):
         if "slower" in verdicts:
             return 1
         cannot_tell = self.unmeasured or any(case.blocks_the_gate for case in self.cases)
-        return 3 if cannot_tell or (strict and "unsure" in verdicts) else 0
+        return 3 if cannot_tell or (strict and verdicts & {"unsure", "different"}) else 0
 
 
 def fitted(rule: DecisionRule, before: SideSamples, after: SideSamples) -> DecisionRule:
@@ -330,6 +347,8 @@ def compare(
             failed = (side.printed for side in (after, before) if side.status == "failed")
             case.printed = next(filter(None, failed), "")
             case.notes = [*after.notes] if after.status == "failed" else []
+            if difference_of(before, after).differs:
+                case.output_differs = True
             return case.model_copy(update={"verdict": status, "reason": _either(reasons, labels)})
 
     case = case.model_copy(update=dict(judge(before, after, rule, timed=measured.timed, last=True)))
@@ -342,7 +361,10 @@ def compare(
         _describe_calls(case, before, after)
     is_call = name.partition("(")[0].rpartition(".")[2].startswith("time_")
     case.batch = after.batch if before.batch == after.batch and is_call else None
-    case.output_differs = outputs_differ(before.signatures, after.signatures)
+    case.set_difference(difference_of(before, after))
+    case.per_sample = after.is_per_sample
+    if before.generates and after.generates:
+        case.tokens_per_second = _tokens_per_second(case, before.batch or 1, after.batch or 1)
     for note in dict.fromkeys([*before.notes, *after.notes]):
         case.notes.append(
             _either([note if note in s.notes else None for s in (before, after)], labels)
@@ -370,6 +392,19 @@ def compare(
             more = math.ceil(BUDGET_MARGIN * needed / case.pairs)
             case.reason = f"measuring it again with {more} times the budget should settle it"
     return case
+
+
+def difference_of(before: SideSamples, after: SideSamples) -> Difference:
+    found = difference(before.outputs, after.outputs, after.is_variant)
+    is_checked = after.is_variant and "second" not in after.outputs  # by the harness
+    return found._replace(text=None) if is_checked and not found.differs else found
+
+
+def _tokens_per_second(case: Comparison, before: int, after: int) -> tuple[float, float] | None:
+    """The arguments are the texts that a step continues."""
+    if not (case.before and case.ratio):
+        return None
+    return before / case.before, (before if case.per_sample else after) / case.before / case.ratio
 
 
 def _describe_calls(case: Comparison, before: SideSamples, after: SideSamples) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -28,11 +28,11 @@ class Variant(Comparison):
     """Variants that are tied, or were not told apart, share one."""
     tie: str | None = None
     """`same` or `unsure`, against the first variant of its place."""
-    per_sample: bool = False
     peak_memory: float | None = None
     first_call: float | None = None
     break_even_calls: int | None = None
-    output_distance: float | None = None
+    decides: bool = True
+    """False for a command's other metrics than the one that names the winner."""
 
 
 class Ranking(Report):
@@ -48,6 +48,7 @@ class Ranking(Report):
     def exit_code(self, strict: bool = False) -> int:
         counts = self.counts()
         unsure = strict and any("unsure" in (case.verdict, case.tie) for case in self.cases)
+        unsure |= strict and bool(counts["different"])
         return 3 if counts["failed"] or counts["skipped"] == len(self.cases) or unsure else 0
 
 
@@ -59,14 +60,16 @@ class Standing:
     """Against the first of the place before it, or of its own if it is tied."""
 
 
-def standings(sides: Sequence[SideSamples], rule: DecisionRule, last: bool) -> list[Standing]:
+def standings(
+    sides: Sequence[SideSamples], rule: DecisionRule, last: bool, without: Collection[int] = ()
+) -> list[Standing]:
     """Best first. The first of `sides` is the baseline, which took part in every rotation."""
     sign = -1 if rule.metric.higher_is_better else 1
 
     def cost(at: int) -> float:
         return sign * statistics.fmean(log_ratios(*in_step(sides[0], sides[at]), rule))
 
-    first, *others = sorted(range(len(sides)), key=cost)
+    first, *others = sorted((at for at in range(len(sides)) if at not in without), key=cost)
     found, leader, place = [Standing(first, 1, None)], first, 1
     for count, side in enumerate(others, 2):
         judged = against(sides[leader], sides[side], rule, last)

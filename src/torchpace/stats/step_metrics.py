@@ -8,8 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ..protocol.commands import NOT_APPLICABLE, OF_STEPS, OPTIMIZER, FirstStep, GpuUse
+from ..protocol.commands import (
+    NOT_APPLICABLE,
+    OF_STEPS,
+    OPTIMIZER,
+    PROMPT,
+    TOKEN,
+    VALUES,
+    FirstStep,
+    GpuUse,
+    Role,
+)
 from ..protocol.metrics import STEP_GROWTH, growth_floor
+from ..protocol.outputs import Output
 from .verdicts import SAME_PAIRS
 
 FREQUENT = 0.2
@@ -19,6 +30,8 @@ STEADY = 0.1
 QUARTERS, MIN_LOOKS = 4, 8
 TOO_SHORT = "the steps take too little time to show whether memory grows"
 
+Input = tuple[tuple[int, ...], Role]
+"""The shape of what a model is called with, and what that is."""
 OwnClock = Callable[[Any], np.ndarray]
 """From times of day to the seconds for which a side had run by then."""
 
@@ -33,6 +46,14 @@ class StepLog:
     """The places of those at which a GPU may still have had earlier steps to do."""
     memory: dict[str, list[tuple[int, float]]] = field(default_factory=lambda: defaultdict(list))
     """Some steps' numbers, with the bytes in use."""
+    inputs: dict[str, list[Input]] = field(default_factory=lambda: defaultdict(list))
+    """Of each step."""
+    next_inputs: dict[str, Input] = field(default_factory=dict)
+    generations: list[float] = field(default_factory=list)
+    """When `generate` was called."""
+    output: Output = field(default_factory=Output)
+    rank: str | None = None
+    """Set if its outputs are recorded."""
     sizes: dict[str, int] = field(default_factory=dict)
     data: list[tuple[float, float]] = field(default_factory=list)
     """When it waited for a DataLoader."""
@@ -52,11 +73,24 @@ class StepLog:
             if any(details[3:]):
                 self.queued[details[0]].add(self.count(details[0]))
             self.steps[details[0]].append(time)
+            self.inputs[details[0]].append(self.next_inputs.get(details[0], ((), VALUES)))
             if details[1]:
                 self.evaluations[details[0]].append(time)
         elif word == "waited" and (last := self.count(details[0]) - 1) in self.queued[details[0]]:
             self.queued[details[0]].remove(last)  # the GPU has only now done that step
             self.steps[details[0]][last] = time
+        elif word == "input":
+            self.next_inputs[details[0]] = tuple(details[1]), details[2]
+        elif word == "generate":
+            self.generations.append(time)
+        elif word == "output":
+            self.output.update(**details[0])
+        elif word == "not finite":
+            self.output.not_finite = self.output.not_finite or details[0]
+        elif word == "draws":
+            self.output.last_draws = [details[0]]
+        elif word == "rank":
+            self.rank = details[0]
         elif word == "data":
             self.data.append((details[0], time))
         elif word == "first":  # of each kind
@@ -83,11 +117,18 @@ class StepLog:
         return len(self.steps.get(kind or "", ()))
 
     def main_kind(self) -> str | None:
-        if self.count(OPTIMIZER):
-            return OPTIMIZER
-        most = max(map(self.count, self.steps), default=0)
-        frequent = (kind for kind in self.steps if self.count(kind) >= FREQUENT * most)
+        return OPTIMIZER if self.count(OPTIMIZER) else self.model_kind()
+
+    def model_kind(self) -> str | None:
+        kinds = [kind for kind in self.steps if kind != OPTIMIZER]
+        most = max(map(self.count, kinds), default=0)
+        frequent = (kind for kind in kinds if self.count(kind) >= FREQUENT * most)
         return max(frequent, key=lambda kind: self.sizes.get(kind, 0), default=None)
+
+    def generates(self, kind: str | None) -> bool:
+        """Whether most of these steps are further tokens of a text."""
+        roles = [role for _, role in self.inputs.get(kind or "", ())]
+        return 2 * roles.count(TOKEN) > len(roles)
 
 
 def most_of(uses: Iterable[GpuUse | None]) -> GpuUse | None:
@@ -131,9 +172,16 @@ def metrics_of_steps(
     lengths = np.diff(own(edges))
     evaluates = _evaluating(log, np.array(times[places[0] : places[-1] + 1])) & (kind == OPTIMIZER)
     usual = ~np.logical_or.reduceat(evaluates, np.array(places[:-1]) - places[0])
+    if log.generates(kind):
+        found["first_token"] = _first_token(log, kind, own, len(times))
+        # The time after a text's last call holds whatever the script does with the text.
+        is_token = np.array([role == TOKEN for _, role in log.inputs[kind][: len(times)]])
+        is_further = (is_token[:-1] & is_token[1:])[places[0] : places[-1]]
+        usual = np.logical_and.reduceat(is_further, np.array(places[:-1]) - places[0])
     usual |= not usual.any()
     found["step_time"] = step = float(lengths[usual].sum() / counts[usual].sum())
-    found["evaluation"] = max(0.0, float((lengths - step * counts)[~usual].sum() / counts.sum()))
+    extra = (lengths - step * counts)[~usual].sum() if kind == OPTIMIZER else 0
+    found["evaluation"] = max(0.0, float(extra / counts.sum()))
     if log.data:
         starts, ends = np.array(log.data).T
         waited = np.histogram(ends, edges, weights=own(ends) - own(starts))[0]
@@ -141,6 +189,17 @@ def metrics_of_steps(
     looks = [look for look in log.memory[kind] if skipped < look[0] < most]
     found["step_growth"] = _growth(looks, growth_floor(STEP_GROWTH, step))
     return found
+
+
+def _first_token(log: StepLog, kind: str, own: OwnClock, count: int) -> float | str:
+    """The mean of all prompts. Of several, the first is left out: it starts the model up."""
+    times, seconds = log.steps[kind], []
+    for at, (now, following) in enumerate(pairwise(log.inputs[kind][:count])):
+        if (now[1], following[1]) == (PROMPT, TOKEN):
+            earlier = times[at - 1] if at else 0.0
+            start = max((t for t in log.generations if earlier < t <= times[at]), default=times[at])
+            seconds.append(float(np.diff(own([start, times[at + 1]]))[0]))
+    return float(np.mean(seconds[1:] or seconds)) if seconds else NOT_APPLICABLE
 
 
 def _evaluating(log: StepLog, edges: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from scipy.special import stdtrit
 
 from ..protocol.metrics import PLAIN, Metric
 
-Verdict = Literal["slower", "faster", "same", "unsure", "skipped", "failed"]
+Verdict = Literal["slower", "faster", "different", "same", "unsure", "skipped", "failed"]
 
 ERROR_RATE = 0.05
 """The chance that a report calls any change whose interval misses the true ratio."""

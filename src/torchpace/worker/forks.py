@@ -17,7 +17,7 @@ from typing import Any
 from .._util.lifetime import die_with_parent
 from ..protocol import channel
 from ..protocol.commands import Head
-from . import accelerators, layout
+from . import accelerators, layout, seeds
 
 Start = Callable[[int, int], None]
 """Turns a fresh fork into a worker, given its socket and its seed."""
@@ -30,6 +30,7 @@ def serve(
 ) -> None:
     """Once the imports are done. The host then hears of the `obstacle`, and a script's `head`."""
     gc.collect()  # or the imports' objects would bring on a full collection in every worker
+    seeds.keep_for_forks()
     layout.fill_holes()
     layout.reserve_holes()
     die_with_parent(0)

@@ -15,7 +15,8 @@ from multiprocessing.connection import Connection
 
 from .._util.lifetime import die_with_parent
 from ..protocol import env_vars
-from . import imports, layout, serving
+from ..protocol.outputs import SEED
+from . import imports, layout, seeds, serving
 from .adapters import adapter_for
 from .forks import Start, obstacle_to_forks, serve, without_compile_workers
 from .program import autotune_afresh, trace_if_asked
@@ -25,6 +26,7 @@ def forking(source: str, path: str, at_exit: ExitStack) -> Start:
     imports.arrange()
     serving.respect_own_threads()
     autotune_afresh()
+    seeds.start(SEED)
     adapter = adapter_for(source, path)
     at_exit.callback(adapter.close)
     with without_compile_workers():

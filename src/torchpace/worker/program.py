@@ -1,5 +1,6 @@
 """What a command's Python does before its own code. That is little, as it counts as its time."""
 
+import atexit
 import gc
 import os
 import sys
@@ -23,8 +24,9 @@ def prepare() -> None:
     allow_profilers_if_asked()
     trace_if_asked()
     autotune_afresh()
-    if "TORCHPACE_WARM_UP" in os.environ:
+    if "TORCHPACE_LOOK" in os.environ:
         hurry_through_torch()
+    seed_if_asked()
     sys.meta_path.insert(0, _Recording("torch", _record_steps))
 
 
@@ -41,6 +43,16 @@ def changed_variables() -> list[tuple[str, str]]:
 def hurry_through_torch() -> None:
     """For a process that is not timed."""
     sys.meta_path[:0] = [_Hurried(name, bool) for name in ("torch", "torch._dynamo")]
+
+
+def seed_if_asked() -> None:
+    from . import seeds
+
+    def at_exit() -> None:
+        _write_event(f'"draws", "{seeds.draws()}"')
+
+    if seeds.start_if_asked() and "TORCHPACE_WARM_UP" in os.environ:
+        atexit.register(at_exit)
 
 
 def allow_profilers_if_asked() -> None:
@@ -74,6 +86,12 @@ def _record_steps(torch: ModuleType) -> None:
     steps.record(torch)
 
 
+def _write_event(words: str) -> None:
+    if folder := os.environ.get("TORCHPACE_RUN"):
+        with open(f"{folder}/events", "a") as events:  # noqa: PTH123
+            events.write(f"[{os.getpid()}, 0, {words}]\n")
+
+
 class AfterImport:
     """On sys.meta_path, it calls a function once a module has been imported."""
 
@@ -103,9 +121,7 @@ class AfterImport:
 class _Recording(AfterImport):
     def load(self, usual: "Callable[[ModuleType], None]", module: ModuleType) -> None:
         """The host hears of it first, and may have the next side import beside this one."""
-        if folder := os.environ.get("TORCHPACE_RUN"):
-            with open(f"{folder}/events", "a") as events:  # noqa: PTH123
-                events.write(f'[{os.getpid()}, 0, "torch"]\n')
+        _write_event('"torch"')
         super().load(usual, module)
 
 

@@ -1,43 +1,124 @@
-"""A script that sets no seed draws other numbers in each run. So must its forks."""
+"""The global random generators of Python, NumPy and torch, where the program doesn't seed them.
 
-import random
+Both sides of a pair get the same seed, so that they do the same work and their outputs can be
+compared. Later pairs get other seeds, as lone runs would.
+"""
+
+import os
 import sys
-from collections.abc import Callable
-from functools import wraps
+import zlib
+from contextlib import suppress
+from functools import partial, wraps
 from typing import Any
 
+from ..protocol import env_vars
 from .program import AfterImport
 
+_seed: int | None = None
+_states: dict[str, int] = {}
+"""By module, a checksum of its generator as it was seeded here."""
+_own: set[str] = set()
+"""The modules whose generator the program has seeded."""
+_kept: list[Any] = []
 
-class Seeds:
-    """Is made before the script starts, and sees which global generators it seeds."""
 
-    def __init__(self) -> None:
-        self._has_seeded_python, self._of_torch, usual = False, 0, random.seed
+def start(seed: int) -> None:
+    """Before the program. Each generator is seeded as it is imported."""
+    global _seed
+    _seed = seed
+    for name in ("random", "numpy.random", "torch"):
+        watch = partial(_watch_python if name == "random" else _seed_one, name)
+        if name in sys.modules:
+            watch(sys.modules[name])
+        else:
+            sys.meta_path.insert(0, AfterImport(name, watch))
 
-        @wraps(usual)
-        def seed(*args: Any, **options: Any) -> None:
-            self._has_seeded_python = True
-            usual(*args, **options)
 
-        vars(random)["seed"] = seed
-        sys.meta_path.insert(0, AfterImport("torch", self._note_torch))
+def start_if_asked() -> bool:
+    """In a command's first Python, and in each rank. Other children would all draw alike."""
+    seed, *taken = os.environ.get(env_vars.SEED, "").split(" ")
+    rank = os.environ.get("RANK", "")
+    if is_asked := bool(seed) and taken != [rank]:
+        os.environ[env_vars.SEED] = f"{seed} {rank}"
+        start(int(seed) + (int(rank) if rank.isdecimal() else 0))
+    return is_asked
 
-    def for_forks(self) -> Callable[[int], None]:
-        """What a fork calls with its pair's seed. Python would seed its own anew in any case."""
-        state = random.getstate() if self._has_seeded_python else None
 
-        def reseed(seed: int) -> None:
-            random.setstate(state or random.Random(seed).getstate())
-            if (
-                generator := sys.modules["torch"].default_generator
-            ).initial_seed() == self._of_torch:
-                generator.manual_seed(seed)
-            numpy = sys.modules.get("numpy.random")
-            if numpy and numpy.mtrand._rand._bit_generator._seed_seq:  # seeding removes that
-                numpy.seed(seed)
+def keep_for_forks() -> None:
+    """Python seeds its generator anew in each."""
+    if "random" in _own:
+        _kept.append(sys.modules["random"].getstate())
 
-        return reseed
 
-    def _note_torch(self, torch: Any) -> None:
-        self._of_torch = torch.default_generator.initial_seed()
+def reseed(seed: int) -> None:
+    global _seed
+    if _seed is None:
+        return
+    if "torch" in _states and sys.modules["torch"].default_generator.initial_seed() != _seed:
+        _own.add("torch")
+    if (
+        "numpy.random" in _states
+        and not sys.modules["numpy.random"].mtrand._rand._bit_generator._seed_seq
+    ):
+        _own.add("numpy.random")
+    if _kept:
+        sys.modules["random"].setstate(_kept.pop())
+    _seed = seed
+    for name in _states.keys() - _own:
+        _seed_one(name, sys.modules[name])
+
+
+def draws() -> int:
+    """A checksum of the generators that have been used."""
+    now = {name: _state_of(name) for name in sorted(_states)}
+    return _checksum([one for one in now.items() if one not in _states.items()])
+
+
+def algorithms() -> int:
+    """A checksum that differs between releases of torch which draw other numbers from one seed."""
+    with suppress(Exception):
+        torch = sys.modules["torch"]
+        own = {"generator": torch.Generator().manual_seed(0), "device": "cpu"}
+        drawn = torch.randn(32, **own), torch.rand(4, **own), torch.randperm(9, **own)
+        drawn += (torch.randint(99, (4,), **own),)  # type: ignore[assignment]
+        return _checksum([f"{number:.2f}" for one in drawn for number in one.tolist()])
+    return 0
+
+
+def _watch_python(name: str, random: Any) -> None:
+    usual = random.seed
+
+    @wraps(usual)
+    def seed(*args: Any, **options: Any) -> None:
+        _own.add(name)
+        usual(*args, **options)
+
+    random.seed = seed
+    _seed_one(name, random)
+
+
+def _seed_one(name: str, module: Any) -> None:
+    with suppress(AttributeError):
+        if name == "random":
+            module.setstate(module.Random(_seed).getstate())
+        elif name == "numpy.random":  # its own `seed` would look like the program's
+            module.mtrand._rand._bit_generator.state = module.MT19937(_seed).state
+        else:
+            module.manual_seed(_seed)
+        _states[name] = _state_of(name)
+
+
+def _state_of(name: str) -> int:
+    module = sys.modules[name]
+    with suppress(Exception):
+        if name == "random":
+            return hash(module.getstate()[1])
+        if name == "numpy.random":
+            return hash((*module.get_state()[1].tolist(), module.get_state()[2]))
+        of_gpu = module.cuda.get_rng_state().tolist() if module.cuda.is_initialized() else []
+        return hash((*module.get_rng_state().tolist(), *of_gpu))
+    return 0
+
+
+def _checksum(value: object) -> int:
+    return zlib.crc32(repr(value).encode())

@@ -30,12 +30,14 @@ from . import (
     memory_checks,
     missing,
     scheduler,
+    seeds,
     startup,
     timing,
 )
 from .adapters import BaseAdapter, OpenCase
+from .call_outputs import CallWatch
+from .dropout import make_steady
 from .program import AfterImport
-from .signature import signature
 
 if TYPE_CHECKING:
     from .profiling.profiler import Profiler
@@ -106,6 +108,7 @@ class Worker:
         before = scheduler.bytes_written()
         self.case = self.adapter.open(name, params)
         self._timer = timing.CallTimer(self.case, self._reset)
+        self._watch = CallWatch(self.case, self._reset)
         if gc.get_count()[2] >= FULL_COLLECTION_DUE:
             gc.collect()
         layout.open_holes()
@@ -208,11 +211,23 @@ class Worker:
         _enter(**place)
         return {"parts": memory_checks.held_after(work, at_peak)}
 
-    def output(self, count_clock_reads: bool) -> Reply:
+    def output(self, jittered: bool = False) -> Reply:
+        """Before any other call."""
+        return {"output": None if self.case.why_no_profile else vars(self._watch.look(jittered))}
+
+    def steady_dropout(self) -> Reply:
+        make_steady()
+        return {}
+
+    def shortcuts(self, inputs: list[str]) -> Reply:
+        """No call after this is fit to be timed."""
+        if self.case.why_no_profile:
+            return {}
+        return {"leaves_work": self._watch.leaves_work(), "replays": self._watch.replays(inputs)}
+
+    def pages(self, count_clock_reads: bool) -> Reply:
         self._reset()
-        call = partial(self.case.output or self.case.function, *self.case.arguments)
-        result, seen = timing.observe(call, count_clock_reads)
-        return {"signature": signature(result, self.case.tolerance), **seen}
+        return timing.observe(partial(self.case.function, *self.case.arguments), count_clock_reads)
 
     def gpu_time(self, wall_seconds: float) -> Reply:
         if self.case.why_no_profile:
@@ -290,8 +305,14 @@ class Worker:
 
 
 def _enter(
-    folder: str, again: bool, one_gpu: bool, threaded: bool, compile_cache: str | None = None
+    folder: str,
+    again: bool,
+    one_gpu: bool,
+    threaded: bool,
+    seed: int,
+    compile_cache: str | None = None,
 ) -> None:
+    seeds.reseed(seed)
     if compile_cache:
         os.environ.update(dict.fromkeys(COMPILE_CACHES, compile_cache))
         tempfile.tempdir = compile_cache
@@ -363,6 +384,7 @@ class _Server:
                 request = channel.receive(self.connection)
             self.worker.teardown()
 
+        seeds.reseed(first["seed"])
         if first["one_gpu"]:
             accelerators.use_only_the_chosen_gpu()
         self.worker.adapter.around(first["name"], body)

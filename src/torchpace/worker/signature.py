@@ -1,52 +1,203 @@
-"""A small summary of what a call returned, to tell whether two revisions compute the same."""
+"""Small summaries of what was computed, to tell whether two sides compute the same.
 
+Tensors, arrays and lists of numbers are summed up alike, as a vectorised loop returns another.
+"""
+
+import dataclasses
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
+from operator import mul
 from typing import Any
 
 from .._util.text import digest
+from ..protocol.outputs import Leaf
 
-MAX_LEAVES = 64
-SAMPLE = 256
-
-Leaf = dict[str, Any]
-"""`kind` must be equal; `numbers`, if any, must be equal within `tolerance` of their norm."""
-
-
-def signature(value: object, tolerance: float | None = None) -> list[Leaf]:
-    """`tolerance` is for tensors of 32 bits or more, which may have been computed in fewer."""
-    return [] if value is None else list(islice(_leaves(value, 0, tolerance), MAX_LEAVES))
-
-
-def _leaves(value: Any, depth: int, tolerance: float | None) -> Iterator[Leaf]:
-    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
-    if torch and isinstance(value, torch.Tensor):
-        flat = value.detach().to_dense().flatten()
-        wide = (flat.abs() if flat.is_complex() else flat).float()
-        usual = 0.05 if value.is_cuda else 1e-3  # by default cuDNN computes in TF32
-        short = flat.dtype in (torch.float16, torch.bfloat16)
-        yield _array(value, wide, 0.1 if short else tolerance or usual)
-    elif numpy and isinstance(value, numpy.ndarray | numpy.number) and value.dtype.kind in "biuf":
-        yield _array(value, numpy.ravel(value).astype(float), 1e-3)
-    elif isinstance(value, float):
-        yield {"kind": "float", "numbers": [value], "tolerance": 1e-3}
-    elif isinstance(value, int | str | bytes):
-        text = hex(value) if isinstance(value, int) else repr(value)
-        yield {"kind": digest(text.encode(errors="replace"))}
-    elif isinstance(value, Mapping | list | tuple) and depth < 8:
-        items = list(value.values()) if isinstance(value, Mapping) else value
-        yield {"kind": f"{len(items)} items"}
-        for item in items[:: max(1, len(items) // 16)]:
-            yield from _leaves(item, depth + 1, tolerance)
-    else:
-        yield {"kind": type(value).__name__}
+MAX_LEAVES, MAX_DEPTH = 64, 8
+SAMPLE, SUMS = 2**14, 31
+"""So many numbers of an array, evenly spread, go into so many sums."""
+KEY_SAMPLE = 256
+FLOORS = {"bfloat16": 2**-7, "float16": 2**-10}
+FLOOR, EXACT = 3e-5, 1e-12
+"""Shares of an array's norm that need no further look: for other floats, and for integers."""
+_WEIGHTS = [math.cos(at * at) for at in range(SAMPLE // SUMS + 1)]
+"""They have no period, so the sums of two arrays are about as far apart as the arrays."""
+_PLAIN = (str, bytes, int, float, bool, type(None))
 
 
-def _array(original: Any, flat: Any, tolerance: float) -> Leaf:
+def leaves(name: str, value: object, key: str = "") -> dict[str, Leaf]:
+    """Each is named by its path from `name`, and then `key`. What can't be read is left out."""
+    return {f"{path}{key}": leaf for path, leaf in islice(_leaves(name, value, 0), MAX_LEAVES)}
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_array(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    is_numpy = numpy and isinstance(value, numpy.ndarray | numpy.generic)
+    return value.dtype.kind in "biufc" if is_numpy else is_tensor(value)
+
+
+def is_float(array: Any) -> bool:
+    return bool(array.is_floating_point() if is_tensor(array) else array.dtype.kind == "f")
+
+
+def has_values(tensor: Any) -> bool:
+    """A distributed tensor has none of its own. To read it could wait for the other ranks."""
+    with suppress(Exception):
+        return bool(tensor.is_sparse or tensor.is_mkldnn or tensor.untyped_storage().data_ptr())
+    return False
+
+
+def checksum(value: object) -> str | None:
+    """Of an array or a list. A cast, or a last digit, leaves it as it is."""
+    if found := _parts_of(value):
+        numbers = _sample(found[1], KEY_SAMPLE)
+        is_whole = _type_of(found[1][0]).startswith(("int", "uint", "bool"))
+        return digest(
+            repr((math.prod(found[0]), numbers if is_whole else [*map(_coarse, numbers)]))
+        )
+    if isinstance(value, list) and all(isinstance(one, _PLAIN) for one in value[:KEY_SAMPLE]):
+        return digest(ascii((len(value), value[:KEY_SAMPLE])))
+    return None
+
+
+def of_weights(parameters: Iterable[Any]) -> Leaf | None:
+    parts = [_flat(one) for one in parameters if has_values(one)]
+    return _leaf([sum(map(len, parts))], parts) if parts else None
+
+
+def gradient_sums(parameters: Iterable[Any]) -> list[float]:
+    """Of their sizes and squares, which stay if weights are merged or put in another order."""
+    torch, sums = sys.modules["torch"], [0.0, 0.0]
+    for gradient in (one.grad for one in parameters if one.grad is not None):
+        if has_values(gradient):
+            values = gradient.coalesce().values() if gradient.is_sparse else gradient.detach()
+            values = values.to(torch.promote_types(values.dtype, torch.float32)).abs()
+            sums = [sums[0] + float(values.sum()), sums[1] + float((values * values).sum())]
+    return sums
+
+
+def of_gradients(sums: Sequence[float]) -> Leaf:
+    """Under a loss scale they may overflow, which is no fault."""
+    return _leaf([2], [[math.sqrt(sums[1]), sums[0] / 100]]) | {"is_finite": True}
+
+
+def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Leaf]]:
+    with suppress(Exception):
+        if found := _parts_of(value):
+            yield name, _leaf(*found)
+        elif isinstance(value, int | str | bytes):
+            yield name, _text(hex(value) if isinstance(value, int) else value)
+        elif isinstance(value, set | frozenset) and _are_plain(value):
+            yield name, _text(sorted(map(ascii, value)))
+        elif isinstance(value, list | tuple) and _are_texts(value):
+            yield name, _text(list(value))
+        elif depth < MAX_DEPTH:
+            for path, item in _items_of(value):
+                yield from _leaves(f"{name}{path}", item, depth + 1)
+
+
+def _items_of(value: Any) -> Iterator[tuple[str, object]]:
+    items: list[tuple[str, object]] = []
+    if isinstance(value, Mapping):
+        named = ((f"[{key!r}]", one) for key, one in value.items() if isinstance(key, _PLAIN))
+        items = sorted(named, key=lambda item: item[0])
+    elif isinstance(value, list | tuple):
+        items = [(f"[{at}]", one) for at, one in enumerate(value)]
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        items = [(f".{one.name}", getattr(value, one.name)) for one in dataclasses.fields(value)]
+    if len(items) > MAX_LEAVES / 2:
+        yield "'s length", len(items)
+    yield from items[:: 1 + 2 * len(items) // MAX_LEAVES]
+
+
+def _are_plain(values: Iterable[object]) -> bool:
+    return all(isinstance(one, _PLAIN) for one in values)
+
+
+def _are_texts(values: Iterable[object]) -> bool:
+    return all(isinstance(one, str | bytes) for one in values)
+
+
+def _text(value: object) -> Leaf:
+    return {"text": digest(ascii(value))}
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**53)
+
+
+def _parts_of(value: Any, depth: int = 0) -> tuple[list[int], list[Any]] | None:
+    """The shape of what is an array, or could be stacked into one, and its flat pieces."""
+    if is_array(value):
+        is_unreadable = is_tensor(value) and math.prod(value.shape) and not has_values(value)
+        return None if is_unreadable else (list(value.shape), [_flat(value)])
+    if _is_number(value):
+        return [], [[value]]
+    if not (isinstance(value, list | tuple) and value and depth < MAX_DEPTH):
+        return None
+    if all(map(_is_number, value)):
+        return [len(value)], [value]
+    parts, shape = [], None
+    for item in value:
+        if not (found := _parts_of(item, depth + 1)) or shape not in (None, found[0]):
+            return None
+        shape = found[0]
+        parts += found[1]
+    return [len(value), *(shape or ())], parts
+
+
+def _flat(array: Any) -> Any:
+    if is_tensor(array):
+        array = array.detach()
+        array = array.dequantize() if array.is_quantized else array.to_dense()
+    return (abs(array) if "complex" in str(array.dtype) else array).reshape(-1)
+
+
+def _type_of(part: Any) -> str:
+    if is_array(part):
+        return str(part.dtype).removeprefix("torch.")
+    return "float" if any(isinstance(one, float) for one in part) else "int"
+
+
+def _sample(parts: Sequence[Any], most: int) -> list[float]:
     # An odd stride doesn't fall in step with the array's rows.
-    sample = flat[:: (len(flat) // SAMPLE) | 1][: 2 * SAMPLE].tolist()
-    size = math.sqrt(float((flat * flat).sum()) / max(1, len(flat)) * len(sample))
-    kind = f"{original.dtype}{list(original.shape)}"
-    return {"kind": kind, "numbers": [*sample, size], "tolerance": tolerance}
+    stride, offset, numbers = math.ceil(sum(map(len, parts)) / most) | 1, 0, []
+    for part in parts:
+        taken = part[-offset % stride :: stride]
+        numbers += taken.tolist() if is_array(taken) else taken
+        offset += len(part)
+    return numbers
+
+
+def _leaf(shape: list[int], parts: Sequence[Any]) -> Leaf:
+    numbers = [one if math.isfinite(one) else 0.0 for one in _sample(parts, SAMPLE)]
+    sums = [sum(map(mul, numbers[at::SUMS], _WEIGHTS)) for at in range(min(SUMS, len(numbers)))]
+    types = {_type_of(part) for part in parts}
+    floors = {name: FLOORS.get(name, FLOOR if "float" in name else EXACT) for name in types}
+    coarsest = max(sorted(types), key=floors.__getitem__)
+    return {
+        "shape": shape,
+        "type": coarsest,
+        "numbers": [float(one) if math.isfinite(one) else 0.0 for one in sums],
+        "floor": floors[coarsest],
+        "is_finite": all(map(is_finite, parts)),
+    }
+
+
+def is_finite(part: Any) -> bool:
+    """Minus infinity is how logits are masked."""
+    if is_array(part):
+        return not (math.prod(part.shape) and is_float(part)) or float(part.max()) < math.inf
+    return all(one < math.inf for one in part)
+
+
+def _coarse(number: float) -> float:
+    """Rounded as to bfloat16."""
+    fraction, exponent = math.frexp(number)
+    return math.ldexp(round(fraction * 256), exponent - 8) if abs(number) < 1e300 else 0.0

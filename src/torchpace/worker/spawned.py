@@ -5,7 +5,8 @@ import sys
 import traceback
 from multiprocessing.connection import Connection
 
-from . import imports, layout, serving
+from ..protocol.outputs import SEED
+from . import imports, layout, seeds, serving
 from .adapters import adapter_for
 from .program import autotune_afresh, trace_if_asked
 
@@ -17,6 +18,7 @@ def main(socket: str, seed: str, source: str, path: str) -> None:
     imports.arrange()
     serving.respect_own_threads()
     autotune_afresh()
+    seeds.start(SEED)
     adapter = adapter_for(source, path)
     layout.reserve_holes()
     try:

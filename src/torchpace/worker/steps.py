@@ -16,17 +16,21 @@ import time
 import traceback
 import warnings
 import weakref
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..protocol import commands, env_vars
-from ..protocol.commands import HOLD_FORMAT, OPTIMIZER
+from ..protocol.commands import HOLD_FORMAT, OPTIMIZER, TOKEN, VALUES, Role
 from . import memory, scheduler
 from .gpu_steps import GpuSteps
-from .program import changed_variables, is_main
+from .model_inputs import Decoding, first_tensor
+from .program import AfterImport, changed_variables, is_main
+
+if TYPE_CHECKING:
+    from .step_outputs import Call, StepOutputs
 
 COMPILER = "torch._dynamo"
 LOOK_SECONDS = 0.05
@@ -45,21 +49,13 @@ def record(torch: Any) -> None:
         return
     Recorder.current = recorder = Recorder(torch)
     os.register_at_fork(after_in_child=recorder.counts.clear)
-    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None)
-    is_compiling = is_compiling or getattr(torch._utils, "is_compiling", bool)
-
-    def eager(function: Callable[[Any], None]) -> Callable[..., None]:
-        def hook(first: Any, *_: Any) -> None:
-            if not is_compiling():  # so the compiler finds nothing to trace
-                function(first)
-
-        return hook
-
+    eager, is_compiling = recorder.eager, recorder.is_compiling
     optimizers.register_optimizer_step_pre_hook(eager(recorder.before_step))
     optimizers.register_optimizer_step_post_hook(eager(recorder.after_step))
     torch.nn.modules.module.register_module_forward_pre_hook(eager(recorder.before_call))
     warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global")
-    _watch_compiled_functions(torch, eager(recorder.before_compiled))
+    _watch_compiled_functions(torch, eager(recorder.before_compiled), eager(recorder.after_call))
+    sys.meta_path.insert(0, AfterImport("transformers.generation.utils", _watch_generate))
     if graph := getattr(getattr(torch, "cuda", None), "CUDAGraph", None):
         _watch_graphs(graph, recorder)
     loading = torch.utils.data.dataloader
@@ -79,7 +75,9 @@ def compiler_variables() -> int:
     return commands.number_of(str(own))
 
 
-def _watch_compiled_functions(torch: Any, before: Callable[[Any], None]) -> None:
+def _watch_compiled_functions(
+    torch: Any, before: Callable[..., None], after: Callable[..., None]
+) -> None:
     """No hook runs in them. A compiled module needs none of this, as its wrapper has hooks."""
     usual, is_traced = torch.compile, env_vars.TRACED in os.environ
 
@@ -94,12 +92,37 @@ def _watch_compiled_functions(torch: Any, before: Callable[[Any], None]) -> None
 
         @functools.wraps(compiled)
         def call(*args: Any, **kwargs: Any) -> Any:
-            before(model)
-            return compiled(*args, **kwargs)
+            before(model, args, kwargs)
+            after(model, args, result := compiled(*args, **kwargs))
+            return result
 
         return call
 
     torch.compile = compile
+
+
+def _watch_generate(module: Any) -> None:
+    """A prompt begins here, before any encoder, and may be a single token."""
+    usual, before = module.GenerationMixin.generate, Recorder.current.before_generate
+
+    @functools.wraps(usual)
+    def generate(*args: Any, **kwargs: Any) -> Any:
+        before()
+        return usual(*args, **kwargs)
+
+    module.GenerationMixin.generate = generate
+
+
+def _watch_outputs(torch: Any, recorder: "Recorder") -> None:
+    usual, before = torch.autograd.backward, recorder.eager(recorder.before_backward)
+
+    @functools.wraps(usual)
+    def backward(tensors: Any, *args: Any, **options: Any) -> Any:
+        before(tensors)
+        return usual(tensors, *args, **options)
+
+    torch.autograd.backward = backward
+    torch.nn.modules.module.register_module_forward_hook(recorder.eager(recorder.after_call))
 
 
 def _watch_graphs(graph: Any, recorder: "Recorder") -> None:
@@ -128,6 +151,8 @@ def _timed(
     def load(self: Any) -> Any:
         if is_compiling() or not recorder.is_main_thread():
             return usual(self)
+        if recorder.outputs:
+            recorder.outputs.note_loader(self)
         start = time.monotonic()
         try:
             return usual(self)
@@ -143,6 +168,16 @@ class Recorder:
     def __init__(self, torch: Any) -> None:
         """It records nothing until it is opened."""
         self.torch = torch
+        is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None)
+        self.is_compiling = is_compiling or getattr(torch._utils, "is_compiling", bool)
+        self.outputs: StepOutputs | None = None
+        """Only in a run that isn't timed."""
+        self._calls: dict[int, Call | None] = {}
+        """Those whose outputs are awaited, by the id of their model."""
+        self._decodings: dict[str, Decoding] = defaultdict(Decoding)
+        self._is_generating = False
+        self._inputs: dict[str, tuple[tuple[int, ...], Role]] = {}
+        """By kind, what its last call was given."""
         self.counts: Counter[str] = Counter()
         """Of each kind of step."""
         self.captured: list[tuple[str, bool]] | None = None
@@ -174,6 +209,24 @@ class Recorder:
         with (folder / commands.HOLD).open("rb") as file:
             self._hold = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         self.write("python", sys.executable)
+        if (look := os.environ.get(env_vars.LOOK)) and hasattr(self.torch, "autograd"):
+            from .dropout import make_steady
+            from .step_outputs import StepOutputs
+
+            self.outputs = StepOutputs(self.write, "jittered" in look)
+            self.write("rank", os.environ.get("RANK", "0"))
+            _watch_outputs(self.torch, self)
+            if "steady" in look:
+                make_steady()
+
+    def eager(self, method: Callable[..., None]) -> Callable[..., None]:
+        is_compiling = self.is_compiling
+
+        def hook(*args: Any) -> None:
+            if not is_compiling():  # so the compiler finds nothing to trace
+                method(*args)
+
+        return hook
 
     def write(self, word: str, *details: Any) -> None:
         if self._events is not None:
@@ -185,12 +238,14 @@ class Recorder:
             self.write("optimizer")
         with suppress(RuntimeError):  # the program may have failed on its GPU
             self._gpu.look(always=True)
+        if self.outputs:
+            self.outputs.at_exit()
         self.write("exit")
 
     def is_main_thread(self) -> bool:
         return threading.current_thread() is threading.main_thread() and not self._is_loader()
 
-    def before_step(self, optimizer: Any) -> None:
+    def before_step(self, optimizer: Any, *_: object) -> None:
         """A new step begins when an optimizer comes round again, so several may share one.
 
         DeepSpeed calls one again for each group of weights, with no call of the model between.
@@ -208,12 +263,16 @@ class Recorder:
             self._stepped.clear()
             self._step(OPTIMIZER, False)
         self._stepped.setdefault(id(optimizer), set()).add(first)
+        if self.outputs and self.captured is None:
+            self.outputs.before_step(optimizer, self.counts[OPTIMIZER])
 
-    def after_step(self, optimizer: Any) -> None:
+    def after_step(self, optimizer: Any, *_: object) -> None:
         self._stepping.discard(id(optimizer))
         self._has_called = False
 
-    def before_call(self, module: Any) -> None:
+    def before_call(
+        self, module: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None
+    ) -> None:
         self._has_called = True
         # TorchScript would record what is done here. DataParallel's replicas are new in each call.
         if self.torch._C._get_tracing_state() or "_is_replica" in vars(module):
@@ -227,17 +286,33 @@ class Recorder:
                 trains or any(one in sys.modules for one in ENVIRONMENTS)
             )
             self._rolls_out |= may_roll_out and OPTIMIZER not in self.counts
-            self._step(kind, is_passive and not (may_roll_out and self._rolls_out))
+            evaluates = is_passive and not (may_roll_out and self._rolls_out)
+            self._call(kind, evaluates, module, args, _keywords() if kwargs is None else kwargs)
 
-    def before_compiled(self, function: Any) -> None:
+    def before_compiled(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
         if isinstance(owner, self.torch.optim.Optimizer):
             self.before_step(owner)
             self.after_step(owner)
         elif isinstance(owner, self.torch.nn.Module) and name == "_call_impl":
-            self.before_call(owner)
+            self.before_call(owner, args, kwargs)
         elif not (self._is_loader() or _is_within_a_module()):
-            self._step(self._kind(name or "a compiled function", 0), False)
+            self._call(self._kind(name or "a compiled function", 0), False, function, args, kwargs)
+
+    def after_call(self, model: Any, args: object, output: Any) -> None:
+        if self._calls and self.outputs:
+            is_method = inspect.ismethod(model) and model.__name__ == "_call_impl"
+            if call := self._calls.pop(id(model.__self__ if is_method else model), None):
+                self.outputs.after_call(call, output)
+
+    def before_backward(self, losses: Any) -> None:
+        if self.outputs and self.captured is None:
+            self.outputs.before_backward(losses)
+
+    def before_generate(self) -> None:
+        self._decodings.clear()
+        self._is_generating = True
+        self.write("generate")
 
     def before_replay(self, steps: list[tuple[str, bool]]) -> None:
         if not _is_within_a_module():
@@ -269,7 +344,25 @@ class Recorder:
             self.write("kind", kind, size)
         return kind
 
-    def _step(self, kind: str, evaluates: bool) -> None:
+    def _call(
+        self, kind: str, evaluates: bool, model: Any, args: tuple[Any, ...], kwargs: Any
+    ) -> None:
+        shape, role = tuple[int, ...](), VALUES
+        with suppress(Exception):
+            tensor, shape = first_tensor(args, kwargs)
+            if kind not in self._decodings and self._is_generating:
+                self._decodings[kind].begin_text()
+            role = self._decodings[kind].role_of(tensor, shape, OPTIMIZER in self.counts)
+        earlier = self._inputs.get(kind, ((), VALUES))
+        if (shape, role) != earlier:
+            self._inputs[kind] = shape, role
+            self.write("input", kind, [*map(int, shape)], role)
+        self._step(kind, evaluates, parts_texts=(role == TOKEN) != (earlier[1] == TOKEN))
+        if self.outputs and self.captured is None:
+            self._calls[id(model)] = self.outputs.before_call(model, args, kwargs, role)
+
+    def _step(self, kind: str, evaluates: bool, parts_texts: bool = False) -> None:
+        """`parts_texts` if a prompt begins or ends here, so that a GPU has to be waited for."""
         if self.captured is not None:
             return self.captured.append((kind, evaluates))
         if kind not in self.counts:
@@ -278,13 +371,17 @@ class Recorder:
             ]
             variables = compiler_variables() if COMPILER in sys.modules else None
             self.write("first", lines[-1] if lines else 0, variables)
+            if not self.counts:
+                self._mark_what_is_printed()
         self.counts[kind] += 1
         count, number, *_ = HOLD_FORMAT.unpack(self._hold)
         holds = self.counts[kind] >= count and number == commands.number_of(kind)
         self._gpu.set_evaluation_apart(kind, evaluates)
         if may_count := kind == OPTIMIZER or OPTIMIZER not in self.counts:
             self._look(kind)
-        is_queued = self._gpu.wait_if_due(kind, self.counts[kind], may_count, holds)
+        is_queued = self._gpu.wait_if_due(
+            kind, self.counts[kind], may_count, holds or (parts_texts and self._gpu.is_used)
+        )
         if holds:
             self._marking.close()
         if holds and env_vars.TRACED in os.environ:
@@ -298,6 +395,14 @@ class Recorder:
             self._wait(kind)
         elif may_count:
             self._gpu.time_kernels(kind, self.counts[kind])
+
+    def _mark_what_is_printed(self) -> None:
+        with suppress(OSError, ValueError, AttributeError, RuntimeError):
+            sys.stdout.flush()
+            pipe = os.open(self._folder / commands.STDOUT, os.O_WRONLY | os.O_NONBLOCK)
+            with open(pipe, "wb") as file:  # noqa: PTH123
+                os.set_blocking(pipe, True)
+                file.write(commands.FIRST_STEP_MARK)
 
     def _look(self, kind: str) -> None:
         if (now := time.monotonic()) - self._looked.get(kind, 0.0) >= LOOK_SECONDS:
@@ -331,6 +436,12 @@ class Recorder:
             self._marking.enter_context(self._profiler.traced())
         if self._profiler:
             self._marking.enter_context(self._profiler.marked())
+
+
+def _keywords() -> Mapping[str, Any]:
+    """Of the call of a module, which torch doesn't pass to a global hook."""
+    frame = sys._getframe(3)  # past `before_call` and its hook
+    return frame.f_locals.get("kwargs") or {}
 
 
 def _is_within_a_module() -> bool:

@@ -185,16 +185,16 @@ def first_call(make: FirstCall, sliced: bool, watched: bool) -> dict[str, Any]:
     }
 
 
-def observe(call: Callable[[], Any], count_clock_reads: bool) -> tuple[Any, dict[str, int]]:
-    """A call's result, the pages of memory it needs, and how often it reads the time of day.
+def observe(call: Callable[[], Any], count_clock_reads: bool) -> dict[str, int]:
+    """The pages of memory that a call needs, and how often it reads the time of day.
 
     No call after this one is fit to be timed.
     """
     layout.unmap_freed_blocks()
     profile, resident = cProfile.Profile(), memory.resident_bytes()
-    result = profile.runcall(call) if count_clock_reads else call()
+    profile.runcall(call) if count_clock_reads else call()
     pages = (memory.peak_bytes() - resident) // resource.getpagesize()
-    return result, {"pages": pages, "clock_reads": _clock_reads(profile)}
+    return {"pages": pages, "clock_reads": _clock_reads(profile)}
 
 
 def _clock_reads(profile: cProfile.Profile) -> int:

@@ -38,6 +38,8 @@ class Pass:
         self.placed = placed
         self.forward = forward
         self.output: Any = None
+        self.kept_weights: list[Tensor] = []
+        """Those that each run starts from, if it changes them."""
 
     def prepare(self) -> None:
         self.output = None  # frees the last call's activations, off the clock
@@ -118,14 +120,14 @@ class TrainStep(Pass):
         make = placed.workload.optimizer or _sgd
         make = partial(_optimizer_named, make) if isinstance(make, str) else make
         self._optimizer = make(placed.parameters)
-        self._start = [parameter.detach().clone() for parameter in placed.parameters]
+        self.kept_weights = [parameter.detach().clone() for parameter in placed.parameters]
         scales = placed.precision.scales_loss
         self._scaler = compat.grad_scaler(placed.device.target.type) if scales else None
 
     def restore_weights(self) -> None:
         # Training on one batch ends in divergence or denormals, and both change the time.
         with torch.no_grad():
-            for parameter, start in zip(self.placed.parameters, self._start, strict=True):
+            for parameter, start in zip(self.placed.parameters, self.kept_weights, strict=True):
                 parameter.copy_(start)
 
     def drop_leftovers(self) -> None:

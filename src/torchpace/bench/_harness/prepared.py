@@ -12,6 +12,7 @@ from time import perf_counter
 
 import torch
 
+from ..._util.text import digest
 from ...protocol import env_vars
 from ...protocol.channel import Failed, Skipped
 from .. import Case, compat
@@ -83,6 +84,7 @@ class PreparedCase:
         self.has_started = False
         with with_plain_reasons():
             self.placed = self._build(build)
+        self.built_from, self.is_random = digest(bytes(torch.get_rng_state().tolist())), False
         if start:
             self.start()
 
@@ -136,8 +138,15 @@ class PreparedCase:
 
     def outputs(self) -> list[torch.Tensor]:
         """The outputs of one call from a fixed random state."""
-        self._seeded_call()
+        _seed()
+        before = self.device.random_state()
+        self._timed_call()
+        self.is_random = not torch.equal(before, self.device.random_state())
         return tensors_in(self._pass.output)
+
+    def inputs(self) -> list[object]:
+        placed = self.placed
+        return [placed.model, placed.args, placed.kwargs, *self._pass.kept_weights]
 
     def close(self) -> None:
         del self.placed

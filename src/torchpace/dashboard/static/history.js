@@ -82,9 +82,16 @@ function areTied(one, before, after) {
   return one.ties[before] > 0 && one.ties[before] === one.ties[after];
 }
 
-// Known only of revisions that took turns.
+// Known only of revisions that took turns. It has a `text` unless an earlier release recorded it.
 function outputDiffers(one, ...ends) {
-  return one.outputDiffers.some((pair) => pair.every((at) => ends.some((end) => (originOf(one, end) ?? end) === at)));
+  const isOfEnds = (pair) => pair.slice(0, 2).every((at) => ends.some((end) => (originOf(one, end) ?? end) === at));
+  const found = one.outputDiffers.find(isOfEnds);
+  return found && { text: found[2] };
+}
+
+// Quicker, but with another result.
+function isDifferent(one, size, ...ends) {
+  return Boolean(outputDiffers(one, ...ends)?.text) && !isWorse(one, size) && one.kind !== "other";
 }
 
 // The revisions of the line on which any of these cases has a value.

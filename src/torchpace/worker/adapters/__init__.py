@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from ...protocol.cases import Benchmark
 from ...protocol.channel import Skipped
+from ..inputs import Inputs
 
 FirstCall = Callable[[Callable[[Callable[[], object]], float]], float]
 """Given a function that times a call, it makes a model's first call and returns its seconds."""
@@ -44,8 +45,14 @@ class OpenCase:
     """In place of `value`, for a model that has only been built."""
     output: Callable[..., Any] | None = None
     """Gives what a call computes, if `function` doesn't return that."""
-    tolerance: float | None = None
-    """How far rounding may move that, as a share of its norm, if its type doesn't tell."""
+    inputs: Callable[[], list[Any]] | None = None
+    """Gives its model and inputs, if `function` doesn't hold them."""
+    first_inputs: Inputs | None = None
+    """As they were before a call that opening the case has made."""
+    built_from: str = ""
+    """A checksum of the random numbers in them, if `output` seeds the generators anew."""
+    is_random: Callable[[], bool] = bool
+    """Then, whether a call has drawn any."""
     counts: Callable[[], dict[str, int]] = dict
     """What `explain` should compare, beside what a profile shows."""
     first_use: Callable[[], dict[str, float | None]] | None = None

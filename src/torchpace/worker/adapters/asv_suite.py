@@ -107,7 +107,9 @@ class Adapter(BaseAdapter):
         case.first_use = getattr(function, "_first_use", None)
         case.first_call = partial(may_skip, function._first_call) if build else None
         case.launch = getattr(function, "_launch", None)
-        case.tolerance = getattr(function, "_tolerance", lambda: None)()
+        if case.output:
+            case.inputs, case.is_random = function._inputs, function._is_random
+            case.built_from = function._built_from()
         if getattr(function, "_in_other_processes", False):
             case.why_no_profile = (
                 "its ranks are other processes; explain the model's own training step"

@@ -24,6 +24,7 @@ import cloudpickle
 from ...protocol.cases import Benchmark
 from ...protocol.channel import Failed
 from .. import torch_pickling
+from ..inputs import Inputs
 from ..patches import Patch, imported_later
 from . import BaseAdapter, OpenCase, event_loop, timed_benchmark
 
@@ -103,14 +104,10 @@ class Adapter(BaseAdapter):
                 torch = import_module("torch")
                 self._function, patches = torch.load(file, weights_only=False, pickle_module=pickle)
                 torch_pickling.restore_settings(pickle.loads(state.read_bytes()))
-                torch.seed()
             else:
                 self._function, patches = pickle.load(file)
         for patch in patches:
             patch.apply()
-        # Forks would all draw the same numbers, and a random output would pass for a fixed one.
-        if numpy := sys.modules.get("numpy"):
-            numpy.random.seed()
 
     def open(self, name: str, params: list[str]) -> OpenCase:
         if self._function is None:
@@ -118,6 +115,7 @@ class Adapter(BaseAdapter):
         assert self._function is not None
         os.chdir(self._about["folder"])
         function = self._function
+        inputs = Inputs(function)
         returned = function()  # it may compile, or start a device
         if isinstance(returned, CoroutineType):
             (run := event_loop().run_until_complete)(returned)
@@ -130,4 +128,4 @@ class Adapter(BaseAdapter):
         del returned
         for _ in range(SETTLING_CALLS if torch_pickling.has_loaded_script else 0):
             function()
-        return OpenCase(function, warmup_seconds=WARMUP_SECONDS)
+        return OpenCase(function, first_inputs=inputs, warmup_seconds=WARMUP_SECONDS)
