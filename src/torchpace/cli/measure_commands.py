@@ -61,7 +61,7 @@ def compare(
     a: Before = None,
     b: After = None,
     strict: Annotated[
-        bool, flag("--strict", "Exit 3 if a case is unsure and none is slower.")
+        bool, flag("--strict", "Exit 3 if a case is unsure or different, and none is slower.")
     ] = False,
     explain: Annotated[
         bool, flag("--explain", "Profile each slower case, and name its cause.")
@@ -147,7 +147,9 @@ def rank(
         list[str] | None,
         Argument(metavar="[REV]...", help="The revisions. By default the working tree."),
     ] = None,
-    strict: Annotated[bool, flag("--strict", "Exit 3 if a verdict or a tie is unsure.")] = False,
+    strict: Annotated[
+        bool, flag("--strict", "Exit 3 if a verdict or a tie is unsure, or a variant different.")
+    ] = False,
 ) -> None:
     """Put revisions, modes, thread counts, commands, environments or versions in order."""
     from ..actions.rank import rank

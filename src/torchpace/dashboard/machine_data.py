@@ -199,7 +199,10 @@ class MachineData:
             if not stored.history.is_unchanged((before, after))
         ]
         data["outputDiffers"] = sorted(
-            [*sorted(map(self.place.__getitem__, pair)), *filter(None, [text])]
+            [
+                *sorted(map(self.place.__getitem__, pair)),
+                *([text] if text and not stored.case.metric.is_score else []),
+            ]
             for pair, text in stored.history.output_differs.items()
             if pair <= self.place.keys()
         )

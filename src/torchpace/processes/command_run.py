@@ -150,7 +150,10 @@ class CommandRun:
         logs = (log for log in self.logs.values() if log.rank == "0")
         main = max(logs, key=lambda log: log.count(log.main_kind()), default=StepLog())
         draws = {one for log in self.logs.values() for one in log.output.last_draws}
-        return replace(main.output, last_draws=sorted(draws))
+        found = replace(main.output, last_draws=sorted(draws))
+        if self.was_ended and not found.not_finite:
+            found.finite_calls = main.count(main.model_kind())
+        return found
 
     @property
     def printed(self) -> str:

@@ -4,7 +4,7 @@ import zlib
 
 from ..protocol.commands import FIRST_STEP_MARK
 
-KEPT = 2**18
+KEPT = 2**16
 """Bytes at each end."""
 
 

@@ -23,11 +23,8 @@ class Metric:
     """The units in which it is shown, largest first."""
     is_printed: bool = False
     """Whether a command has printed it, in a unit of its own."""
-
-    @property
-    def is_score(self) -> bool:
-        """Whether it may well be better because the output is another."""
-        return self.is_printed and self.kind == "other"
+    is_score: bool = False
+    """Whether it may well be better because the output is another."""
 
     @property
     def drifts(self) -> bool:
@@ -104,16 +101,27 @@ def metric_of(name: str, unit: str, higher_is_better: bool | None = None) -> Met
     return replace(usual, higher_is_better=bool(higher_is_better), in_mean=False)
 
 
+_PRINTED_RATE = re.compile(
+    r"\b([firqt]ps|[gt]flops|mfu|speedup|goodput|bandwidth)\b"
+    r"|\b(tok(en)?|im(a?ge?)|sample|req(uest)?|it(em|er)?|frame|row|op|querie|doc)s? (s|sec)\b"
+)
+_PRINTED_TIME = re.compile(
+    r"(\b|\d)([nuµm]?s|secs?|seconds|p\d+|ttft|tpot|itl)\b|time|latency|elapsed|duration"
+)
+_SCORE = re.compile(r"\b(acc|f1|auc|bleu|map|top ?\d)\b|accuracy|score|precision|recall|reward")
+_ERROR = re.compile(r"\b(err|error|ppl|wer|r?mse|mae)\b|loss|perplexity")
+
+
 def _of_printed(name: str) -> Metric:
-    words = re.sub(r"[_.@-]", " ", name.lower())
-    if _RATE.search(name) or re.search(r"\b([firqt]ps|[gt]flops|mfu|speedup|tok s)\b", words):
-        return Metric(PLAIN.unit, "rate", higher_is_better=True, is_printed=True)
-    if re.search(r"\b([nuµm]?s|secs?|seconds|p\d+|ttft|tpot|itl)\b|time|latency|elapsed", words):
-        return Metric(PLAIN.unit, "time", is_printed=True)
-    is_score = re.search(
-        r"\b(acc|f1|auc|bleu|map|top ?\d)\b|accuracy|score|precision|recall", words
+    words, usual = re.sub(r"[_.@-]", " ", name.lower()), Metric(PLAIN.unit, is_printed=True)
+    if _RATE.search(name) or _PRINTED_RATE.search(words):
+        return replace(usual, kind="rate", higher_is_better=True)
+    if _PRINTED_TIME.search(words):
+        return replace(usual, kind="time")
+    is_score = bool(_SCORE.search(words))
+    return replace(
+        usual, higher_is_better=is_score, is_score=is_score or bool(_ERROR.search(words))
     )
-    return Metric(PLAIN.unit, higher_is_better=bool(is_score), is_printed=True)
 
 
 def _usual_metric(benchmark: str, unit: str) -> Metric:

@@ -20,7 +20,8 @@ Leaf = dict[str, Any]
 `floor` of its tolerance, and whether it `is_finite`."""
 
 SAMPLES, VALUES, TOKENS = "samples a step", "input values a step", "tokens a step"
-PARAMETERS = "parameters"
+PARAMETERS, TRAINED = "parameters", "parameters with a gradient"
+MODEL_OUTPUT, GENERATED_TOKEN = "the model's output", "generated token"
 STEPS, ALL_SAMPLES, ALL_VALUES = "steps", "samples in all", "input values in all"
 EVALUATED, GENERATED = "samples evaluated", "tokens generated"
 
@@ -45,6 +46,8 @@ class Output:
     trains: bool = False
     not_finite: str | None = None
     """The first value that held NaN or infinity."""
+    finite_calls: int = 0
+    """How many calls of a script's model had come by then, or when it was ended early."""
     inputs: dict[str, str] = field(default_factory=dict)
     """The name of each array that the call can reach, by a checksum of its values."""
     changed: list[str] = field(default_factory=list)

@@ -10,11 +10,14 @@ from ..protocol.outputs import (
     ALL_VALUES,
     EVALUATED,
     GENERATED,
+    GENERATED_TOKEN,
     KEYED,
+    MODEL_OUTPUT,
     PARAMETERS,
     SAMPLES,
     STEPS,
     TOKENS,
+    TRAINED,
     VALUES,
     Leaf,
     Output,
@@ -33,7 +36,11 @@ SAME_SIZE = 0.1
 """For the size of a batch's samples, which may vary with their order."""
 PRINTED_TOLERANCE = 1e-4
 
-NOT_COMPARED = "the outputs could not be compared, as {}; the amount of work is the same"
+DRIFT = 0.3
+"""What a training script prints may be this far off once rounding has grown for many steps."""
+
+NOT_COMPARED = "the outputs could not be compared, as {}"
+OTHER_NUMBERS = NOT_COMPARED.format("the sides draw other random numbers")
 
 
 class Difference(NamedTuple):
@@ -55,7 +62,9 @@ def difference(before: Outputs, after: Outputs, is_asked: bool = False) -> Diffe
     amount = amount or _less_in_all(old, new)
     if text := not_finite(before, after) or amount or _shortcut(old, new):
         return Difference(True, text, found.distance)
-    if found.differs or found.text:
+    if found.text and not found.differs and SAMPLES in old.amounts:
+        return found._replace(text=f"{found.text}. The amount of work is the same")
+    if found.text:
         return found
     return _of_printed(old, new, found)._replace(distance=found.distance)
 
@@ -65,7 +74,7 @@ def not_finite(before: Outputs, after: Outputs) -> str | None:
     old, new = before.get("first"), after.get("first")
     if not (old and new) or old.not_finite:
         return None
-    if new.not_finite:
+    if new.not_finite and new.finite_calls <= (old.finite_calls or math.inf):
         return f"{_shown(new.not_finite)} is NaN or infinite"
     line = newly_not_finite(old.printed or (), new.printed or ())
     return line and f"it prints {line}"
@@ -133,13 +142,19 @@ def _of_values(before: Outputs, after: Outputs, is_asked: bool) -> Difference:
 
     beyond = [name for name, distance in usable.items() if distance > tolerance(name)]
     if not usable:
-        why = "they vary from run to run" if distances else "the sides draw other random numbers"
-        return Difference(None, NOT_COMPARED.format(why))
+        varies = NOT_COMPARED.format("they vary from run to run")
+        return Difference(None, varies if distances else OTHER_NUMBERS)
     if not beyond:
         return Difference(False, None, _largest(usable))
     of_form = [name for name in beyond if "numbers" in leaves[name] and usable[name] == math.inf]
-    if not of_form and (old.draws != new.draws or _have_other_weights(old, new)):
-        return Difference(None, NOT_COMPARED.format("the sides draw other random numbers"))
+    has_same_inputs = any(name.startswith(MODEL_OUTPUT) for name in beyond) or (
+        old.inputs
+        and old.inputs.keys() == new.inputs.keys()
+        and not (old.is_random or new.is_random)
+    )
+    draws_count = old.draws != new.draws and not has_same_inputs
+    if not of_form and (draws_count or _have_other_weights(old, new)):
+        return Difference(None, OTHER_NUMBERS)
     name = (of_form or beyond)[0]
     text = _described(name, leaves[name], (new.fallback | new.values).get(name), usable[name])
     return Difference(True, text, _largest(usable))
@@ -157,7 +172,10 @@ def _noise(side: Outputs) -> dict[str, float]:
     if second.repeats_first:
         again = _distances(second, side["first"])
         found |= {name: math.inf for name, one in again.items() if one > _floor(leaves[name])}
-    tokens = [name for name in leaves if name.startswith("generated token")]
+    by_input = {name for name in leaves if name.startswith(MODEL_OUTPUT)}
+    if by_input and by_input.isdisjoint(side["jittered"].values):
+        return dict.fromkeys(leaves, math.inf)
+    tokens = [name for name in leaves if name.startswith(GENERATED_TOKEN)]
     return found | dict.fromkeys(tokens if any(map(found.get, tokens)) else (), math.inf)
 
 
@@ -200,7 +218,9 @@ def _described(name: str, old: Leaf, new: Leaf | None, distance: float) -> str:
         return f"{name} has the shape {new['shape']}, was {old['shape']}"
     types = f", in {new['type']}, was {old['type']}" if old["type"] != new["type"] else ""
     if len(old["numbers"]) == 1:
-        return f"{name} is {new['numbers'][0]:.7g}, was {old['numbers'][0]:.7g}{types}"
+        digits = max(4, 2 - math.floor(math.log10(distance)))
+        now, was = (f"{one['numbers'][0]:.{digits}g}" for one in (new, old))
+        return f"{name} is {now}, was {was}{types}"
     return f"{name} is off by {100 * distance:.2g}% of its norm{types}".replace("1e+02", "100")
 
 
@@ -237,7 +257,7 @@ def _less_in_all(old: Output, new: Output) -> str | None:
     def is_less(name: str) -> bool:
         return new.amounts.get(name, math.inf) < (1 - SAME_AMOUNT) * old.amounts.get(name, 0)
 
-    names = [STEPS, EVALUATED] if old.trains else [GENERATED]
+    names = [STEPS, EVALUATED] if old.trains else [GENERATED, TRAINED]
     if not (old.trains or GENERATED in old.amounts) and is_less(ALL_VALUES):
         names.append(ALL_SAMPLES)
     return _amounts(old, new, next(filter(is_less, names), None))
@@ -263,15 +283,14 @@ def _shortcut(old: Output, new: Output) -> str | None:
 
 def _of_printed(old: Output, new: Output, values: Difference) -> Difference:
     """Where the model's values agree, a script may still log more or less."""
-    has_drifted = old.trains and values.distance != 0  # rounding grows with every step
-    if old.printed is None or new.printed is None or has_drifted:
+    if old.printed is None or new.printed is None:
         return values
     is_whole = values.differs is None and not (old.prints_at_random or new.prints_at_random)
-    lines = "all" if is_whole else "none" if old.trains or old.prints_at_random else "replaced"
+    lines = "all" if is_whole else "none" if old.trains else "replaced"
     tolerance = max(PRINTED_TOLERANCE, 10 * (values.distance or 0))
+    tolerance = DRIFT if old.trains and values.distance != 0 else tolerance
     if not (text := printed_difference(old.printed, new.printed, tolerance, lines)):
         return Difference(False) if old.printed and new.printed else values
     if old.last_draws == new.last_draws and not (old.is_random and values.distance != 0):
         return Difference(True, text)
-    why = NOT_COMPARED.format("the sides draw other random numbers").partition(";")[0]
-    return values if values.differs is False else Difference(None, why)
+    return values if values.differs is False else Difference(None, OTHER_NUMBERS)

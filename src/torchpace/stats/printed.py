@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from .._util.masking import masked
 from .._util.text import one_line
 
 _NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf)\b"
@@ -15,28 +16,31 @@ NUMBER = re.compile(rf"(?<![\w.])(?:{_NUMBER})", re.IGNORECASE)
 SCALES = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "k": 1e3, "M": 1e6, "G": 1e9}
 SCALES |= {"B": 1.0, "kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9}
 SCALES |= {"KiB": 2.0**10, "MiB": 2.0**20, "GiB": 2.0**30}
-_NAMED = re.compile(
-    r"""(?<![\w./@%-])["']?(?P<name>[A-Za-z_][\w./@%-]*)["']?[ \t]*[=:][ \t]*["']?"""
-    rf"(?P<number>(?i:{_NUMBER}))(?![:\d])(?: ?(?P<unit>{'|'.join(SCALES)})(?![\w=:]))?"
+_VALUE = (
+    rf"""[ \t]*[=:][ \t]*(?:["']|[\w.]+\()?(?P<number>(?i:{_NUMBER}))(?![:\d]|\.\d|[hm]\d)"""
+    rf"(?: ?(?P<unit>{'|'.join(SCALES)})(?![\w=:]))?"
 )
+_NAMED = re.compile(rf"""(?<![\w./@%-])["']?(?P<name>[A-Za-z_][\w./@%-]*)["']?{_VALUE}""")
+_LABELLED = re.compile(rf"^ *(?P<name>[A-Za-z]\w*(?: [\w()/]+)+){_VALUE} *$", re.MULTILINE)
 _COLOURS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 
 MARK = "…"
 _NO_RESULT = re.compile(
     r"(?<![\w.])/[^\s'\"]+|\b0x[0-9a-f]+|\b\d+\.\d+\.\d+\S*"  # paths, addresses, versions
-    r"|\b\d+:\d\d[\d:.,]*|\b\d{4}-\d\d-\d\d\S*"  # times of day
+    r"|\b\d+:\d\d[\d:.,]*|\b\d{4}-\d\d-\d\d\S*"
+    r"|\b\d+[hm] ?\d[\d.hm ]*[ms]\b"  # times of day, and spans
     rf"|(?<![\w.])(?:{_NUMBER}) ?(?:[nuµm]?s|m?secs?|(?:milli|micro)?seconds?|min(?:ute)?s?"
     r"|[kmg]i?b|x|\w* ?(?:/ ?|per )(?:s|sec|second|it)|[fiqrt]ps|[gt]flops)\b(?![=:])",
     re.IGNORECASE,
 )
 _OF_SPEED = re.compile(
-    r"time|took|elapsed|duration|latency|speed|throughput|memory|flops|per[ _]s|/s"
-    r"|(?<![a-z])([nuµm]s|secs?|seconds?|dt|eta|mfu|[fiqrt]ps|p\d\d+|mem|pid|port|[mg]b)(?![a-z])"
-    r"|_s\b",
+    r"time(?!nt|step)|took|elapsed|duration|latency|speed|throughput|memory|flops|[/_]s\b|\bin $"
+    r"|(?<![a-z])([nuµm]s|secs?|seconds?|dt|eta|mfu|[fiqrt]ps|p\d\d+|mem|[mg]b|wall|cpu"
+    r"|pid|port|workers|threads|jobs|processes)(?![a-z])",
     re.IGNORECASE,
 )
-MAX_LINES, MAX_LENGTH = 400, 1000
-NEAR_ZERO = 1e-5
+MAX_LENGTH = 1000
+NEAR_ZERO, WIDE = 1e-5, 0.1
 
 
 class Printed(NamedTuple):
@@ -45,15 +49,25 @@ class Printed(NamedTuple):
 
 
 def named_numbers(text: str) -> dict[str, Printed]:
-    """The last of each name. In JSON, the keys on the way to it make a name too: `latency.p99`."""
+    """The last of each name. In JSON, the keys on the way to it make a name too: `latency.p99`.
+
+    A line such as `Mean TTFT (ms): 45` has the name `Mean_TTFT_ms`.
+    """
     text = _COLOURS.sub("", text)
+    labelled = (
+        (re.sub(r"\W+", "_", one["name"]).strip("_"), one) for one in _LABELLED.finditer(text)
+    )
     found = {
-        one["name"]: Printed(float(one["number"].replace(",", "")), one["unit"])
-        for one in _NAMED.finditer(text)
+        name: Printed(_value(one["number"]), one["unit"])
+        for name, one in (*labelled, *((one["name"], one) for one in _NAMED.finditer(text)))
     }
-    for start in re.finditer(r"^\{", text, re.MULTILINE):
+    end = 0
+    for start in (one.end() - 1 for one in re.finditer(r"^[^{\n]*\{", text, re.MULTILINE)):
         with suppress(ValueError, RecursionError):
-            nested = dict(_flattened("", json.JSONDecoder().raw_decode(text, start.start())[0]))
+            if start < end:
+                continue
+            value, end = json.JSONDecoder().raw_decode(text, start)
+            nested = dict(_flattened("", value))
             last_keys = Counter(name.rpartition(".")[2] for name in nested)
             found = {name: one for name, one in found.items() if last_keys[name] < 2} | nested
     return found
@@ -72,7 +86,7 @@ def lasting_lines(runs: Sequence[str], labels: Collection[str]) -> tuple[list[st
 
     `labels` are words that say which side this is, and names of numbers that may differ.
     """
-    first, second = ([_masked(line, labels) for line in _lines(text)] for text in runs)
+    first, second = (list(_results(masked(text), labels)) for text in runs)
     counts, others, lasting = Counter(map(_shape, first)), _by_shape(second), []
     shapes = {shape for shape, count in counts.items() if len(others[shape]) == count}
     if [*map(_shape, first)] != [*map(_shape, second)]:  # as when threads print
@@ -81,8 +95,6 @@ def lasting_lines(runs: Sequence[str], labels: Collection[str]) -> tuple[list[st
         again = iter(NUMBER.findall(others[_shape(line)].pop(0)))
         lasting.append(NUMBER.sub(lambda one: one[0] if one[0] == next(again) else MARK, line))  # noqa: B023
     is_random = len(lasting) < len(first) or [*map(_shape, first)] != [*map(_shape, second)]
-    if len(lasting) > MAX_LINES:
-        lasting[MAX_LINES // 2 : -MAX_LINES // 2] = [f"{len(lasting) - MAX_LINES} more lines"]
     return lasting, is_random
 
 
@@ -128,7 +140,15 @@ def _lines(text: str) -> Iterator[str]:
             yield from re.findall(rf".{{1,{MAX_LENGTH}}}(?: |$)|\S+", " ".join(words))
 
 
-def _masked(line: str, labels: Collection[str]) -> str:
+def _results(text: str, labels: Collection[str]) -> Iterator[str]:
+    is_table_of_speeds = False
+    for line in _lines(text):
+        if not re.search(r"\d\.\d", line) and re.search("[a-z]", line, re.IGNORECASE):
+            is_table_of_speeds = bool(_OF_SPEED.search(line)) and not NUMBER.search(line)
+        yield _marked(re.sub(r"\d+\.\d+", MARK, line) if is_table_of_speeds else line, labels)
+
+
+def _marked(line: str, labels: Collection[str]) -> str:
     line = re.sub(r"[\w./@%-]+", lambda word: MARK if word[0] in labels else word[0], line)
     line, end = _NO_RESULT.sub(MARK, line), 0
 
@@ -165,9 +185,13 @@ def _value(number: str) -> float:
 
 
 def _are_close(one: str, other: str, tolerance: float) -> bool:
-    """Whole numbers must be equal. Others may be rounded the other way."""
-    if one == other or not re.search("[.e]", one + other, re.IGNORECASE):
-        return one == other
+    """Whole numbers must be equal, unless the tolerance is wide. Others may be rounded up."""
+    if one == other:
+        return True
+    if tolerance >= WIDE:
+        return math.isclose(_value(one), _value(other), rel_tol=tolerance, abs_tol=WIDE)
+    if not re.search("[.e]", one + other, re.IGNORECASE):
+        return False
     digits, _, exponent = one.lower().partition("e")
     last = 10.0 ** min(300, int(exponent or 0) - len(digits.partition(".")[2]))
     slack = max(1.001 * last if digits.rpartition(".")[2] != "0" else 0, NEAR_ZERO)

@@ -85,8 +85,8 @@ class StepLog:
             self.generations.append(time)
         elif word == "output":
             self.output.update(**details[0])
-        elif word == "not finite":
-            self.output.not_finite = self.output.not_finite or details[0]
+        elif word == "not finite" and not self.output.not_finite:
+            self.output.update(not_finite=details[0], finite_calls=self.count(self.model_kind()))
         elif word == "draws":
             self.output.last_draws = [details[0]]
         elif word == "rank":
@@ -196,7 +196,7 @@ def _first_token(log: StepLog, kind: str, own: OwnClock, count: int) -> float | 
     times, seconds = log.steps[kind], []
     for at, (now, following) in enumerate(pairwise(log.inputs[kind][:count])):
         if (now[1], following[1]) == (PROMPT, TOKEN):
-            earlier = times[at - 1] if at else 0.0
+            earlier = times[at - 1] if at else -np.inf
             start = max((t for t in log.generations if earlier < t <= times[at]), default=times[at])
             seconds.append(float(np.diff(own([start, times[at + 1]]))[0]))
     return float(np.mean(seconds[1:] or seconds)) if seconds else NOT_APPLICABLE

@@ -11,14 +11,13 @@ from types import FrameType
 from typing import Any
 
 from .._util.text import digest
-from ..protocol.outputs import KEYED, PARAMETERS, Leaf, Output
+from ..protocol.outputs import KEYED, PARAMETERS, TRAINED, Leaf, Output
 from . import accelerators, scheduler, seeds, signature
 from .adapters import OpenCase
-from .inputs import Inputs, jitter, with_other_values
+from .inputs import Inputs, changeable, jitter, with_other_values
 
 RETURNED = "the output"
-FACTORS = (0.75, 0.625, 0.875)
-"""For inputs that no cache has seen. They keep a probability or a pixel in its range."""
+NEW_INPUTS = 3
 MISS = 3
 """A call that takes this many times as long on new inputs has been answered from a cache."""
 BURST_CALLS, BURST_SECONDS, POLL_SECONDS = 16, 0.2, 0.01
@@ -51,8 +50,15 @@ class CallWatch:
         found.is_random = self._case.is_random() or seeds.draws() != drawn
         found.draws = repr((seeds.draws(), seeds.algorithms(), self._case.built_from))
         with suppress(Exception):
-            if any(sums := signature.gradient_sums(inputs.parameters())):
+            if any(sums := signature.gradient_sums(weights := inputs.parameters())):
                 found.values[f"the gradient{KEYED}"] = signature.of_gradients(sums)
+            has_stepped = (
+                signature.of_weights(weights) != found.weights
+            )  # and may have cleared them
+            trained = (
+                w for w in weights if w.grad is not None or (has_stepped and w.requires_grad)
+            )
+            found.amounts[TRAINED] = sum(one.numel() for one in trained)
         found.not_finite = first_not_finite(found.values)
         return found
 
@@ -63,9 +69,10 @@ class CallWatch:
             if not (usual and usual == again[1]):
                 return False if usual else None
             if not arrays:
-                return first is again[0] and not signature.is_array(first)
-            for factor in FACTORS:
-                _, other, missed, _ = self._timed(shared, factor)
+                is_shared = isinstance(first, int | str | bytes) and len(repr(first)) <= 4
+                return None if is_shared or signature.is_array(first) else first is again[0]
+            for count in range(1, NEW_INPUTS + 1):
+                _, other, missed, _ = self._timed(shared, count)
                 if other == usual or missed < MISS * max(seconds, again[2]):
                     return other == usual
             return True
@@ -103,13 +110,12 @@ class CallWatch:
                 jitter([*parameters, *(array for _, array in inputs.arrays)])
 
     def _timed(
-        self, shared: Collection[str], factor: float = 1
+        self, shared: Collection[str], count: int = 0
     ) -> tuple[object, dict[str, Leaf], float, list[Any]]:
-        """A call's result, its values and its seconds, and the floats among its inputs."""
+        """A call's result, its values and its seconds, and the inputs that a `count` changes."""
         self._reset()
-        arrays = [array for own, _, array in self._inputs().known if own in shared]
-        arrays = [one for one in arrays if signature.is_array(one) and signature.is_float(one)]
-        with with_other_values(arrays if factor != 1 else [], factor):
+        arrays = changeable(array for own, _, array in self._inputs().known if own in shared)
+        with with_other_values(arrays if count else [], count):
             start = time.perf_counter()
             name, _, result = self._result()
             seconds = time.perf_counter() - start

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -67,7 +68,7 @@ def parameters_of(modules: Iterable[Any]) -> list[Any]:
 
 def jitter(arrays: Iterable[Any]) -> None:
     """Move each number by about what rounding does to it."""
-    for at, array in enumerate(arrays):
+    for at, array in enumerate(private(arrays)):
         with suppress(Exception), _writing(array):
             if is_tensor(array) and has_values(array) and is_float(array):
                 torch = sys.modules["torch"]
@@ -80,16 +81,33 @@ def jitter(arrays: Iterable[Any]) -> None:
                 array *= 1 + FLOORS.get(str(array.dtype), JITTER) * noise
 
 
+def private(arrays: Iterable[Any]) -> list[Any]:
+    """Those that may be written to. Others lie in a file, or in memory that processes share."""
+    lines = (line.split() for line in Path("/proc/self/maps").read_bytes().splitlines())
+    shared = [[int(end, 16) for end in one[0].split(b"-")] for one in lines if one[1][3:] == b"s"]
+    found = {}
+    for array in filter(is_array, arrays):
+        with suppress(Exception):
+            start = array.data_ptr() if is_tensor(array) else array.ctypes.data
+            found |= {} if any(low <= start < high for low, high in shared) else {id(array): array}
+    return list(found.values())
+
+
+def changeable(arrays: Iterable[Any]) -> list[Any]:
+    """The floats, or else the tokens. Other integers may be offsets, which must stay in order."""
+    own = private(arrays)
+    return [*filter(is_float, own)] or [one for one in own if is_tensor(one) and one.dim() > 1]
+
+
 @contextmanager
-def with_other_values(arrays: Iterable[Any], factor: float) -> Iterator[None]:
-    """Only floats: integers may be indices."""
-    floats = {id(one): one for one in arrays if is_array(one) and is_float(one)}.values()
+def with_other_values(arrays: Iterable[Any], count: int) -> Iterator[None]:
+    """Each `count` gives others. They keep a probability or a pixel in its range."""
     copies = []
     try:
-        for array in floats:
+        for array in arrays:
             with _writing(array):
                 copies.append((array, array.clone() if is_tensor(array) else array.copy()))
-                array *= factor
+                array[...] = array * (1 - count / 8) if is_float(array) else array.roll(count, -1)
         yield
     finally:
         for array, usual in reversed(copies):

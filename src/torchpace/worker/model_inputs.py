@@ -35,6 +35,12 @@ def _candidates(value: Any, depth: int) -> Iterator[Any]:
                 yield from _candidates(item, depth + 1)
 
 
+def takes_a_cache(model: Any) -> bool:
+    code = getattr(getattr(model, "forward", model), "__code__", None)
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    return any(word in name for name in names for word in ("past", "cache", "_pos"))
+
+
 class Decoding:
     """Tells the calls of one model that continue a text from those that begin one.
 
@@ -42,7 +48,9 @@ class Decoding:
     as many once the text has filled the model's window.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, takes_a_cache: bool = False) -> None:
+        """Only if its model `takes_a_cache` can a text go on from a prompt of one token."""
+        self._takes_a_cache = takes_a_cache
         self.begin_text(is_sure=False)
 
     def begin_text(self, is_sure: bool = True) -> None:
@@ -66,8 +74,10 @@ class Decoding:
     def _continues(self, last: Any, tensor: Any) -> bool:
         before, now = last.shape[-1], tensor.shape[-1]
         if now == 1:
-            may_follow = self._is_sure or self._has_cache or (before > 1 and not self._has_grown)
-            self._has_cache = may_follow and (self._is_sure or last.shape[:-1] == tensor.shape[:-1])
+            may_follow = (before > 1 or self._takes_a_cache) and not self._has_grown
+            self._has_cache |= self._is_sure or (
+                may_follow and last.shape[:-1] == tensor.shape[:-1]
+            )
             return self._has_cache
         has_room = now == before + 1 or (now == before and self._has_grown)
         if self._has_cache or not has_room or last.shape[:-1] != tensor.shape[:-1]:

@@ -7,8 +7,10 @@ compared. Later pairs get other seeds, as lone runs would.
 import os
 import sys
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial, wraps
+from itertools import count
 from typing import Any
 
 from ..protocol import env_vars
@@ -103,9 +105,17 @@ def _seed_one(name: str, module: Any) -> None:
             module.setstate(module.Random(_seed).getstate())
         elif name == "numpy.random":  # its own `seed` would look like the program's
             module.mtrand._rand._bit_generator.state = module.MT19937(_seed).state
+            module.bit_generator.randbits = partial(_entropy, os.getpid(), count())
         else:
             module.manual_seed(_seed)
         _states[name] = _state_of(name)
+
+
+def _entropy(pid: int, counter: Iterator[int], bits: int) -> int:
+    """For NumPy's `default_rng()`. A loader's processes must not all draw alike."""
+    if os.getpid() == pid and _seed is not None:
+        return (_seed << 32) + next(counter)
+    return int.from_bytes(os.urandom(bits // 8), "big")
 
 
 def _state_of(name: str) -> int:

@@ -22,6 +22,8 @@ KEY_SAMPLE = 256
 FLOORS = {"bfloat16": 2**-7, "float16": 2**-10}
 FLOOR, EXACT = 3e-5, 1e-12
 """Shares of an array's norm that need no further look: for other floats, and for integers."""
+MASK = -1e4
+"""A number below this that repeats stands for minus infinity, and would drown the others."""
 _WEIGHTS = [math.cos(at * at) for at in range(SAMPLE // SUMS + 1)]
 """They have no period, so the sums of two arrays are about as far apart as the arrays."""
 _PLAIN = (str, bytes, int, float, bool, type(None))
@@ -111,6 +113,10 @@ def _items_of(value: Any) -> Iterator[tuple[str, object]]:
         items = [(f"[{at}]", one) for at, one in enumerate(value)]
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         items = [(f".{one.name}", getattr(value, one.name)) for one in dataclasses.fields(value)]
+    elif isinstance(attributes := getattr(value, "__dict__", None), dict):
+        items = [
+            (f".{k}", one) for k, one in sorted(attributes.items()) if k[0] != "_" and is_array(one)
+        ]
     if len(items) > MAX_LEAVES / 2:
         yield "'s length", len(items)
     yield from items[:: 1 + 2 * len(items) // MAX_LEAVES]
@@ -156,7 +162,7 @@ def _flat(array: Any) -> Any:
     if is_tensor(array):
         array = array.detach()
         array = array.dequantize() if array.is_quantized else array.to_dense()
-    return (abs(array) if "complex" in str(array.dtype) else array).reshape(-1)
+    return (array.real + array.imag / 2 if "complex" in str(array.dtype) else array).reshape(-1)
 
 
 def _type_of(part: Any) -> str:
@@ -177,6 +183,12 @@ def _sample(parts: Sequence[Any], most: int) -> list[float]:
 
 def _leaf(shape: list[int], parts: Sequence[Any]) -> Leaf:
     numbers = [one if math.isfinite(one) else 0.0 for one in _sample(parts, SAMPLE)]
+    if (
+        (mask := min(numbers, default=0)) <= MASK
+        and isinstance(mask, float)
+        and numbers.count(mask) > 1
+    ):
+        numbers = [0.0 if one == mask else one for one in numbers]
     sums = [sum(map(mul, numbers[at::SUMS], _WEIGHTS)) for at in range(min(SUMS, len(numbers)))]
     types = {_type_of(part) for part in parts}
     floors = {name: FLOORS.get(name, FLOOR if "float" in name else EXACT) for name in types}

@@ -5,22 +5,26 @@ An output goes by a checksum of its input, so the sides may batch, order or warm
 
 import functools
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._util.text import digest
 from ..protocol.commands import TOKEN, VALUES, Role
-from ..protocol.outputs import KEYED, OBSERVED_STEPS, PARAMETERS, Leaf
+from ..protocol.outputs import (
+    GENERATED_TOKEN,
+    KEYED,
+    MODEL_OUTPUT,
+    OBSERVED_STEPS,
+    PARAMETERS,
+    Leaf,
+)
 from . import seeds, signature
 from .call_outputs import first_not_finite
 from .inputs import jitter, parameters_of
 from .model_inputs import first_tensor
 
 SAMPLES_A_CALL, MAX_SAMPLES, MAX_CALLS, MAX_TOKENS = 4, 32, 64, 1024
-LOOK_SECONDS = 0.05
-"""After its first steps, a script is checked for NaN this often."""
 
 
 class Call(NamedTuple):
@@ -57,7 +61,7 @@ class StepOutputs:
         self._loss: float | None = None
         self._sums = [0.0, 0.0]
         self._latest: tuple[str, Any] | None = None
-        self._looked, self._is_random, self._loaders = 0.0, False, set[int]()
+        self._results, self._is_random, self._loaders = 0, False, set[int]()
 
     def note_loader(self, loader: Any) -> None:
         """Each of its processes draws numbers of its own."""
@@ -97,8 +101,8 @@ class StepOutputs:
             is_random = seeds.draws() != call.drawn
             self._is_random |= is_random
             self._note_outputs(call, tensor.detach(), str(call.drawn) if is_random else "")
-        if not self._step and self._is_due():
-            self._check("the model's output", tensor.detach())
+        if not self._step and self._is_due(tensor):
+            self._check(MODEL_OUTPUT, tensor.detach())
 
     @_guarded
     def before_backward(self, losses: Any) -> None:
@@ -107,7 +111,7 @@ class StepOutputs:
                 if self._step < OBSERVED_STEPS:
                     self._loss = (self._loss or 0.0) + float(loss.detach())
                 self._latest = f"the loss of step {self._step + 1}", loss.detach()
-        if self._latest and (self._step < OBSERVED_STEPS or self._is_due()):
+        if self._latest and self._is_due(self._latest[1]):
             self._check(*self._latest)
 
     @_guarded
@@ -123,7 +127,7 @@ class StepOutputs:
             self._sums = [old + new for old, new in zip(self._sums, sums, strict=True)]
             leaf = signature.of_gradients(self._sums)
             draws = repr((seeds.draws(), seeds.algorithms(), sorted(self._loaders - {0})))
-            values = {f"the gradient of step {step}{KEYED}": leaf} if any(self._sums) else {}
+            values = {f"the gradient of step {step}{KEYED}": leaf}
             self._write("output", {"values": values, "draws": draws, "trains": True})
 
     @_guarded
@@ -154,7 +158,7 @@ class StepOutputs:
                     first = signature.leaves("the first output", output, f"{KEYED}{call.drawn}")
                     self._write("output", {"fallback": first})
                 self._seen.add(key)
-                values |= signature.leaves("the model's output", output, f"{KEYED}{key}{drawn}")
+                values |= signature.leaves(MODEL_OUTPUT, output, f"{KEYED}{key}{drawn}")
         self._tell(values)
 
     def _note_tokens(self, tensor: Any) -> None:
@@ -162,7 +166,7 @@ class StepOutputs:
         if self._texts and self._tokens < MAX_TOKENS:
             newest = tensor[..., -1].reshape(-1)[: len(self._texts)].tolist()
             values = {
-                f"generated token {self._position}{KEYED}{key}": {"text": str(token)}
+                f"{GENERATED_TOKEN} {self._position}{KEYED}{key}": {"text": str(token)}
                 for key, token in zip(self._texts, newest, strict=False)
             }
             self._tokens += len(values)
@@ -173,10 +177,10 @@ class StepOutputs:
         if name := first_not_finite(values):
             self._write("not finite", name)
 
-    def _is_due(self) -> bool:
-        if is_due := time.monotonic() - self._looked >= LOOK_SECONDS:
-            self._looked = time.monotonic()
-        return is_due
+    def _is_due(self, tensor: Any) -> bool:
+        """For a look for NaN. That waits for a GPU, so there it is taken ever more seldom."""
+        self._results += 1
+        return bool(tensor.is_cpu) or self._results.bit_count() == 1
 
     def _check(self, name: str, tensor: Any) -> None:
         if not signature.is_finite(tensor):

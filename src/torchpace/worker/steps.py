@@ -16,7 +16,7 @@ import time
 import traceback
 import warnings
 import weakref
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -26,7 +26,7 @@ from ..protocol import commands, env_vars
 from ..protocol.commands import HOLD_FORMAT, OPTIMIZER, TOKEN, VALUES, Role
 from . import memory, scheduler
 from .gpu_steps import GpuSteps
-from .model_inputs import Decoding, first_tensor
+from .model_inputs import Decoding, first_tensor, takes_a_cache
 from .program import AfterImport, changed_variables, is_main
 
 if TYPE_CHECKING:
@@ -174,7 +174,7 @@ class Recorder:
         """Only in a run that isn't timed."""
         self._calls: dict[int, Call | None] = {}
         """Those whose outputs are awaited, by the id of their model."""
-        self._decodings: dict[str, Decoding] = defaultdict(Decoding)
+        self._decodings: dict[str, Decoding] = {}
         self._is_generating = False
         self._inputs: dict[str, tuple[tuple[int, ...], Role]] = {}
         """By kind, what its last call was given."""
@@ -350,8 +350,9 @@ class Recorder:
         shape, role = tuple[int, ...](), VALUES
         with suppress(Exception):
             tensor, shape = first_tensor(args, kwargs)
-            if kind not in self._decodings and self._is_generating:
-                self._decodings[kind].begin_text()
+            if kind not in self._decodings:
+                self._decodings[kind] = Decoding(takes_a_cache(model))
+                self._decodings[kind].begin_text(is_sure=self._is_generating)
             role = self._decodings[kind].role_of(tensor, shape, OPTIMIZER in self.counts)
         earlier = self._inputs.get(kind, ((), VALUES))
         if (shape, role) != earlier:
