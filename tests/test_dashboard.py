@@ -79,7 +79,11 @@ def test_changes_are_grouped_ranked_followed_up_and_the_right_way_up(page, site)
 def test_an_open_change_explains_its_words_and_its_command_can_be_copied_again(page, site):
     visit(page, site, "page=changes")
     page.locator("main summary").first.click()
-    for text in ("“Output differs” means", "Where else aten::conv2d shows", "scripts/setup makes"):
+    for text in (
+        "The output differs: the output has another value.",
+        "Where else aten::conv2d shows",
+        "scripts/setup makes",
+    ):
         expect(page.locator(".change .body")).to_contain_text(text)
     button = page.locator(".command button")
     button.click()

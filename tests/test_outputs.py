@@ -80,7 +80,7 @@ def test_another_way_to_the_same_result_agrees(old, new):
             lambda x: SimpleNamespace(y=x + 0j),
             "output.y is off",
         ),
-        (lambda x: ["a", "b"], lambda x: ["b", "a"], "the output differs"),
+        (lambda x: ["a", "b"], lambda x: ["b", "a"], "the output has another value"),
         (lambda x: x.relu(), lambda x: x.relu_(), "it changes its input (an argument)"),
     ],
 )

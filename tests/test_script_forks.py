@@ -91,12 +91,13 @@ def draws(bare, folder, head):
 
 def test_each_pair_draws_other_numbers_and_its_sides_the_same(bare, tmp_path):
     drawn = Counter(map(tuple, draws(bare, tmp_path, "LEAVES = False")))
-    assert len(drawn) >= 3 and min(drawn.values()) == 2
+    first, *later = drawn.values()
+    assert first == 4 and set(later) == {2}  # the first two pairs are compared by what they print
     assert all(len(set(own)) == len(own) for own in zip(*drawn, strict=True))
 
 
 def test_the_seeds_of_the_head_are_kept(bare, tmp_path):
-    seeds = "random.seed(0), numpy.random.seed(0), torch.default_generator.manual_seed(7)"
+    seeds = "random.seed(0), numpy.random.seed(0), torch.manual_seed(7)"
     drawn = draws(bare, tmp_path, f"LEAVES = False; {seeds}")
     assert set(map(tuple, drawn)) == {("0.8444218515250481", "0.5488135039273248", "7")}
 

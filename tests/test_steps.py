@@ -35,7 +35,8 @@ def figures(log, own=np.asarray):
 def test_a_step_is_timed_without_warm_up_and_evaluation_and_with_a_teacher():
     found = figures(training(teacher=True, evaluates=(30, 60)))
     expected = {"first_step": 6, "step_time": 1, "evaluation": 4 / 89, "data_share": 0.25}
-    assert found == pytest.approx({**expected, "step_growth": 0, "gpu_memory": NOT_APPLICABLE})
+    expected |= dict.fromkeys(["gpu_memory", "first_token"], NOT_APPLICABLE)
+    assert found == pytest.approx({**expected, "step_growth": 0})
     assert figures(training(teacher=True))["evaluation"] == 0
 
 

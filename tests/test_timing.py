@@ -79,8 +79,7 @@ def test_the_warm_up_tells_a_case_that_waits(monkeypatch, sleeps):
 def test_reading_the_time_of_day_is_counted(monkeypatch):
     monkeypatch.setattr(timing.layout, "release_free_memory", int)
     clocks = [time.perf_counter, time.monotonic_ns, time.time, time.thread_time]
-    result, seen = timing.observe(lambda: len([clock() for clock in clocks * 5]), True)
-    assert (result, seen["clock_reads"]) == (20, 15)
+    assert timing.observe(lambda: [clock() for clock in clocks * 5], True)["clock_reads"] == 15
 
 
 @pytest.mark.parametrize(

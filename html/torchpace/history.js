@@ -82,7 +82,7 @@ function areTied(one, before, after) {
   return one.ties[before] > 0 && one.ties[before] === one.ties[after];
 }
 
-// Known only of revisions that took turns. It has a `text` unless an earlier release recorded it.
+// Known only of revisions that took turns. It has a `text` unless it is of a score or an earlier release.
 function outputDiffers(one, ...ends) {
   const isOfEnds = (pair) => pair.slice(0, 2).every((at) => ends.some((end) => (originOf(one, end) ?? end) === at));
   const found = one.outputDiffers.find(isOfEnds);
@@ -91,7 +91,7 @@ function outputDiffers(one, ...ends) {
 
 // Quicker, but with another result.
 function isDifferent(one, size, ...ends) {
-  return Boolean(outputDiffers(one, ...ends)?.text) && !isWorse(one, size) && one.kind !== "other";
+  return Boolean(outputDiffers(one, ...ends)?.text) && !isWorse(one, size);
 }
 
 // The revisions of the line on which any of these cases has a value.

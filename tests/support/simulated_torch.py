@@ -84,6 +84,7 @@ def _tensors(gpu, torch):
 
     gpu.holds = lambda tensor: tensor.data_ptr() in held
     torch.Tensor.to = move
+    torch.cuda.get_rng_state = lambda device=None: torch.zeros(1, dtype=torch.uint8)
     torch.backends.cuda.is_built = lambda: True
     torch.backends.cudnn.version = lambda: 91000
     cuda = cuda_of(gpu) | {"set_device_index": cuda_of(gpu)["set_device"]}

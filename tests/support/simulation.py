@@ -113,7 +113,7 @@ class FakeSide(Processes):
 class FakeWorker:
     spawned, pid = False, 0
     USUAL = {"single_threaded": True, "adjusts": True, "writes": False, "waited": 0.0, "faults": 0}
-    USUAL |= {"output": None, "pages": 1000, "clock_reads": 0, "factor": 1}
+    USUAL |= {"pages": 1000, "clock_reads": 0, "factor": 1}
     USUAL |= {"waits": False, "slept": 0.0, "threads": [1], "retries": 0}
 
     def __init__(self, side, factors, origin, steady):
@@ -128,6 +128,8 @@ class FakeWorker:
         do, arguments = self.request = self.queue.pop(0)
         side, machine = self.side, self.side.machine
         side.trouble(do, self)
+        if do in ("output", "shortcuts"):
+            return {"output": None}
         self.calls += arguments.get("lead_in", 0)
         reply = self.USUAL | {k: v(self) if callable(v) else v for k, v in side.replies.items()}
         if do == "turn":

@@ -81,6 +81,9 @@ class CompareTable:
         self._print(lines, *heads)
         measured = [line for line in lines if line.row.has_numbers and not line.row.is_unchanged]
         self._advise([line for line in measured if not line.row.is_constant])
+        for row in sorted((line.row for line in measured), key=lambda row: row.case.name):
+            if row.difference:
+                _say(f"different: {row.case.name}: {row.difference}")
         if unchanged := sum(line.row.is_unchanged for line in lines):
             _say(f"{plural(unchanged, 'row')} unchanged, with one measurement for both revisions.")
         return {one.mark for one in lines if not only_explains(one.row.case, config.settings)}
@@ -108,9 +111,6 @@ class CompareTable:
         if paired:
             count = plural(len(paired), "row")
             _say(f"\n{count} paired. Only Before and After hold the machine's drift.")
-        different = (line.row for line in paired if line.row.difference)
-        for row in sorted(different, key=lambda row: row.case.name):
-            _say(f"different: {row.case.name}: {row.difference}")
         if doubtful := [line.row.case.name for line in paired if line.is_doubtful]:
             _say(*(f"unsure: {name}" for name in sorted(doubtful)))
             _say(f"`{self._command(doubtful, '--append-samples')}` adds pairs.")

@@ -17,7 +17,7 @@ from ..machine import gpus
 from ..protocol import env_vars
 from ..protocol.cases import Case
 from ..protocol.commands import NOT_APPLICABLE, RUN_FOLDER, Command, FirstStep, GpuUse
-from ..protocol.outputs import Output
+from ..protocol.outputs import SEED, Output
 from ..sandbox.sandbox import Sandbox
 from .failures import CaseError, CaseFailed
 from .fork_server import Reply, WorkerHandle
@@ -126,7 +126,10 @@ class Program(Processes):
         return {**self.target.variables, **own}
 
     def allow_forks(self, first: FirstStep) -> None:
-        variables = self.variables("") | {env_vars.FIRST_STEP: json.dumps(first)}
+        variables = self.variables("") | {
+            env_vars.FIRST_STEP: json.dumps(first),
+            env_vars.SEED: str(SEED),
+        }
         target = replace(self.target, variables=variables)
         for tuned in (True, False):
             self.pools[tuned] = ScriptServers(target, self.words(), tuned, self.sandbox)

@@ -31,7 +31,7 @@ from .project_folder import ProjectFolder
 
 BUDGETS = 6
 """A command's budget, in those of a case. Each of its runs imports and builds everything anew."""
-ROLES = {"wall_time": "main", "step_time": "main", "first_step": "start-up"}
+ROLES = {"wall_time": "main", "step_time": "main", "first_token": "main", "first_step": "start-up"}
 LEADERS = {"wall_time": ("step_time", "first_step"), "cpu_time": ("wall_time", "step_time")}
 """A metric that changes along with one of these says nothing new."""
 

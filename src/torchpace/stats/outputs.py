@@ -213,7 +213,7 @@ def _described(name: str, old: Leaf, new: Leaf | None, distance: float) -> str:
     if new is None:
         return f"{name} is missing"
     if not ("numbers" in old and "numbers" in new):
-        return f"{name} differs"
+        return f"{name} has another value"
     if distance == math.inf:
         return f"{name} has the shape {new['shape']}, was {old['shape']}"
     types = f", in {new['type']}, was {old['type']}" if old["type"] != new["type"] else ""
