@@ -108,6 +108,22 @@ def test_what_no_seed_reaches_is_not_compared():
     assert compared(lambda x: None, lambda x: None) == (None, None, None)
 
 
+def test_merged_layers_start_from_other_weights_and_are_not_compared():
+    def looks_of(count):
+        found = {}
+        for look in ("first", "second", "jittered"):
+            torch.manual_seed(0)
+            x, layers = torch.rand(4, 8), [nn.Linear(8, 24 // count) for _ in range(count)]
+            call = functools.partial(
+                lambda x, own: torch.cat([one(x) for one in own], 1), x, layers
+            )
+            found[look] = CallWatch(OpenCase(call), bool).look(look == "jittered")
+        return found
+
+    found = difference(looks_of(3), looks_of(1))
+    assert found.differs is None and "other random numbers" in found.text
+
+
 def test_nan_counts_only_where_the_baseline_has_none():
     sound, broken = looks(lambda x: x + 0), looks(lambda x: x.log())
     assert not_finite(sound, broken) == "the output is NaN or infinite"

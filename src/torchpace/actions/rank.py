@@ -98,7 +98,7 @@ def ranking_jobs(
             comparisons = usual.rule.comparisons * max(1, math.comb(count, 2))
             rule = replace(usual.rule, comparisons=comparisons)
             ranked[case] = RankingPolicy(rule, usual.budget, usual.precision, count, by_sample)
-        jobs += runner.jobs(ranked, sides, options)
+        jobs += runner.jobs(ranked, sides, replace(options, outputs=not by_sample))
     return jobs
 
 

@@ -46,7 +46,8 @@ class CallOutputs:
         )
         again = list(dict.fromkeys(side for two in open_ for side in two))
         # The harness has checked each of its modes against eager.
-        is_checked = self._case.self_contained and any(side.params for side in sides)
+        is_one_code = len({(side.target.code, side.target.python) for side in sides}) == 1
+        is_checked = self._case.self_contained and is_one_code and any(s.params for s in sides)
         if again and self._sampler.job.options.outputs and not is_checked:
             is_random = any(found[side]["first"].is_random for side in again)
             for look in ("second", "jittered"):

@@ -1,6 +1,7 @@
 """Whether two sides compute the same, and one line on what differs."""
 
 import math
+import re
 import statistics
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -205,7 +206,11 @@ def _largest(distances: Mapping[str, float]) -> float | None:
 
 
 def _have_other_weights(old: Output, new: Output) -> bool:
-    return bool(old.weights and OTHER_WEIGHTS < _distance(old.weights, new.weights) < math.inf)
+    """One layer in place of three gives the same random numbers to other weights."""
+    if not (old.weights and new.weights) or old.weights["shape"] != new.weights["shape"]:
+        return False
+    is_split_alike = old.weights["sizes"] == new.weights["sizes"]
+    return not is_split_alike or _distance(old.weights, new.weights) > OTHER_WEIGHTS
 
 
 def _described(name: str, old: Leaf, new: Leaf | None, distance: float) -> str:
@@ -267,6 +272,7 @@ def _amounts(old: Output, new: Output, name: str | None) -> str | None:
     if name is None:
         return None
     before, after = (f"{one.amounts[name]:,.1f}".removesuffix(".0") for one in (old, new))
+    name = re.sub(r"s\b", "", name, count=1) if after == "1" else name
     return f"{after} {name}, was {before}"
 
 

@@ -31,6 +31,10 @@ class GpuSteps:
         """By kind, when the last step began."""
         self._busy: tuple[str, Callable[[], float | None]] | None = None
 
+    @property
+    def is_timing(self) -> bool:
+        return self._busy is not None
+
     def look(self, always: bool = False) -> None:
         """Asking takes milliseconds on many cards, so a timed run seldom does."""
         was_used, self.is_used = self.is_used, self.is_used or accelerators.holds_memory()

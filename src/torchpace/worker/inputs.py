@@ -85,7 +85,7 @@ def private(arrays: Iterable[Any]) -> list[Any]:
     """Those that may be written to. Others lie in a file, or in memory that processes share."""
     lines = (line.split() for line in Path("/proc/self/maps").read_bytes().splitlines())
     shared = [[int(end, 16) for end in one[0].split(b"-")] for one in lines if one[1][3:] == b"s"]
-    found = {}
+    found: dict[int, Any] = {}
     for array in filter(is_array, arrays):
         with suppress(Exception):
             start = array.data_ptr() if is_tensor(array) else array.ctypes.data

@@ -19,6 +19,8 @@ MAX_LEAVES, MAX_DEPTH = 64, 8
 SAMPLE, SUMS = 2**14, 31
 """So many numbers of an array, evenly spread, go into so many sums."""
 KEY_SAMPLE = 256
+PART = 2**18
+"""So many numbers are copied at a time, or looking would raise the peak of memory."""
 FLOORS = {"bfloat16": 2**-7, "float16": 2**-10}
 FLOOR, EXACT = 3e-5, 1e-12
 """Shares of an array's norm that need no further look: for other floats, and for integers."""
@@ -70,7 +72,8 @@ def checksum(value: object) -> str | None:
 
 def of_weights(parameters: Iterable[Any]) -> Leaf | None:
     parts = [_flat(one) for one in parameters if has_values(one)]
-    return _leaf([sum(map(len, parts))], parts) if parts else None
+    sizes = [*map(len, parts)]
+    return _leaf([sum(sizes)], parts) | {"sizes": digest(repr(sizes))} if parts else None
 
 
 def gradient_sums(parameters: Iterable[Any]) -> list[float]:
@@ -79,8 +82,9 @@ def gradient_sums(parameters: Iterable[Any]) -> list[float]:
     for gradient in (one.grad for one in parameters if one.grad is not None):
         if has_values(gradient):
             values = gradient.coalesce().values() if gradient.is_sparse else gradient.detach()
-            values = values.to(torch.promote_types(values.dtype, torch.float32)).abs()
-            sums = [sums[0] + float(values.sum()), sums[1] + float((values * values).sum())]
+            for part in values.reshape(-1).split(PART):
+                part = part.to(torch.promote_types(part.dtype, torch.float32)).abs()
+                sums = [sums[0] + float(part.sum()), sums[1] + float((part * part).sum())]
     return sums
 
 

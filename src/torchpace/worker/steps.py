@@ -263,7 +263,7 @@ class Recorder:
             self._stepped.clear()
             self._step(OPTIMIZER, False)
         self._stepped.setdefault(id(optimizer), set()).add(first)
-        if self.outputs and self.captured is None:
+        if self.outputs and self._may_wait():
             self.outputs.before_step(optimizer, self.counts[OPTIMIZER])
 
     def after_step(self, optimizer: Any, *_: object) -> None:
@@ -306,7 +306,7 @@ class Recorder:
                 self.outputs.after_call(call, output)
 
     def before_backward(self, losses: Any) -> None:
-        if self.outputs and self.captured is None:
+        if self.outputs and self._may_wait():
             self.outputs.before_backward(losses)
 
     def before_generate(self) -> None:
@@ -318,6 +318,10 @@ class Recorder:
         if not _is_within_a_module():
             for kind, evaluates in steps or [(self._kind(REPLAYS, 0), False)]:
                 self._step(kind, evaluates)
+
+    def _may_wait(self) -> bool:
+        """For the GPU, as reading a tensor does."""
+        return self.captured is None and not self._gpu.is_timing
 
     def _is_loader(self) -> bool:
         return self.torch.utils.data.get_worker_info() is not None
@@ -359,7 +363,7 @@ class Recorder:
             self._inputs[kind] = shape, role
             self.write("input", kind, [*map(int, shape)], role)
         self._step(kind, evaluates, parts_texts=(role == TOKEN) != (earlier[1] == TOKEN))
-        if self.outputs and self.captured is None:
+        if self.outputs and self._may_wait():
             self._calls[id(model)] = self.outputs.before_call(model, args, kwargs, role)
 
     def _step(self, kind: str, evaluates: bool, parts_texts: bool = False) -> None:
