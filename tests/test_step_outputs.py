@@ -146,3 +146,23 @@ def test_a_decoding_loop_is_judged_by_its_tokens(bare):
     assert penalised["verdict"] == "different" and "generated token" in penalised["difference"]
     assert cases["first_token", "cache"]["after"] >= 0.02
     assert bare.last.text.count(" is first") + bare.last.text.count("share the first") == 1
+
+
+BY_HAND = """
+import sys, torch
+net, batch = torch.nn.Linear(4, 4), int(sys.argv[1])
+for rows in torch.randn(96, 4).split(batch):
+    net(rows).square().sum().backward()
+    net.weight.data -= 0.001 * net.weight.grad
+    sum(range(200_000))
+"""
+
+
+def test_a_larger_batch_is_different_but_may_win_a_ranking(bare):
+    bare.write("train.py", BY_HAND)
+    options = ["-b", "step_time", "--budget=1s", "--threshold=50%", "--commands"]
+    options += ["python train.py 1", "python train.py 12"]
+    (case,) = bare.report("compare", *options)["cases"]
+    assert (case["verdict"], case["difference"]) == ("different", "12 samples a step, was 1")
+    first, _ = bare.report("rank", *options)["cases"]
+    assert (first["variant"], first["place"], first["per_sample"]) == (options[-1], 1, True)

@@ -44,6 +44,8 @@ class Output:
     repeats_first: bool = False
     """Whether this second look was taken just as the first."""
     trains: bool = False
+    updates_by_hand: bool = False
+    """Whether it trains without an optimizer."""
     not_finite: str | None = None
     """The first value that held NaN or infinity."""
     finite_calls: int = 0

@@ -60,6 +60,8 @@ def difference(before: Outputs, after: Outputs, is_asked: bool = False) -> Diffe
     old, new = before["first"], after["first"]
     found = _of_values(before, after, is_asked)
     amount = None if found.differs is False else _other_amount(old, new)
+    if old.updates_by_hand and _other_batch(old, new):
+        amount, found = _amounts(old, new, SAMPLES), Difference()
     amount = amount or _less_in_all(old, new)
     if text := not_finite(before, after) or amount or _shortcut(old, new):
         return Difference(True, text, found.distance)

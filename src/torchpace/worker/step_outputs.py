@@ -54,6 +54,7 @@ class StepOutputs:
         self._write, self._jittered = write, jittered
         self._models: dict[int, Any] = {}
         self._sizes: dict[int, int] = {}
+        self._first_weights: Leaf | None = None
         self._seen: set[str] = set()
         self._calls = self._tokens = self._step = self._position = 0
         self._texts: list[str] = []
@@ -80,6 +81,8 @@ class StepOutputs:
             self._texts = self._texts if role == TOKEN else []
             return Call([], [], shape, role, 0)
         size, drawn = self._learn(model, [*args, *kwargs.values()]), seeds.draws()
+        if self._latest and self._first_weights != self._weights():
+            self._write("output", {"updates_by_hand": True})
         given = [kwargs, *(one for one in args if isinstance(one, Mapping))]
         mask = next((one["attention_mask"] for one in given if "attention_mask" in one), None)
         has_mask = role != VALUES and tuple(getattr(mask, "shape", ())) == shape
@@ -145,10 +148,14 @@ class StepOutputs:
             every = parameters_of(self._models.values())
             if any(id(one) not in known for one in every):
                 amounts = {PARAMETERS: sum(one.numel() for one in every)}
-                self._write("output", {"amounts": amounts, "weights": signature.of_weights(every)})
+                self._write("output", {"amounts": amounts, "weights": self._weights()})
             if self._jittered:
                 jitter(one for one in every if id(one) not in known)
+            self._first_weights = self._weights()
         return self._sizes[id(model)]
+
+    def _weights(self) -> Leaf | None:
+        return signature.of_weights(parameters_of(self._models.values()))
 
     def _note_outputs(self, call: Call, tensor: Any, drawn: str) -> None:
         values: dict[str, Leaf] = {}
