@@ -89,3 +89,5 @@ class CommandOutputs:
             for side, run in runs.items():
                 if not run.failure:
                     self.found[side][look] = run.output
+        if fork and not can_fork(sides):
+            self._look(sides, look, steady, plan, tuned)

@@ -46,7 +46,8 @@ def enter_overlay(overlay: Overlay, writable: Sequence[Path], scratch: Path) -> 
             root.cover(project, [*map(Path, overlay["layers"])])
             _show_the_revision(overlay, root)
         elif place in writable or place != SHARED_MEMORY:
-            root.share(place)
+            with suppress(FileNotFoundError):  # a server may have removed its socket just now
+                root.share(place)
         elif place.is_dir():
             root.cover(place, [place])
     root.switch()

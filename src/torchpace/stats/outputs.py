@@ -126,7 +126,7 @@ def _of_values(before: Outputs, after: Outputs, is_asked: bool) -> Difference:
     if not all({"second", "jittered"} <= side.keys() for side in (before, after)):
         return Difference(
             None,
-            NOT_COMPARED.format("they differ, and no second look was had"),
+            NOT_COMPARED.format("the runs that tell a difference from rounding failed"),
             _largest(distances),
         )
     old, new = before["second"], after["second"]
