@@ -14,7 +14,7 @@ from torchpace.stats.printed import lasting_lines, named_numbers
 def compared(old, new):
     sides = []
     for runs in (old, new):
-        lines, is_random = lasting_lines([runs] * 2 if isinstance(runs, str) else runs, {"p99"})
+        lines, is_random = lasting_lines([runs] * 2 if isinstance(runs, str) else runs, {"old", "new"}, {"a.tail"})
         sides.append({"first": Output(printed=lines, prints_at_random=is_random)})
     return difference(*sides)
 
@@ -32,7 +32,7 @@ def compared(old, new):
         (["a 1\nb 2", "b 2\na 1"], "a 1\nb 2"),
         ("45, done in 0.3, took 1m 3s", "45, done in 0.1, took 40s"),
         ("sum 45\nsize | time (ms)\n---\n8 | 0.31", "sum 45\nsize | time (ms)\n---\n8 | 0.11"),
-        ('{"p99": 45, "n": 3}', '{"p99": 9, "n": 3}'),
+        ('old {"a": {"tail": 45}, "n": 3}', 'new {"a": {"tail": 9}, "n": 3}'),
     ],
 )
 def test_times_and_what_varies_are_no_result(old, new):
@@ -185,6 +185,6 @@ def test_a_history_keeps_printed_numbers_and_marks_a_different_step(bare, load, 
     table = bare.asv("compare", "v3", "v4").text
     assert "| x " in table and "different: commands.load.p50_ms: it prints" in table
     bare.torchpace("publish")
-    page.goto((bare.path / "html" / "index.html").as_uri() + "#compare")
+    page.goto((bare.path / "html" / "index.html").as_uri() + "#page=compare&a=v3&b=v4")
     page.get_by_text("commands.load.p50_ms").first.wait_for()
     assert "different" in page.locator("main").inner_text()

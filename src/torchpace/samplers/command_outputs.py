@@ -45,10 +45,10 @@ class CommandOutputs:
         metrics = {name for side in sides for name in side.source.metrics}
         for (side, run), own in zip(runs.items(), words, strict=True):
             if side in self._printed and side in self.found and not run.was_ended:
-                labels = (own - set.intersection(*words)) | metrics
+                labels = own - set.intersection(*words)
                 first = self.found[side]["first"]
                 both = self._printed[side], run.printed
-                first.printed, first.prints_at_random = lasting_lines(both, labels)
+                first.printed, first.prints_at_random = lasting_lines(both, labels, metrics)
             elif not run.was_ended:
                 self._printed[side] = run.printed
 

@@ -54,13 +54,8 @@ def named_numbers(text: str) -> dict[str, Printed]:
     A line such as `Mean TTFT (ms): 45` has the name `Mean_TTFT_ms`.
     """
     text = _COLOURS.sub("", text)
-    labelled = (
-        (re.sub(r"\W+", "_", one["name"]).strip("_"), one) for one in _LABELLED.finditer(text)
-    )
-    found = {
-        name: Printed(_value(one["number"]), one["unit"])
-        for name, one in (*labelled, *((one["name"], one) for one in _NAMED.finditer(text)))
-    }
+    matches = (*_LABELLED.finditer(text), *_NAMED.finditer(text))
+    found = {_name_in(one): Printed(_value(one["number"]), one["unit"]) for one in matches}
     end = 0
     for start in (one.end() - 1 for one in re.finditer(r"^[^{\n]*\{", text, re.MULTILINE)):
         with suppress(ValueError, RecursionError):
@@ -73,6 +68,10 @@ def named_numbers(text: str) -> dict[str, Printed]:
     return found
 
 
+def _name_in(match: re.Match[str]) -> str:
+    return re.sub(r"\W+", "_", match["name"]).strip("_") if " " in match["name"] else match["name"]
+
+
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, Printed]]:
     if isinstance(value, dict):
         for key, inner in value.items():
@@ -81,12 +80,12 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, Printed]]:
         yield name, Printed(float(value), None)
 
 
-def lasting_lines(runs: Sequence[str], labels: Collection[str]) -> tuple[list[str], bool]:
+def lasting_lines(runs: Sequence[str], labels: Collection[str], metrics: Collection[str]) -> tuple[list[str], bool]:
     """Those of two runs, with MARK for what is no result, and whether any had to be left out.
 
-    `labels` are words that say which side this is, and names of numbers that may differ.
+    `labels` are words that say which side this is. The numbers named by `metrics` may differ.
     """
-    first, second = (list(_results(masked(text), labels)) for text in runs)
+    first, second = (list(_results(masked(text), labels, metrics)) for text in runs)
     counts, others, lasting = Counter(map(_shape, first)), _by_shape(second), []
     shapes = {shape for shape, count in counts.items() if len(others[shape]) == count}
     if [*map(_shape, first)] != [*map(_shape, second)]:  # as when threads print
@@ -140,9 +139,15 @@ def _lines(text: str) -> Iterator[str]:
             yield from re.findall(rf".{{1,{MAX_LENGTH}}}(?: |$)|\S+", " ".join(words))
 
 
-def _results(text: str, labels: Collection[str]) -> Iterator[str]:
-    is_table_of_speeds = False
+def _results(text: str, labels: Collection[str], metrics: Collection[str]) -> Iterator[str]:
+    is_table_of_speeds, names = False, {*metrics, *(name.rpartition(".")[2] for name in metrics)}
+
+    def unless_a_metric(one: re.Match[str]) -> str:
+        is_metric = _name_in(one) in names
+        return one[0][: one.start("number") - one.start()] + MARK if is_metric else one[0]
+
     for line in _lines(text):
+        line = _NAMED.sub(unless_a_metric, _LABELLED.sub(unless_a_metric, line))
         if not re.search(r"\d\.\d", line) and re.search("[a-z]", line, re.IGNORECASE):
             is_table_of_speeds = bool(_OF_SPEED.search(line)) and not NUMBER.search(line)
         yield _marked(re.sub(r"\d+\.\d+", MARK, line) if is_table_of_speeds else line, labels)
@@ -155,9 +160,8 @@ def _marked(line: str, labels: Collection[str]) -> str:
     def unless_of_speed(number: re.Match[str]) -> str:
         nonlocal end
         before, end = line[end : number.start()], number.end()
-        is_metric = re.search(rf"{MARK}[\"']? ?[=:] ?$", before)
         is_speed = _OF_SPEED.search(re.split(f"[,;|{MARK}]", before)[-1])
-        return MARK if is_metric or is_speed else number[0]
+        return MARK if is_speed else number[0]
 
     return NUMBER.sub(unless_of_speed, line)
 
