@@ -82,6 +82,7 @@ BY_METHOD = {
     ("peak_memory", MEMORY.unit): HELD,
     ("gpu_memory", MEMORY.unit): replace(HELD, floor=1e6),
     ("first_step", TIME.unit): replace(TIME, floor=0.1, least_threshold=0.1, in_mean=False),
+    ("first_token", TIME.unit): replace(TIME, floor=0.001, least_threshold=0.0, in_mean=False),
     ("evaluation", TIME.unit): replace(TIME, floor=2e-4, least_threshold=0.1, in_mean=False),
     ("step_growth", STEP_GROWTH.unit): STEP_GROWTH,
 }
