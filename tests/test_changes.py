@@ -33,7 +33,8 @@ def nightly(truth, rng, drift=0.2, noise=0.01, paired=True):
 def changes_in(history, breaks=(), explained=None, cases=1):
     order, rules = list(history.raw_values), DecisionRule(0.05, cases)
     curve = curve_of(history, relative_series(history.rotations.values(), order), rules)
-    finder = ChangeFinder(history, curve, dict.fromkeys(order, rules), explained or {})
+    history.explained = explained or {}
+    finder = ChangeFinder(history, curve, dict.fromkeys(order, rules))
     return finder.along(order, set(map(str, breaks)))
 
 
@@ -72,6 +73,25 @@ def test_a_raw_step_is_suspected_only_if_it_stands_out_and_confirmed_by_an_expla
     verdict = Judgement(verdict="slower", ratio=1.25, low=1.2, high=1.3)
     (change,) = changes_in(quiet, explained={("9", "10"): verdict})
     assert (change.confirmed, change.size) == (verdict, math.log(1.25))
+
+
+@pytest.mark.parametrize(
+    ("again", "verdict", "holds"),
+    [
+        ((1.0, 0.98, 1.02), "unsure", (0.98, 1.25)),
+        ((0.5, 0.45, 0.55), "unsure", (0.45, 1.25)),
+        ((1.6, 1.5, 1.7), "slower", (1.16, 1.7)),
+        ((1.1, 0.9, 1.3), "slower", (1.16, 1.25)),
+    ],
+)
+def test_a_second_measurement_widens_an_interval_or_withdraws_a_change(again, verdict, holds):
+    history = nightly([1, 1.2], random.Random(0))
+    second = Judgement(verdict="same", **dict(zip(("ratio", "low", "high"), again, strict=True)))
+    assert len(changes_in(history, explained={("0", "1"): second})) == (verdict == "slower")
+    found, back = (history.judge(tuple(step), DecisionRule(0.05)) for step in ("01", "10"))
+    assert (found.verdict, found.ratio) == (verdict, pytest.approx(1.2, rel=0.02))
+    assert (found.low, found.high) == pytest.approx(holds, rel=0.01)
+    assert (1 / back.high, 1 / back.low) == pytest.approx((found.low, found.high))
 
 
 def test_a_count_that_leaves_zero_is_a_change():
@@ -154,6 +174,6 @@ def test_a_raw_step_to_other_hardware_is_no_change():
     history = nightly([1, 1, 2, 2], random.Random(0), drift=0, paired=False)
     order, rule = list(history.raw_values), DecisionRule(0.05)
     finder = ChangeFinder(
-        history, curve_of(history, {}, rule), dict.fromkeys(order, rule), {}, {"1": "a", "2": "b"}
+        history, curve_of(history, {}, rule), dict.fromkeys(order, rule), {"1": "a", "2": "b"}
     )
     assert finder.along(order, {"2"}) == [] != changes_in(history, breaks=[2])

@@ -177,6 +177,6 @@ def test_a_training_steps_memory_has_no_step_where_the_gradients_came_in(counted
     raw = {"old": RawValue(10, scale="less the gradients"), "new": RawValue(1000, rotation="r")}
     history, rule = CaseHistory(raw, {"r": levels}), DecisionRule(0.05, 1, MEMORY)
     curve = curve_of(history, relative_series([levels], list(raw)), rule)
-    finder = ChangeFinder(history, curve, dict.fromkeys(raw, rule), {})
+    finder = ChangeFinder(history, curve, dict.fromkeys(raw, rule))
     assert len(finder.along(list(raw), ["new"])) == (verdict == "slower")
     assert finder.verdicts["old", "new"].verdict == verdict

@@ -27,6 +27,7 @@ def test_it_has_the_distributions_the_operators_and_the_flame_graph_as_text(page
     assert lines(page, ".frame") == [HTML] * 2
     assert page.locator("circle").count() == 6 and page.locator("img, script").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert page.evaluate("document.querySelector('.summary').scrollWidth") <= 360
 
 
 @pytest.mark.slow
@@ -46,3 +47,5 @@ def test_each_command_writes_one(page, project, words, code, text):
     page.goto((project.path / "out" / "report.html").as_uri())
     expect(page.locator("body")).to_contain_text(text)
     assert page.locator(".distribution svg").count() == 2
+    for fact in (f"torchpace {words[0]}", project.git("rev-parse", "new")[:12], "Machine: box"):
+        expect(page.locator("body")).to_contain_text(fact)

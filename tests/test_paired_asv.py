@@ -46,6 +46,7 @@ def test_revisions_of_different_days_are_compared_through_those_that_link_them(h
     done = history.asv("compare", "v2", "v4")
     assert rows(done) == {A: ("+", 1.3), B: ("-", 0.8)}
     assert "unpaired" not in done.err
+    assert re.search(r"\| 2\.00\S*s +\| 2\.60\S*s +\| +1\.3", done.out)  # it took 6.5 s that day
     assert rows(history.asv("compare", "v4", "v2")) == {A: ("-", 0.77), B: ("+", 1.25)}
 
     assert rows(history.asv("compare", "v2", "v4", "--factor=1.27"))[B] == ("", 0.8)
@@ -94,6 +95,20 @@ def test_the_newest_pairs_count_either_way_round_and_old_ones_do_not_pile_up(his
     assert rows(history.asv("compare", "v2", "v3")) == {A: ("+", 1.3)}
     assert rows(history.asv("compare", "v3", "v2")) == {A: ("-", 0.77)}
     assert [read_notes(path).cases[A].replaced for path in history.result_files()] == [[], []]
+
+
+def test_a_later_same_withdraws_a_change_from_the_table_and_the_dashboard(history, page):
+    history.suite(DRIFTING.replace("'DRIFT', 1))", "'DRIFT', 1)) ** (toy.COST[model] > 1)"))
+    history.asv("run", "v1..v3", "-b", A)
+    history.torchpace("publish")
+    page.goto((history.path / "html" / "index.html").as_uri() + "#page=changes")
+    assert "✓ confirmed" in page.locator("main").inner_text()
+    history.torchpace("explain", "v2", "v3", "-b", A, env={"DRIFT": str(1 / 1.3)})
+    done = history.asv("compare", "v2", "v3")
+    assert rows(done) == {A: ("", 1.3)} and f"unsure: {A}" in done.err
+    history.torchpace("publish")
+    page.reload()
+    assert "✓ confirmed" not in page.locator("main").inner_text()
 
 
 def test_run_takes_the_revisions_that_asv_would(history):

@@ -14,7 +14,9 @@ from torchpace.stats.printed import lasting_lines, named_numbers
 def compared(old, new):
     sides = []
     for runs in (old, new):
-        lines, is_random = lasting_lines([runs] * 2 if isinstance(runs, str) else runs, {"old", "new"}, {"a.tail"})
+        lines, is_random = lasting_lines(
+            [runs] * 2 if isinstance(runs, str) else runs, {"old", "new"}, {"a.tail"}
+        )
         sides.append({"first": Output(printed=lines, prints_at_random=is_random)})
     return difference(*sides)
 

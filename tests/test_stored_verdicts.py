@@ -56,7 +56,7 @@ def everywhere(store, step):
     (machine,) = read_histories(store.results_dir)
     history, order = machine.cases[CASE.name].history, sorted(machine.dates)
     curve = curve_of(history, history.relative(order), RULE)
-    finder = ChangeFinder(history, curve, dict.fromkeys(order, RULE), {})
+    finder = ChangeFinder(history, curve, dict.fromkeys(order, RULE))
     return [compare_stored(store, CASE, step, ("A", "B"), RULE), row.paired, finder.judge(step)]
 
 
@@ -139,7 +139,7 @@ def test_the_table_of_all_revisions_agrees_with_the_verdict_on_each_two(metric):
         history = random_history(rng, metric)
         order = list(history.raw_values)
         curve = curve_of(history, history.relative(order), rule)
-        finder = ChangeFinder(history, curve, dict.fromkeys(order, rule), {})
+        finder = ChangeFinder(history, curve, dict.fromkeys(order, rule))
         steps = sorted(combinations(order, 2), key=lambda step: int(step[1]))
         for step in steps:
             finder.judge_if_paired(step)

@@ -117,8 +117,9 @@ def ranking_of(runner: Runner, jobs: Sequence[Job]) -> Ranking:
         raise TorchpaceError("The commands have no such metric. Leave out -b.")
     sides = {side.label: side for job in jobs for side in job.sides}
     before, after = (
-        Revision(label=label, commit=runner.install(sides[label]).commit)
+        Revision(label=label, commit=target.commit, versions=target.versions)
         for label in (ranked[0].baseline or jobs[0].sides[0].label, ranked[0].variant)
+        for target in [runner.install(sides[label])]
     )
     return masked(Ranking(before=before, after=after, cases=ranked))
 

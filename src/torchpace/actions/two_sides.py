@@ -114,6 +114,7 @@ def report_of(
             label=side.label,
             commit=own.commit,
             packages=dict(sorted(own.packages.items() - other.packages.items())),
+            versions=own.versions,
         )
         for side, own, other in zip(sides, targets, targets[::-1], strict=True)
     )

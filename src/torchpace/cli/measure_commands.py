@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,10 +15,10 @@ from .._util.masking import masked
 from .option_groups import Measuring, ProfileFiles, ReportFiles, TwoSides, Variants, flag
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
-
     from ..actions.compare import ExplainResult
     from ..report.document import Document
+    from ..stats.bisection import BisectReport
+    from ..stats.comparison import Report
 
 logger = logging.getLogger(__name__)
 
@@ -162,17 +163,20 @@ def rank(
     raise Exit(ranking.exit_code(strict))
 
 
-def _show(document: "Document", result: "BaseModel", files: ReportFiles) -> None:
+def _show(document: "Document", result: "Report | BisectReport", files: ReportFiles) -> None:
     from ..report.html import to_page
     from ..report.markdown import to_markdown
+    from ..report.provenance import provenance
     from ..report.terminal import print_document
     from .output_files import write_report
 
     print_document(document)
     write_report(files.json, result)
-    for path, render in ((files.markdown, to_markdown), (files.html, to_page)):
-        if path:
-            write_report(path, render(document))
+    if files.markdown:
+        write_report(files.markdown, to_markdown(document))
+    if files.html:
+        appendix = [provenance(result, sys.argv[1:]), *document.appendix]
+        write_report(files.html, to_page(replace(document, appendix=appendix)))
 
 
 @contextmanager

@@ -181,7 +181,8 @@ class MachineData:
         if not curve:
             return data, []
         rules = self._rules(threshold, stored.case.metric)
-        finder = ChangeFinder(stored.history, curve, rules, explained, self._hardware)
+        stored.history.add_explanations(explained)
+        finder = ChangeFinder(stored.history, curve, rules, self._hardware)
         listed, changed_lines = [], []
         for name, line in self.lines.items() if data["kind"] != "count" else ():
             changes = finder.along(line, breaks)
@@ -250,7 +251,8 @@ class MachineData:
         return {"values": values, "halves": halves, "drifts": drifts, "ties": ties}
 
     def _change(self, change: Change, explained: Comparison | None) -> dict[str, Any]:
-        agrees = explained and explained.ratio and math.log(explained.ratio) * change.size > 0
+        ratio = explained.ratio if explained and explained.is_profiled else None
+        agrees = ratio and math.log(ratio) * change.size > 0
         return {
             "before": self.place[change.before],
             "after": self.place[change.after],

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..protocol.cases import Case
 from ..protocol.channel import GRADIENTS_COUNTED
 from ..protocol.harness import case_version
-from ..stats.comparison import Judgement, judge
+from ..stats.comparison import Comparison, Judgement, judge
 from ..stats.samples import Measurement, Method, SideSamples
 from ..stats.verdicts import CHECKPOINTS, DecisionRule, Interval
 from .asv_files import Cell
@@ -146,6 +146,8 @@ class CaseHistory:
     """By rotation and commit, the fork server of each level. Earlier releases kept none."""
     origins: dict[str, str] = field(default_factory=dict)
     """By a commit whose value was carried over, the one that was measured."""
+    explained: dict[Step, Judgement] = field(default_factory=dict)
+    """What `explain` has found when it measured two commits again."""
 
     @classmethod
     def of(cls, case: Case, stored: Mapping[str, Stored]) -> "CaseHistory":
@@ -170,6 +172,12 @@ class CaseHistory:
 
     def difference(self, step: Step) -> str | None:
         return self.output_differs.get(frozenset(self.as_measured(step)))
+
+    def add_explanations(self, cases: Mapping[Step, Comparison]) -> None:
+        for step, case in cases.items():
+            self.explained[step] = Judgement(**case.fields())
+            if case.difference:
+                self.output_differs[frozenset(step)] = case.difference
 
     def add_levels(self, note: CaseNote) -> None:
         """Each revision keeps its own levels and the anchors'. This joins them."""
@@ -233,9 +241,17 @@ class CaseHistory:
     def judge(
         self, step: Step, rule: DecisionRule, curve: Mapping[str, CurvePoint] | None = None
     ) -> Judgement | None:
-        """The verdict on two revisions that have a number, or None if drift may be all there is.
+        """The verdict on two revisions that have a number. None if drift may be all there is."""
+        found, again = self._by_results(step, rule, curve), self.explained.get(step)
+        if back := None if again else self.explained.get((step[1], step[0])):
+            ends = {"ratio": back.ratio, "low": back.high, "high": back.low}
+            again = back.model_copy(update={key: end and 1 / end for key, end in ends.items()})
+        return _with_second_measurement(found, again, rule) if again else found
 
-        The best evidence counts: pairs of the two or exact values, then pairs that link them
+    def _by_results(
+        self, step: Step, rule: DecisionRule, curve: Mapping[str, CurvePoint] | None
+    ) -> Judgement | None:
+        """The best evidence counts: pairs of the two or exact values, then pairs that link them
         through other revisions, then unpaired samples that don't drift. For the links, a caller
         with many steps can pass its `curve`, which is quicker and gives a wider interval.
         """
@@ -287,6 +303,25 @@ class CaseHistory:
             return [CurvePoint(old, 0.0, None), CurvePoint(new, 0.0, None)]
         half = rule.reach(min(map(freedom_of, rotations))) * point.error
         return [CurvePoint(old, 0.0, before), CurvePoint(old * point.ratio, half, before)]
+
+
+def _with_second_measurement(
+    first: Judgement | None, second: Judgement, rule: DecisionRule
+) -> Judgement | None:
+    """It settles what the first left open. Where the two disagree, the interval holds both."""
+    if not (second.ratio and second.low and second.high):
+        return first
+    verdict = rule.verdict(Interval(second.ratio, second.low, second.high))
+    if first is None or first.verdict == "unsure":
+        return second.model_copy(update={"verdict": verdict}) if verdict != "unsure" else first
+    if not (first.ratio and first.low and first.high):
+        return first
+    is_contradicted = verdict not in (first.verdict, "unsure")
+    if not is_contradicted and max(first.low, second.low) <= min(first.high, second.high):
+        return first
+    both = Interval(first.ratio, min(first.low, second.low), max(first.high, second.high))
+    verdict = "unsure" if is_contradicted else rule.verdict(both)
+    return first.model_copy(update={"verdict": verdict, **vars(both)})
 
 
 def _unpaired_samples(

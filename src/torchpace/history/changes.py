@@ -48,12 +48,11 @@ class ChangeFinder:
         history: CaseHistory,
         curve: Mapping[str, CurvePoint],
         rules: Mapping[str, DecisionRule],
-        explained: Mapping[Step, Judgement],
         hardware: Mapping[str, object] | None = None,
     ) -> None:
-        """`rules` and `hardware` are by commit. `explained` are the verdicts of explanations."""
+        """`rules` and `hardware` are by commit."""
         self.hardware = hardware or {}
-        self.history, self.curve, self.rules, self.explained = history, curve, rules, explained
+        self.history, self.curve, self.rules = history, curve, rules
         self.verdicts: dict[Step, Judgement] = {}
 
     def along(self, line: Sequence[str], breaks: Collection[str]) -> list[Change]:
@@ -107,8 +106,6 @@ class ChangeFinder:
     def _weighed(self, step: Step, suspect: Change | None) -> Change | None:
         """Pairs overrule raw history, both ways."""
         found = self.verdicts.get(step) or self.judge(step)
-        if step in self.explained and (found is None or found.verdict == "unsure"):
-            found = self.explained[step]
         if found is None:
             return suspect
         self.verdicts[step] = found

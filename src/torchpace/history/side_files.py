@@ -254,8 +254,12 @@ class Explanations(StepFile, Report):
 
 
 def save_explanations(machine_dir: Path, environment: str, report: Report) -> None:
-    """Adds the report's explained cases to those that are there."""
-    if cases := [case for case in report.cases if case.operators or case.delta_seconds]:
+    """Adds the report's explained cases to those that are there.
+
+    One that had nothing to explain is kept too, as it may withdraw a change in the history.
+    """
+    unchanged = [one for one in report.cases if one.cause and one.verdict in ("same", "unsure")]
+    if cases := [*(one for one in report.cases if one.is_profiled), *unchanged]:
         Explanations.model_validate({**dict(report), "cases": cases}).save(machine_dir, environment)
 
 

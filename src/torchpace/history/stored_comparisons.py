@@ -18,7 +18,7 @@ from ..stats.samples import Measurement, SideSamples
 from ..stats.verdicts import DecisionRule
 from .asv_files import ResultFile, read_results, read_suite, stored_prefixes
 from .case_history import CaseHistory, Stored, current_note, upgraded
-from .side_files import Notes, Step, read_notes
+from .side_files import Notes, Step, read_explanations, read_notes
 from .store import ResultStore
 
 NOT_PAIRED = "the two were not measured together; `torchpace compare` pairs them"
@@ -149,7 +149,9 @@ def compare_revisions(
     count = sum(cell.measured for row in files[1].rows.values() for cell in row.cells.values())
     count -= sum(row.sides[1].measured and bool(row.sides[1].carried_from) for row in rows)
     with_numbers = [(row, CaseHistory()) for row in rows if row.has_numbers]
+    explained = read_explanations(folder / machine, environment)
     for row, history in with_numbers:
+        history.add_explanations(explained.get(row.case.name, {}))
         for commit, stored in zip(commits, row.sides, strict=True):
             history.add(commit, row.case, stored)
             if (origin := stored.carried_from) and (first := stored_on(origin, row.case)).measured:

@@ -110,7 +110,7 @@ class CompareTable:
         paired = [line for line in varying if line.row.paired]
         if paired:
             count = plural(len(paired), "row")
-            _say(f"\n{count} paired. Only Before and After hold the machine's drift.")
+            _say(f"\n{count} paired. After is Before times the ratio, without the machine's drift.")
         if doubtful := [line.row.case.name for line in paired if line.is_doubtful]:
             _say(*(f"unsure: {name}" for name in sorted(doubtful)))
             _say(f"`{self._command(doubtful, '--append-samples')}` adds pairs.")
@@ -152,9 +152,9 @@ def nothing_measured(revision: str) -> TorchpaceError:
     return TorchpaceError(f"Nothing is measured for {revision}. Run `asv run '{revision}^!'`.")
 
 
-def value_with_error(cell: Cell, unit: str | None) -> str:
-    error = get_err(cell.value, cell.stats) if cell.stats else None
-    return str(human_value(cell.value, unit, err=error))
+def value_with_error(cell: Cell, unit: str | None, scale: float = 1) -> str:
+    error = scale * get_err(cell.value, cell.stats) if cell.stats else None
+    return str(human_value(cell.value and scale * cell.value, unit, err=error))
 
 
 def _line_of(row: Row, factor: float, use_stats: bool) -> Line:
@@ -197,7 +197,11 @@ def _way_by_asv(before: Cell, after: Cell, factor: float, use_stats: bool) -> st
 
 def _cells(line: Line, machine: str | None) -> list[str]:
     row, unit = line.row, line.row.case.benchmark.get("unit")
-    values = [value_with_error(side.cell or NOT_RUN, unit) for side in row.sides]
+    before, after = (side.cell or NOT_RUN for side in row.sides)
+    scale = 1.0
+    if row.paired and row.case.metric.drifts and line.ratio and before.value and after.value:
+        scale = line.ratio * before.value / after.value
+    values = [value_with_error(before, unit), value_with_error(after, unit, scale)]
     ratio = "n/a" if line.ratio is None else f"{'~' if line.is_doubtful else ''}{line.ratio:.2f}"
     name = f"{row.case.name} [{machine}/{row.environment}]" if machine else row.case.name
     return [line.mark, *values, ratio, name]

@@ -57,6 +57,10 @@ class Target:
         """A folder for it, where it can't be kept beside the source."""
         return Path(self.variables.get("PYTHONPYCACHEPREFIX") or self.programs[-1].parent / "pyc")
 
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: self.packages[name] for name in ("python", "torch") if name in self.packages}
+
     def environ(self, base: Mapping[str, str] = os.environ, tuned: bool = False) -> dict[str, str]:
         variables = {**base, **self.variables}
         variables = malloc.tuned(variables) if tuned else variables

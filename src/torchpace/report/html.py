@@ -20,8 +20,9 @@ from .document import (
     depths,
 )
 
-COLOURS = {"slower": "#d73a49", "failed": "#d73a49", "faster": "#22863a", "unsure": "#b08800"}
-COLOURS["different"] = COLOURS["unsure"]
+RED, GREEN = "light-dark(#c62836, #ff8f98)", "light-dark(#1a7331, #6fdd8b)"
+AMBER = "light-dark(#7d5f00, #e8c14d)"
+COLOURS = {"slower": RED, "failed": RED, "faster": GREEN, "unsure": AMBER, "different": AMBER}
 LEAST_SPAN = 0.1
 """Of the values' size, or noise would fill a chart."""
 STYLE = """
@@ -41,7 +42,15 @@ th, td { padding: .3rem .6rem; border-bottom: 1px solid var(--rule); text-align:
 .chart svg { display: block; width: 100%; height: 22px; overflow: visible }
 circle { fill: var(--better); opacity: .55 } line { stroke: currentColor; stroke-width: 2 }
 .more { fill: var(--worse) } .less { fill: var(--better) }
-.axis { display: flex; justify-content: space-between }
+.axis { display: flex; justify-content: space-between; flex-wrap: wrap; gap: 0 .5rem }
+* { print-color-adjust: exact }
+@media (max-width: 45rem) {
+  .summary thead { display: none } .summary :is(table, tbody) { display: block }
+  .summary tr { display: flex; flex-wrap: wrap; border-bottom: 1px solid var(--rule) }
+  .summary td { padding: .1rem .8rem .1rem 0; border: 0 } .summary code { min-width: 0 }
+  .summary td:is(:has(code), :last-child) { flex-basis: 100% } .summary td:has(code) { order: -1 }
+  .summary td[title]:not(:empty)::before { content: attr(title) " "; color: var(--dim) }
+}
 """
 DOTS = "Each dot is one process, and the line is their mean."
 
@@ -100,10 +109,14 @@ def _block(block: Block) -> str:
 
 def _table(table: Table) -> str:
     has_remarks = table.has_remarks
+    titles = ["", "", *(f' title="{escape(column.title)}"' for column in table.columns[1:]), ""]
 
     def line(tag: str, cells: Sequence[str], name: str, remarks: str) -> str:
         cells = [cells[0], name, *cells[1:], *([remarks] if has_remarks else [])]
-        tagged = (f'<{tag} style="text-align:left">{cell}</{tag}>' for cell in cells)
+        tagged = (
+            f'<{tag}{title} style="text-align:left">{cell}</{tag}>'
+            for cell, title in zip(cells, titles, strict=False)
+        )
         return f"<tr>{''.join(tagged)}</tr>"
 
     def line_of(row: Row) -> str:

@@ -139,6 +139,10 @@ class Comparison(Explanation, Judgement):
             self.verdict = "different"
 
     @property
+    def is_profiled(self) -> bool:
+        return bool(self.operators or self.delta_seconds)
+
+    @property
     def is_lost(self) -> bool:
         """Whether it ran on A and skips itself on B. A check may, if B is too quick for it."""
         return self.newly_skipped and self.metric.least_threshold is None
@@ -161,6 +165,8 @@ class Revision(BaseModel):
     """None for a side that is no revision: an environment as it is, or a function."""
     packages: dict[str, str] = {}
     """Those in which it differs from the other revision."""
+    versions: dict[str, str] = {}
+    """Of Python and torch."""
 
 
 class ChangedFunction(BaseModel):

@@ -80,7 +80,9 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, Printed]]:
         yield name, Printed(float(value), None)
 
 
-def lasting_lines(runs: Sequence[str], labels: Collection[str], metrics: Collection[str]) -> tuple[list[str], bool]:
+def lasting_lines(
+    runs: Sequence[str], labels: Collection[str], metrics: Collection[str]
+) -> tuple[list[str], bool]:
     """Those of two runs, with MARK for what is no result, and whether any had to be left out.
 
     `labels` are words that say which side this is. The numbers named by `metrics` may differ.
