@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from ..causes.explanation import Explanation
 from ..protocol.checks import CHECKS, Check
@@ -165,8 +165,8 @@ class Revision(BaseModel):
     """None for a side that is no revision: an environment as it is, or a function."""
     packages: dict[str, str] = {}
     """Those in which it differs from the other revision."""
-    versions: dict[str, str] = {}
-    """Of Python and torch."""
+    versions: dict[str, str] = Field({}, exclude=True)
+    """Of Python and torch, for a page."""
 
 
 class ChangedFunction(BaseModel):
