@@ -165,7 +165,7 @@ class Revision(BaseModel):
     """None for a side that is no revision: an environment as it is, or a function."""
     packages: dict[str, str] = {}
     """Those in which it differs from the other revision."""
-    versions: dict[str, str] = Field({}, exclude=True)
+    versions: dict[str, str] = Field(default={}, exclude=True)
     """Of Python and torch, for a page."""
 
 
