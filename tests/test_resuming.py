@@ -113,7 +113,8 @@ def test_a_bisection_resumes_unless_an_untracked_script_has_changed(bare, seen, 
         "--json",
         "found.json",
     ]
-    command += ["--", "python", "-S", "repro.py"]
+    venv.create(own := seen.parent / "env", symlinks=True)  # other tests may touch the shared one
+    command += ["--python", own, "--", "python", "-S", "repro.py"]
     with bare.start("torchpace", *command) as first:
         wait_for((seen / "caught").exists)
         first.send_signal(signal.SIGINT)
