@@ -8,7 +8,7 @@ from itertools import combinations
 from ..processes.side import SideFailed, WorkerSide
 from ..processes.worker_pair import Pair
 from ..protocol.outputs import SEED, Look, Output, Outputs
-from ..stats.outputs import needs_a_second_look
+from ..stats.outputs import in_disagreement
 from ..stats.samples import Measurement
 from .pair_sampler import PairSampler, Room, torn_down
 
@@ -41,10 +41,7 @@ class CallOutputs:
     def add_to(self, measured: Measurement, sides: Sequence[WorkerSide]) -> None:
         """With a second look at those that disagree."""
         found = {side: self._found.get(side, {}) for side in sides}
-        open_ = (
-            t for t in combinations(sides, 2) if needs_a_second_look(*map(found.__getitem__, t))
-        )
-        again = list(dict.fromkeys(side for two in open_ for side in two))
+        again = in_disagreement(sides, found)
         # The harness has checked each of its modes against eager.
         is_one_code = len({(side.target.code, side.target.python) for side in sides}) == 1
         is_checked = self._case.self_contained and is_one_code and any(s.params for s in sides)

@@ -11,7 +11,7 @@ from ..processes.command_run import CommandRun, Fork
 from ..processes.sandboxed import ProgramSide
 from ..protocol.commands import OPTIMIZER
 from ..protocol.outputs import OBSERVED_STEPS, SAMPLES, SEED, VALUES, Look, Output, Outputs
-from ..stats.outputs import needs_a_second_look, takes_other_samples
+from ..stats.outputs import in_disagreement, takes_other_samples
 from ..stats.printed import lasting_lines
 from ..stats.step_amounts import amounts_of
 from .command_turns import Runs, can_fork, forking, run_freely, runs_of
@@ -62,10 +62,7 @@ class CommandOutputs:
 
     def _look_again(self, sides: Sequence[ProgramSide], plan: RunPlan, tuned: bool) -> None:
         found = self.found
-        open_ = (
-            t for t in combinations(sides, 2) if needs_a_second_look(*map(found.__getitem__, t))
-        )
-        again = list(dict.fromkeys(side for two in open_ for side in two))
+        again = in_disagreement(sides, found)
         if not (again and self._job.options.outputs):
             return
         logger.info("The first outputs disagree. Finding out whether that is only rounding")

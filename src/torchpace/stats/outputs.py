@@ -3,8 +3,9 @@
 import math
 import re
 import statistics
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
+from typing import NamedTuple, TypeVar
 
 from ..protocol.outputs import (
     ALL_SAMPLES,
@@ -25,6 +26,8 @@ from ..protocol.outputs import (
     Outputs,
 )
 from .printed import newly_not_finite, printed_difference
+
+T = TypeVar("T")
 
 MARGIN = 3
 """Times as far as the jitter has moved A's output, B's may be from it."""
@@ -88,6 +91,12 @@ def needs_a_second_look(before: Outputs, after: Outputs) -> bool:
     if not (old and new and old.values and new.values) or not_finite(before, after):
         return False
     return not _agree(old, _distances(old, new))
+
+
+def in_disagreement(sides: Sequence[T], outputs: Mapping[T, Outputs]) -> list[T]:
+    """Those that need a second look, against any other."""
+    twos = (t for t in combinations(sides, 2) if needs_a_second_look(outputs[t[0]], outputs[t[1]]))
+    return list(dict.fromkeys(side for two in twos for side in two))
 
 
 def takes_other_samples(before: Outputs, after: Outputs) -> bool:
