@@ -81,6 +81,7 @@ class LSTMs(bench.ModelBenchmark):
     }
     params = [list(models), bench.DEVICES, bench.MODES, bench.SIZES, bench.PRECISIONS]
     batch_dim = 1
+    forms = ["cudnn", "aten", "py", "jit"]
 
     def why_skipped(self, case: bench.Case) -> str | None:
         compiled = case.mode.startswith("compile")

@@ -8,7 +8,7 @@ from pathlib import Path
 from torchpace.causes.explanation import leading
 from torchpace.causes.recorded import FINDINGS, PATH, RecordedFinding
 from torchpace.history.reading import MachineHistory, read_histories
-from torchpace.history.side_files import StoredSweep, read_explanations
+from torchpace.history.side_files import StoredSweep
 from torchpace.history.sweep_findings import followed, in_a_row
 
 MACHINE = "epyc-2core"
@@ -61,8 +61,8 @@ def _of_sweeps(machine: MachineHistory) -> Iterator[RecordedFinding]:
 
 def _of_explanations(machine: MachineHistory) -> Iterator[RecordedFinding]:
     found = []
-    for steps in read_explanations(RESULTS / MACHINE, machine.environment).values():
-        for ends, case in steps.items():
+    for stored in machine.cases.values():
+        for ends, case in stored.explanations.items():
             operator = leading(case.operators)
             if case.verdict == "slower" and operator and operator.change == "slower per call":
                 ratio = operator.after_seconds / operator.before_seconds

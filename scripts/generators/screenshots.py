@@ -18,23 +18,22 @@ def shoot(page: Page, site: Path, folder: Path, suffix: str) -> None:
         if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
             print(f"{name}-{suffix} is wider than the window")
 
-    for name in ["overview", *PAGES]:
-        page.goto(f"{(site / 'index.html').as_uri()}#page={name}")
-        if name != "overview" and page.locator("main summary").count():
-            page.locator("main summary").first.click()
+    address = (site / "index.html").as_uri()
+    for name in ["changes", *PAGES]:
+        page.goto(f"{address}#page={name}" if name in PAGES else address)
         save(name)
-    page.goto(f"{(site / 'index.html').as_uri()}#page=operators")
     if (operators := page.locator("main a[href*='operator=']")).count():
         operators.first.click()
         save("operator")
-    page.goto((site / "index.html").as_uri())
+    page.goto(address)
     if page.locator(".change").count():
         page.locator(".change summary").first.click()
         save("opened")
         page.get_by_role("link", name="Whole history of this case").click()
         save("case")
         page.get_by_role("link", name="Open in the explorer").first.click()
-        page.wait_for_timeout(1000)
+        for box in page.locator(".series input").all()[:2]:
+            box.check()
         save("explorer")
 
 

@@ -6,8 +6,8 @@ from contextlib import closing, contextmanager
 
 from playwright.sync_api import Browser, sync_playwright
 
-PAGES = ["upgrade", "changes", "operators", "heat", "modes", "compare", "gaps", "revisions"]
-"""The dashboard's, after the overview."""
+PAGES = ["compare", "modes", "history"]
+"""The dashboard's, after the first."""
 
 OFFLINE = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",

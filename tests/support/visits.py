@@ -1,16 +1,6 @@
 """Shorthands for the tests in a browser."""
 
-PAGES = [
-    "",
-    "upgrade",
-    "changes&show=all",
-    "operators",
-    "heat",
-    "modes",
-    "compare",
-    "gaps",
-    "revisions",
-]
+PAGES = ["", "&show=all", "compare", "modes", "history"]
 
 
 def visit(page, site, choices=""):

@@ -9,8 +9,8 @@ from .._util.masking import masked
 from ..causes.recorded import recorded_between
 from ..engine.interfaces import SideSpec
 from ..engine.runner import Progress, Result, no_progress
-from ..history.asv_files import this_machine
-from ..history.side_files import save_explanations
+from ..history.asv_files import stored_prefixes, this_machine
+from ..history.side_files import save_repeats
 from ..machine.hardware import Machine
 from ..plan.project import Project
 from ..plan.request import CommonOptions, SideArgs
@@ -125,9 +125,17 @@ def _report(
     # Only what compares two commits as they are has a place in a history.
     as_committed = all(one and not one.repo.state for one in project.revisions)
     if as_committed and not (project.args.overrides_the_code or project.added or project.typed):
-        for machine in dict.fromkeys(case.machine for case in report.cases if case.machine):
-            own = report.model_copy(
-                update={"cases": [c for c in report.cases if c.machine == machine]}
-            )
-            save_explanations(project.config.results_dir / machine, project.entry.name, own)
+        _add_to_history(project, report, results)
     return report
+
+
+def _add_to_history(project: Project, report: Report, results: Sequence[Result]) -> None:
+    """Every measurement of two stored revisions counts. Of others only a profile is kept."""
+    folder, environment = project.config.results_dir, project.entry.name
+    ends = report.before, report.after
+    for machine in dict.fromkeys(one.machine for one in results if one.machine):
+        stored = set(stored_prefixes(folder, machine, environment))
+        are_stored = stored >= {str(end.commit)[:8] for end in ends}
+        own = [(one.case, one.compared) for one in results if one.machine == machine]
+        kept = (one for one in own if are_stored or one[1].is_profiled)
+        save_repeats(folder / machine, environment, ends, kept)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,9 +23,11 @@ from ..processes.failures import UNMEASURED
 from ..protocol.cases import Case
 from ..protocol.commands import NOT_APPLICABLE
 from ..stats.comparison import Report, Revision
+from ..stats.verdicts import DecisionRule
 from ..vcs.git import steps_to
 from .carry_over import CarryOver
 from .record_extras import record_ranks, record_sweeps
+from .record_repeats import repeat_step
 from .record_revisions import Revisions
 from .two_sides import add_gaps, gates, merge_command_failures, set_gates, unchanged_results
 
@@ -120,6 +122,7 @@ def record(
         cases = project.planner.with_checks(cases, torch_differs=revisions.are_of_torch())
         (recorder := _Recorder(revisions, cases, how)).measure()
         if not how.gate:  # which doesn't wait for the dashboard's figures
+            recorder.repeat()
             record_ranks(revisions, cases)
         if swept:
             sweeps = record_sweeps(revisions, swept, benchmarks, how.keep_done)
@@ -211,12 +214,27 @@ class _Recorder:
         for commit, case in self._carrying.store_carried(self._unmeasured):
             self.done[case].add(commit)
 
+    def repeat(self) -> None:
+        for step in self._steps():
+            both = (c for c in self.cases if all(self.store.get(end, c).measured for end in step))
+            repeat_step(self.revisions, step, self._rules(step, both))
+
+    def _steps(self) -> list[tuple[str, str]]:
+        if self.how.gate:
+            return [self.how.gate]
+        usable = self.revisions.usable
+        return steps_to(self.project.repo, usable, {*usable, *self.revisions.stored})
+
+    def _rules(self, step: tuple[str, str], cases: Iterable[Case]) -> dict[Case, DecisionRule]:
+        """A gate's own cases share its error rate, and otherwise all that the revision has."""
+        stored = (self.store.get(step[1], case) for case in self.cases)
+        own = sum(one.measured and not one.carried_from for one in stored)
+        count = own if self.how.gate else self.store.count_measured(step[1])
+        return {case: self.project.planner.decision_rule(case, count) for case in cases}
+
     def conclude(self, result: RunResult) -> None:
         repo, usable, store = self.project.repo, self.revisions.usable, self.store
-        if self.how.gate:
-            steps = [] if result.broken else [self.how.gate]
-        else:
-            steps = steps_to(repo, usable, {*usable, *self.revisions.stored})
+        steps = [] if self.how.gate and result.broken else self._steps()
         result.steps += map(self._report, steps if self.cases else ())
         for commit in usable:
             label = repo.label(commit)
@@ -235,15 +253,13 @@ class _Recorder:
 
     def _report(self, commits: tuple[str, str]) -> Report:
         before, after = (Revision(label=self.project.repo.label(c), commit=c) for c in commits)
-        stored = (self.store.get(commits[1], case) for case in self.cases)
-        measured = sum(one.measured and not one.carried_from for one in stored)
+        rules = self._rules(commits, self.cases)
         report, labels = Report(before=before, after=after, cases=[]), (before.label, after.label)
         for case in (c for c in self.cases if all(self._applies(commit, c) for commit in commits)):
             if case in self._unchanged:
                 report.cases.append(self._unchanged[case].compared)
             else:
-                rule = self.project.planner.decision_rule(case, measured)
-                report.cases.append(compare_stored(self.store, case, commits, labels, rule))
+                report.cases.append(compare_stored(self.store, case, commits, labels, rules[case]))
         merge_command_failures(report)
         set_gates(self.project, report, self.cases)
         if results := [*self._results, *self._unchanged.values()]:

@@ -38,19 +38,18 @@ def record_ranks(revisions: Revisions, cases: Sequence[Case]) -> None:
             return
         logger.info(f"Ranking the modes of {plural(len(models), 'case')}")
         variants = {
-            first: [
-                replace(side, label=c.values[axis], params=((axis, c.values[axis]),)) for c in own
-            ]
-            for first, (axis, own) in models.items()
+            first: [replace(side, label=case.variant_name, params=case.variant) for case in own]
+            for first, own in models.items()
         }
         policies = project.planner.policies(list(models), runner, [side])
         jobs = ranking_jobs(runner, variants, policies, project.sampling)
         for result in runner.measure(
             [replace(j, home=store.home(commit, j.case)) for j in jobs], None
         ):
-            rotation, axis = uuid.uuid4().hex[:12], models[result.case][0]
+            rotation = uuid.uuid4().hex[:12]
+            named = {case.variant_name: case for case in models[result.case]}
             for variant in (one for one in variants_of(result) if one.place):
-                case = result.case.with_values([(axis, variant.variant)])
+                case = named[variant.variant]
                 place = variant.model_dump(include=set(AmongModes.model_fields))
                 results = store.for_writing(store.home(commit, case) or str(result.machine))
                 results.put_among_modes(commit, case, AmongModes(rotation=rotation, **place))
@@ -58,21 +57,19 @@ def record_ranks(revisions: Revisions, cases: Sequence[Case]) -> None:
 
 def _unranked_modes(
     store: ResultStore, commit: str, cases: Sequence[Case]
-) -> dict[Case, tuple[str, list[Case]]]:
-    """Cases that differ in nothing but their mode, and its parameter, by their baseline."""
+) -> dict[Case, list[Case]]:
+    """Cases that differ in nothing but how they run, by their baseline."""
     models = defaultdict(list)
     for case in cases:
-        axis = next((name for name in case.values if name.lower() in ("mode", "jit")), None)
-        if axis and case.timed and not case.check and store.get(commit, case).measured:
-            others = (value for name, value in case.values.items() if name != axis)
-            models[axis, case.function, *others].append(case)
+        if case.variant and case.timed and not case.check and store.get(commit, case).measured:
+            models[case.function, case.work].append(case)
     found = {}
-    for (axis, *_), modes in models.items():
+    for modes in models.values():
         notes = (store.get(commit, case).note for case in modes)
         rotations = {note.modes.rotation if note and note.modes else None for note in notes}
         if len(modes) > 1 and (len(rotations) > 1 or None in rotations):
-            ordered = sorted(modes, key=lambda case: case.values[axis] != "eager")
-            found[ordered[0]] = axis, ordered
+            ordered = sorted(modes, key=lambda case: "eager" not in case.variant_name.split())
+            found[ordered[0]] = ordered
     return found
 
 

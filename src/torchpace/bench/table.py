@@ -29,6 +29,9 @@ class ModelTable(ABC):
     batch_dim = 0
     """The dimension of the inputs and the target that the `batch_size` setting changes."""
 
+    forms: Sequence[str] = ()
+    """Those of the models that are one, written in several ways. `run` ranks them together."""
+
     repeat = (3, 10, 5.0)
     warmup_time = 0.0  # `setup` has warmed the model up
     version: str
@@ -54,6 +57,8 @@ class ModelTable(ABC):
             axes = getattr(cls, "params", [[], *map(list, cls._axes.values())])
             cls.params = [list(models), *axes[1:]]
         _check_params(cls, list(models))
+        if "forms" in vars(cls) and (isinstance(cls.forms, str) or {*cls.forms} - {*models}):
+            raise ValueError(f"{cls.__name__}.forms must be a list of some of {list(models)}")
         if "version" not in vars(cls):
             cls.version = _version(cls, models)
 

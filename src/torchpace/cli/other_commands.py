@@ -99,7 +99,7 @@ def export(
     planner = Planner(loaded.settings, CommonOptions(config=config, bench=bench))
     select = partial(planner.select, whole_suite=False) if planner.patterns else None
     stored = stored_results(loaded, select)
-    rows, text = rows_of(stored.entries, stored.labels, stored.swept), io.StringIO()
+    rows, text = rows_of(stored, loaded.settings), io.StringIO()
     WRITERS[form](rows, text)
     if file is None:
         sys.stdout.write(text.getvalue())

@@ -2,10 +2,7 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Collection, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -15,19 +12,18 @@ from ..history.case_history import CurvePoint, curve_of
 from ..history.changes import Change, ChangeFinder
 from ..history.reading import MachineHistory, State, StoredCase
 from ..history.relative_series import RelativePoint
-from ..history.side_files import Step, StoredSweep
-from ..history.sweep_findings import SweepFinding, followed, in_a_row
-from ..plan.check_choice import threshold_of
-from ..plan.selection import by_pattern
+from ..history.repeats import StepVerdict
+from ..history.side_files import Step
+from ..history.sweep_findings import in_a_row
+from ..plan.stored_rules import StoredRules
 from ..protocol.cases import Case
 from ..protocol.harness import PASSES
-from ..protocol.metrics import Metric
-from ..stats.comparison import Comparison, Judgement
+from ..stats.comparison import Comparison
 from ..stats.samples import GpuRecord
-from ..stats.verdicts import DecisionRule
 from .mode_standings import ModeCase, mode_rows
 from .outline import Outline
-from .verdict_table import RevisionPairs
+from .sweep_data import sweep_data
+from .verdict_table import DIRECT, RevisionPairs
 
 AddSeries = Callable[[MachineHistory, str, Mapping[str, RelativePoint]], None]
 Breaks = Mapping[tuple[str, str], set[str]]
@@ -38,57 +34,42 @@ FINE = 10_000
 MAX_OPERATORS = 8
 MODE_REVISIONS = 30
 """Modes are shown for the newest so many, and wherever they were paired."""
-EXPLAINED = {"cause", "ratio", "delta_seconds", "outside_operators_seconds", "counts"}
+MOST_JUDGED = 20_000
+"""About so many steps are judged by their own pairs, beside all that may be changes."""
+EXPLAINED = {"cause", "delta_seconds", "outside_operators_seconds", "counts"}
 
 
 class MachineData:
     def __init__(
         self, machine: MachineHistory, outline: Outline, settings: Settings, add_series: AddSeries
     ) -> None:
+        """It does all the work that doesn't need asv's step detection."""
         self.machine, self.outline = machine, outline
         self.order = [commit for commit in outline.commits if commit in machine.facts]
         self.place = {commit: at for at, commit in enumerate(self.order)}
         self.lines = self._lines()
         self.cases = [stored for _, stored in sorted(machine.cases.items())]
-        cases = [stored.case for stored in self.cases]
-        directions = by_pattern(settings.higher_is_better, cases)
-        for stored in self.cases:
-            stored.case = stored.case.with_direction(directions.get(stored.case))
+        self._rules = StoredRules(machine, settings)
         self._modules = {
             case.benchmark["name"].split(".")[0]
-            for case in cases
+            for case in (stored.case for stored in self.cases)
             if not (case.check or case.command or case.is_test)
         }
-        matched = by_pattern(settings.thresholds, [*cases, *(case.parent for case in cases)])
-        self._thresholds = {c: threshold_of(c, matched, settings.threshold) for c in cases}
-        self._measured = Counter(commit for c in self.cases for commit in c.history.raw_values)
-        self._carried = Counter(commit for c in self.cases for commit in c.history.origins)
-        self._rules = cache(self._rules_at)
         self._hardware = _hardware_of({c: machine.facts[c] for c in self.order})
         named = {c for c, one in outline.commits.items() if not c.startswith(one.label)}
         named.update(outline.heads.values())
-        self._pairs = RevisionPairs(self.order, self.lines.values(), named, len(cases))
-        self._direct = self._pairs.direct(self._measured)
-        self._curves = [self._curve(stored, add_series) for stored in self.cases]
+        self._pairs = RevisionPairs(self.order, self.lines.values(), named, len(self.cases))
+        self._direct = self._pairs.direct(self._rules.measured)
+        self._states: dict[State, int] = {}
+        self._finders = [self._finder(stored, add_series) for stored in self.cases]
+        self._data = list(map(self._case, self.cases, self._finders))
 
-    def as_json(
-        self,
-        explained: Mapping[str, Mapping[Step, Comparison]],
-        breaks: Breaks,
-        explored: Mapping[str, int],
-    ) -> dict[str, Any]:
-        cases, states = [], dict[State, int]()
-        changes: dict[str, list[dict[str, Any]]] = {name: [] for name in self.lines}
-        for index, stored in enumerate(self.cases):
-            name = stored.case.name
-            own = explained.get(name, {}), breaks.get((self.machine.machine, name), ())
-            case, found = self._case(index, *own)
-            case |= {"explored": explored.get(name), "states": self._states(stored, states)}
-            cases.append(case)
-            for line, change in found:
-                changes[line].append(change)
+    def as_json(self, breaks: Breaks) -> dict[str, Any]:
+        changes = {name: self._changes(line, breaks) for name, line in self.lines.items()}
+        for data, finder in zip(self._data, self._finders, strict=True):
+            data["judged"] = [self._judged(*one) for one in finder.verdicts.items()]
         heads = self.outline.heads
-        swept, swept_of = self._sweeps({case["name"]: at for at, case in enumerate(cases)})
+        swept, swept_of = self._sweeps({case["name"]: at for at, case in enumerate(self._data)})
         return {
             "machine": self.machine.machine,
             "environment": self.machine.environment,
@@ -103,13 +84,23 @@ class MachineData:
                 }
                 for name, line in self.lines.items()
             ],
-            "cases": cases,
+            "cases": self._data,
             "complete": self._pairs.complete,
             "morePairs": self._pairs.more,
-            "modes": self._modes(cases),
+            "modes": self._modes(),
+            "notRun": {
+                axis: self._not_run(axis) for axis in ("device", "mode", "size", "precision")
+            },
             "swept": swept,
-            "states": [state._asdict() for state in states],
+            "states": [state._asdict() for state in self._states],
         }
+
+    def _not_run(self, axis: str) -> list[str]:
+        """The values that its benchmarks have for this parameter, and no case with a number has."""
+        benchmarks = {one.case.function: one.case for one in self.cases}.values()
+        known = (value for case in benchmarks for value in case.values_of(axis))
+        ran = {one.case.values.get(axis) for one in self.cases if one.history.raw_values}
+        return [value for value in dict.fromkeys(known) if value not in ran]
 
     def _sweeps(self, cases: Mapping[str, int]) -> tuple[list[dict[str, Any]], dict[str, int]]:
         """The lines' sweeps, and each line's place among them. Lines may share theirs."""
@@ -120,10 +111,11 @@ class MachineData:
             steps_of[name] = tuple(sweep.commits for sweep in row)
             rows[steps_of[name]] = row
         places = {name: list(rows).index(steps) for name, steps in steps_of.items()}
-        return [_sweep_data(row, self.place, cases) for row in rows.values()], places
+        return [sweep_data(row, self.place, cases) for row in rows.values()], places
 
-    def _modes(self, facets: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        cases = list(map(ModeCase, range(len(facets)), self.cases, self._curves, facets))
+    def _modes(self) -> list[dict[str, Any]]:
+        curves = (finder.curve for finder in self._finders)
+        cases = list(map(ModeCase, range(len(self.cases)), self.cases, curves, self._data))
         shown = {commit for stored in self.cases for commit in stored.among_modes}
         shown.update(commit for line in self.lines.values() for commit in line[-MODE_REVISIONS:])
         return mode_rows(cases, {c: at for c, at in self.place.items() if c in shown})
@@ -138,16 +130,6 @@ class MachineData:
         }
         return {name: line for name, line in lines.items() if line} or {"": self.order}
 
-    def _rules_at(self, threshold: float, metric: Metric) -> dict[str, DecisionRule]:
-        """As in a report of `run`, the cases that one revision measured share the error rate."""
-        metric = replace(metric, higher_is_better=False)  # the scripts say which way is worse
-        if metric.kind == "count":
-            threshold = 0  # no count is listed as a regression, so the page may show any change
-        return {
-            commit: DecisionRule(threshold, max(1, count - self._carried[commit]), metric)
-            for commit, count in self._measured.items()
-        }
-
     def _revisions(self) -> list[dict[str, Any]]:
         """Each has the facts that differ from those of the one before."""
         revisions, earlier = [], dict[str, str]()
@@ -159,46 +141,60 @@ class MachineData:
             earlier = facts
         return revisions
 
-    def _curve(self, stored: StoredCase, add_series: AddSeries) -> dict[str, CurvePoint]:
-        history = stored.history
-        if not (measured := [commit for commit in self.order if commit in history.raw_values]):
-            return {}
-        points = history.relative(measured)
-        add_series(self.machine, stored.case.name, points)
-        if stored.case.metric.kind == "count":
-            return {c: CurvePoint(history.raw_values[c].value, 0.0, None) for c in measured}
-        rules = self._rules(self._thresholds[stored.case], stored.case.metric)
-        return curve_of(history, points, rules[history.as_measured((measured[-1],) * 2)[0]])
-
-    def _case(
-        self, index: int, explained: Mapping[Step, Comparison], breaks: Collection[str]
-    ) -> tuple[dict[str, Any], list[tuple[str, dict[str, Any]]]]:
-        """The case, and its changes, each with the name of its line."""
-        stored, curve = self.cases[index], self._curves[index]
-        threshold = self._thresholds[stored.case]
-        data = _facets(stored.case, self._modules)
-        data |= {"threshold": threshold, "batch": stored.batch}
-        if not curve:
-            return data, []
-        rules = self._rules(threshold, stored.case.metric)
-        stored.history.add_explanations(explained)
-        finder = ChangeFinder(stored.history, curve, rules, self._hardware)
-        listed, changed_lines = [], []
-        for name, line in self.lines.items() if data["kind"] != "count" else ():
-            changes = finder.along(line, breaks)
-            changed_lines += [(line, changes)] if changes else []
-            for change in changes:
-                found = explained.get((change.before, change.after))
-                listed.append((name, {"case": index, **self._change(change, found)}))
+    def _finder(self, stored: StoredCase, add_series: AddSeries) -> ChangeFinder:
+        """With the case's curve, and its verdicts on the steps of each line."""
+        history, rules, curve = stored.history, self._rules.of(stored.case), {}
+        if measured := [commit for commit in self.order if commit in history.raw_values]:
+            add_series(self.machine, stored.case.name, points := history.relative(measured))
+            if stored.case.metric.kind == "count":
+                curve = {c: CurvePoint(history.raw_values[c].value, 0.0, None) for c in measured}
+            else:
+                points = history.relative(measured, repeats=True) if history.repeats else points
+                curve = curve_of(
+                    history, points, rules[history.as_measured((measured[-1],) * 2)[0]]
+                )
+        finder = ChangeFinder(history, curve, rules, self._hardware)
+        for line in self.lines.values():
+            finder.judge_along(line, max(DIRECT, MOST_JUDGED // len(self.cases)))
         for step in self._direct:
-            if step[0] in curve and step[1] in curve:
-                finder.judge_if_paired(step)
-        data["verdicts"] = self._pairs.letters(finder, changed_lines)
-        data["judged"] = [
-            [self.place[before], self.place[after], found.verdict, *_interval(found)]
-            for (before, after), found in finder.verdicts.items()
-            if not stored.history.is_unchanged((before, after))
+            if step[0] in curve and step[1] in curve and not history.is_unchanged(step):
+                finder.judge(step)
+        return finder
+
+    def _changes(self, line: list[str], breaks: Breaks) -> list[dict[str, Any]]:
+        return [
+            {
+                "case": index,
+                "before": self.place[change.before],
+                "after": self.place[change.after],
+                "size": round(change.size, 5),
+                "now": round(change.now, 5),
+                "fate": change.fate,
+                "undoneAt": change.undone_at and self.place[change.undone_at],
+                "why": _explanation(stored.explanations.get((change.before, change.after)), change),
+            }
+            for index, (stored, finder) in enumerate(zip(self.cases, self._finders, strict=True))
+            if stored.case.metric.kind != "count" and finder.curve
+            for change in finder.along(
+                line, breaks.get((self.machine.machine, stored.case.name), ())
+            )
         ]
+
+    def _judged(self, step: Step, found: StepVerdict) -> list[Any]:
+        """The last entry has what few verdicts have."""
+        interval = [value and _rounded(value) for value in (found.ratio, found.low, found.high)]
+        ratios = list(map(_rounded, found.ratios))
+        more = {"confirmed": found.confirmed, "reason": found.reason, "ratios": ratios}
+        ends = self.place[step[0]], self.place[step[1]]
+        return [*ends, found.verdict, *interval, {key: one for key, one in more.items() if one}]
+
+    def _case(self, stored: StoredCase, finder: ChangeFinder) -> dict[str, Any]:
+        data, curve = _facets(stored.case, self._modules), finder.curve
+        data |= {"threshold": self._rules.thresholds[stored.case], "batch": stored.batch}
+        data["states"] = self._runs_of_states(stored)
+        if not curve:
+            return data
+        data["verdicts"] = self._pairs.letters(finder)
         data["outputDiffers"] = sorted(
             [
                 *sorted(map(self.place.__getitem__, pair)),
@@ -219,26 +215,21 @@ class MachineData:
         ]
         if changed := [at for (_, old), (at, new) in pairwise(scales) if old != new]:
             data["newMethod"] = changed
-        return data | self._columns(stored, curve), listed
+        return data | self._columns(stored, curve)
 
-    def _states(
-        self, stored: StoredCase, numbers: dict[State, int]
-    ) -> list[tuple[int, int | None]]:
-        """Only the revisions at which the state changes. None is for a case that was not run.
-
-        A state that is not in `numbers` yet gets the next one.
-        """
+    def _runs_of_states(self, stored: StoredCase) -> list[tuple[int, int | None]]:
+        """Only the revisions at which the state changes. None is for a case that was not run."""
         runs: list[tuple[int, int | None]] = []
         last = None
         for at, state in enumerate(map(stored.states.get, self.order)):
             if state is not last:
-                runs.append((at, state and numbers.setdefault(state, len(numbers))))
+                runs.append((at, state and self._states.setdefault(state, len(self._states))))
                 last = state
         return runs
 
     def _columns(self, stored: StoredCase, curve: Mapping[str, CurvePoint]) -> dict[str, list[Any]]:
         values: list[float | None] = [None] * len(self.order)
-        halves, drifts, ties = ([0] * len(self.order) for _ in range(3))
+        halves, offsets, ties = ([0] * len(self.order) for _ in range(3))
         numbers: dict[str, int] = {}
         for at, commit in enumerate(self.order):
             if commit not in curve:
@@ -247,23 +238,10 @@ class MachineData:
             values[at], halves[at] = _rounded(value), math.ceil(half * FINE)
             if tie is not None:
                 ties[at] = numbers.setdefault(tie, len(numbers) + 1)
-                drifts[at] = round(math.log(stored.history.raw_values[commit].value / value) * FINE)
-        return {"values": values, "halves": halves, "drifts": drifts, "ties": ties}
-
-    def _change(self, change: Change, explained: Comparison | None) -> dict[str, Any]:
-        ratio = explained.ratio if explained and explained.is_profiled else None
-        agrees = ratio and math.log(ratio) * change.size > 0
-        return {
-            "before": self.place[change.before],
-            "after": self.place[change.after],
-            "size": round(change.size, 5),
-            "now": round(change.now, 5),
-            "values": list(map(_rounded, change.values)),
-            "interval": change.confirmed and _interval(change.confirmed)[1:],
-            "fate": change.fate,
-            "undoneAt": change.undone_at and self.place[change.undone_at],
-            "why": _explanation(explained) if explained and agrees else None,
-        }
+                offsets[at] = round(
+                    math.log(stored.history.raw_values[commit].value / value) * FINE
+                )
+        return {"values": values, "halves": halves, "offsets": offsets, "ties": ties}
 
 
 def _hardware_of(facts: Mapping[str, Mapping[str, str]]) -> dict[str, object]:
@@ -276,7 +254,9 @@ def _hardware_of(facts: Mapping[str, Mapping[str, str]]) -> dict[str, object]:
     return hardware
 
 
-def _explanation(case: Comparison) -> dict[str, Any]:
+def _explanation(case: Comparison | None, change: Change) -> dict[str, Any] | None:
+    if not (case and case.is_profiled and case.ratio and math.log(case.ratio) * change.size > 0):
+        return None
     shown = {"name", "delta_seconds", "share", "change", "calls_before", "calls_after"}
     data = case.model_dump(mode="json", include=EXPLAINED)
     data["operators"] = []
@@ -289,10 +269,6 @@ def _explanation(case: Comparison) -> dict[str, Any]:
 def _gpu_facts(record: GpuRecord, seconds: float | None) -> dict[str, Any]:
     shown = {"name", "sm_clock_mhz", "temperature_c", "power_w"}
     return record.model_dump(include=shown, exclude_none=True) | {"seconds": seconds}
-
-
-def _interval(found: Judgement) -> list[float | None]:
-    return [value and _rounded(value) for value in (found.ratio, found.low, found.high)]
 
 
 def _rounded(value: float) -> float:
@@ -331,61 +307,6 @@ def _facets(case: Case, modules: Collection[str]) -> dict[str, Any]:
         "kind": case.metric.kind,
         "higherIsBetter": case.metric.higher_is_better,
         "isSpeed": case.metric.in_mean,
+        "drifts": case.metric.drifts,
         **({"check": case.check.title} if case.check else {}),
-    }
-
-
-def _sweep_data(
-    row: Sequence[StoredSweep], place: Mapping[str, int], cases: Mapping[str, int]
-) -> dict[str, Any]:
-    """Of sweeps that follow each other on a branch. `cases` are those that have a history."""
-    ends = [[place[commit] for commit in sweep.commits] for sweep in row]
-    findings = followed([sweep.cases for sweep in row])
-    uses = {name: shares for sweep in row for name, shares in sweep.uses.items() if name in cases}
-    return {
-        "sweeps": [
-            {
-                "before": before,
-                "after": after,
-                "verdicts": Counter(case.verdict for case in sweep.cases),
-                "lost": [
-                    case.model_dump(include={"name", "verdict", "reason"})
-                    for case in sweep.cases
-                    if case.verdict == "failed" or case.newly_skipped
-                ],
-            }
-            for sweep, (before, after) in zip(row, ends, strict=True)
-        ],
-        "findings": [_finding(one, ends) for one in findings],
-        "uses": {cases[name]: shares for name, shares in uses.items()},
-    }
-
-
-def _finding(finding: SweepFinding, ends: Sequence[Sequence[int]]) -> dict[str, Any]:
-    def by_revision(sizes: Mapping[int, float]) -> list[tuple[int, float]]:
-        return [(ends[step][1], round(size, 3)) for step, size in sizes.items()]
-
-    def revision(step: int | None) -> int | None:
-        return None if step is None else ends[step][1]
-
-    return {
-        "cause": finding.cause,
-        "before": ends[finding.step][0],
-        "after": ends[finding.step][1],
-        "size": round(finding.size, 3),
-        "threshold": finding.cases[0].threshold,
-        "fate": finding.fate,
-        "now": round(finding.now, 3),
-        "nowSince": revision(finding.undone_at(finding.now)),
-        "reverts": revision(finding.reverted),
-        "types": sorted(finding.values("dtype")),
-        "operators": finding.operators,
-        "cases": [
-            {
-                **one.model_dump(include={"name", "before", "ratio", "low", "high"}),
-                "left": by_revision(finding.left[at]),
-                "net": [(revision(step), by_revision(n)) for step, n in finding.net(at).items()],
-            }
-            for at, one in enumerate(finding.cases)
-        ],
     }

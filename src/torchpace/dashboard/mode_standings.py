@@ -26,17 +26,24 @@ class ModeCase:
     curve: Mapping[str, CurvePoint]
     facets: Mapping[str, Any]
 
-    def raw(self, commit: str) -> float:
-        return self.stored.history.raw_values[commit].value
+    @cached_property
+    def name(self) -> str:
+        return self.stored.case.variant_name
+
+    def value(self, commit: str) -> float:
+        return self.curve[commit].value
 
     def doubt(self, commit: str) -> float:
-        """How far, in the logarithm, its raw time may be from another case's by chance."""
+        """How far, in the logarithm, its time may be from another case's by chance."""
         return max(self._drift, self.curve[commit].half, math.log1p(self.facets["threshold"]))
 
     @cached_property
     def _drift(self) -> float:
-        tied = (commit for commit, point in self.curve.items() if point.tie)
-        drifts = sorted(math.log(self.raw(commit) / self.curve[commit].value) for commit in tied)
+        tied, raw = (
+            (c for c, point in self.curve.items() if point.tie),
+            self.stored.history.raw_values,
+        )
+        drifts = sorted(math.log(raw[commit].value / self.value(commit)) for commit in tied)
         cut = len(drifts) // 10
         known = len(drifts) >= KNOWN_AFTER
         return DRIFT_MARGIN * (drifts[-1 - cut] - drifts[cut]) if known else UNKNOWN_DRIFT
@@ -44,23 +51,22 @@ class ModeCase:
 
 def mode_rows(cases: Sequence[ModeCase], places: Mapping[str, int]) -> list[dict[str, Any]]:
     """For each case that was measured in several modes, its standings on these revisions."""
-    rows: dict[tuple[str, str, str], dict[str, ModeCase]] = defaultdict(dict)
+    rows: dict[tuple[str, str, object], list[ModeCase]] = defaultdict(list)
     for one in cases:
-        if one.facets["mode"] and one.facets["kind"] == "time":
-            params = {k: v for k, v in one.facets["params"].items() if k not in ("mode", "jit")}
-            home, _, method = one.facets["benchmark"].rpartition(".")
-            rows[home, method, repr(params)][one.facets["mode"]] = one
+        case = one.stored.case
+        if case.variant and case.metric.kind == "time" and not case.check:
+            rows[case.function.rpartition(".")[0], case.method, case.work].append(one)
     found = []
-    for (home, _, others), modes in rows.items():
-        own = sorted(modes.values(), key=lambda one: one.facets["mode"] != "eager")
+    for (home, _, work), own in rows.items():
+        own.sort(key=lambda one: ("eager" not in one.name.split(), one.stored.case.index))
         if own[0].facets["isSpeed"] and sum(bool(one.curve) for one in own) > 1:
             is_inference = own[0].facets["pass"] == "inference"
-            firsts = rows.get((home, FIRST_CALL, others), {}) if is_inference else {}
+            firsts = rows.get((home, FIRST_CALL, work), []) if is_inference else []
             standings = {at: _standings(own, commit) for commit, at in places.items()}
             found.append(
                 {
-                    "cases": [one.index for one in own],
-                    "firstCalls": {mode: one.index for mode, one in firsts.items()},
+                    "cases": {one.name: one.index for one in own},
+                    "firstCalls": {one.name: one.index for one in firsts},
                     "standings": {at: one for at, one in standings.items() if one},
                 }
             )
@@ -68,10 +74,10 @@ def mode_rows(cases: Sequence[ModeCase], places: Mapping[str, int]) -> list[dict
 
 
 def _standings(cases: list[ModeCase], commit: str) -> dict[str, Any] | None:
-    if not (ran := [one for one in cases if commit in one.curve and one.raw(commit) > 0]):
+    if not (ran := [one for one in cases if commit in one.curve and one.value(commit) > 0]):
         return None
     ranks = [rank for one in ran if (rank := one.stored.among_modes.get(commit)) and rank.ratio]
-    baseline = next((o for o in ran if ranks and o.facets["mode"] == ranks[0].baseline), None)
+    baseline = next((o for o in ran if ranks and o.name == ranks[0].baseline), None)
     is_whole = len(ranks) == len(ran) and len({rank.rotation for rank in ranks}) == 1
     if not (baseline and is_whole and any(rank.place == 1 for rank in ranks)):
         return _unpaired(ran, commit)
@@ -79,8 +85,7 @@ def _standings(cases: list[ModeCase], commit: str) -> dict[str, Any] | None:
     is_tie = all(rank.tie != "unsure" for rank in first)
     mark = "fastest" if len(first) == 1 else "tied" if is_tie else "may be fastest"
     modes = {
-        one.facets["mode"]: {
-            "seconds": baseline.curve[commit].value * (rank.ratio or 1),
+        one.name: {
             "mark": mark if rank.place == 1 else None,
             **rank.model_dump(include={"verdict", "ratio", "low", "high"}),
         }
@@ -91,19 +96,18 @@ def _standings(cases: list[ModeCase], commit: str) -> dict[str, Any] | None:
 
 def _unpaired(ran: list[ModeCase], commit: str) -> dict[str, Any]:
     def are_close(one: ModeCase, other: ModeCase) -> bool:
-        gap = abs(math.log(one.raw(commit) / other.raw(commit)))
+        gap = abs(math.log(one.value(commit) / other.value(commit)))
         return gap <= max(one.doubt(commit), other.doubt(commit))
 
-    baseline, best = ran[0], min(ran, key=lambda one: one.raw(commit))
+    baseline, best = ran[0], min(ran, key=lambda one: one.value(commit))
     close = [one.index for one in ran if are_close(one, best) and len(ran) > 1]
     mark = "fastest" if len(close) == 1 else "may be fastest"
     modes = {
-        one.facets["mode"]: {
-            "seconds": one.raw(commit),
+        one.name: {
             "mark": mark if one.index in close else None,
             "verdict": "unsure" if are_close(one, baseline) else "not paired",
-            "ratio": one.raw(commit) / baseline.raw(commit),
+            "ratio": one.value(commit) / baseline.value(commit),
         }
         for one in ran
     }
-    return {"paired": False, "baseline": baseline.facets["mode"], "modes": modes}
+    return {"paired": False, "baseline": baseline.name, "modes": modes}

@@ -1,11 +1,10 @@
-"""Writing the front page, the explorer, and the files that they load."""
+"""Writing the page, and the files that it loads."""
 
 import json
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,7 @@ from ..config import Config
 from ..history.asv_files import machine_name
 from ..history.reading import MachineHistory
 from ..history.relative_series import RelativePoint
-from ..history.side_files import read_explanations
-from ..protocol.cases import cases_of
+from ..history.repeats import SIZE_ERROR
 from ..protocol.metrics import MEMORY, TIME
 from ..vcs.release_history import upstream_of
 from .machine_data import AddSeries, Breaks, MachineData
@@ -49,14 +47,9 @@ class Dashboard:
         self.machines = [
             MachineData(machine, outline, config.settings, add_series) for machine in machines
         ]
-        self.explained = [
-            read_explanations(config.results_dir / machine.machine, machine.environment)
-            for machine in machines
-        ]
 
     def write(self, site: Path, breaks: Breaks) -> None:
-        _install_explorer(site, self.outline)
-        explored = _explorer_indices(site)
+        _remove_asvs_page(site)
         metrics = [stored.case.metric for machine in self.machines for stored in machine.cases]
         data = {
             "format": FORMAT,
@@ -66,10 +59,8 @@ class Dashboard:
             "scales": {metric.unit: metric.scales for metric in (TIME, MEMORY, *metrics)},
             "upstream": _web_address(upstream_of(self.config)),
             "commitUrl": _web_address(self.config.show_commit_url),
-            "tracks": [
-                machine.as_json(explained, breaks, explored)
-                for machine, explained in zip(self.machines, self.explained, strict=True)
-            ],
+            "sizeError": SIZE_ERROR,
+            "tracks": [machine.as_json(breaks) for machine in self.machines],
         }
         _write_files(site, data)
 
@@ -82,15 +73,10 @@ def _write_files(site: Path, data: dict[str, Any]) -> None:
     # faster than the same object as a literal.
     text = json.dumps(data, separators=(",", ":"), allow_nan=False)
     (folder / "data.js").write_text(f"const SITE = JSON.parse({json.dumps(text)});\n")
-    for page in list(folder.glob("*.html")):
-        (site / page.name).write_text(_stamped(page.read_text(), site))
-        page.unlink()
-
-
-def _explorer_indices(site: Path) -> dict[str, int]:
-    """Each case's number among those of its benchmark in the explorer."""
-    benchmarks = json.loads((site / "index.json").read_text())["benchmarks"]
-    return {case.name: case.index for one in benchmarks.values() for case in cases_of(one)}
+    page = _stamped((folder / "index.html").read_text(), site)
+    (folder / "index.html").unlink()
+    for name in ("index.html", "explorer.html"):  # people have links to both
+        (site / name).write_text(page)
 
 
 def _stamped(page: str, site: Path) -> str:
@@ -106,51 +92,13 @@ def _web_address(url: str | None) -> str | None:
     return masked(url) if url and re.match("https?://", url) else None
 
 
-def _install_explorer(site: Path, outline: Outline) -> None:
-    """asv-tachyon's page over asv's data, in a form that also opens from disk.
-
-    It takes the place of asv's page, which needs three CDNs.
-    """
+def _remove_asvs_page(site: Path) -> None:
+    """It needs three CDNs. Its data stays, for other programs to read."""
     for path in site.iterdir():
         if path.is_file() and path.suffix not in (".json", ".xml"):
             path.unlink()
         elif path.is_dir() and path.name != "graphs":
             shutil.rmtree(path)
-    subjects = {name: commit.subject for name, commit in outline.commits.items() if commit.subject}
-    (site / "commits.json").write_text(json.dumps(subjects))
-    labelled = _with_labels(json.loads((site / "index.json").read_text()), subjects, outline)
-
-    # A page on disk can load scripts and nothing else, so each data file gets a twin that is one.
-    # static/explorer.js loads these in place of `fetch`.
-    folder = site / "explorer"
-    (folder / "data").mkdir(parents=True)
-    files = {}
-    for path in sorted(site.rglob("*.json")):
-        text = labelled.get(str(path.relative_to(site))) or path.read_text()
-        twin = f"document.currentScript.body = {json.dumps(text)};\n".encode()
-        name = files[str(path.relative_to(site))] = f"{digest(twin)}.js"
-        (folder / "data" / name).write_bytes(twin)
-    (folder / "files.js").write_text(f"const EXPLORER_FILES = {json.dumps(files)};\n")
-
-    tachyon = distribution("asv-tachyon")
-    for path in Path(str(tachyon.locate_file("asv_tachyon/static/assets"))).iterdir():
-        if path.suffix == ".js":  # a module, which can't be loaded from disk either
-            script = f'(() => {{"use strict";\n{path.read_text("utf-8")}\n}})();\n'
-            (folder / "tachyon.js").write_text(script, "utf-8")
-        else:
-            shutil.copyfile(path, folder / ("tachyon.css" if path.suffix == ".css" else path.name))
-    (folder / "LICENSE").write_text(tachyon.read_text("licenses/LICENSE") or "")
-
-
-def _with_labels(
-    index: dict[str, Any], subjects: dict[str, str], outline: Outline
-) -> dict[str, str]:
-    """The explorer names a revision by its hash, so it is given the labels as hashes."""
-    labels = {commit: one.label for commit, one in outline.commits.items()}
-    names = {at: labels.get(c, c[:8]) for at, c in index["revision_to_hash"].items()}
-    index |= {"revision_to_hash": names, "hash_length": max(map(len, names.values()), default=8)}
-    by_label = {labels[commit]: subject for commit, subject in subjects.items()}
-    return {"index.json": json.dumps(index), "commits.json": json.dumps(by_label)}
 
 
 @contextmanager

@@ -8,25 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..history.case_history import CurvePoint, RawValue
-from ..history.changes import Change, ChangeFinder
+from ..history.changes import ChangeFinder
 from ..history.side_files import Step
 
 LETTERS = {
     "slower": "+",
     "faster": "-",
+    "different": "!",
     "same": "=",
     "unsure": "?",
-    "perhaps slower": ">",
-    "perhaps faster": "<",
     "not paired": ".",
     "no number": " ",
 }
-"""Here `slower` is more of the value. The page has the words for each kind of case."""
 MOST_VERDICTS = 1_000_000
 """About so many letters are spent on judging every revision against every other."""
 MOST_REVISIONS = 200
 DIRECT = 12
-"""Among the newest so many, two that took turns are judged by those pairs alone."""
+"""Among the newest so many, every two are judged one by one."""
 _NO_POINT, _NO_VALUE = CurvePoint(math.nan, 0, None), RawValue(math.nan)
 
 
@@ -44,6 +42,7 @@ class _Side(NamedTuple):
     floor: Any
     origin: Any
     """The number of the revision that was measured."""
+    is_wrong: Any
 
 
 def _ratio(old: Any, new: Any) -> Any:
@@ -80,10 +79,8 @@ class RevisionPairs:
         newest = [self.order[at] for at in self.complete if self.order[at] in measured][-DIRECT:]
         return list(combinations(newest, 2))
 
-    def letters(
-        self, finder: ChangeFinder, changes: Sequence[tuple[list[str], list[Change]]]
-    ) -> str:
-        """One for each pair. `changes` has each line with those that were found on it.
+    def letters(self, finder: ChangeFinder) -> str:
+        """One for each pair.
 
         Asking `CaseHistory.judge` a million times would take minutes. So this has its rules for
         exact values and for points of the curve once more, for arrays.
@@ -99,7 +96,8 @@ class RevisionPairs:
             ratio = _ratio(before, after)
             mark(where, "unsure")
             directions = rule.directions(ratio, ratio / width, ratio * width)
-            for verdict, holds in zip(("slower", "faster", "same"), directions, strict=True):
+            ways = ("faster", "slower") if rule.metric.higher_is_better else ("slower", "faster")
+            for verdict, holds in zip((*ways, "same"), directions, strict=True):
                 mark(where & holds, verdict)
             mark(has_floor & (abs(after - before) < np.maximum(old.floor, new.floor)), "same")
 
@@ -109,24 +107,17 @@ class RevisionPairs:
         exact = (old.scale == new.scale) & ~np.isnan(old.exact + new.exact)
         if exact.any():
             judge(exact, old.exact, new.exact, 1.0, has_floor=exact)
+        mark(old.is_wrong * new.is_wrong > 0, "unsure")
         is_open = found == ord(LETTERS["not paired"])
         for pair in np.flatnonzero(
             is_open & (old.samples > 0) & (new.samples > 0) & (old.origin != new.origin)
         ):
             step = self.order[self._before[pair]], self.order[self._after[pair]]
-            if judgement := finder.judge(step):
+            if judgement := finder.history.judge(step, finder.rules[step[1]], finder.curve):
                 mark(pair, judgement.verdict)
         for step, judgement in finder.verdicts.items():
             if (at := self._index.get((self.place[step[0]], self.place[step[1]]))) is not None:
                 mark(at, judgement.verdict)
-        positive = (old.value > 0) & (new.value > 0)
-        ratio = np.divide(new.value, old.value, out=np.ones_like(old.value), where=positive)
-        is_past = ~positive | (abs(np.log(ratio)) > rule.limit)
-        for line, own in changes:
-            is_open = is_past & np.isin(found, [ord(LETTERS["unsure"]), ord(LETTERS["not paired"])])
-            net = self._net_change(line, own)
-            mark(is_open & (net > rule.limit) & (new.value > old.value), "perhaps slower")
-            mark(is_open & (net < -rule.limit) & (new.value < old.value), "perhaps faster")
         mark(old.origin == new.origin, "same")
         mark(np.isnan(old.value + new.value), "no number")
         return found.tobytes().decode()
@@ -142,17 +133,9 @@ class RevisionPairs:
             scale_number = numbers.setdefault(raw.scale, len(numbers))
             floor = raw.floor or usual_floor
             origin = numbers.setdefault(finder.history.origins.get(commit, commit), len(numbers))
+            samples, is_wrong = len(raw.samples), bool(raw.caveat)
             rows.append(
-                (value, half, tie_number, exact, scale_number, len(raw.samples), floor, origin)
+                (value, half, tie_number, exact, scale_number, samples, floor, origin, is_wrong)
             )
         table = np.array(rows).T
         return _Side(*table[:, self._before]), _Side(*table[:, self._after])
-
-    def _net_change(self, line: list[str], changes: list[Change]) -> Any:
-        """For each pair, what the changes between its two come to. NaN off the line."""
-        sizes, level = np.zeros(len(self.order)), np.full(len(self.order), math.nan)
-        for change in changes:
-            sizes[self.place[change.after]] = change.size
-        places = [self.place[commit] for commit in line]
-        level[places] = sizes.cumsum()[places]
-        return level[self._after] - level[self._before]

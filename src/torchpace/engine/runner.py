@@ -136,6 +136,11 @@ class Runner:
         self._targets.update(zip([side.key for side in sides], targets, strict=True))
         return targets
 
+    def restart(self, sides: Sequence[SideSpec]) -> None:
+        """The next pairs then share no fork server with earlier ones."""
+        self.ask(_stop_servers, Job(sides))
+        self.start(sides)
+
     def discover(self, side: SideSpec) -> list[Benchmark]:
         found = []
         for at in range(len(side.sources)):
@@ -269,6 +274,11 @@ def _start(job: Job, sides: Sequence[Side[Any]], context: Context) -> list[Targe
     if pools := [pool for side in sides for pool in side.processes.first_pools()]:
         context.restarts.before_pair(pools, new_servers=False)
     return _targets(job, sides, context)
+
+
+def _stop_servers(job: Job, sides: Sequence[Side[Any]], context: Context) -> None:
+    for pool in (pool for side in sides for pool in side.processes.pools.values()):
+        pool.close()
 
 
 def _discover(job: Job, sides: Sequence[Side[Any]], context: Context) -> list[Benchmark]:

@@ -7,17 +7,19 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import sub
 from typing import NamedTuple
 
 from ..protocol.cases import Case
 from ..protocol.channel import GRADIENTS_COUNTED
 from ..protocol.harness import case_version
-from ..stats.comparison import Comparison, Judgement, judge
+from ..stats.comparison import CHANGED, Judgement, judge
 from ..stats.samples import Measurement, Method, SideSamples
-from ..stats.verdicts import CHECKPOINTS, DecisionRule, Interval
-from .asv_files import Cell
+from ..stats.verdicts import CHECKPOINTS, LARGE, DecisionRule, Interval
+from .asv_files import Cell, ResultFile
 from .relative_series import RelativePoint, freedom_of, relative_series
-from .side_files import CaseNote, Notes, Paired, Step
+from .repeats import Repeat, StepVerdict, interval_of, pooled, weighed, widen
+from .side_files import CaseNote, FollowUps, Notes, Paired, Step
 
 MOST_FOR_SEVEN_PAIRS = 100
 """Comparisons that can share an error rate, with the fewest pairs that `run` stores."""
@@ -80,6 +82,12 @@ def current_note(notes: Notes, case: Case) -> CaseNote | None:
     return note if note and note.version == case_version(version, case.params) else None
 
 
+def count_measured(results: ResultFile, notes: Notes) -> int:
+    """The cases of a revision that share its error rate."""
+    numbers = sum(cell.counts for row in results.rows.values() for cell in row.cells.values())
+    return numbers - sum(bool(n.carried_from) and n.status == "ok" for n in notes.cases.values())
+
+
 class RawValue(NamedTuple):
     value: float
     spread: float | None = None
@@ -90,10 +98,11 @@ class RawValue(NamedTuple):
     samples: Sequence[float] = ()
     """Each process's value, if that may be compared without pairs. One stands for all alike."""
     floor: float | None = None
+    caveat: str | None = None
 
     @property
     def is_exact(self) -> bool:
-        return len(self.samples) == 1
+        return len(self.samples) == 1 and not self.caveat
 
 
 def _raw_value(case: Case, stored: Stored) -> RawValue:
@@ -108,7 +117,9 @@ def _raw_value(case: Case, stored: Stored) -> RawValue:
         samples = cell.samples if cell.samples and len(cell.samples) >= CHECKPOINTS[0] else ()
     rotation = paired.rotation if paired else None
     floor = stored.note.floor if stored.note else None
-    return RawValue(cell.value, _spread(cell), rotation, stored.scale, samples, floor)
+    return RawValue(
+        cell.value, _spread(cell), rotation, stored.scale, samples, floor, stored.caveat
+    )
 
 
 def _spread(cell: Cell) -> float | None:
@@ -146,8 +157,8 @@ class CaseHistory:
     """By rotation and commit, the fork server of each level. Earlier releases kept none."""
     origins: dict[str, str] = field(default_factory=dict)
     """By a commit whose value was carried over, the one that was measured."""
-    explained: dict[Step, Judgement] = field(default_factory=dict)
-    """What `explain` has found when it measured two commits again."""
+    repeats: dict[Step, list[Repeat]] = field(default_factory=dict)
+    """By two commits that were measured, in both orders."""
 
     @classmethod
     def of(cls, case: Case, stored: Mapping[str, Stored]) -> "CaseHistory":
@@ -173,11 +184,29 @@ class CaseHistory:
     def difference(self, step: Step) -> str | None:
         return self.output_differs.get(frozenset(self.as_measured(step)))
 
-    def add_explanations(self, cases: Mapping[Step, Comparison]) -> None:
-        for step, case in cases.items():
-            self.explained[step] = Judgement(**case.fields())
-            if case.difference:
-                self.output_differs[frozenset(step)] = case.difference
+    def add_follow_ups(self, case: Case, found: FollowUps | None) -> None:
+        """After the revisions. A repeat of other code, or older than their results, is left out."""
+        if found is None:
+            return
+        version = case_version(case.benchmark.get("version"), case.params)
+        for step, repeats in found.repeats.items():
+            before, after = self.as_measured(step)
+            if before == after or not self.raw_values.keys() >= {before, after}:
+                continue
+            rotation = self.shared(before, after) or ""
+            since = self.measured_at.get(rotation, 0)
+            # An earlier release gave its explanations no time, and its results no servers.
+            is_old = (rotation, after) not in self.servers
+            for one in repeats:
+                is_current = one.measured_at >= since and one.version == version
+                if is_current if one.measured_at else is_old:
+                    self.repeats.setdefault((before, after), []).append(one)
+                    self.repeats.setdefault((after, before), []).append(one.reversed())
+        for repeats in self.repeats.values():
+            repeats.sort(key=lambda one: one.measured_at)
+        for step, explained in found.explanations.items():
+            if explained.difference:
+                self.output_differs[frozenset(self.as_measured(step))] = explained.difference
 
     def add_levels(self, note: CaseNote) -> None:
         """Each revision keeps its own levels and the anchors'. This joins them."""
@@ -229,10 +258,13 @@ class CaseHistory:
                 return name
         return None
 
-    def relative(self, order: Iterable[str]) -> dict[str, RelativePoint]:
-        """The drift-free series. `order` lists the revisions, oldest first."""
+    def relative(self, order: Iterable[str], repeats: bool = False) -> dict[str, RelativePoint]:
+        """The drift-free series. `order` lists the revisions, oldest first.
+
+        With `repeats`, each step that has any takes its size from all its measurements.
+        """
         known = [c for c in order if c in self.raw_values and self.raw_values[c].value > 0]
-        points = relative_series(self.rotations.values(), known)
+        points = relative_series(self.rotations.values(), known, self._sizes() if repeats else {})
         for commit in (commit for commit in known if commit in self.origins):
             origin = self.as_measured((commit, commit))[0]
             points[commit] = points.setdefault(origin, RelativePoint(1.0, 0.0, origin))
@@ -240,13 +272,53 @@ class CaseHistory:
 
     def judge(
         self, step: Step, rule: DecisionRule, curve: Mapping[str, CurvePoint] | None = None
-    ) -> Judgement | None:
-        """The verdict on two revisions that have a number. None if drift may be all there is."""
-        found, again = self._by_results(step, rule, curve), self.explained.get(step)
-        if back := None if again else self.explained.get((step[1], step[0])):
-            ends = {"ratio": back.ratio, "low": back.high, "high": back.low}
-            again = back.model_copy(update={key: end and 1 / end for key, end in ends.items()})
-        return _with_second_measurement(found, again, rule) if again else found
+    ) -> StepVerdict | None:
+        """The verdict on two revisions that have a number. None if drift may be all there is.
+
+        Every page, table and export has it from here.
+        """
+        measured = self.as_measured(step)
+        old, new = (self.raw_values[commit] for commit in measured)
+        if old.caveat and new.caveat and not self.is_unchanged(step):
+            return StepVerdict(verdict="unsure", reason="both values are known to be wrong")
+        first = self._by_results(step, rule, curve)
+        if repeats := self.repeats.get(measured):
+            whole = pooled(self._by_pairs(measured) or interval_of(first), repeats)
+            has_ratio = first is None or first.ratio
+            rule = rule.with_floors(old.floor, new.floor)
+            found = weighed(first, repeats, whole if has_ratio else None, rule, old.value)
+        elif first:
+            is_exact = old.spread is None and new.spread is None
+            found = StepVerdict(**vars(first), confirmed=is_exact and first.verdict in CHANGED)
+        else:
+            return None
+        if rule.metric.drifts:
+            widen(found)
+        if found.verdict == "faster" and not rule.metric.is_score and self.difference(step):
+            found.verdict = "different"
+        return found
+
+    def _by_pairs(self, step: Step) -> Interval | None:
+        """Whatever the threshold and the number of cases, so that a step has one size."""
+        name, varies = self.shared(*step), any(self.raw_values[c].spread for c in step)
+        if name is None or not varies:
+            return None
+        changes = list(map(sub, *(self.rotations[name][commit] for commit in step[::-1])))
+        return DecisionRule(0).interval(changes, last=True) if len(changes) > 1 else None
+
+    def _sizes(self) -> dict[Step, float]:
+        """The logarithms of the repeated steps that have pairs."""
+        firsts = {step: self._by_pairs(step) for step in self.repeats}
+        found = {step: one and pooled(one, self.repeats[step]) for step, one in firsts.items()}
+        return {step: math.log(one.ratio) for step, one in found.items() if one}
+
+    def needs_links(self, step: Step) -> bool:
+        """Whether other revisions have a say. A repeat may have corrected a large step between."""
+        step = self.as_measured(step)
+        if not self.shared(*step):
+            return True
+        own = self._by_pairs(step) if self.repeats and step not in self.repeats else None
+        return own is not None and max(own.ratio, 1 / own.ratio) >= LARGE
 
     def _by_results(
         self, step: Step, rule: DecisionRule, curve: Mapping[str, CurvePoint] | None
@@ -259,16 +331,14 @@ class CaseHistory:
             return Judgement(verdict="same", ratio=1.0, low=1.0, high=1.0)
         shown, step = step, self.as_measured(step)
         rule = rule.with_floors(*(self.raw_values[commit].floor for commit in step))
-        measured, is_shared = self.samples(step, rule), self.shared(*step) is not None
-        if measured is None or (measured.timed and not is_shared):
-            ends = [curve[commit] for commit in shown] if curve else self._fitted(step, rule)
-            if (found := _judge_points(ends[0], ends[1], rule)) or measured is None:
-                return found
-        before, after = measured.sides
-        # A suite that was measured piece by piece has no more pairs than each piece needed.
-        if len(before.values) < rule.min_pairs:
-            rule = replace(rule, comparisons=min(rule.comparisons, MOST_FOR_SEVEN_PAIRS))
-        return judge(before, after, rule, timed=measured.timed, last=True)
+        measured = self.samples(step, rule)
+        direct = _judge_samples(measured, rule) if measured else None
+        if measured and not (measured.timed and self.needs_links(step)):
+            return direct
+        ends = [curve[commit] for commit in shown] if curve else self._fitted(step, rule)
+        linked, own = _judge_points(ends[0], ends[1], rule), interval_of(direct)
+        holds = linked and own and self.shared(*step) and own.low <= (linked.ratio or 1) <= own.high
+        return direct if holds else linked or direct
 
     def samples(self, step: Step, rule: DecisionRule) -> Measurement | None:
         """What is left of the two revisions' processes, if that can be compared directly."""
@@ -298,30 +368,19 @@ class CaseHistory:
         uses = Counter(commit for rotation in rotations for commit in rotation if commit != before)
         # The most used next keeps the equations sparse.
         order = [before, *(commit for commit, _ in uses.most_common())]
-        point = relative_series(rotations, order).get(after)
+        point = relative_series(rotations, order, self._sizes()).get(after)
         if point is None or point.reference != before or min(old, new) <= 0:
             return [CurvePoint(old, 0.0, None), CurvePoint(new, 0.0, None)]
         half = rule.reach(min(map(freedom_of, rotations))) * point.error
         return [CurvePoint(old, 0.0, before), CurvePoint(old * point.ratio, half, before)]
 
 
-def _with_second_measurement(
-    first: Judgement | None, second: Judgement, rule: DecisionRule
-) -> Judgement | None:
-    """It settles what the first left open. Where the two disagree, the interval holds both."""
-    if not (second.ratio and second.low and second.high):
-        return first
-    verdict = rule.verdict(Interval(second.ratio, second.low, second.high))
-    if first is None or first.verdict == "unsure":
-        return second.model_copy(update={"verdict": verdict}) if verdict != "unsure" else first
-    if not (first.ratio and first.low and first.high):
-        return first
-    is_contradicted = verdict not in (first.verdict, "unsure")
-    if not is_contradicted and max(first.low, second.low) <= min(first.high, second.high):
-        return first
-    both = Interval(first.ratio, min(first.low, second.low), max(first.high, second.high))
-    verdict = "unsure" if is_contradicted else rule.verdict(both)
-    return first.model_copy(update={"verdict": verdict, **vars(both)})
+def _judge_samples(measured: Measurement, rule: DecisionRule) -> Judgement:
+    before, after = measured.sides
+    # A suite that was measured piece by piece has no more pairs than each piece needed.
+    if len(before.values) < rule.min_pairs:
+        rule = replace(rule, comparisons=min(rule.comparisons, MOST_FOR_SEVEN_PAIRS))
+    return judge(before, after, rule, timed=measured.timed, last=True)
 
 
 def _unpaired_samples(

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from ..stats.comparison import Judgement
+from ..stats.comparison import CHANGED
 from ..stats.verdicts import DecisionRule
 from .case_history import CaseHistory, CurvePoint, log_change
+from .repeats import StepVerdict
 from .side_files import Step
 
 Fate = Literal["lasts", "partly undone", "undone"]
 
-JUDGED_STEPS = 30
-"""The newest steps all get a verdict. Of older ones, only those that may be changes do."""
+SHORT_HISTORY = 60
+"""With up to so many rotations, two revisions that took no turns get a fit of their own."""
 NEAR = 10
 """How many revisions on each side of a raw step give its size."""
 SCATTER = 2
@@ -30,9 +31,8 @@ class Change:
     after: str
     size: float
     """The logarithm of after over before; see `log_change`."""
-    values: tuple[float, float]
-    confirmed: Judgement | None
-    """From pairs. Without it, the change is only suspected."""
+    judged: StepVerdict | None
+    """Without it, the change is only suspected."""
     fate: Fate = "lasts"
     undone_at: str | None = None
     """None also where it faded in small steps."""
@@ -53,10 +53,24 @@ class ChangeFinder:
         """`rules` and `hardware` are by commit."""
         self.hardware = hardware or {}
         self.history, self.curve, self.rules = history, curve, rules
-        self.verdicts: dict[Step, Judgement] = {}
+        self.verdicts: dict[Step, StepVerdict] = {}
+
+    def judge_along(self, line: Sequence[str], most: int) -> None:
+        """The newest `most` steps that were measured, and any older one that may be a change."""
+        steps = pairwise(commit for commit in line if commit in self.curve)
+        measured = [step for step in steps if not self.history.is_unchanged(step)]
+        for age, step in enumerate(reversed(measured)):
+            size = log_change(self.curve[step[0]].value, self.curve[step[1]].value)
+            may_be_change = abs(size) > self.rules[step[1]].threshold * 0.7
+            if (
+                age < most
+                or may_be_change
+                or self.history.as_measured(step) in self.history.repeats
+            ):
+                self.judge(step)
 
     def along(self, line: Sequence[str], breaks: Collection[str]) -> list[Change]:
-        """`breaks` are the commits at which asv's step detection starts a new level."""
+        """After `judge_along`. At `breaks`, asv's step detection starts a new level."""
         line = [commit for commit in line if commit in self.curve]
         starts = [at for at, commit in enumerate(line) if at and commit in breaks]
         stretches = [line[start:stop] for start, stop in pairwise([0, *starts, len(line)])]
@@ -65,12 +79,11 @@ class ChangeFinder:
             for older, newer in pairwise(self._without_spikes(stretches))
         }
         changes, level = [], dict.fromkeys(line[:1], 0.0)
-        for at, (before, after) in enumerate(pairwise(line), 1):
+        for before, after in pairwise(line):
             one, other = self.curve[before], self.curve[after]
             size = log_change(one.value, other.value)
             change = suspects.get(after)
-            recent = len(line) - at <= JUDGED_STEPS
-            if recent or change or abs(size) > self.rules[after].threshold / 2:
+            if change or (before, after) in self.verdicts:
                 change = self._weighed((before, after), change)
             changes += [change] if change else []
             tied = one.tie is not None and one.tie == other.tie
@@ -95,25 +108,26 @@ class ChangeFinder:
 
         return [stretch for at, stretch in enumerate(stretches) if not is_spike(at)]
 
-    def judge(self, step: Step) -> Judgement | None:
-        return self.history.judge(step, self.rules[step[1]], self.curve)
-
-    def judge_if_paired(self, step: Step) -> None:
-        """Keep the verdict on two revisions that took turns, whatever lies between them."""
-        if step not in self.verdicts and self.history.shared(*step) and (found := self.judge(step)):
+    def judge(self, step: Step) -> StepVerdict | None:
+        """It is kept in `verdicts`."""
+        curve = self.curve if len(self.history.rotations) > SHORT_HISTORY else None
+        found = self.verdicts.get(step) or self.history.judge(step, self.rules[step[1]], curve)
+        if found:
             self.verdicts[step] = found
+        return found
 
     def _weighed(self, step: Step, suspect: Change | None) -> Change | None:
         """Pairs overrule raw history, both ways."""
-        found = self.verdicts.get(step) or self.judge(step)
-        if found is None:
-            return suspect
-        self.verdicts[step] = found
-        if found.verdict in ("slower", "faster"):
+        found = self.judge(step)
+        if found and found.verdict in CHANGED:
             before, after = (self.curve[commit].value for commit in step)
-            size = math.log(found.ratio) if found.ratio else log_change(before, after)
-            return Change(*step, size, (before, after), found)
-        return suspect if found.verdict == "unsure" else None
+            return Change(
+                *step, math.log(found.ratio) if found.ratio else log_change(before, after), found
+            )
+        is_open = found is None or (
+            found.verdict == "unsure" and not (found.repeats or found.reason)
+        )
+        return suspect if is_open else None
 
     def _suspect(self, older: Sequence[str], newer: Sequence[str]) -> Change | None:
         ends = older[-1], newer[0]
@@ -133,7 +147,8 @@ class ChangeFinder:
         noise = max(SCATTER * scatter, spreads / math.sqrt(min(map(len, sides))))
         if abs(size) <= max(math.log1p(self.rules[newer[0]].threshold), noise):
             return None
-        return Change(*ends, size, (before, after), None)
+        own = log_change(*(self.curve[commit].value for commit in ends))
+        return Change(*ends, size, None) if own * size > 0 else None
 
     def _follow(
         self, change: Change, later: Sequence[Change], level: Mapping[str, float], newest: str

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,16 +21,18 @@ from ..protocol.cases import (
     derived_benchmarks,
 )
 from ..protocol.commands import NOT_APPLICABLE
+from ..stats.comparison import Comparison
 from ..stats.samples import GpuRecord, Status
-from ..vcs.git import oldest_first
+from ..vcs.git import oldest_first, steps_to
 from ..vcs.repository import open_repository
 from .asv_files import Cell, read_or_skip, read_results, read_suite, result_paths
 from .case_history import CaseHistory, Stored, current_note, upgraded
-from .relative_series import RelativePoint
 from .side_files import (
     AmongModes,
     CaseNote,
+    Step,
     StoredSweep,
+    read_follow_ups,
     read_notes,
     read_sweeps,
 )
@@ -92,27 +95,35 @@ def read_entries(results_dir: Path) -> Iterator[Entry]:
                     )
 
 
-def swept_entries(results_dir: Path) -> Iterator[tuple[Entry, RelativePoint | None]]:
-    """Each case of each sweep on its later revision, with its ratio to the earlier one."""
+class Swept(NamedTuple):
+    """A case of a sweep, on its later revision."""
+
+    entry: Entry
+    before: str
+    compared: Comparison
+
+
+def swept_entries(results_dir: Path, machines: Iterable["MachineHistory"]) -> Iterator[Swept]:
     suite = read_suite(results_dir / "benchmarks.json")
     names = {case.name: case for one in suite.values() if SCREENED in one for case in cases_of(one)}
-    for sweep in read_sweeps(results_dir):
+    for sweep in (sweep for machine in machines for sweep in machine.sweeps):
         for one in (one for one in sweep.cases if one.name in names):
-            cell, point = None if one.verdict == "skipped" else Cell(None), None
-            if one.before and one.ratio:
-                cell = Cell(one.before * one.ratio)
-                point = RelativePoint(one.ratio, math.nan, sweep.commits[0])
-            status = "ok" if point else "failed" if cell else "skipped"
+            value = one.before * one.ratio if one.before and one.ratio else None
+            cell = Cell(value) if value or one.verdict != "skipped" else None
+            status = "ok" if value else "failed" if cell else "skipped"
             note = CaseNote.model_validate({"status": status, "reason": one.reason})
-            note.notes = [f"in a sweep: {one.verdict}"] if point else []
+            note.notes = [f"in a sweep: {one.verdict}"] if value else []
             stored = upgraded(names[one.name], cell, note)
-            yield Entry(sweep.headers[1], sweep.environments[1], names[one.name], stored), point
+            entry = Entry(sweep.headers[1], sweep.environments[1], names[one.name], stored)
+            yield Swept(entry, sweep.commits[0], one)
 
 
 class State(NamedTuple):
     status: Status
     reason: str | None
     notes: tuple[str, ...]
+    caveat: str | None = None
+    """What is known to be wrong with its value."""
 
 
 @dataclass
@@ -128,6 +139,7 @@ class StoredCase:
     on_gpu: dict[str, tuple[GpuRecord, float | None]] = field(default_factory=dict)
     """By commit: the card, and how long it works in a call."""
     batch: int | None = None
+    explanations: dict[Step, Comparison] = field(default_factory=dict)
 
 
 @dataclass
@@ -142,12 +154,15 @@ class MachineHistory:
     sweeps: list[StoredSweep] = field(default_factory=list)
 
 
-def read_histories(results_dir: Path) -> list[MachineHistory]:
+def read_histories(
+    results_dir: Path, entries: Iterable[Entry] | None = None
+) -> list[MachineHistory]:
+    """`entries` saves reading them again."""
     machines: dict[tuple[str, str], MachineHistory] = {}
     # One object for each distinct state and commit, of which there may be a million mentions.
     states: dict[State, State] = {}
     header = None
-    for entry in read_entries(results_dir):
+    for entry in read_entries(results_dir) if entries is None else entries:
         if entry.header is not header:
             header, key = entry.header, (entry.machine, entry.environment)
             machine = machines.setdefault(key, MachineHistory(*key))
@@ -178,8 +193,12 @@ def read_histories(results_dir: Path) -> list[MachineHistory]:
             machine.dates[own["commit_hash"]] = own["date"]
             machine.facts.setdefault(own["commit_hash"], _facts(own, environment))
     for machine in machines.values():
-        for stored in machine.cases.values():
+        follow_ups = read_follow_ups(results_dir / machine.machine, machine.environment)
+        for name, stored in machine.cases.items():
             stored.history.restore_links()
+            if found := follow_ups.get(name):
+                stored.history.add_follow_ups(stored.case, found)
+                stored.explanations = found.explanations
     return list(machines.values())
 
 
@@ -192,9 +211,7 @@ def _state(entry: Entry) -> State:
     if not math.isfinite(cell.value):
         return State("failed", "the benchmark returned an infinite number", ())
     notes = tuple(note.notes) if note else ()
-    if entry.stored.caveat:
-        notes += (entry.stored.caveat,)
-    return State("ok", None, notes if cell.counts else (*notes, ONE_CALL))
+    return State("ok", None, notes if cell.counts else (*notes, ONE_CALL), entry.stored.caveat)
 
 
 def _facts(header: dict[str, Any], environment: dict[str, Any]) -> dict[str, str]:
@@ -211,10 +228,13 @@ def _facts(header: dict[str, Any], environment: dict[str, Any]) -> dict[str, str
 @dataclass(frozen=True)
 class StoredResults:
     entries: list[Entry]
-    swept: list[tuple[Entry, RelativePoint | None]]
-    """The cases of sweeps, each with its ratio to the earlier revision."""
+    swept: list[Swept]
     labels: dict[str, str]
     """By commit, oldest first."""
+    machines: list[MachineHistory]
+    """With all cases."""
+    steps_of: Callable[[frozenset[str]], list[Step]]
+    """Each of these commits after its nearest ancestor among them."""
 
 
 def stored_results(
@@ -226,13 +246,14 @@ def stored_results(
         folder = shown(config.results_dir)
         raise TorchpaceError(f"There are no results in {folder}/. `run` makes some.")
     entries = list(read_entries(config.results_dir))
-    swept = list(swept_entries(config.results_dir))
-    if select and (every := [*entries, *(entry for entry, _ in swept)]):
+    machines = read_histories(config.results_dir, entries)
+    swept = list(swept_entries(config.results_dir, machines))
+    if select and (every := [*entries, *(one.entry for one in swept)]):
         benchmarks = {entry.case.benchmark["name"]: entry.case.benchmark for entry in every}
         wanted = set(select(list(benchmarks.values())))
         entries = [entry for entry in entries if entry.case in wanted]
-        swept = [one for one in swept if one[0].case in wanted]
-    if not (every := [*entries, *(entry for entry, _ in swept)]):
+        swept = [one for one in swept if one.entry.case in wanted]
+    if not (every := [*entries, *(one.entry for one in swept)]):
         raise TorchpaceError("None of these cases has a result. `torchpace run` measures them.")
 
     dates = {entry.commit: entry.header["date"] for entry in every}
@@ -242,4 +263,9 @@ def stored_results(
     labels |= {
         commit: repo.label(commit) for commit in (oldest_first(repo, known) if known else [])
     }
-    return StoredResults(entries, swept, labels)
+
+    def steps_of(commits: frozenset[str]) -> list[Step]:
+        own = sorted(commits.intersection(known))
+        return steps_to(repo, own, commits) if own else []
+
+    return StoredResults(entries, swept, labels, machines, cache(steps_of))

@@ -16,9 +16,13 @@ from itertools import combinations
 from operator import mul
 
 from ..stats.verdicts import SERVER_BIAS
+from .repeats import SIZE_ERROR
 
 Rotation = Mapping[str, Sequence[float]]
 """From a revision to the levels of its processes."""
+
+Sizes = Mapping[tuple[str, str], float]
+"""The logarithms of steps that are known better than from their rotations."""
 
 MIN_ERROR = SERVER_BIAS / 4
 """Of one level. Two of them, at three standard errors, come to about SERVER_BIAS."""
@@ -37,10 +41,10 @@ class RelativePoint:
 
 
 def relative_series(
-    rotations: Iterable[Rotation], order: Sequence[str]
+    rotations: Iterable[Rotation], order: Sequence[str], sizes: Sizes | None = None
 ) -> dict[str, RelativePoint]:
     """`order` lists the revisions, oldest first. Those in no rotation get no point."""
-    ties, pull = _equations(rotations, {name: i for i, name in enumerate(order)})
+    ties, pull = _equations(rotations, {name: i for i, name in enumerate(order)}, sizes or {})
     for new in sorted(ties, reverse=True):
         total = sum(ties[new].values())
         for old, weight in ties[new].items():
@@ -75,25 +79,34 @@ def freedom_of(rotation: Rotation) -> int:
 
 
 def _equations(
-    rotations: Iterable[Rotation], places: Mapping[str, int]
+    rotations: Iterable[Rotation], places: Mapping[str, int], sizes: Sizes
 ) -> tuple[Ties, dict[int, float]]:
     ties: Ties = defaultdict(dict)
     pull: dict[int, float] = defaultdict(float)
+
+    def tie(old: int, new: int, size: float, weight: float) -> None:
+        ties[new][old] = ties[new].get(old, 0.0) + weight
+        ties.setdefault(old, {})
+        pull[new] += weight * size
+        pull[old] -= weight * size
+
+    # What `sizes` correct then comes off the large ties, and moves no small step beside them.
+    give = SIZE_ERROR / 3 if sizes else 0.0
     for rotation in rotations:
         known = sorted((name for name in rotation if name in places), key=places.__getitem__)
         if len(known) > 1:
-            means, weight = _summary([rotation[name] for name in known])
-            at = [places[name] for name in known]
-            for count, (new, mean) in enumerate(zip(at, means, strict=True)):
-                pull[new] += weight * mean
-                own = ties[new]
-                for old in at[:count]:
-                    own[old] = own.get(old, 0.0) + weight / len(at)
+            means, variance = _summary([rotation[name] for name in known])
+            for (old, its), (new, theirs) in combinations(zip(known, means, strict=True), 2):
+                weight = 1 / len(known) / (variance + (give * (theirs - its)) ** 2)
+                tie(places[old], places[new], theirs - its, weight)
+    for (old, new), size in sizes.items():
+        if places.get(old, math.inf) < places.get(new, -1):
+            tie(places[old], places[new], size, (MIN_ERROR / 4) ** -2)
     return ties, pull
 
 
 def _summary(levels: Sequence[Sequence[float]]) -> tuple[list[float], float]:
-    """Each side's mean, less that of all, and their common weight."""
+    """Each side's mean, less that of all, and their common variance."""
     sides, processes = len(levels), len(levels[0])
     totals = list(map(sum, zip(*levels, strict=True)))
     grand = sum(totals) / sides / processes
@@ -102,7 +115,7 @@ def _summary(levels: Sequence[Sequence[float]]) -> tuple[list[float], float]:
     squares = sum([sum(map(mul, side, side)) for side in levels])
     squares -= sum(map(mul, totals, totals)) / sides + processes * sum(map(mul, means, means))
     variance = max(squares, 0.0) / (sides - 1) / (processes - 1) / processes
-    return means, 1 / (variance + MIN_ERROR**2)
+    return means, variance + MIN_ERROR**2
 
 
 MAX_IN_ROTATION = 4

@@ -5,20 +5,23 @@ None has the suffix .json, which asv would read as results.
 
 import gzip
 import json
+import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 from asv.results import get_filename
 from filelock import FileLock
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from .._util.files import write_atomically
 from .._util.masking import masked
-from ..stats.comparison import Comparison, Report
+from ..protocol.cases import Case
+from ..protocol.harness import case_version
+from ..stats.comparison import Comparison, Report, Revision
 from ..stats.samples import GpuRecord, Method, Status
 from .asv_files import (
     Damaged,
@@ -30,6 +33,7 @@ from .asv_files import (
     read_or_skip,
     read_results,
 )
+from .repeats import Repeat
 
 Step = tuple[str, str]
 """Two commits, the older first."""
@@ -243,36 +247,73 @@ def environment_in(step_path: Path) -> str:
 
 
 class Explanations(StepFile, Report):
+    """What has been measured of two commits beside their results. `cases` are the profiled ones."""
+
     SUFFIX = ".explained"
+
+    repeats: dict[str, list[Repeat]] = {}
+    """By case, oldest first."""
+
+    @model_validator(mode="after")
+    def _count_each_profiled_case(self) -> Self:
+        """Earlier releases kept no other measurement."""
+        self.repeats = {one.name: [Repeat.of(one)] for one in self.cases} | self.repeats
+        return self
 
     @property
     def commits(self) -> Step:
         return str(self.before.commit), str(self.after.commit)
 
+    def merged_over(self, other: Self) -> Self:
+        repeats = {name: [*own] for name, own in other.repeats.items()}
+        for name, own in self.repeats.items():
+            known = repeats.setdefault(name, [])
+            known += [one for one in own if one not in known]
+            known.sort(key=lambda one: one.measured_at)
+        return super().merged_over(other).model_copy(update={"repeats": repeats})
+
     def dumps(self) -> str:
         return self.without_secrets().model_dump_json(exclude={"cases": {"__all__": {"samples"}}})
 
 
-def save_explanations(machine_dir: Path, environment: str, report: Report) -> None:
-    """Adds the report's explained cases to those that are there.
+def save_repeats(
+    machine_dir: Path,
+    environment: str,
+    revisions: tuple[Revision, Revision],
+    compared: Iterable[tuple[Case, Comparison]],
+) -> None:
+    """Adds them to those that are there, with the explanation of any that was profiled."""
+    now, measured = int(1000 * time.time()), [(case, one) for case, one in compared if one.pairs]
+    repeats = {
+        case.name: [Repeat.of(one, case_version(case.benchmark.get("version"), case.params), now)]
+        for case, one in measured
+    }
+    if repeats:
+        cases, (before, after) = [one for _, one in measured if one.is_profiled], revisions
+        file = Explanations(before=before, after=after, cases=cases, repeats=repeats)
+        file.save(machine_dir, environment)
 
-    One that had nothing to explain is kept too, as it may withdraw a change in the history.
-    """
-    unchanged = [one for one in report.cases if one.cause and one.verdict in ("same", "unsure")]
-    if cases := [*(one for one in report.cases if one.is_profiled), *unchanged]:
-        Explanations.model_validate({**dict(report), "cases": cases}).save(machine_dir, environment)
+
+@dataclass
+class FollowUps:
+    """Of one case, by the two commits."""
+
+    repeats: dict[Step, list[Repeat]] = field(default_factory=dict)
+    explanations: dict[Step, Comparison] = field(default_factory=dict)
 
 
-def read_explanations(machine_dir: Path, environment: str) -> dict[str, dict[Step, Comparison]]:
-    """By case, and by the two commits."""
-    found: dict[str, dict[Step, Comparison]] = {}
+def read_follow_ups(machine_dir: Path, environment: str) -> dict[str, FollowUps]:
+    """By case."""
+    found: dict[str, FollowUps] = {}
     former = [old for old, new in former_names(machine_dir).items() if new == environment]
     paths = sorted(machine_dir.glob(f"*{Explanations.SUFFIX}"))
     for name in (*former, environment):
         for path in paths:
             if environment_in(path) == name and (file := read_or_skip(path, Explanations.read)):
-                for case in file.cases:
-                    found.setdefault(case.name, {})[file.commits] = case
+                for case, repeats in file.repeats.items():
+                    found.setdefault(case, FollowUps()).repeats[file.commits] = repeats
+                for one in file.cases:
+                    found[one.name].explanations[file.commits] = one
     return found
 
 

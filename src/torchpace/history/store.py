@@ -16,14 +16,25 @@ from ..envs.matrix import MatrixEntry
 from ..machine.hardware import Machine
 from ..protocol.cases import HIGHER_IS_BETTER, Case
 from ..protocol.harness import case_version
-from ..stats.comparison import difference_of
+from ..stats.comparison import Comparison, Revision, difference_of
 from ..stats.samples import Measurement, SideSamples
 from ..vcs.git import GitRepo
 from .asv_files import NOT_RUN, Cell, ResultFile, masked_header, save_machine
-from .case_history import CaseHistory, Stored, current_note, upgraded
+from .case_history import CaseHistory, Stored, count_measured, current_note, upgraded
 from .merge import rename_files_with_secrets
 from .relative_series import MAX_LINKS
-from .side_files import AmongModes, CaseNote, Notes, Paired, RevisionFiles, Step, case_note
+from .side_files import (
+    AmongModes,
+    CaseNote,
+    FollowUps,
+    Notes,
+    Paired,
+    RevisionFiles,
+    Step,
+    case_note,
+    read_follow_ups,
+    save_repeats,
+)
 
 
 def _still_linking(
@@ -58,6 +69,9 @@ class MachineResults:
     def get(self, commit: str, case: Case) -> Stored:
         results, notes = self._read(commit)
         return upgraded(case, results.cell(case.benchmark, case.params), current_note(notes, case))
+
+    def count_measured(self, commit: str) -> int:
+        return count_measured(*self._read(commit))
 
     def packages(self, commit: str) -> dict[str, str]:
         return dict(self._read(commit)[1].environment.get("packages", {}))
@@ -227,6 +241,7 @@ class ResultStore:
         self._header_of = header_of
         self._by_machine: dict[str, MachineResults] = {}
         self._described: set[str] = set()
+        self._follow_ups: dict[str, dict[str, FollowUps]] = {}
 
     def has(self, commit: str) -> bool:
         return any(self._of(name).has(commit) for name in self.machines)
@@ -236,12 +251,31 @@ class ResultStore:
         found = (self._of(name).get(commit, case) for name in self.machines)
         return max(found, key=lambda one: (one.measured, one.done, one.note is not None))
 
+    def count_measured(self, commit: str) -> int:
+        return max(self._of(name).count_measured(commit) for name in self.machines)
+
     def origin(self, commit: str, case: Case) -> str:
         """The commit on which its result was measured."""
         return self.get(commit, case).carried_from or commit
 
     def history(self, case: Case, step: Step) -> CaseHistory:
         """Of two measured revisions, and of their anchors if they took no turns with each other."""
+        history = self._linked(case, step)
+        if home := self.home(step[1], case):
+            if home not in self._follow_ups:
+                environment = self.header(home, step[1])["env_name"]
+                self._follow_ups[home] = read_follow_ups(self.results_dir / home, environment)
+            history.add_follow_ups(case, self._follow_ups[home].get(case.name))
+        return history
+
+    def put_repeat(
+        self, machine: str, revisions: tuple[Revision, Revision], case: Case, found: Comparison
+    ) -> None:
+        environment = self.header(machine, str(revisions[1].commit))["env_name"]
+        save_repeats(self.results_dir / machine, environment, revisions, [(case, found)])
+        self._follow_ups.pop(machine, None)
+
+    def _linked(self, case: Case, step: Step) -> CaseHistory:
         origins = (self.origin(commit, case) for commit in step)
         stored = {commit: self.get(commit, case) for commit in (*step, *origins)}
         history = CaseHistory.of(case, stored)

@@ -17,8 +17,8 @@ from ..stats.outputs import Difference
 from ..stats.samples import Measurement, SideSamples
 from ..stats.verdicts import DecisionRule
 from .asv_files import ResultFile, read_results, read_suite, stored_prefixes
-from .case_history import CaseHistory, Stored, current_note, upgraded
-from .side_files import Notes, Step, read_explanations, read_notes
+from .case_history import CaseHistory, Stored, count_measured, current_note, upgraded
+from .side_files import Notes, Step, read_follow_ups, read_notes
 from .store import ResultStore
 
 NOT_PAIRED = "the two were not measured together; `torchpace compare` pairs them"
@@ -54,7 +54,7 @@ def compare_stored(
         compared.before, compared.after = (history.raw_values[commit].value for commit in commits)
     if len({one.note.gpu.uuid for one in stored if one.note and one.note.gpu}) > 1:
         compared.notes.append("their stored values come from two different GPUs")
-    compared = compared.model_copy(update=dict(found))
+    compared = compared.model_copy(update=found.fields())
     if text := history.difference(commits):
         compared.set_difference(Difference(True, text))
     return compared
@@ -145,22 +145,24 @@ def compare_revisions(
 
     files, both_notes = zip(*map(read, commits), strict=True)
     rows = list(_rows(folder, environment, files, both_notes, direction_of))
-    # As on the dashboard, the cases of the newer revision share the error rate.
-    count = sum(cell.measured for row in files[1].rows.values() for cell in row.cells.values())
-    count -= sum(row.sides[1].measured and bool(row.sides[1].carried_from) for row in rows)
+    count = count_measured(*read(commits[1]))
     with_numbers = [(row, CaseHistory()) for row in rows if row.has_numbers]
-    explained = read_explanations(folder / machine, environment)
+    follow_ups = read_follow_ups(folder / machine, environment)
     for row, history in with_numbers:
-        history.add_explanations(explained.get(row.case.name, {}))
-        for commit, stored in zip(commits, row.sides, strict=True):
-            history.add(commit, row.case, stored)
-            if (origin := stored.carried_from) and (first := stored_on(origin, row.case)).measured:
+        stored = dict(zip(commits, row.sides, strict=True))
+        later = follow_ups.get(row.case.name)
+        others = {commit for step in later.repeats for commit in step} if later else set()
+        stored |= {c: one for c in others - {*commits} if (one := stored_on(c, row.case)).measured}
+        for commit, one in stored.items():
+            history.add(commit, row.case, one)
+            if (origin := one.carried_from) and (first := stored_on(origin, row.case)).measured:
                 history.add(origin, row.case, first)
+        history.add_follow_ups(row.case, later)
         row.is_unchanged = history.is_unchanged(commits)
     apart = [
         (r, history)
         for r, history in with_numbers
-        if not (r.is_constant or r.is_unchanged or history.shared(*commits))
+        if not (r.is_constant or r.is_unchanged) and history.needs_links(commits)
     ]
     for prefix in stored_prefixes(folder, machine, environment) if apart else ():
         notes = read_notes(path_of(prefix)).cases
@@ -172,7 +174,7 @@ def compare_revisions(
         history.restore_links()
     for row, history in with_numbers:
         row.paired = history.judge(commits, DecisionRule(threshold, max(count, 1), row.case.metric))
-        if row.paired and row.paired.verdict == "faster" and not row.case.metric.is_score:
+        if row.paired and row.paired.verdict == "different":
             row.difference = history.difference(commits)
     return rows
 

@@ -10,7 +10,6 @@ from itertools import accumulate
 from ..stats.comparison import CHANGED, Comparison
 from ..stats.sweep_screen import operator_in
 from ..stats.verdicts import Verdict
-from .changes import Fate
 from .side_files import StoredSweep
 
 
@@ -43,13 +42,6 @@ class SweepFinding:
     def now(self) -> float:
         """The most that is left of a case in the newest revision."""
         return max(min(left.values()) for left in self.left)
-
-    @property
-    def fate(self) -> Fate:
-        if not self.now:
-            return "undone"
-        is_whole = abs(self.size) - self.now < math.log1p(self.cases[0].threshold)
-        return "lasts" if is_whole else "partly undone"
 
     @property
     def reverted(self) -> int | None:

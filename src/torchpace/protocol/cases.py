@@ -18,7 +18,7 @@ Case name the optional keys.
 """
 
 HIGHER_IS_BETTER = "higher_is_better"
-SCREENED = "screened"
+SCREENED, FORMS = "screened", "forms"
 BUDGET_KEY, ROLE, FOLLOWS = "torchpace_budgets", "torchpace_role", "torchpace_follows"
 
 
@@ -109,6 +109,22 @@ class Case:
                 at = self.benchmark["param_names"].index(name)
                 params[at] = self.benchmark["params"][at][known.index(value.lower())]
         return self if tuple(params) == self.params else case_of(self.benchmark, tuple(params))
+
+    @property
+    def variant(self) -> tuple[tuple[str, str], ...]:
+        """The parameters that only say how it runs: the mode, and which form of a model it is."""
+        is_form = self.values.get("model") in self.benchmark.get(FORMS, ())
+        axes = ("mode", "jit", "model") if is_form else ("mode", "jit")
+        return tuple(one for one in self.values.items() if one[0].lower() in axes)
+
+    @property
+    def work(self) -> tuple[tuple[str, str], ...]:
+        """The other parameters."""
+        return tuple(one for one in self.values.items() if one not in self.variant)
+
+    @property
+    def variant_name(self) -> str:
+        return " ".join(value for _, value in self.variant)
 
     @property
     def role(self) -> str | None:

@@ -5,16 +5,19 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
 import numpy as np
 
-from ..history.case_history import CaseHistory
-from ..history.reading import Entry
+from ..config.settings import Settings
+from ..history.reading import Entry, StoredResults
 from ..history.relative_series import RelativePoint
+from ..history.repeats import StepVerdict
+from ..plan.stored_rules import StoredRules
 from ..protocol.metrics import SCALING
+from ..stats.comparison import CHANGED
 
 FORMAT = 1
 PERCENTILES = (0, 25, 50, 75, 90, 95, 99, 100)
@@ -22,25 +25,40 @@ PERCENTILES = (0, 25, 50, 75, 90, 95, 99, 100)
 ExportRow = dict[str, Any]
 
 
-def rows_of(
-    entries: Sequence[Entry],
-    labels: Mapping[str, str],
-    swept: Sequence[tuple[Entry, RelativePoint | None]] = (),
-) -> list[ExportRow]:
-    """`labels` are by commit, oldest first."""
-    position = {commit: number for number, commit in enumerate(labels)}
+def rows_of(results: StoredResults, settings: Settings) -> list[ExportRow]:
+    position = {commit: number for number, commit in enumerate(results.labels)}
     by_series: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: position[entry.commit]):
+    for entry in sorted(results.entries, key=lambda entry: position[entry.commit]):
         by_series[entry.machine, entry.environment, entry.case.name].append(entry)
-    every = [*entries, *(entry for entry, _ in swept)]
+    every = [*results.entries, *(one.entry for one in results.swept)]
     axes = list(dict.fromkeys(n for entry in every for n in entry.case.benchmark["param_names"]))
+    machines = {(m.machine, m.environment): (m, StoredRules(m, settings)) for m in results.machines}
     rows = []
-    for _, series in sorted(by_series.items()):
-        stored = {entry.commit: entry.stored for entry in series}
-        points = CaseHistory.of(series[0].case, stored).relative(stored)
-        rows += [_row(e, labels[e.commit], axes, points.get(e.commit)) for e in series]
-    in_order = sorted(swept, key=lambda one: (one[0].case.name, position[one[0].commit]))
-    return rows + [_row(entry, labels[entry.commit], axes, point) for entry, point in in_order]
+    for (*where, name), series in sorted(by_series.items()):
+        machine, rules = machines[where[0], where[1]]
+        case, history = machine.cases[name].case, machine.cases[name].history
+        points = history.relative(entry.commit for entry in series)
+        steps = {step[1]: step for step in results.steps_of(frozenset(history.raw_values))}
+        for entry in series:
+            row = _row(entry, results.labels[entry.commit], axes, points.get(entry.commit))
+            step = steps.get(entry.commit)
+            found = history.judge(step, rules.of(case)[entry.commit]) if step else None
+            rows.append(row | _verdict(step[0] if step else None, found))
+    for entry, before, one in sorted(
+        results.swept, key=lambda one: (one.entry.case.name, position[one.entry.commit])
+    ):
+        point = RelativePoint(one.ratio, math.nan, before) if one.before and one.ratio else None
+        # A suspect is measured a second time, without the times that it was suspected for.
+        found = StepVerdict(**one.fields(), confirmed=one.verdict in CHANGED) if point else None
+        rows.append(
+            _row(entry, results.labels[entry.commit], axes, point) | _verdict(before, found)
+        )
+    return rows
+
+
+def _verdict(before: str | None, found: StepVerdict | None) -> ExportRow:
+    keys = "verdict", "ratio", "low", "high", "confirmed"
+    return {"previous": before, **{key: getattr(found, key, None) for key in keys}}
 
 
 def _row(entry: Entry, label: str, axes: list[str], point: RelativePoint | None) -> ExportRow:
@@ -82,6 +100,7 @@ def _row(entry: Entry, label: str, axes: list[str], point: RelativePoint | None)
         "statistic": method and method.statistic,
         "allocator": method and method.allocator,
         "carried_from": origin,
+        "caveat": entry.stored.caveat,
     }
 
 

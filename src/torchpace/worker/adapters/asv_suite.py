@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from ..._util.masking import masked
 from ...protocol import env_vars
-from ...protocol.cases import HIGHER_IS_BETTER, SCREENED, Benchmark
+from ...protocol.cases import FORMS, HIGHER_IS_BETTER, SCREENED, Benchmark
 from ...protocol.channel import Skipped
 from . import BaseAdapter, ColdCase, OpenCase
 
@@ -153,6 +153,8 @@ def _described(benchmark: Any) -> dict[str, Any]:
         entry["one_shot"] = True
     if _is_screened(benchmark):
         entry[SCREENED] = True
+    if "torchpace" in entry and (forms := getattr(benchmark._attr_sources[-2], FORMS, None)):
+        entry[FORMS] = list(forms)
     return entry
 
 

@@ -1,0 +1,133 @@
+"""One verdict from all measurements of a step.
+
+The pairs of one measurement share their fork servers and a minute of the machine's life. Their
+scatter so understates how far another measurement may come out, and only a repeat shows that.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import BaseModel, ConfigDict
+
+from ..stats.comparison import CHANGED, Comparison, Judgement
+from ..stats.verdicts import DecisionRule, Interval, Verdict
+
+SIZE_ERROR = 0.15
+"""Of a change's logarithm. The work that a change adds feels the machine's load in another way
+than the rest does, so its share varies from one measurement to the next."""
+OPPOSITE: dict[Verdict, Verdict] = {"slower": "faster", "faster": "slower"}
+
+
+class Repeat(BaseModel):
+    """A later measurement of two revisions, in processes of its own."""
+
+    model_config = ConfigDict(extra="allow")
+
+    verdict: Verdict
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    allocator: str | None = None
+    version: str | None = None
+    """Of the case's code."""
+    measured_at: int = 0
+    """In milliseconds since 1970. An explanation of an earlier release has no time."""
+
+    @classmethod
+    def of(cls, case: Comparison, version: str | None = None, measured_at: int = 0) -> "Repeat":
+        return cls(
+            **case.model_dump(include={"ratio", "low", "high"}),
+            verdict="faster" if case.verdict == "different" else case.verdict,
+            allocator=case.method.allocator if case.method else None,
+            version=version,
+            measured_at=measured_at,
+        )
+
+    def reversed(self) -> "Repeat":
+        ends = {"ratio": self.ratio, "low": self.high, "high": self.low}
+        inverse = {key: end and 1 / end for key, end in ends.items()}
+        verdict = OPPOSITE.get(self.verdict, self.verdict)
+        return self.model_copy(update={"verdict": verdict, **inverse})
+
+
+class StepVerdict(Judgement):
+    """On two stored revisions."""
+
+    confirmed: bool = False
+    """Whether it is a change that is exact, or that two measurements show, each by itself."""
+    repeats: int = 0
+    ratios: list[float] = []
+    """Of each measurement, oldest first, if it was repeated."""
+
+
+def interval_of(one: Judgement | Repeat | None) -> Interval | None:
+    return (
+        Interval(one.ratio, one.low, one.high)
+        if one and one.ratio and one.low and one.high
+        else None
+    )
+
+
+def pooled(first: Interval | None, repeats: Sequence[Repeat]) -> Interval | None:
+    """Each counts by its precision. The result also holds the ratio of any that disagrees.
+
+    Where one has the default allocator, only those count, as a user's process has it too.
+    """
+    every = [one for one in (first, *map(interval_of, repeats)) if one]
+    unbiased = (interval_of(one) for one in repeats if one.allocator == "default")
+    if not (counted := [one for one in unbiased if one] or every):
+        return None
+    weights = [max(math.log(one.high / one.low) / 2, 1e-9) ** -2 for one in counted]
+    sizes = (weight * math.log(one.ratio) for weight, one in zip(weights, counted, strict=True))
+    ratio, width = math.exp(sum(sizes) / sum(weights)), math.exp(sum(weights) ** -0.5)
+    if len({(one.low, one.high) for one in counted}) == 1:  # exact values stay exact
+        ratio, width = counted[0].ratio, counted[0].high / counted[0].ratio
+    apart = [one.ratio for one in every if not one.low <= ratio <= one.high]
+    return Interval(ratio, min([ratio / width, *apart]), max([ratio * width, *apart]))
+
+
+def weighed(
+    first: Judgement | None,
+    repeats: Sequence[Repeat],
+    whole: Interval | None,
+    rule: DecisionRule,
+    level: float,
+) -> StepVerdict:
+    """`whole` is their `pooled` interval, and `level` the older revision's value.
+
+    A change needs a measurement that found it. The newest one can withdraw any verdict.
+    """
+    if level > 0:
+        rule = replace(rule, threshold=max(rule.threshold, rule.metric.floor / level))
+    verdicts = [first.verdict if first else "unsure"]
+    for one in repeats:
+        verdicts.append(rule.verdict(own) if (own := interval_of(one)) else one.verdict)
+    decided = [one for one in verdicts if one != "unsure"] or verdicts
+    verdict = rule.verdict(whole) if whole else decided[0]
+    if verdicts[-1] not in (verdict, "unsure") or (verdict in CHANGED and verdict not in verdicts):
+        verdict = "unsure"
+    intervals = [interval_of(one) for one in (first, *repeats)]
+    shown = sum(
+        own == verdict or bool(whole and one and (one.low > 1 if whole.ratio > 1 else one.high < 1))
+        for own, one in zip(verdicts, intervals, strict=True)
+    )
+    return StepVerdict(
+        verdict=verdict,
+        **(vars(whole) if whole else {}),
+        reason="its measurements disagree"
+        if verdict == "unsure" and len(set(decided)) > 1
+        else None,
+        confirmed=verdict in CHANGED and shown > 1,
+        repeats=len(repeats),
+        ratios=[one.ratio for one in intervals if one],
+    )
+
+
+def widen(found: Judgement) -> None:
+    """By SIZE_ERROR, which takes no end of a change's interval past 1."""
+    if found.verdict in CHANGED and found.low and found.high and found.low < found.high:
+        ends = [
+            end ** (1 + sign * SIZE_ERROR) for end in (found.low, found.high) for sign in (-1, 1)
+        ]
+        found.low, found.high = min(ends), max(ends)
