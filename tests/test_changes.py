@@ -10,7 +10,7 @@ from torchpace.dashboard.machine_data import _hardware_of
 from torchpace.history.case_history import CaseHistory, RawValue, curve_of
 from torchpace.history.changes import ChangeFinder
 from torchpace.history.relative_series import MIN_ERROR, relative_series
-from torchpace.stats.comparison import Judgement
+from torchpace.history.repeats import Repeat
 from torchpace.stats.verdicts import DecisionRule
 
 
@@ -30,11 +30,11 @@ def nightly(truth, rng, drift=0.2, noise=0.01, paired=True):
     return history
 
 
-def changes_in(history, breaks=(), explained=None, cases=1):
+def changes_in(history, breaks=(), cases=1):
     order, rules = list(history.raw_values), DecisionRule(0.05, cases)
     curve = curve_of(history, relative_series(history.rotations.values(), order), rules)
-    history.explained = explained or {}
     finder = ChangeFinder(history, curve, dict.fromkeys(order, rules))
+    finder.judge_along(order, 30)
     return finder.along(order, set(map(str, breaks)))
 
 
@@ -42,7 +42,7 @@ def changes_in(history, breaks=(), explained=None, cases=1):
 def test_pairs_find_the_real_steps_of_a_long_history_and_overrule_every_raw_one(seed):
     truth = [1.0] * 20 + [1.1] * 60 + [0.8] * 20
     found = changes_in(nightly(truth, random.Random(seed)), breaks=range(1, 100, 3))
-    assert [(change.after, change.confirmed.verdict) for change in found] == [
+    assert [(change.after, change.judged.verdict) for change in found] == [
         *[("20", "slower"), ("80", "faster")]
     ]
     assert math.exp(found[0].size) == pytest.approx(1.1, rel=0.02)
@@ -64,40 +64,21 @@ def test_a_change_is_followed_to_the_newest_revision(truth, fate, at):
     assert (first.after, first.fate, first.undone_at) == ("1", fate, at)
 
 
-def test_a_raw_step_is_suspected_only_if_it_stands_out_and_confirmed_by_an_explanation():
+def test_a_raw_step_is_suspected_only_if_it_stands_out_and_settled_by_pairs():
     truth = [1.0] * 10 + [1.3] * 10
     quiet, noisy = (nightly(truth, random.Random(1), drift, paired=False) for drift in (0.02, 0.5))
     (change,) = changes_in(quiet, breaks=[5, 10])
-    assert (change.after, change.confirmed) == ("10", None)
+    assert (change.after, change.judged) == ("10", None)
     assert changes_in(noisy, breaks=[10]) == []
-    verdict = Judgement(verdict="slower", ratio=1.25, low=1.2, high=1.3)
-    (change,) = changes_in(quiet, explained={("9", "10"): verdict})
-    assert (change.confirmed, change.size) == (verdict, math.log(1.25))
-
-
-@pytest.mark.parametrize(
-    ("again", "verdict", "holds"),
-    [
-        ((1.0, 0.98, 1.02), "unsure", (0.98, 1.25)),
-        ((0.5, 0.45, 0.55), "unsure", (0.45, 1.25)),
-        ((1.6, 1.5, 1.7), "slower", (1.16, 1.7)),
-        ((1.1, 0.9, 1.3), "slower", (1.16, 1.25)),
-    ],
-)
-def test_a_second_measurement_widens_an_interval_or_withdraws_a_change(again, verdict, holds):
-    history = nightly([1, 1.2], random.Random(0))
-    second = Judgement(verdict="same", **dict(zip(("ratio", "low", "high"), again, strict=True)))
-    assert len(changes_in(history, explained={("0", "1"): second})) == (verdict == "slower")
-    found, back = (history.judge(tuple(step), DecisionRule(0.05)) for step in ("01", "10"))
-    assert (found.verdict, found.ratio) == (verdict, pytest.approx(1.2, rel=0.02))
-    assert (found.low, found.high) == pytest.approx(holds, rel=0.01)
-    assert (1 / back.high, 1 / back.low) == pytest.approx((found.low, found.high))
+    quiet.repeats["9", "10"] = [Repeat(verdict="slower", ratio=1.25, low=1.2, high=1.3)]
+    (change,) = changes_in(quiet)
+    assert (change.size, change.judged.confirmed) == (math.log(1.25), False)
 
 
 def test_a_count_that_leaves_zero_is_a_change():
     history = CaseHistory({str(at): RawValue(value) for at, value in enumerate([0, 0, 2, 2])})
     (change,) = changes_in(history, breaks=[2])
-    assert change.values == (0, 2) and change.size > 0
+    assert change.after == "2" and change.size > 0
 
 
 def test_the_band_covers_the_truth_as_often_as_it_claims():
@@ -161,7 +142,7 @@ def test_a_raw_value_or_two_past_both_longer_stretches_around_are_no_change(trut
 def test_a_confirmed_regression_that_then_shrinks_by_about_the_threshold_is_listed_once():
     history = nightly([1] * 5 + [5] + [4.79] * 4, random.Random(0), noise=0.005)
     changes = changes_in(history, breaks=[5, 6])
-    assert [(one.before, one.after, bool(one.confirmed)) for one in changes] == [("4", "5", True)]
+    assert [(one.before, one.after, bool(one.judged)) for one in changes] == [("4", "5", True)]
 
 
 def test_a_revision_that_notes_no_cpu_model_has_that_of_its_neighbour():

@@ -196,7 +196,7 @@ def test_a_leak_is_bisected_stored_exported_and_published(checked, page):
     assert "growth" not in checked.asv("compare", "base", "main").out
     checked.torchpace("publish")
     visit(page, checked.path / "html")
-    expect(page.locator("h1")).to_contain_text("2 cases with more growth")
+    expect(page.locator("h2").first).to_contain_text("2 regressions")
     (change := page.locator(".change", has_text="objects")).locator("summary").click()
     expect(change).to_contain_text("From 0 objects/call in base to 50")
 

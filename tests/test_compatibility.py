@@ -130,7 +130,7 @@ def test_stored_results_open_on_every_page_of_the_dashboard(stored, release, pag
         shown += page.locator("main").text_content()
     expected = ["3.0× more memory", "aten::sort at benchmarks/more.py", "no such layer", "NaN"]
     if release == SECOND:
-        expected += ["1 case of op1", "hello", "2.000× eager's speed"]
+        expected += ["1 case of op1", "hello", "2.000× the speed of eager"]
     assert [text for text in expected if text not in shown] == []
 
 
@@ -178,5 +178,6 @@ def test_a_training_steps_memory_has_no_step_where_the_gradients_came_in(counted
     history, rule = CaseHistory(raw, {"r": levels}), DecisionRule(0.05, 1, MEMORY)
     curve = curve_of(history, relative_series([levels], list(raw)), rule)
     finder = ChangeFinder(history, curve, dict.fromkeys(raw, rule))
+    finder.judge_along(list(raw), 1)
     assert len(finder.along(list(raw), ["new"])) == (verdict == "slower")
     assert finder.verdicts["old", "new"].verdict == verdict

@@ -9,7 +9,7 @@ import pytest
 import stories
 from playwright.sync_api import expect
 from projects import Project
-from visits import PAGES, lines, visit
+from visits import PAGES, lines, visit, walk
 
 from torchpace.dashboard import verdict_table
 from torchpace.history.asv_files import save_machine, save_suite
@@ -30,7 +30,7 @@ GPU = GpuRecord(name="Some GPU", sm_clock_mhz=(1400, 1410))
 def truth(case, at):
     model = case.values["model"]
     if case.benchmark is COUNTS:
-        return 71 if at < 100 else 69
+        return 71 if at < 100 else 64
     if model == "breaks" and at >= 205:
         return None
     return 0.02 if model == "step" and at >= 100 else 0.01
@@ -92,39 +92,40 @@ def test_every_page_shows_both_branches_and_fits_a_tablet(page, show):
             assert not {"NaN", "undefined"} & set(page.locator("main").inner_text().split())
             assert page.evaluate("document.documentElement.scrollWidth") <= 768
     show("page=changes&branch=stable")
-    assert lines(page, "h1") == ["0 regressions"]
+    assert lines(page, "h2") == ["0 regressions of models and other cases"]
     show("page=gaps")
     assert lines(page, ".reason summary") == [
-        "RuntimeError: out of memory 1 case · v1.205 to v1.209"
+        "failed: RuntimeError: out of memory 1 case · v1.205 to v1.209"
     ]
 
 
-def test_a_count_is_compared_as_stored_and_swapping_gives_the_inverse(page, show):
+def test_a_step_on_a_gpu_has_one_verdict_and_ratio_wherever_it_is_shown(page, site):
+    assert walk(page, Project(site.parent), "gpu-box", ("v1.99", "v1.100")) > 800
+
+
+def test_swapping_gives_the_inverse_and_a_count_is_neither_better_nor_worse(page, show):
     show("page=compare&a=1.60&b=1.140")
-    assert lines(page, ".lead")[0].startswith("1 slower, 1 fewer and 2 same.")
-    assert "71 operators 69 operators" in lines(page, "tbody tr")[1]
-    page.get_by_role("button", name="Swap").click()
-    expect(page.locator("h1")).to_have_text("v1.60 against v1.140")
-    assert lines(page, ".lead")[0].startswith("1 faster, 1 more and 2 same.")
-    page.get_by_role("link", name="Heat map").click()
-    page.get_by_role("link", name="Compare", exact=True).click()
-    expect(page.locator("h1")).to_have_text("v1.60 against v1.140")
+    assert lines(page, ".answer") == ["Of 4 cases: 1 worse, 1 with another count and 2 the same."]
+    assert "71 operators 64 operators 1.11× fewer" in lines(page, "tbody tr")[1]
+    page.get_by_role("link", name="Swap").click()
+    expect(page.locator("h1")).to_have_text("From v1.140 to v1.60")
+    assert lines(page, "[data-step]")[0] == "2.00× faster"
 
 
 def test_two_revisions_that_python_has_not_judged_get_no_verdict_from_the_script(page, show):
     assert COUNT > verdict_table.MOST_REVISIONS + 3
     show("page=compare&a=v1.3&b=v1.140&q=step")
-    assert lines(page, "tbody tr")[0].endswith("not judged 2.00× slower in v1.100")
+    assert lines(page, "[data-step]") == ["not judged", "2.00× slower"]
     assert lines(page, "code")[0] == "asv compare v1.3 v1.140 -m gpu-box"
 
 
-def test_an_upgrade_says_where_a_change_began_and_what_no_longer_runs(page, show):
-    show("page=upgrade&a=v1.50")
-    assert lines(page, ".answer")[0].startswith(
-        "Of 2 cases: 1 worse, 0 better and 1 the same. 1 case no longer runs."
-    )
+def test_a_move_says_where_a_change_began_and_what_no_longer_runs(page, show):
+    show("page=compare&a=v1.50")
+    assert lines(page, ".answer")[0].startswith("Of 4 cases: 1 worse, 1 failed,")
     assert "in v1.100" in lines(page, "tbody tr")[0]
     assert lines(page, "tbody tr")[1].endswith("RuntimeError: out of memory")
+    show("page=compare&a=v1.207")
+    assert "1 failed" in lines(page, ".answer")[0]
 
 
 def test_a_case_has_the_facts_of_its_gpu_and_a_revision_its_whole_environment(page, show):
@@ -135,7 +136,7 @@ def test_a_case_has_the_facts_of_its_gpu_and_a_revision_its_whole_environment(pa
     expect(page.locator(".facts")).to_contain_text("numpy")
 
 
-@pytest.mark.parametrize("name", ["changes", "heat", "modes", "compare", "gaps", "upgrade"])
+@pytest.mark.parametrize("name", ["", "history", "modes", "compare"])
 def test_a_filter_that_matches_nothing_is_named_as_the_reason(page, show, name):
     show(f"page={name}&q=nothing")
     assert lines(page, ".empty")[0].startswith("No case matches the filters.")
@@ -149,51 +150,41 @@ def test_a_filter_that_leaves_only_cases_without_a_number_is_named_too(page, hom
         assert lines(page, ".empty")[0].startswith("None of these cases has a number.")
 
 
-def test_a_revision_of_one_machine_is_dropped_on_another_or_said_to_be(page, show, site):
-    show("page=changes&at=v1.100")
+def test_switching_machines_keeps_the_revisions(page, show):
+    show("page=compare&a=v1.150&b=v1.151")
     page.get_by_label("Machine").select_option("laptop")
     expect(page.locator("footer")).to_contain_text("laptop")
-    assert "at=" not in page.url and page.get_by_label("First seen in").input_value() == ""
-    visit(page, site, "page=changes&at=v1.100&machine=laptop")
-    assert (
-        lines(page, ".empty")[0] == "laptop has no result for v1.100, so that choice is left out."
-    )
+    assert lines(page, "h1") == ["From v1.150 to v1.151"] and not lines(page, ".empty")
 
 
-def test_a_short_history_points_to_the_regressions_of_a_longer_one(page, site):
-    visit(page, site, "machine=laptop")
-    assert lines(page, ".elsewhere li") == ["step, inference: 2.00× slower in v1.100"]
-    page.get_by_role("link", name="Open the history of gpu-box").click()
-    expect(page.locator(".change")).to_have_count(1)
-
-
-def test_the_explorer_opens_on_the_graph_and_leads_back_to_the_open_row(page, site):
-    visit(page, site, "machine=gpu-box&page=changes")
+@pytest.mark.parametrize("width", [390, 1200])
+def test_the_explorer_opens_with_its_graph_its_case_and_the_way_back_in_view(page, show, width):
+    page.set_viewport_size({"width": width, "height": 700})
+    show()
     page.locator(".change > summary").click()
-    page.get_by_role("link", name="Open in the explorer").click()
-    expect(page.locator("#root .uplot").first).to_be_in_viewport()
-    expect(page.locator("#case")).to_be_in_viewport()
-    expect(page.locator("#case")).to_contain_text("'step'")
-    assert "v1.209" in page.locator("#root").inner_text()
-    page.get_by_role("link", name="Back to the conclusions").click()
-    expect(page.locator(".change[open] .chart")).to_be_visible()
-    page.get_by_label("Machine").select_option("laptop")
-    expect(page.locator("footer")).to_contain_text("laptop")
-    page.locator("#brand").click()
-    expect(page.locator("h1")).to_contain_text("v1.151 against v1.150")
+    for _ in range(15):
+        page.get_by_role("link", name="Open in the explorer").click()
+        back = page.get_by_role("link", name="Back to the conclusions")
+        for part in (page.locator("#case"), back, page.locator(".card .chart")):
+            expect(part).to_be_in_viewport(ratio=1)
+        expect(page.locator(".chart .line")).to_be_visible()
+        assert "'step'" in page.locator("#case").inner_text()
+        back.click()
+        expect(page.locator(".change[open] .chart")).to_be_visible()
 
 
 def test_back_and_a_shared_link_return_to_a_row_far_down(page, show):
-    show("page=revisions")
+    show("page=history")
     page.get_by_role("button", name="Show more").click()
-    row = page.locator(".revision").nth(40)
+    row = page.locator("#section-revisions > table > tbody > tr").nth(40)
+    assert page.evaluate("document.activeElement.closest('tr').sectionRowIndex") == 8
     row.locator("summary").click()
     expect(row.locator(".facts")).to_be_visible()
-    link = row.get_by_role("link", name="Against")
+    link = row.get_by_role("link", name="From")
     link.scroll_into_view_if_needed()
     address, top = page.url, page.evaluate("scrollY")
     link.click()
-    expect(page.locator("h1")).to_contain_text("against")
+    expect(page.locator("h1")).to_contain_text("From")
     assert page.evaluate("scrollY") == 0
     page.go_back()
     expect(row.locator(".facts")).to_be_visible()
@@ -203,15 +194,15 @@ def test_back_and_a_shared_link_return_to_a_row_far_down(page, show):
     expect(row.locator("summary")).to_be_in_viewport()
 
 
-def test_the_heat_map_keeps_its_releases_in_view_and_names_its_cells(page, show):
-    page.set_viewport_size({"width": 900, "height": 120})
-    show("page=heat&until=v1.100")
-    cell = page.get_by_role("link", name="step, v1.100 against v1.99: +")
+def test_the_heat_map_has_the_revisions_that_changed_and_keeps_them_in_view(page, show):
+    page.set_viewport_size({"width": 390, "height": 160})
+    show("page=history")
+    assert lines(page, ".heat thead th") == ["", "v1.100"]
     head, region = page.locator(".heat thead th").last, page.locator(".scroll")
     assert region.evaluate("one => (one.scrollTop = 1000, one.scrollTop)") > 0
     assert head.bounding_box()["y"] == pytest.approx(region.bounding_box()["y"], abs=3)
-    cell.click()
-    expect(page.locator("tbody tr b.worse")).to_have_text("slower")
+    page.get_by_role("link", name="2.00× slower").press("Enter")
+    expect(page.locator(".change[open]")).to_contain_text("in v1.100")
 
 
 def test_a_tap_reads_a_point_and_a_graph_leaves_the_browser_its_keys(browser, site):
@@ -227,10 +218,6 @@ def test_a_tap_reads_a_point_and_a_graph_leaves_the_browser_its_keys(browser, si
     expect(caption).to_have_text("v1.0")
     chart.press("Alt+ArrowRight")
     expect(caption).to_have_text("v1.0")
-    page.get_by_role("link", name="Changes").tap()
-    page.locator("#filters summary").tap()
-    page.get_by_label("Search").fill("flat")
-    expect(page.locator("#filters summary")).to_have_text("Filters: gpu-box, flat")
     page.close()
 
 
@@ -257,6 +244,6 @@ def test_one_run_on_a_faster_machine_is_no_regression_and_export_needs_no_suite(
     project.git("rm", "-r", "--quiet", "benchmarks")
     project.torchpace("publish")
     visit(page, project.path / "html", "page=changes&show=all")
-    assert lines(page, "h1") == ["0 changes"]
+    assert lines(page, "h2") == ["0 changes of models and other cases"]
     rows = project.torchpace("export", "--format=jsonl").out.splitlines()
     assert len(rows) == 30 and json.loads(rows[15])["value"] < 5e-4

@@ -49,7 +49,7 @@ def test_the_gate_bisect_and_the_dashboard_agree_on_which_way_is_worse(project, 
     project.asv("run", "-b", "just-discover")  # which drops a class's attribute
     project.torchpace("publish")
     visit(page, project.path / "html")
-    expect(page.locator("h1")).to_have_text("new against old: 3 cases worse and 1 better")
+    expect(page.locator(".answer")).to_contain_text("3 worse and 1 better")
 
 
 OLD_CODE = {

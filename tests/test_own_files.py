@@ -167,9 +167,7 @@ def test_a_site_without_a_list_is_published_again_without_its_stale_files(projec
         project.asv("publish")
         left = files_in(site)
         assert OWN.items() <= left.items()
-        twins = {name for name in (*left, *fresh) if name.startswith("explorer/data/")}
-        assert left.keys() - OWN.keys() - twins == fresh - twins
-        assert len(left) == len(fresh) + len(OWN)
+        assert left.keys() - OWN.keys() == fresh
 
 
 def test_gh_pages_keeps_the_files_of_the_branch_and_takes_none_of_the_users(project, tmp_path):

@@ -16,15 +16,21 @@ pytestmark = [pytest.mark.in_process, pytest.mark.xdist_group("browser")]
 
 def test_it_has_the_distributions_the_operators_and_the_flame_graph_as_text(page, tmp_path):
     case = _explained()
-    case.name, case.samples = HTML, ([0.01, 0.011, 0.009], [0.03, 0.031, 0.029])
+    case.name, case.samples = HTML, ([0.01, 0.011, 0.015], [0.03, 0.031, 0.045])
+    case.before, case.after, case.notes = 0.011, 0.031, ["see `torchpace doctor`"]
     case.stacks = {(Frame(HTML, "a.py"),): 0.01}, {(Frame(HTML, "a.py"),): 0.03}
     report = Report(before=Revision(label=HTML), after=Revision(label="new"), cases=[case])
     (path := tmp_path / "report.html").write_text(to_page(compare_document(report)))
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(path.as_uri())
-    assert lines(page, ".distribution tr")[:2] == [f"{HTML} 10.0 ms", "new 30.0 ms"]
+    assert lines(page, ".distribution tr")[:2] == [f"{HTML} 11.0 ms", "new 33.0 ms"]
+    assert "11.0 ms" in (row := lines(page, ".summary tbody tr")[0]) and "33.0 ms" in row
+    assert "torchpace doctor" in lines(page, "code")
     assert lines(page, ".bars tr")[0] == "aten::conv2d: slower per call; calls: 2 +19 ms 95%"
-    assert lines(page, ".frame") == [HTML] * 2
+    assert lines(page, ".frame") == [f"{HTML} 30 ms", f"{HTML} 10 ms"]
+    page.locator(".frame").first.click()
+    shown = page.evaluate("getComputedStyle(document.activeElement, '::after').content")
+    assert "10 ms to 30 ms" in shown
     assert page.locator("circle").count() == 6 and page.locator("img, script").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert page.evaluate("document.querySelector('.summary').scrollWidth") <= 360

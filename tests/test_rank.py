@@ -226,6 +226,6 @@ def test_run_pairs_the_modes_of_its_newest_revision_for_the_dashboard(project, p
 
     project.torchpace("publish")
     visit(page, project.path / "html", "page=modes")
-    cells = dict(zip(lines(page, ".modes thead th")[1:], lines(page, ".modes td"), strict=True))
+    cells = {row.split()[0]: row for row in lines(page, ".modes tbody tr")}
     assert "= tied" in cells["fast"] and "= tied" in cells["twin"] and "tied" not in cells["eager"]
-    assert "× eager's speed" in cells["slow"] and "not paired" not in lines(page, "main")[0]
+    assert "× the speed of eager" in cells["slow"] and "Not paired" not in lines(page, "main")[0]

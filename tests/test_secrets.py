@@ -22,7 +22,7 @@ from torchpace.engine.runner import Measured
 from torchpace.envs.matrix import matrix_entries
 from torchpace.history.asv_files import save_suite, with_stored_versions
 from torchpace.history.merge import rename_files_with_secrets
-from torchpace.history.side_files import StoredSweep, read_explanations, read_sweeps
+from torchpace.history.side_files import StoredSweep, read_follow_ups, read_sweeps
 from torchpace.processes.failures import decoded_output
 from torchpace.protocol.commands import Command
 from torchpace.sources.command import benchmarks_of
@@ -268,7 +268,7 @@ def test_old_explanations_and_sweeps_are_read_and_then_renamed(tmp_path):
 
     def read():
         (found,) = read_sweeps(tmp_path)
-        explained = read_explanations(folder, new)["a"][COMMIT, COMMIT]
+        explained = read_follow_ups(folder, new)["a"].explanations[COMMIT, COMMIT]
         return found.environment, found.cases[0].reason, explained.reason
 
     assert read() == (new, "***", "***")

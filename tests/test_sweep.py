@@ -168,16 +168,16 @@ def test_the_page_says_what_an_upgrade_brings_and_what_was_mended_on_the_way(swe
     assert lines(page, ".finding .name b") == ["op1", "op3"]
     expect(page.locator("footer")).to_contain_text("counts from 5%, and in the sweep from 10%")
     visit(page, site, "page=upgrade&a=v1&b=v4")
-    assert lines(page, "h2")[:2] == [
-        "Operators that get slower",
-        "Slower in between, and mended by then",
+    assert lines(page, ".answer") == [
+        "The sweep has 1 finding of slower operators, up to 3.0×, and 0 of faster ones."
     ]
-    assert lines(page, ".tags") == [
-        "in v2, against v1 still there",
-        "in v2, against v1 mended in v4",
-    ]
+    assert lines(page, ".tags") == ["in v2 still there"]
+    page.get_by_role("link", name="What got worse").click()
+    page.get_by_label("Show").select_option("All regressions")
+    expect(page.locator(".finding", has_text="op2")).to_contain_text("recovered by v4")
+    page.get_by_role("link", name="From A to B").click()
     page.get_by_label("From").select_option("v3")
-    expect(page.locator("h1")).to_have_text("Should I upgrade from v3 to v4?")
+    expect(page.locator("h1")).to_have_text("From v3 to v4")
     assert lines(page, ".finding .name b") == ["op3", "op2"]
     assert "undoes v2" in lines(page, ".tags")[1]
     page.locator(".finding summary").first.click()
@@ -200,7 +200,7 @@ def test_an_upgrade_brings_what_is_left_of_a_finding_less_what_it_takes_back(hom
         return list(zip(lines(page, ".finding .name b"), amounts, strict=True))
 
     assert shown("") == [("op3", "8.0× slower"), ("op2", "3.0× slower"), ("op1", "30× slower")]
-    assert lines(page, ".tags")[2].endswith("partly mended by v3, now 1.50×")
+    assert lines(page, ".tags")[2].endswith("mostly recovered, now 1.50×")
     assert sorted(shown("page=upgrade&a=v1&b=v3")) == [
         *[("op1", "1.50× slower"), ("op2", "2.00× slower"), ("op3", "2.00× slower")]
     ]
@@ -224,17 +224,14 @@ def test_the_page_gives_no_all_clear_for_what_was_filtered_or_lost(home, tmp_pat
     project.torchpace("publish")
     site = project.path / "html"
     visit(page, site, "page=upgrade&a=v1&b=v3")
-    assert lines(page, ".tags") == ["in v3, against v2 still there"]
-    assert lines(page, ".answer")[0].endswith("Of its comparisons, 1 failed.")
+    assert lines(page, ".tags") == ["in v3 still there"]
     for address in ("page=upgrade&a=v1&b=v3", "page=gaps"):
         visit(page, site, address)
         assert [text[:3] for text in lines(page, ".lost .name")] == ["op4", "op5"]
     visit(page, site, "page=upgrade&a=v1&b=v3&pass=inference")
-    expect(page.locator(".empty")).to_contain_text("The filters leave out 1 finding.")
-    visit(page, site, "page=compare&a=v1&b=v3")
-    expect(page.locator(".empty")).to_contain_text("Only the sweep has measured v1 and v3.")
-    visit(page, site, "page=operators&branch=stable")
-    assert lines(page, "h1") == ["0 operators behind a change"]
+    expect(page.locator("main")).to_contain_text("That is of what the filters leave.")
+    visit(page, site, "show=all&branch=stable")
+    assert "0 changes of operators by themselves" in lines(page, "h2")
 
 
 @pytest.mark.slow
@@ -345,7 +342,7 @@ def test_cases_with_one_cause_make_one_finding_which_is_followed_until_it_is_men
     random_numbers, sort, mend, _ = followed([first, [], later])
     assert (random_numbers.undone_at(), sort.undone_at()) == (None, 2)
     assert mend.undoes == [{0: math.log(1.5)}, {0: math.log(1.4)}]
-    assert (random_numbers.fate, sort.fate) == ("lasts", "undone")
+    assert (random_numbers.now, sort.now) == (random_numbers.size, 0)
     assert (mend.reverted, mend.net(0)) == (0, {0: {2: 0.0}})
 
 

@@ -16,7 +16,7 @@ from .lab import ROOT, TABLES
 
 PARTS = [
     *["bisection", "calibrate", "causes", "outputs", "packages", "paired_asv", "programs"],
-    *["publishing", "ranking", "regressions", "reproductions", "selection", "sweep"],
+    *["publishing", "ranking", "record", "regressions", "reproductions", "selection", "sweep"],
 ]
 
 

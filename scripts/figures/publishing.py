@@ -123,7 +123,7 @@ def time_the_page(site: Path) -> tuple[float, float]:
         start = time.monotonic()
         page.goto(address)
         page.locator(".change summary").first.click()
-        page.locator(".change .chart .line").wait_for(state="attached")
+        page.locator(".change .chart .line").first.wait_for(state="attached")
         usable, slowest = time.monotonic() - start, 0.0
         for name in PAGES:
             start = time.monotonic()
@@ -157,7 +157,7 @@ def main(parser: argparse.ArgumentParser) -> Targets:
     typical = statistics.median(seconds for seconds, _ in visits)
     return {
         "the recorded history is usable within 1 s": typical <= 1,
-        "at most twice the time of stock asv": ratio <= 2,
+        "at most 1.5 times the time of stock asv": ratio <= 1.5,
         "the front page is usable within 2 s": usable <= 2,
         "time and memory grow no faster than the history": max(longer, larger) <= 10,
     }

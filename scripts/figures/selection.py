@@ -8,15 +8,12 @@ import argparse
 import csv
 import io
 import json
-import math
 import re
 import shutil
 from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
-
-from tests.support.browser import chromium
 
 from .lab import ROOT, Lab, Run, Targets, table
 
@@ -57,20 +54,10 @@ class Kornia(Lab):
         return done
 
     def confirmed_changes(self) -> list[Change]:
-        """As the dashboard has them."""
-        self.run("torchpace", "publish")
-        with chromium() as browser:
-            page = browser.new_page(viewport={"width": 1100, "height": 760})
-            page.goto((self.path / "html" / "index.html").as_uri())
-            track = page.evaluate("SITE.tracks[0]")
         return [
-            {
-                "commit": track["revisions"][change["after"]]["commit"],
-                "model": track["cases"][change["case"]]["model"],
-                "ratio": math.exp(change["size"]),
-            }
-            for change in track["lines"][0]["changes"]
-            if change["interval"]
+            {"commit": row["commit"], "model": row["param_model"], "ratio": float(row["ratio"])}
+            for row in self.rows()
+            if row["confirmed"] == "True"
         ]
 
     def rows(self) -> list[dict[str, str]]:
@@ -91,6 +78,7 @@ def history(url: str) -> Targets:
     failed = sum(row["status"] == "failed" for row in rows)
     table(head, [[COMMITS, len(rows), count, len(measured), failed, f"{done.seconds / 60:.1f}"]])
 
+    place.run("torchpace", "publish")
     for change in place.confirmed_changes():
         changes[change["commit"]].append(f"{change['model']} {change['ratio']:.2f}")
     listed = []

@@ -5,12 +5,12 @@ import random
 
 from torchpace.causes.operators import Operator
 from torchpace.history.asv_files import save_machine, save_suite
-from torchpace.history.side_files import save_explanations
+from torchpace.history.side_files import save_repeats
 from torchpace.history.store import MachineResults
 from torchpace.protocol.cases import cases_of
 from torchpace.protocol.metrics import SCALING
 from torchpace.protocol.outputs import Output
-from torchpace.stats.comparison import Comparison, Report, Revision
+from torchpace.stats.comparison import Comparison, Revision
 from torchpace.stats.samples import Measurement, SideSamples
 
 HTML = "<img src=x onerror=alert(1)></script>$(id)`id`"
@@ -49,6 +49,8 @@ TRUTH = {
     ("track_scaling", "lstm", "eager"): [1.25] * 4 + [2.0] * 2,
 }
 SLOWED = "vision.Nets.time_inference('conv', 'cpu', 'eager')"
+CHEATS = "text.Nets.time_backward('lstm', 'cpu', 'eager')"
+"""It gets quicker in v5, with another result."""
 
 
 def tell(project):
@@ -70,9 +72,14 @@ def tell(project):
                 sides = [_series(case, at, DRIFT[new[0]], rng) for at in (*anchors, *new)]
                 measured = Measurement(sides=sides, timed=case.benchmark["type"] == "time")
                 stored.put(case, measured, [commits[at] for at in (*anchors, *new)], facts)
-    before, after = (Revision(label=f"v{n}", commit=commits[n - 1]) for n in (2, 3))
-    report = Report(before=before, after=after, cases=[_explained()])
-    save_explanations(folder / "box", "env", report)
+    repeat(project, SLOWED, "v2", "v3", _explained())
+
+
+def repeat(project, name, before, after, compared):
+    """Stores a later measurement on `box`."""
+    (case,) = (case for one in SUITE for case in cases_of(one) if case.name == name)
+    ends = [Revision(label=tag, commit=project.git("rev-parse", tag)) for tag in (before, after)]
+    save_repeats(project.path / "results" / "box", "env", ends, [(case, compared)])
 
 
 def _header(machine, commit):
@@ -94,7 +101,8 @@ def _series(case, at, drift, rng):
     series = SideSamples(
         values=values, log_times=levels, batch=8, notes=[UNFUSED] if mode == "te" else []
     )
-    output = Output({"the output": {"text": str(case.name == SLOWED and at >= 2)}})
+    differs = (case.name == SLOWED and at >= 2) or (case.name == CHEATS and at >= 4)
+    output = Output({"the output": {"text": str(differs)}})
     series.outputs = dict.fromkeys(["first", "second", "jittered"], output)
     return series
 
@@ -103,6 +111,6 @@ def _explained():
     times = {"delta_seconds": 0.019, "before_seconds": 0.001, "after_seconds": 0.02, "share": 0.95}
     calls = {"change": "slower per call", "calls_before": 2, "calls_after": 2, "sites": []}
     case = Comparison(name=SLOWED, verdict="slower", threshold=0.05, ratio=3, low=2.9, high=3.1)
-    case.cause, case.delta_seconds = "aten::conv2d: slower per call", 0.02
+    case.cause, case.delta_seconds, case.pairs = "aten::conv2d: slower per call", 0.02, 5
     case.operators = [Operator(name="aten::conv2d", **times, **calls)]
     return case

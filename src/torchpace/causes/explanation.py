@@ -66,6 +66,7 @@ DATA_SHARE = 0.5
 """With more than this share of a change, waiting for data is its cause."""
 CAUSE_SHARE = 0.2
 """A part that has less than this share of a change is not its cause."""
+NO_OPERATOR = "no one operator stands out"
 NOTHING_TO_PROFILE = "it spends no time in torch or Python that a profile could show"
 
 Differences = dict[str, tuple[Any, Any]]
@@ -154,7 +155,7 @@ def with_functions(
         share = _of_the_change(first.delta_seconds / change) if first else ""
         found.cause = f"{first.text} ({share})" if first else "no one function stands out"
     elif first and (found.is_outside_operators or not leading(found.operators)):
-        found.cause = f"{found.cause}; {first.text}"
+        found.cause = f"{found.cause}; {first.text}".removeprefix(f"{NO_OPERATOR}; ")
     return found
 
 
@@ -178,7 +179,7 @@ def _cause(operators: list[Operator], outside_share: float) -> str:
     first = leading(operators)
     largest = _largest_part(operators, outside_share)
     if first and max(first.share, outside_share) < CAUSE_SHARE:
-        return f"no one operator stands out; the largest clear part is {largest}"
+        return f"{NO_OPERATOR}; the largest clear part is {largest}"
     return largest
 
 
@@ -187,7 +188,7 @@ def _largest_part(operators: list[Operator], outside_share: float) -> str:
     if _is_outside(operators, outside_share):
         return f"time outside operators, such as Python's own ({_of_the_change(outside_share)})"
     if first is None:
-        return "no one operator stands out"
+        return NO_OPERATOR
     places = ((s.module and f" in {s.module}") + (s.line and f" at {s.line}") for s in first.sites)
     text = f"{first.name}{next(places, '')}: {first.change}"
     text += f" ({_of_the_change(first.share)})"

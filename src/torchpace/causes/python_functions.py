@@ -122,7 +122,6 @@ def _described(larger: Stacks, smaller: Stacks, delta: float) -> Function:
     innermost, grown = most_grown(lambda stack: stack[-1][:2])
     owner, leaf = _owner(stack), innermost[-1]
     is_inside = leaf[:2] != owner[:2] and grown > abs(delta) / 2
-    is_inside &= not leaf.file.endswith("worker/cpu_clocks.py")  # which stands in for `time`
     return Function(
         name=owner.name,
         file=owner.file,

@@ -96,7 +96,8 @@ def weighed(
 ) -> StepVerdict:
     """`whole` is their `pooled` interval, and `level` the older revision's value.
 
-    A change needs a measurement that found it. The newest one can withdraw any verdict.
+    A change needs a measurement that found it, and two if another contradicts it. The newest one
+    can withdraw any verdict.
     """
     if level > 0:
         rule = replace(rule, threshold=max(rule.threshold, rule.metric.floor / level))
@@ -105,13 +106,14 @@ def weighed(
         verdicts.append(rule.verdict(own) if (own := interval_of(one)) else one.verdict)
     decided = [one for one in verdicts if one != "unsure"] or verdicts
     verdict = rule.verdict(whole) if whole else decided[0]
-    if verdicts[-1] not in (verdict, "unsure") or (verdict in CHANGED and verdict not in verdicts):
-        verdict = "unsure"
     intervals = [interval_of(one) for one in (first, *repeats)]
     shown = sum(
         own == verdict or bool(whole and one and (one.low > 1 if whole.ratio > 1 else one.high < 1))
         for own, one in zip(verdicts, intervals, strict=True)
     )
+    is_founded = verdict in verdicts and (shown > 1 or len(set(decided)) == 1)
+    if verdicts[-1] not in (verdict, "unsure") or (verdict in CHANGED and not is_founded):
+        verdict = "unsure"
     return StepVerdict(
         verdict=verdict,
         **(vars(whole) if whole else {}),

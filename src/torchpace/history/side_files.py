@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 
 from asv.results import get_filename
 from filelock import FileLock
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from .._util.files import write_atomically
 from .._util.masking import masked
@@ -76,17 +76,19 @@ class SideFile(BaseModel):
 
 
 class Paired(BaseModel):
+    """Here and in CaseNote, a plain default would be copied a million times in a long history."""
+
     model_config = ConfigDict(extra="allow")
 
     rotation: str
     """The same in the notes of all revisions that were measured together."""
     levels: dict[str, list[float]]
     """For this commit and each anchor, a log time a process with the drift taken out."""
-    servers: dict[str, list[int]] = {}
+    servers: dict[str, list[int]] = Field(default_factory=dict)
     """For each of those levels, a number that the forks of one server share."""
-    output_differs: list[str] = []
+    output_differs: list[str] = Field(default_factory=list)
     """The commits of the rotation that compute something else."""
-    differences: dict[str, str] = {}
+    differences: dict[str, str] = Field(default_factory=dict)
     """For each of them, what differs. Earlier releases took other random numbers for such."""
     apart: bool = False
     """The processes didn't fit in memory together, and took no turns."""
@@ -117,8 +119,8 @@ class CaseNote(BaseModel):
     status: Status
     version: str | None = None
     reason: str | None = None
-    notes: list[str] = []
-    flags: dict[str, bool] = {}
+    notes: list[str] = Field(default_factory=list)
+    flags: dict[str, bool] = Field(default_factory=dict)
     """The backend flags while the case ran."""
     batch: int | None = None
     higher_is_better: bool | None = None
@@ -133,7 +135,7 @@ class CaseNote(BaseModel):
     gpu: GpuRecord | None = None
     gpu_seconds: float | None = None
     paired: Paired | None = None
-    replaced: list[Paired] = []
+    replaced: list[Paired] = Field(default_factory=list)
     """The rotations of earlier results, which may be all that links other revisions."""
     modes: AmongModes | None = None
     checksum: str | None = None

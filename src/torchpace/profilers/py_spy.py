@@ -20,6 +20,7 @@ from ..protocol.frames import is_users, short_path
 RATE = 250
 OPTIONS = ["--subprocesses", "--idle", "--nonblocking", "--full-filenames", "--format=speedscope"]
 _INLINE = {"<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>"}
+_OURS = re.compile(r"(torchpace/)?(bench|worker|protocol|_harness|compat|adapters|profiling)/")
 _WRAPPERS = re.compile(r"_?(wrapped_)?call_impl|inner|decorate_context")
 
 
@@ -143,7 +144,7 @@ def _is_ours(frame: Frame, name: str, module: str) -> bool:
 def _tidied(stack: Stack) -> Stack:
     if (waiting := _after(stack, "_try_get_data")) is not None:
         stack = (*stack[: -len(waiting) - 1], WAITING)
-    *outer, leaf = stack
+    *outer, leaf = [one for one in stack if one.is_users or not _OURS.match(one.file)] or stack[-1:]
     shown = (
         frame
         for frame in outer

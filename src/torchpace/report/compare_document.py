@@ -7,7 +7,7 @@ from ..protocol.metrics import MEMORY, PLAIN, TIME
 from ..stats.comparison import Comparison, Report
 from ..stats.verdicts import Verdict
 from . import wording
-from .digits import quantity, ratio_of, signed, values_of
+from .digits import ends_of, quantity, ratio_of, signed, values_of
 from .document import (
     Blank,
     Block,
@@ -21,6 +21,7 @@ from .document import (
     Profiles,
     Row,
     Section,
+    SideValues,
     Table,
 )
 
@@ -91,12 +92,16 @@ def _row(case: Comparison, says_difference: bool) -> Row:
 
 
 def _case_section(report: Report, case: Comparison) -> Section:
-    samples = list(zip((report.before.label, report.after.label), case.samples or (), strict=False))
+    labels, values = (
+        (report.before.label, report.after.label),
+        [one or 0.0 for one in ends_of(case)],
+    )
+    sides = list(map(SideValues, labels, case.samples or (), values, values_of(case)))
     return Section(
         heading=case.name,
         blocks=[*_breakdowns(case), *_other_changes(case)] if case.cause else [],
         caption=_caption(case),
-        distribution=Distribution(case.metric, samples) if samples else None,
+        distribution=Distribution(case.metric, sides) if sides else None,
         profiles=_profiles(report, case),
     )
 

@@ -100,10 +100,19 @@ Block = Lines | Items | Blank | Table | Breakdown
 
 
 @dataclass(frozen=True)
+class SideValues:
+    label: str
+    samples: Sequence[float]
+    """One for each pair."""
+    value: float
+    text: str
+    """The value, as the table has it."""
+
+
+@dataclass(frozen=True)
 class Distribution:
     metric: Metric
-    samples: Sequence[tuple[str, Sequence[float]]]
-    """Each side's label, and its value in each pair."""
+    sides: Sequence[SideValues]
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,13 @@ STYLE = """
 .frame { font: 12px/20px ui-monospace, monospace; height: 20px; text-indent: 3px; overflow: hidden;
   color: #1c1e21;
   white-space: nowrap; text-overflow: ellipsis; box-shadow: inset -1px -1px #fff }
-.frame:hover { outline: 1px solid #1c1e21 } .own { font-weight: 600 }
+.frame:is(:hover, :focus) { outline: 1px solid #1c1e21 } .own { font-weight: 600 }
+.frame:focus::after { content: attr(title); position: fixed; inset: auto 0 0; padding: .6rem;
+  color: CanvasText; background: Canvas; border-top: 1px solid; white-space: normal }
 """
 LEGEND = (
     "Callers are above what they call, and a width is a time. Red has grown and blue has shrunk, "
-    "without what the frame calls. Your own code is bold. Point at a frame for its figures."
+    "without what the frame calls. Your own code is bold. Tap a frame for its figures."
 )
 
 
@@ -74,11 +76,12 @@ def _row(parent: _Node, side: int, width: float, narrowest: float, largest: floa
         )
         times = " to ".join(quantity(seconds, TIME, 2) for seconds in node.whole)
         tip = f"{name}{f' ({file})' if file else ''}: {times}"
+        own = quantity(node.whole[side], TIME, 2)
         below = _row(node, side, node.whole[side], narrowest, largest)
         cells.append(
             f'<div style="width:{100 * node.whole[side] / width:.3f}%">'
             f'<div class="frame{" own" if node.is_users else ""}" style="background:{colour}" '
-            f'title="{escape(tip)}">{escape(name)}</div>{below}</div>'
+            f'tabindex="-1" title="{escape(tip)}">{escape(name)} {own}</div>{below}</div>'
         )
     return f'<div class="row">{"".join(cells)}</div>' if cells else ""
 

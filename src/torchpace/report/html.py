@@ -1,6 +1,7 @@
 """A document as HTML: a piece for a notebook, or a page with pictures that needs nothing else."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 
@@ -52,7 +53,7 @@ circle { fill: var(--better); opacity: .55 } line { stroke: currentColor; stroke
   .summary td[title]:not(:empty)::before { content: attr(title) " "; color: var(--dim) }
 }
 """
-DOTS = "Each dot is one process, and the line is their mean."
+DOTS = "Each dot is one process, and the line is the value in the table."
 
 
 def to_html(document: Document) -> str:
@@ -83,7 +84,7 @@ def _page_section(section: Section, title: str) -> Iterator[str]:
     if section.heading not in ("", title):
         yield f"<h2>{escape(section.heading)}</h2>"
     if section.caption:
-        yield f"<p>{escape(section.caption)}</p>"
+        yield f"<p>{_sentence(section.caption)}</p>"
     if section.distribution:
         yield _distribution(section.distribution)
     yield from map(_block, section.blocks)
@@ -94,10 +95,10 @@ def _page_section(section: Section, title: str) -> Iterator[str]:
 def _block(block: Block) -> str:
     match block:
         case Lines(texts):
-            return "".join(f"<p>{escape(text.strip())}</p>" for text in texts)
+            return "".join(f"<p>{_sentence(text.strip())}</p>" for text in texts)
         case Items(texts) if texts:
             items = (
-                f'<li style="margin-left:{2 * n}em">{escape(t)}</li>' for n, t in depths(texts)
+                f'<li style="margin-left:{2 * n}em">{_sentence(t)}</li>' for n, t in depths(texts)
             )
             return f"<ul>{''.join(items)}</ul>"
         case Table() if block.rows:
@@ -105,6 +106,10 @@ def _block(block: Block) -> str:
         case Breakdown(parts) if parts:
             return _bars(parts)
     return ""
+
+
+def _sentence(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 def _table(table: Table) -> str:
@@ -123,7 +128,7 @@ def _table(table: Table) -> str:
         cells = list(map(escape, row.cells))
         if row.verdict:
             cells[0] = f'<b style="color:{COLOURS.get(row.verdict, "inherit")}">{cells[0]}</b>'
-        remarks = "<br>".join(map(escape, row.all_remarks))
+        remarks = "<br>".join(map(_sentence, row.all_remarks))
         return line("td", cells, f"<code>{escape(row.name)}</code>", remarks)
 
     head = line("th", [escape(column.title) for column in table.columns], table.subject, "remarks")
@@ -132,8 +137,8 @@ def _table(table: Table) -> str:
 
 
 def _distribution(distribution: Distribution) -> str:
-    metric, rows = distribution.metric, distribution.samples
-    every = [value for _, values in rows for value in values]
+    metric, sides = distribution.metric, distribution.sides
+    every = [value for side in sides for value in (side.value, *side.samples)]
     low, high = min(every), max(every)
     pad = max(0.0, (LEAST_SPAN * max(abs(low), abs(high)) or 1) - (high - low)) / 2
     low, high = max(low - pad, 0 if low >= 0 else -math.inf), high + pad
@@ -142,11 +147,10 @@ def _distribution(distribution: Distribution) -> str:
         return f"{100 * (value - low) / (high - low):.1f}%"
 
     lines = []
-    for label, values in rows:
-        mean = sum(values) / len(values)
-        shapes = "".join(f'<circle cx="{x(value)}" cy="11" r="4"/>' for value in values)
-        shapes += f'<line x1="{x(mean)}" x2="{x(mean)}" y1="1" y2="21"/>'
-        lines.append(_chart_row(label, shapes, quantity(mean, metric)))
+    for side in sides:
+        shapes = "".join(f'<circle cx="{x(value)}" cy="11" r="4"/>' for value in side.samples)
+        shapes += f'<line x1="{x(side.value)}" x2="{x(side.value)}" y1="1" y2="21"/>'
+        lines.append(_chart_row(side.label, shapes, side.text))
     ends = "".join(f"<span>{escape(quantity(end, metric))}</span>" for end in (low, high))
     axis = f'<tr><th class="hint">{DOTS}</th><td><div class="axis hint">{ends}</div><td></tr>'
     return f'<table class="chart distribution">{"".join(lines)}{axis}</table>'

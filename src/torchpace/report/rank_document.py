@@ -4,8 +4,19 @@ from .._util.text import plural
 from ..protocol.metrics import MEMORY, TIME
 from ..stats.standings import Ranking, Variant
 from . import wording
-from .digits import duration, percent, quantity, ratio_of, values_of
-from .document import Blank, Column, Distribution, Document, Items, Lines, Row, Section, Table
+from .digits import duration, ends_of, percent, quantity, ratio_of, values_of
+from .document import (
+    Blank,
+    Column,
+    Distribution,
+    Document,
+    Items,
+    Lines,
+    Row,
+    Section,
+    SideValues,
+    Table,
+)
 
 
 def rank_document(ranking: Ranking) -> Document:
@@ -22,7 +33,12 @@ def _group_section(name: str, variants: list[Variant]) -> Section:
     best = [one.variant for one in placed if one.place == 1]
     outcome = f"{' and '.join(best)} {'share the first place' if len(best) > 1 else 'is first'}"
     is_named = variants[0].decides or not placed
-    samples = [(one.variant, one.samples[1]) for one in variants if one.samples]
+    scaled = (_on_one_scale(one, variants) for one in variants if one.baseline)
+    sides = [
+        SideValues(one.variant, one.samples[1], ends_of(one)[1] or 0.0, values_of(one)[1])
+        for one in scaled
+        if one.samples and not one.per_sample
+    ]
     return Section(
         heading=f"{name}: {outcome if placed else 'no variant ran'}" if is_named else name,
         blocks=[
@@ -30,7 +46,7 @@ def _group_section(name: str, variants: list[Variant]) -> Section:
             _table([one for one in variants if one.baseline]),
             Items(_remarks(variants)),
         ],
-        distribution=Distribution(variants[0].metric, samples) if samples else None,
+        distribution=Distribution(variants[0].metric, sides) if sides else None,
     )
 
 
@@ -45,11 +61,15 @@ def _table(placed: list[Variant]) -> Table:
     return Table("variant", list(map(Column, titles)), rows)
 
 
+def _on_one_scale(one: Variant, variants: list[Variant]) -> Variant:
+    """One that left the rotation early has seen the baseline at another speed of the machine."""
+    baseline = next(other for other in variants if other.variant == one.baseline)
+    return one.model_copy(update=baseline.model_dump(include={"before", "mean_before"}))
+
+
 def _cells(one: Variant, placed: list[Variant]) -> dict[str, str]:
     baseline = next(other for other in placed if other.variant == one.baseline)
     is_baseline = one is baseline
-    # One that left the rotation early has seen the baseline at another speed of the machine.
-    on_one_scale = one.model_copy(update=baseline.model_dump(include={"before", "mean_before"}))
     is_shared = sum(other.place == one.place for other in placed) > 1
     each = "a sample" if one.per_sample else "time" if one.metric.kind == "time" else "value"
     calls, distance = one.break_even_calls, one.output_distance
@@ -59,7 +79,7 @@ def _cells(one: Variant, placed: list[Variant]) -> dict[str, str]:
     rough_calls = calls and int(float(f"{calls:.2g}"))  # it rests on one first call
     return {
         "place": f"{'=' if is_shared else ''}{one.place}" if one.place else "none",
-        each: values_of(on_one_scale)[1],
+        each: values_of(_on_one_scale(one, placed))[1],
         ratio: "" if is_baseline else ratio_of(one),
         "verdict": "baseline" if is_baseline else one.verdict,
         "peak memory": "" if one.peak_memory is None else quantity(one.peak_memory, MEMORY),

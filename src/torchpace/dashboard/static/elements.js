@@ -137,14 +137,17 @@ function factTable(rows) {
   return h("div.facts", stackedTable(["What", "Before", "After"], rows, cells, 6, "row"));
 }
 
+function clearLink() {
+  return h("a", { href: addressOf({ ...chosen(), ...Object.fromEntries(FILTERS.map((key) => [key, ""])) }) }, "Clear the filters");
+}
+
 // Why a page has nothing to show. `text` is for when neither the filters nor the results are to blame.
 function emptyNote(scope, text) {
   const filtered = FILTERS.some((key) => scope.choices[key]);
-  const cleared = addressOf({ ...chosen(), ...Object.fromEntries(FILTERS.map((key) => [key, ""])) });
   const why = h("a", { href: pageAddress("history", { section: "gaps" }) }, "See why");
   if (!scope.cases.length) text = scope.track.cases.length ? "No case matches the filters." : "Only sweeps were measured here.";
   else if (!scope.measured.length) text = ["None of these cases has a number. ", why, "."];
-  return h("p.empty", text, filtered && [" ", h("a", { href: cleared }, "Clear the filters"), " to see all cases."]);
+  return h("p.empty", text, filtered && [" ", clearLink(), " to see all cases."]);
 }
 
 // Links to the same page on the other machines that have more of something.

@@ -62,6 +62,7 @@ function comparePage(scope) {
   return [
     title,
     summary.length ? h("p.answer", summary.join(" ")) : emptyNote(scope, "No case has a number on either."),
+    summary.length > 0 && FILTERS.some((key) => scope.choices[key]) && h("p.hint", "That is of what the filters leave. ", clearLink(), "."),
     h("p.links", h("a", { href: pageAddress("compare", { a: b, b: a }) }, from > to && scope.swept.sweeps.length ? "Swap, to see the sweep too" : "Swap"), sourceLink(scope, Math.min(from, to), Math.max(from, to))),
     table("worse", "What gets worse or stops running", ORDER.slice(0, 3), 12),
     operators("slower", "Operators that get slower", swept?.slower),

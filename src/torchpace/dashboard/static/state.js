@@ -9,6 +9,7 @@ const KEPT = ["machine", "env", "branch", "a", "b", ...FILTERS];
 const MERGED = { changes: "", upgrade: "compare", operators: "history", heat: "history", gaps: "history", revisions: "history" };
 
 history.scrollRestoration = "manual";
+let shownAddress = null;
 
 function chosen() {
   return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
@@ -30,6 +31,7 @@ function choose(choices) {
 // With no new entry in the history, and without drawing.
 function amend(choices) {
   history.replaceState(history.state, "", location.pathname + addressOf({ ...chosen(), ...choices }));
+  shownAddress = location.hash;
 }
 
 function updateOldLink() {
@@ -67,12 +69,13 @@ function scrollers() {
 }
 
 function keepScroll() {
-  history.replaceState({ scroll: scrollers().map((one) => [one.scrollLeft, one.scrollTop]) }, "");
+  if (shownAddress === location.hash) history.replaceState({ scroll: scrollers().map((one) => [one.scrollLeft, one.scrollTop]) }, "");
 }
 
 // Where Back left it. A new page starts at its open row, its section or its top.
 function restoreScroll(isNewPage) {
   const kept = history.state?.scroll;
+  shownAddress = location.hash;
   scrollers().forEach((one, at) => kept?.[at] && one.scrollTo(...kept[at]));
   if (kept || !isNewPage) return;
   scrollTo(0, 0);

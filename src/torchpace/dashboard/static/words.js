@@ -63,7 +63,7 @@ function listed(parts) {
 
 // With a commit's subject, unless that only repeats its tag.
 function revisionText({ label, subject }) {
-  return !subject || subject.endsWith(label.replace(/^v/, "")) ? label : `${label} ${subject}`;
+  return ["", label, `${SITE.project} ${label.replace(/^v/, "")}`].includes(subject) ? label : `${label} ${subject}`;
 }
 
 // A change began in a revision only if that one's parent was measured.

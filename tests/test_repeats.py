@@ -1,0 +1,163 @@
+"""All measurements of a step count, and `run` makes a second one of each change."""
+
+import json
+import math
+import random
+
+import pytest
+from projects import A, B
+
+from torchpace.history.case_history import CaseHistory, RawValue, curve_of
+from torchpace.history.repeats import Repeat
+from torchpace.history.side_files import FollowUps, read_follow_ups
+from torchpace.protocol.cases import case_of
+from torchpace.protocol.metrics import MEMORY, TIME
+from torchpace.stats.verdicts import DecisionRule
+
+pytestmark = pytest.mark.in_process
+
+CASE = case_of({"name": "time_it", "params": [], "version": "1"}, ())
+RULE = DecisionRule(0.05, 20, TIME)
+
+
+def rotation(*truth, noise=0.01):
+    rng, names = random.Random(0), list(map(str, range(len(truth))))
+    levels = {
+        n: [math.log(v) + rng.gauss(0, noise) for _ in range(8)]
+        for n, v in zip(names, truth, strict=True)
+    }
+    raw = {name: RawValue(value, noise, "r") for name, value in zip(names, truth, strict=True)}
+    servers = {("r", name): [0, 1] * 4 for name in names}
+    return CaseHistory(raw, {"r": levels}, measured_at={"r": 100}, servers=servers)
+
+
+def repeated(history, *ratios, step="01", width=1.02, **more):
+    more = {"version": "1", "measured_at": 200, "verdict": "unsure"} | more
+    repeats = [Repeat(ratio=one, low=one / width, high=one * width, **more) for one in ratios]
+    history.add_follow_ups(CASE, FollowUps({tuple(step): repeats}))
+    return history
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "verdict", "confirmed"),
+    [
+        (1.2, [], "slower", False),
+        (1.2, [1.21], "slower", True),
+        (1.2, [1.6], "slower", True),
+        (0.5, [0.52], "faster", True),
+        (1.07, [1.0], "unsure", False),
+        (1.2, [0.8], "unsure", False),
+        (1.2, [1.2, 1.0], "unsure", False),
+        (1.0, [1.2], "unsure", False),
+        (1.0, [1.01], "same", False),
+    ],
+)
+def test_a_change_is_confirmed_by_a_second_measurement_and_withdrawn_by_the_newest(
+    first, later, verdict, confirmed
+):
+    history = repeated(rotation(1, first), *later)
+    found, back = (history.judge(tuple(step), RULE) for step in ("01", "10"))
+    assert (found.verdict, found.confirmed) == (verdict, confirmed)
+    if verdict != "same":
+        assert all(found.low <= one * 1.001 and one / 1.001 <= found.high for one in found.ratios)
+    assert (1 / back.high, 1 / back.ratio, 1 / back.low) == pytest.approx(
+        (found.low, found.ratio, found.high)
+    )
+
+
+def test_a_vague_repeat_neither_confirms_nor_withdraws_and_a_sharp_one_settles():
+    found = repeated(rotation(1, 1.2), 1.1, width=1.3).judge(("0", "1"), RULE)
+    assert (found.verdict, found.confirmed) == ("slower", False)
+    noisy = rotation(1, 1, noise=0.1)
+    assert noisy.judge(("0", "1"), RULE).verdict == "unsure"
+    assert repeated(noisy, 1.0).judge(("0", "1"), RULE).verdict == "same"
+
+
+@pytest.mark.parametrize("more", [{"version": "2"}, {"measured_at": 50}, {"measured_at": 0}])
+def test_a_repeat_of_other_code_or_from_before_the_results_does_not_count(more):
+    assert repeated(rotation(1, 1.2), 1.0, **more).judge(("0", "1"), RULE).verdict == "slower"
+
+
+def test_an_explanation_of_an_earlier_release_counts_for_its_results():
+    (history := rotation(1, 1.2)).servers.clear()
+    assert (
+        repeated(history, 1.0, measured_at=0, version=None).judge(("0", "1"), RULE).verdict
+        == "unsure"
+    )
+
+
+def test_the_size_under_the_default_allocator_holds_in_the_graph_and_across_the_step():
+    history = repeated(rotation(1, 1, 4.6, 4.6), 3.2, step="12", allocator="default")
+    found = history.judge(("1", "2"), RULE)
+    assert found.ratio == pytest.approx(3.2) and found.high > 4.6
+    curve = curve_of(history, history.relative("0123", repeats=True), RULE)
+    values = [point.value / curve["0"].value for point in curve.values()]
+    assert values == pytest.approx([1, 1, 3.2, 3.2], rel=0.02)
+    assert history.judge(("0", "3"), RULE).ratio == pytest.approx(values[3], rel=0.001)
+    assert history.judge(("0", "1"), RULE).verdict == "same"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_interval_holds_a_size_that_varies_by_a_twentieth_between_measurements(seed):
+    rng, held = random.Random(seed), 0
+    for _ in range(40):
+        size = rng.uniform(0.1, 2.5)
+        first, second, third = (math.exp(size * rng.gauss(1, 0.05)) for _ in range(3))
+        found = repeated(rotation(1, first), second).judge(("0", "1"), RULE)
+        held += found.low <= third <= found.high
+    assert held >= 37
+
+
+def test_values_that_are_known_to_be_wrong_get_no_ratio():
+    raw = {
+        name: RawValue(value, samples=[value], caveat="too low")
+        for name, value in (("0", 6e4), ("1", 9e4))
+    }
+    found = CaseHistory(raw).judge(("0", "1"), DecisionRule(0.05, 1, MEMORY))
+    assert (found.verdict, found.ratio) == ("unsure", None)
+
+
+VARYING = """
+import os, random, toy
+from pathlib import Path
+
+class Clock:
+    now = 0.0
+
+class Toy:
+    params = [["a", "b"]]
+    param_names = ["model"]
+    timer = staticmethod(lambda: Clock.now)
+
+    def setup(self, model):
+        folder = Path(os.environ["RESULTS"])
+        is_over = os.environ.get("FLUKE") and len(list(folder.glob("*/*.notes"))) == 2
+        self.cost = (1 if is_over else toy.COST[model]) * random.Random(os.getpid()).gauss(1, 0.003)
+
+    def time_call(self, model):
+        Clock.now += self.cost
+"""
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize(("fluke", "verdict"), [("", "slower"), ("1", "unsure")])
+def test_run_measures_a_change_again_once_and_a_later_comparison_counts_too(
+    project, fluke, verdict
+):
+    project.suite(VARYING)
+    step = project.costs("old", a=1, b=1), project.costs("new", a=1.2, b=1)
+    env = {"RESULTS": str(project.path / "results"), "FLUKE": fluke}
+
+    def repeats():
+        (folder,) = (path.parent for path in project.path.glob("results/*/machine.json"))
+        found = read_follow_ups(folder, project.result_files()[0].stem[9:])
+        return {name: len(one.repeats[step]) for name, one in found.items()}
+
+    done = project.torchpace("run", "old", "new", env=env)
+    assert "Measuring 1 case again: new against old" in done.err and f"1 {verdict}" in done.out
+    assert "again:" not in project.torchpace("run", "old", "new", env=env).err
+    row = json.loads(project.torchpace("export", "--format=jsonl", "-b", A).out.splitlines()[1])
+    assert (row["verdict"], row["confirmed"], repeats()) == (verdict, not fluke, {A: 1})
+    project.torchpace("compare", "old", "new", env=env | {"FLUKE": "1"})
+    assert repeats() == {A: 2, B: 1}
+    assert "| + " not in project.asv("compare", "old", "new").out
