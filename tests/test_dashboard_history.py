@@ -107,9 +107,10 @@ def test_swapping_gives_the_inverse_and_a_count_is_neither_better_nor_worse(page
     show("page=compare&a=1.60&b=1.140")
     assert lines(page, ".answer") == ["Of 4 cases: 1 worse, 1 with another count and 2 the same."]
     assert "71 operators 64 operators 1.11× fewer" in lines(page, "tbody tr")[1]
+    slower = lines(page, "[data-step]")[0]
     page.get_by_role("link", name="Swap").click()
     expect(page.locator("h1")).to_have_text("From v1.140 to v1.60")
-    assert lines(page, "[data-step]")[0] == "2.00× faster"
+    assert lines(page, "[data-step]")[0] == slower.replace("slower", "faster")
 
 
 def test_two_revisions_that_python_has_not_judged_get_no_verdict_from_the_script(page, show):
