@@ -12,7 +12,7 @@ from torchpace.history.repeats import Repeat
 from torchpace.history.side_files import FollowUps, read_follow_ups
 from torchpace.protocol.cases import case_of
 from torchpace.protocol.metrics import MEMORY, TIME
-from torchpace.stats.verdicts import DecisionRule
+from torchpace.stats.verdicts import DecisionRule, Interval
 
 pytestmark = pytest.mark.in_process
 
@@ -20,20 +20,22 @@ CASE = case_of({"name": "time_it", "params": [], "version": "1"}, ())
 RULE = DecisionRule(0.05, 20, TIME)
 
 
-def rotation(*truth, noise=0.01):
+def rotation(*truth, noise=0.01, when=100):
     rng, names = random.Random(0), list(map(str, range(len(truth))))
     levels = {
         n: [math.log(v) + rng.gauss(0, noise) for _ in range(8)]
         for n, v in zip(names, truth, strict=True)
     }
-    raw = {name: RawValue(value, noise, "r") for name, value in zip(names, truth, strict=True)}
-    servers = {("r", name): [0, 1] * 4 for name in names}
-    return CaseHistory(raw, {"r": levels}, measured_at={"r": 100}, servers=servers)
+    raw = {n: RawValue(v, noise, "r", measured_at=when) for n, v in zip(names, truth, strict=True)}
+    return CaseHistory(raw, {"r": levels})
 
 
 def repeated(history, *ratios, step="01", width=1.02, **more):
-    more = {"version": "1", "measured_at": 200, "verdict": "unsure"} | more
-    repeats = [Repeat(ratio=one, low=one / width, high=one * width, **more) for one in ratios]
+    repeats = []
+    for one in ratios:
+        ends = Interval(one, one / width, one * width)
+        own = {"version": "1", "measured_at": 200, "verdict": RULE.verdict(ends), **vars(ends)}
+        repeats.append(Repeat(**own | more))
     history.add_follow_ups(CASE, FollowUps({tuple(step): repeats}))
     return history
 
@@ -49,6 +51,9 @@ def repeated(history, *ratios, step="01", width=1.02, **more):
         (1.2, [0.8], "unsure", False),
         (1.2, [1.2, 1.0], "unsure", False),
         (1.0, [1.2], "unsure", False),
+        (1.1, [1.04], "slower", False),
+        (1.3, [1.0, 1.3], "slower", True),
+        (1.07, [1.0, 1.0], "same", False),
         (1.0, [1.01], "same", False),
     ],
 )
@@ -58,16 +63,18 @@ def test_a_change_is_confirmed_by_a_second_measurement_and_withdrawn_by_the_newe
     history = repeated(rotation(1, first), *later)
     found, back = (history.judge(tuple(step), RULE) for step in ("01", "10"))
     assert (found.verdict, found.confirmed) == (verdict, confirmed)
-    if verdict != "same":
+    if len(later) < 2:
         assert all(found.low <= one * 1.001 and one / 1.001 <= found.high for one in found.ratios)
     assert (1 / back.high, 1 / back.ratio, 1 / back.low) == pytest.approx(
         (found.low, found.ratio, found.high)
     )
 
 
-def test_a_vague_repeat_neither_confirms_nor_withdraws_and_a_sharp_one_settles():
-    found = repeated(rotation(1, 1.2), 1.1, width=1.3).judge(("0", "1"), RULE)
+@pytest.mark.parametrize("allocator", ["steadied", "default"])
+def test_a_vague_repeat_neither_confirms_nor_withdraws_and_a_sharp_one_settles(allocator):
+    found = repeated(rotation(1, 1.2), 1.1, width=1.3, allocator=allocator).judge(("0", "1"), RULE)
     assert (found.verdict, found.confirmed) == ("slower", False)
+    assert not repeated(rotation(1, 1.2), 1.2, verdict="unsure").judge(("0", "1"), RULE).confirmed
     noisy = rotation(1, 1, noise=0.1)
     assert noisy.judge(("0", "1"), RULE).verdict == "unsure"
     assert repeated(noisy, 1.0).judge(("0", "1"), RULE).verdict == "same"
@@ -78,8 +85,19 @@ def test_a_repeat_of_other_code_or_from_before_the_results_does_not_count(more):
     assert repeated(rotation(1, 1.2), 1.0, **more).judge(("0", "1"), RULE).verdict == "slower"
 
 
+def test_an_older_repeat_does_not_hide_a_new_leak_which_has_no_pairs():
+    raw = {n: RawValue(v, samples=[v], measured_at=300) for n, v in (("0", 0), ("1", 2e8))}
+    history = repeated(CaseHistory(raw), 1.0)
+    assert history.judge(("0", "1"), DecisionRule(0.05, 1, MEMORY)).verdict == "slower"
+
+
+def test_a_span_takes_the_corrected_size_of_a_step_within_it():
+    history = repeated(rotation(1, 1, 1.28, 1.28), 1.12, 1.12, step="12")
+    assert history.judge(("0", "3"), RULE).ratio == pytest.approx(1.12, rel=0.04)
+
+
 def test_an_explanation_of_an_earlier_release_counts_for_its_results():
-    (history := rotation(1, 1.2)).servers.clear()
+    history = rotation(1, 1.2, when=0)
     assert (
         repeated(history, 1.0, measured_at=0, version=None).judge(("0", "1"), RULE).verdict
         == "unsure"
@@ -140,10 +158,8 @@ class Toy:
 
 
 @pytest.mark.processes
-@pytest.mark.parametrize(("fluke", "verdict"), [("", "slower"), ("1", "unsure")])
-def test_run_measures_a_change_again_once_and_a_later_comparison_counts_too(
-    project, fluke, verdict
-):
+@pytest.mark.parametrize(("fluke", "verdict"), [("", "slower"), ("1", "same")])
+def test_run_measures_a_change_again_and_a_later_comparison_counts_too(project, fluke, verdict):
     project.suite(VARYING)
     step = project.costs("old", a=1, b=1), project.costs("new", a=1.2, b=1)
     env = {"RESULTS": str(project.path / "results"), "FLUKE": fluke}
@@ -154,10 +170,16 @@ def test_run_measures_a_change_again_once_and_a_later_comparison_counts_too(
         return {name: len(one.repeats[step]) for name, one in found.items()}
 
     done = project.torchpace("run", "old", "new", env=env)
-    assert "Measuring 1 case again: new against old" in done.err and f"1 {verdict}" in done.out
+    assert "Measuring 1 case again: new against old" in done.err and (
+        "1 slower" in done.out
+    ) != bool(fluke)
     assert "again:" not in project.torchpace("run", "old", "new", env=env).err
     row = json.loads(project.torchpace("export", "--format=jsonl", "-b", A).out.splitlines()[1])
-    assert (row["verdict"], row["confirmed"], repeats()) == (verdict, not fluke, {A: 1})
+    assert (row["verdict"], row["confirmed"], repeats()) == (
+        verdict,
+        not fluke,
+        {A: 1 + bool(fluke)},
+    )
     project.torchpace("compare", "old", "new", env=env | {"FLUKE": "1"})
-    assert repeats() == {A: 2, B: 1}
+    assert repeats() == {A: 2 + bool(fluke), B: 1}
     assert "| + " not in project.asv("compare", "old", "new").out

@@ -1,16 +1,20 @@
 """`compare` and `explain`: two sides, and for `explain` a profile of each case."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from asv.results import get_filename
+
 from .._util.errors import BuildError
 from .._util.masking import masked
+from .._util.text import shown
 from ..causes.recorded import recorded_between
 from ..engine.interfaces import SideSpec
 from ..engine.runner import Progress, Result, no_progress
-from ..history.asv_files import stored_prefixes, this_machine
-from ..history.side_files import save_repeats
+from ..history.asv_files import this_machine
+from ..history.side_files import read_notes, save_repeats
 from ..machine.hardware import Machine
 from ..plan.project import Project
 from ..plan.request import CommonOptions, SideArgs
@@ -22,6 +26,8 @@ from ..vcs.release_history import upstream_link
 from .explain import add_causes, reproduction_of, write_traces
 from .sweep import sweep
 from .two_sides import add_gaps, compare_changes, report_of, set_gates, torch_differs
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -130,12 +136,17 @@ def _report(
 
 
 def _add_to_history(project: Project, report: Report, results: Sequence[Result]) -> None:
-    """Every measurement of two stored revisions counts. Of others only a profile is kept."""
-    folder, environment = project.config.results_dir, project.entry.name
-    ends = report.before, report.after
+    """A measurement of two stored revisions counts, if their CPU has made it."""
+    environment, ends = project.entry.name, (report.before, report.after)
     for machine in dict.fromkeys(one.machine for one in results if one.machine):
-        stored = set(stored_prefixes(folder, machine, environment))
-        are_stored = stored >= {str(end.commit)[:8] for end in ends}
-        own = [(one.case, one.compared) for one in results if one.machine == machine]
-        kept = (one for one in own if are_stored or one[1].is_profiled)
-        save_repeats(folder / machine, environment, ends, kept)
+        own = [one for one in results if one.machine == machine and one.compared.pairs]
+        folder = project.config.results_dir
+        paths = [folder / get_filename(machine, end.commit, environment) for end in ends]
+        counts = bool(own) and all(path.exists() for path in paths)
+        if counts and (stored := read_notes(paths[1]).environment.get("cpu_model")):
+            counts = stored == own[0].environments[1].get("cpu_model")
+        try:
+            compared = [(one.case, one.compared) for one in own]
+            save_repeats(folder / machine, environment, ends, compared, counts)
+        except OSError as error:
+            logger.warning(f"This is not added to {shown(folder)}/: {error.strerror}.")

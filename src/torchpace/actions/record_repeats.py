@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from .._util.text import plural
-from ..history.repeats import StepVerdict
+from ..history.repeats import DISAGREE, StepVerdict
 from ..history.side_files import Step
+from ..processes.failures import UNMEASURED
 from ..protocol.cases import Case
 from ..stats.comparison import CHANGED, Revision
 from ..stats.verdicts import DecisionRule
@@ -15,14 +16,14 @@ from .record_revisions import Revisions
 logger = logging.getLogger(__name__)
 
 MAX_REPEATS = 2
-"""Of a change that is not confirmed yet. A step that is `unsure` gets one."""
+"""Of a change that is not confirmed, or on which they disagree. Another `unsure` step gets one."""
 
 
 def repeat_step(revisions: Revisions, step: Step, rules: Mapping[Case, DecisionRule]) -> None:
     """`rules` has the cases with a number on both revisions."""
     project, store, runner = revisions.project, revisions.store, revisions.project.runner
     before, after = (Revision(label=project.repo.label(commit), commit=commit) for commit in step)
-    cases = list(rules)
+    cases = [] if store.has_other_cpu(step[1], runner.executor.cpu_models()) else list(rules)
     for _ in range(MAX_REPEATS):
         cases = [c for c in cases if needs_repeat(store.history(c, step).judge(step, rules[c]))]
         if not cases or len(sides := list(revisions.sides(step).values())) < len(step):
@@ -36,14 +37,17 @@ def repeat_step(revisions: Revisions, step: Step, rules: Mapping[Case, DecisionR
         jobs = [replace(job, home=store.home(step[1], job.case)) for job in jobs]
         with runner.reporting(jobs, hurry=False):
             for result in runner.measure(jobs, None):
+                compared, home = result.compared, store.home(step[1], result.case)
                 # Another machine's ratio says nothing of this one's.
-                if result.machine and result.machine == store.home(step[1], result.case):
-                    store.put_repeat(result.machine, (before, after), result.case, result.compared)
+                if home and result.machine == home and compared.reason != UNMEASURED:
+                    store.put_repeat(home, (before, after), result.case, compared)
+                    if not compared.pairs:
+                        logger.warning(f"{compared.name} {compared.verdict}: {compared.reason}")
 
 
 def needs_repeat(found: StepVerdict | None) -> bool:
     if found is None or found.confirmed:
         return False
-    if found.verdict in CHANGED:
+    if found.verdict in CHANGED or found.reason == DISAGREE:
         return found.repeats < MAX_REPEATS
     return found.verdict == "unsure" and found.ratio is not None and not found.repeats

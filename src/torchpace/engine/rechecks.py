@@ -14,13 +14,15 @@ from ..processes.side import Side
 from ..protocol.channel import UNUSED_CHECKOUT
 from ..stats.comparison import CHANGED, Judgement, judge
 from ..stats.samples import Measurement
-from ..stats.verdicts import LARGE, DecisionRule
+from ..stats.verdicts import DecisionRule
 from .interfaces import Context, Job
 from .loop import sample_until_done
 from .policies import TARGET_PRECISION
 
 LONG_TURN_SECONDS = 0.04
 """Long enough for a side to fill the last cache with its own data, as it would alone."""
+LARGE = 1.3
+"""The bias grows with the change. Under this ratio it is less than long turns could tell."""
 FAULT_SECONDS = 2e-6
 """What a page of fresh memory costs at most, as in a virtual machine."""
 PAGE_BYTES = 4096

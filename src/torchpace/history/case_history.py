@@ -7,6 +7,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from operator import sub
 from typing import NamedTuple
 
@@ -15,14 +16,16 @@ from ..protocol.channel import GRADIENTS_COUNTED
 from ..protocol.harness import case_version
 from ..stats.comparison import CHANGED, Judgement, judge
 from ..stats.samples import Measurement, Method, SideSamples
-from ..stats.verdicts import CHECKPOINTS, LARGE, DecisionRule, Interval
+from ..stats.verdicts import CHECKPOINTS, DecisionRule, Interval
 from .asv_files import Cell, ResultFile
-from .relative_series import RelativePoint, freedom_of, relative_series
+from .relative_series import RelativePoint, Rotation, freedom_of, relative_series
 from .repeats import Repeat, StepVerdict, interval_of, pooled, weighed, widen
 from .side_files import CaseNote, FollowUps, Notes, Paired, Step
 
 MOST_FOR_SEVEN_PAIRS = 100
 """Comparisons that can share an error rate, with the fewest pairs that `run` stores."""
+CORRECTION = 0.02
+"""A repeat that moves a step by less leaves the ratios of other revisions as they are."""
 TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
 
 
@@ -99,6 +102,7 @@ class RawValue(NamedTuple):
     """Each process's value, if that may be compared without pairs. One stands for all alike."""
     floor: float | None = None
     caveat: str | None = None
+    measured_at: int = 0
 
     @property
     def is_exact(self) -> bool:
@@ -116,9 +120,9 @@ def _raw_value(case: Case, stored: Stored) -> RawValue:
     elif not metric.drifts or metric.least_threshold is not None:
         samples = cell.samples if cell.samples and len(cell.samples) >= CHECKPOINTS[0] else ()
     rotation = paired.rotation if paired else None
-    floor = stored.note.floor if stored.note else None
+    floor, when = (stored.note.floor, stored.note.measured_at) if stored.note else (None, 0)
     return RawValue(
-        cell.value, _spread(cell), rotation, stored.scale, samples, floor, stored.caveat
+        cell.value, _spread(cell), rotation, stored.scale, samples, floor, stored.caveat, when
     )
 
 
@@ -185,7 +189,7 @@ class CaseHistory:
         return self.output_differs.get(frozenset(self.as_measured(step)))
 
     def add_follow_ups(self, case: Case, found: FollowUps | None) -> None:
-        """After the revisions. A repeat of other code, or older than their results, is left out."""
+        """Before any verdict. A repeat of other code, or older than their results, is left out."""
         if found is None:
             return
         version = case_version(case.benchmark.get("version"), case.params)
@@ -193,13 +197,12 @@ class CaseHistory:
             before, after = self.as_measured(step)
             if before == after or not self.raw_values.keys() >= {before, after}:
                 continue
-            rotation = self.shared(before, after) or ""
-            since = self.measured_at.get(rotation, 0)
-            # An earlier release gave its explanations no time, and its results no servers.
-            is_old = (rotation, after) not in self.servers
+            stored_at = max(self.raw_values[commit].measured_at for commit in (before, after))
+            since = max(stored_at, self.measured_at.get(self.shared(before, after) or "", 0))
             for one in repeats:
                 is_current = one.measured_at >= since and one.version == version
-                if is_current if one.measured_at else is_old:
+                # An earlier release gave no time to its explanations, nor to its results.
+                if is_current if one.measured_at else not stored_at:
                     self.repeats.setdefault((before, after), []).append(one)
                     self.repeats.setdefault((after, before), []).append(one.reversed())
         for repeats in self.repeats.values():
@@ -264,7 +267,7 @@ class CaseHistory:
         With `repeats`, each step that has any takes its size from all its measurements.
         """
         known = [c for c in order if c in self.raw_values and self.raw_values[c].value > 0]
-        points = relative_series(self.rotations.values(), known, self._sizes() if repeats else {})
+        points = (self._series if repeats else relative_series)(self.rotations.values(), known)
         for commit in (commit for commit in known if commit in self.origins):
             origin = self.as_measured((commit, commit))[0]
             points[commit] = points.setdefault(origin, RelativePoint(1.0, 0.0, origin))
@@ -306,19 +309,27 @@ class CaseHistory:
         changes = list(map(sub, *(self.rotations[name][commit] for commit in step[::-1])))
         return DecisionRule(0).interval(changes, last=True) if len(changes) > 1 else None
 
-    def _sizes(self) -> dict[Step, float]:
-        """The logarithms of the repeated steps that have pairs."""
-        firsts = {step: self._by_pairs(step) for step in self.repeats}
-        found = {step: one and pooled(one, self.repeats[step]) for step, one in firsts.items()}
-        return {step: math.log(one.ratio) for step, one in found.items() if one}
+    @cached_property
+    def _sizes(self) -> dict[Step, tuple[float, float]]:
+        """Of the repeated steps that have pairs, the logarithm: by those, and by all."""
+        sizes = {}
+        for step, repeats in self.repeats.items():
+            if (first := self._by_pairs(step)) and (whole := pooled(first, repeats)):
+                sizes[step] = math.log(first.ratio), math.log(whole.ratio)
+        return sizes
+
+    def _series(
+        self, rotations: Iterable[Rotation], order: Sequence[str]
+    ) -> dict[str, RelativePoint]:
+        return relative_series(
+            rotations, order, {step: one[1] for step, one in self._sizes.items()}
+        )
 
     def needs_links(self, step: Step) -> bool:
-        """Whether other revisions have a say. A repeat may have corrected a large step between."""
+        """Whether other revisions have a say. Repeats may have corrected a step between the two."""
         step = self.as_measured(step)
-        if not self.shared(*step):
-            return True
-        own = self._by_pairs(step) if self.repeats and step not in self.repeats else None
-        return own is not None and max(own.ratio, 1 / own.ratio) >= LARGE
+        is_corrected = any(abs(first - whole) > CORRECTION for first, whole in self._sizes.values())
+        return not self.shared(*step) or (is_corrected and step not in self.repeats)
 
     def _by_results(
         self, step: Step, rule: DecisionRule, curve: Mapping[str, CurvePoint] | None
@@ -368,7 +379,7 @@ class CaseHistory:
         uses = Counter(commit for rotation in rotations for commit in rotation if commit != before)
         # The most used next keeps the equations sparse.
         order = [before, *(commit for commit, _ in uses.most_common())]
-        point = relative_series(rotations, order, self._sizes()).get(after)
+        point = self._series(rotations, order).get(after)
         if point is None or point.reference != before or min(old, new) <= 0:
             return [CurvePoint(old, 0.0, None), CurvePoint(new, 0.0, None)]
         half = rule.reach(min(map(freedom_of, rotations))) * point.error

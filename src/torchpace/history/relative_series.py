@@ -91,7 +91,7 @@ def _equations(
         pull[old] -= weight * size
 
     # What `sizes` correct then comes off the large ties, and moves no small step beside them.
-    give = SIZE_ERROR / 3 if sizes else 0.0
+    give = SIZE_ERROR if sizes else 0.0
     for rotation in rotations:
         known = sorted((name for name in rotation if name in places), key=places.__getitem__)
         if len(known) > 1:

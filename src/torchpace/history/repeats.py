@@ -5,6 +5,7 @@ scatter so understates how far another measurement may come out, and only a repe
 """
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from ..stats.verdicts import DecisionRule, Interval, Verdict
 SIZE_ERROR = 0.15
 """Of a change's logarithm. The work that a change adds feels the machine's load in another way
 than the rest does, so its share varies from one measurement to the next."""
+DISAGREE = "its measurements disagree"
 OPPOSITE: dict[Verdict, Verdict] = {"slower": "faster", "faster": "slower"}
 
 
@@ -55,7 +57,7 @@ class StepVerdict(Judgement):
     """On two stored revisions."""
 
     confirmed: bool = False
-    """Whether it is a change that is exact, or that two measurements show, each by itself."""
+    """Whether it is a change that is exact, or the verdict of two measurements."""
     repeats: int = 0
     ratios: list[float] = []
     """Of each measurement, oldest first, if it was repeated."""
@@ -72,11 +74,13 @@ def interval_of(one: Judgement | Repeat | None) -> Interval | None:
 def pooled(first: Interval | None, repeats: Sequence[Repeat]) -> Interval | None:
     """Each counts by its precision. The result also holds the ratio of any that disagrees.
 
-    Where one has the default allocator, only those count, as a user's process has it too.
+    If some have a verdict under the default allocator, which users have, only those count.
     """
-    every = [one for one in (first, *map(interval_of, repeats)) if one]
-    unbiased = (interval_of(one) for one in repeats if one.allocator == "default")
-    if not (counted := [one for one in unbiased if one] or every):
+    every = _without_outvoted([one for one in (first, *map(interval_of, repeats)) if one])
+    unbiased = (one for one in repeats if one.allocator == "default" and one.verdict != "unsure")
+    if not (
+        counted := [one for one in map(interval_of, unbiased) if one and one in every] or every
+    ):
         return None
     weights = [max(math.log(one.high / one.low) / 2, 1e-9) ** -2 for one in counted]
     sizes = (weight * math.log(one.ratio) for weight, one in zip(weights, counted, strict=True))
@@ -85,6 +89,12 @@ def pooled(first: Interval | None, repeats: Sequence[Repeat]) -> Interval | None
         ratio, width = counted[0].ratio, counted[0].high / counted[0].ratio
     apart = [one.ratio for one in every if not one.low <= ratio <= one.high]
     return Interval(ratio, min([ratio / width, *apart]), max([ratio * width, *apart]))
+
+
+def _without_outvoted(intervals: list[Interval]) -> list[Interval]:
+    """If most of them hold the newest one's ratio, the others were flukes."""
+    agreeing = [one for one in intervals if one.low <= intervals[-1].ratio <= one.high]
+    return agreeing if 2 * len(agreeing) > len(intervals) else intervals
 
 
 def weighed(
@@ -101,29 +111,31 @@ def weighed(
     """
     if level > 0:
         rule = replace(rule, threshold=max(rule.threshold, rule.metric.floor / level))
-    verdicts = [first.verdict if first else "unsure"]
-    for one in repeats:
-        verdicts.append(rule.verdict(own) if (own := interval_of(one)) else one.verdict)
-    decided = [one for one in verdicts if one != "unsure"] or verdicts
-    verdict = rule.verdict(whole) if whole else decided[0]
-    intervals = [interval_of(one) for one in (first, *repeats)]
-    shown = sum(
-        own == verdict or bool(whole and one and (one.low > 1 if whole.ratio > 1 else one.high < 1))
-        for own, one in zip(verdicts, intervals, strict=True)
-    )
-    is_founded = verdict in verdicts and (shown > 1 or len(set(decided)) == 1)
-    if verdicts[-1] not in (verdict, "unsure") or (verdict in CHANGED and not is_founded):
+    verdicts = [first.verdict if first else "unsure", *(_verdict(one, rule) for one in repeats)]
+    decided: list[Verdict] = [one for one in verdicts if one != "unsure"] or ["unsure"]
+    verdict = rule.verdict(whole) if whole else statistics.mode(decided)
+    is_unanimous, votes = len(set(decided)) == 1, decided.count(verdict)
+    is_founded = verdict not in CHANGED or votes > (0 if is_unanimous else 1)
+    if decided[-1] not in (verdict, "unsure") or not is_founded:
         verdict = "unsure"
+    may_be_worse = rule.reaches_far(whole) if whole else "slower" in decided
     return StepVerdict(
         verdict=verdict,
         **(vars(whole) if whole else {}),
-        reason="its measurements disagree"
-        if verdict == "unsure" and len(set(decided)) > 1
-        else None,
-        confirmed=verdict in CHANGED and shown > 1,
+        reason=DISAGREE if verdict == "unsure" and not is_unanimous else None,
+        confidence=first.confidence if first else None,
+        in_doubt=verdict == "unsure" and may_be_worse,
+        confirmed=verdict in CHANGED and votes > 1,
         repeats=len(repeats),
-        ratios=[one.ratio for one in intervals if one],
+        ratios=[one.ratio for one in (first, *repeats) if one and one.ratio],
     )
+
+
+def _verdict(repeat: Repeat, rule: DecisionRule) -> Verdict:
+    """At this threshold. One that was `unsure` may have had too few pairs or servers."""
+    if repeat.verdict not in (*CHANGED, "same"):
+        return "unsure"
+    return rule.verdict(own) if (own := interval_of(repeat)) else repeat.verdict
 
 
 def widen(found: Judgement) -> None:

@@ -7,7 +7,7 @@ import gzip
 import json
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -142,6 +142,8 @@ class CaseNote(BaseModel):
     """Of all that the case runs and reads in this revision."""
     carried_from: str | None = None
     """The commit whose result this is, if the case was not measured here."""
+    measured_at: int = 0
+    """In milliseconds since 1970."""
 
 
 class _Reported(Protocol):
@@ -282,16 +284,19 @@ def save_repeats(
     machine_dir: Path,
     environment: str,
     revisions: tuple[Revision, Revision],
-    compared: Iterable[tuple[Case, Comparison]],
+    compared: Sequence[tuple[Case, Comparison]],
+    count: bool = True,
 ) -> None:
-    """Adds them to those that are there, with the explanation of any that was profiled."""
-    now, measured = int(1000 * time.time()), [(case, one) for case, one in compared if one.pairs]
-    repeats = {
-        case.name: [Repeat.of(one, case_version(case.benchmark.get("version"), case.params), now)]
-        for case, one in measured
-    }
-    if repeats:
-        cases, (before, after) = [one for _, one in measured if one.is_profiled], revisions
+    """Adds them to those that are there, with the explanation of any that was profiled.
+
+    Unless they `count`, only the explanations are kept.
+    """
+    now, repeats = int(1000 * time.time()), {}
+    for case, one in compared:
+        version = case_version(case.benchmark.get("version"), case.params)
+        repeats[case.name] = [Repeat.of(one, version, now)] if count else []
+    cases, (before, after) = [one for _, one in compared if one.is_profiled], revisions
+    if cases or any(repeats.values()):
         file = Explanations(before=before, after=after, cases=cases, repeats=repeats)
         file.save(machine_dir, environment)
 

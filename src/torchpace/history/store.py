@@ -118,6 +118,7 @@ class MachineResults:
             series = by_commit[commit]
             note = _note(case, series, measured)
             note.replaced, note.checksum = replaced[commit], (checksums or {}).get(commit)
+            note.measured_at = now
             if commit in in_pairs and len(with_numbers) > 1:
                 kept = [one for one in in_pairs if one == commit or one not in environments]
                 note.paired = Paired(

@@ -84,6 +84,8 @@ class CompareTable:
         for row in sorted((line.row for line in measured), key=lambda row: row.case.name):
             if row.difference:
                 _say(f"different: {row.case.name}: {row.difference}")
+        for caveat in {one.caveat for line in lines for one in line.row.sides if one.caveat}:
+            _say(f"A value with > is {caveat}. `asv run` measures it again.")
         if unchanged := sum(line.row.is_unchanged for line in lines):
             _say(f"{plural(unchanged, 'row')} unchanged, with one measurement for both revisions.")
         return {one.mark for one in lines if not only_explains(one.row.case, config.settings)}
@@ -202,6 +204,7 @@ def _cells(line: Line, machine: str | None) -> list[str]:
     if row.paired and row.case.metric.drifts and line.ratio and before.value and after.value:
         scale = line.ratio * before.value / after.value
     values = [value_with_error(before, unit), value_with_error(after, unit, scale)]
+    values = [f">{v}" if one.caveat else v for v, one in zip(values, row.sides, strict=True)]
     ratio = "n/a" if line.ratio is None else f"{'~' if line.is_doubtful else ''}{line.ratio:.2f}"
     name = f"{row.case.name} [{machine}/{row.environment}]" if machine else row.case.name
     return [line.mark, *values, ratio, name]

@@ -44,10 +44,6 @@ Trimming more could take out every pair of one kind, where processes come in a f
 FAR = 2
 """Times the threshold. A gate doesn't pass a case that may be worse by more."""
 
-LARGE = 1.3
-"""Short turns and the steadied allocator bias a ratio, and more so a large one. Under this, the
-bias is less than long turns could tell."""
-
 SERVER_BIAS = 0.005
 """Added to the half-width, for what forks of the same few servers have in common."""
 SHORT_CALL, SHORT_CALL_BIAS = 2e-4, 0.03

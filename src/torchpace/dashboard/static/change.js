@@ -4,10 +4,14 @@
 const AROUND = 30; // revisions on each side of a change in its graph
 const INSTALL = "In a clone of torchpace, scripts/setup makes .venv/bin/torchpace. For another project, pip install that clone.";
 
+function leftText(scope, left, newest) {
+  return scope.to >= newest ? `, now ${factor(Math.exp(left))}×` : `, ${factor(Math.exp(left))}× in ${scope.label(newest)}`;
+}
+
 function fateText(scope, change, worse) {
   const one = scope.track.cases[change.case];
   const left = change.now * Math.sign(change.size);
-  const now = verdictOn(scope, change).ratio ? `, now ${factor(Math.exp(left))}×` : "";
+  const now = verdictOn(scope, change).ratio ? leftText(scope, left, scope.line.revisions.at(-1)) : "";
   const noticeable = Math.log1p(one.threshold);
   if (change.fate === "undone") {
     const since = change.undoneAt === null ? "since, by degrees" : `by ${scope.label(change.undoneAt)}`;

@@ -28,7 +28,7 @@ function findingRow(scope, finding) {
   const operators = listed([...own("operator").slice(0, 4), ...(more > 0 ? [`${more} more`] : [])]);
   const [shown, whole] = [finding.found ?? finding, finding].map(({ size }) => amount(TIMED, size));
   const [verb, since] = [worse ? "recovered" : "lost", scope.label(finding.nowSince)];
-  const fate = { lasts: "still there", undone: `${verb} by ${since}` }[finding.fate] ?? `${isMostlyGone(finding) ? "mostly" : "partly"} ${verb}, now ${factor(Math.exp(finding.now))}×`;
+  const fate = { lasts: "still there", undone: `${verb} by ${since}` }[finding.fate] ?? `${isMostlyGone(finding) ? "mostly" : "partly"} ${verb}${leftText(scope, finding.now, scope.swept.sweeps.at(-1).after)}`;
   const summary = [
     h("span.amount", finding.cases.length > 1 && h("small", "up to"), h(`b.${worse ? "worse" : "better"}`, shown)),
     h("span.name", h("b", finding.cause), h("small", `${own("type").sort().join(", ")} · ${plural(finding.cases.length, "case")} of ${operators}`)),
@@ -75,7 +75,7 @@ function modelsUsing(scope, operator, first) {
   const users = Object.entries(scope.swept.uses).map(([index, shares]) => [scope.track.cases[index], share(shares)]).filter(([, own]) => own);
   const cells = ([one, own]) => [caseLink(scope, one), `${digits(100 * own, 2)}%`];
   users.sort(([, one], [, other]) => other - one);
-  return users.length > 0 && [h("h4", "Models that use it"), h("p.hint", OTHER_INPUTS), stackedTable(["Case", "Its share of the time"], users, cells, first, "case")];
+  return users.length > 0 && [h("h4", `Models that use ${operator}`), h("p.hint", OTHER_INPUTS), stackedTable(["Case", "Its share of the time"], users, cells, first, "case")];
 }
 
 function findingList(scope, findings, first = 10) {

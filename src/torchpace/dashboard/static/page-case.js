@@ -69,6 +69,9 @@ function operatorsUsed(scope, shares) {
 function operatorPage(scope) {
   const name = scope.choices.operator ?? "";
   const isIt = (other) => operatorKey(other ?? "") === operatorKey(name);
+  if (!SITE.tracks.some((track) => scopeOf({ machine: track.machine, env: track.environment }).search.operators().some(isIt))) {
+    return [h("h1", "No such operator"), h("p.empty", `No sweep or profile has ${name || "an operator without a name"}.`)];
+  }
   const own = (finding) => summedUp({ ...finding, cases: finding.cases.filter((one) => isIt(finding.cause) || isIt(one.operator)) });
   const findings = bySize(scope.swept.findings.map(own).filter(Boolean));
   const changes = scope.line.changes.filter((change) => blamed(change).some((operator) => isIt(operator.name)) && verdictOn(scope, change));
@@ -80,11 +83,11 @@ function operatorPage(scope) {
   const isProfiled = Object.keys(scope.swept.uses).length > 0;
   const noUsers = isProfiled ? "No stored model spends 0.5% of its time in it. An operator that only calls others has no time of its own." : "Which models use it is not known here, as they are profiled with a sweep.";
   return [
-    h("h1", name || "No such operator"),
+    h("h1", name),
     !findings.length && !changes.length && h("p.empty", `On ${scope.track.machine} no change is put down to it.`),
     findings.length > 0 && section("findings", "By itself", findingList(scope, findings)),
     sweepsElsewhere(scope),
     changes.length > 0 && section("changes", "Cases that changed through it", stackedTable(["Case", "The case's change", "The operator's part"], bySize(changes), cells, 8, "case")),
-    modelsUsing(scope, name, 20) || h("p.hint", noUsers),
+    modelsUsing(scope, name, 20) || (findings.length > 0 && modelsUsing(scope, findings[0].cause, 20)) || h("p.hint", noUsers),
   ];
 }

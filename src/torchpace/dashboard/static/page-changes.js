@@ -17,16 +17,16 @@ function changesPage(scope) {
   const sorted = (items) => (order === "newest" ? bySize(items).sort((one, other) => other.after - one.after) : show ? bySize(items) : lastingFirst(items));
   const isSure = (change) => !evidence || Boolean(verdictOn(scope, change).confirmed) === (evidence === "confirmed");
   const changes = sorted(scope.changes.filter((change) => isShown(change, wayOfChange(scope, change)) && isSure(change)));
-  const findings = sorted(scope.findings.filter((one) => isShown(one, one.size > 0 ? "slower" : "faster")));
-  const previous = previousOf(scope);
+  const findings = sorted(scope.findings.filter((one) => evidence !== "suspected" && isShown(one, one.size > 0 ? "slower" : "faster")));
+  const [oldest, newest] = [scope.from ?? scope.revisions[0], scope.to].sort((a, b) => a - b);
+  const [first, last, previous] = [scope.label(oldest), scope.label(newest), previousOf({ ...scope, to: newest })];
   if (previous === undefined) return firstRevision(scope);
-  const [first, last] = [scope.from ?? scope.revisions[0], scope.to].sort((a, b) => a - b).map(scope.label);
   return [
     h("h1", `What ${{ better: "got better", all: "changed" }[show] ?? "got worse"} from ${first} to ${last}`),
-    h(
+    oldest < newest && h(
       "p.answer",
-      h("a", { href: pageAddress("compare", { a: scope.label(previous), b: scope.label(scope.to) }) }, `${scope.label(scope.to)} against ${scope.label(previous)}`),
-      `. ${comparisonOf(scope, previous, scope.to).summary.join(" ") || "There is nothing to compare."}`,
+      h("a", { href: pageAddress("compare", { a: scope.label(previous), b: last }) }, `${last} against ${scope.label(previous)}`),
+      `. ${comparisonOf(scope, previous, newest).summary.join(" ") || "There is nothing to compare."}`,
     ),
     h(
       "div.controls",

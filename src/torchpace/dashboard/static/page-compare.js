@@ -40,7 +40,9 @@ function sweptBetween(scope, from, to) {
   const [slower, faster] = [1, -1].map((way) => findings.filter((one) => one.found.size * way > 0));
   const where = sweeps[0].before === from && range[1] === to ? "" : ` from ${scope.label(sweeps[0].before)} to ${scope.label(range[1])}`;
   const most = slower.length ? `, up to ${factor(Math.exp(slower[0].found.size))}×,` : "";
-  return { sweeps, slower, faster, summary: `The sweep${where} has ${plural(slower.length, "finding")} of slower operators${most} and ${faster.length} of faster ones.` };
+  const isHidden = !slower.length && !faster.length && FILTERS.some((key) => scope.choices[key]);
+  const has = isHidden ? "no finding that matches the filters" : `${plural(slower.length, "finding")} of slower operators${most} and ${faster.length} of faster ones`;
+  return { sweeps, slower, faster, summary: `The sweep${where} has ${has}.` };
 }
 
 function comparePage(scope) {
@@ -69,7 +71,7 @@ function comparePage(scope) {
     table("different", "What is quicker, with another result", ["different"], 12),
     table("better", "What gets better", ["faster"], 12),
     operators("faster", "Operators that get faster", swept?.faster),
-    unsure > 0 && h("p.hint", `${plural(unsure, "comparison")} of the sweep could not be settled.`),
+    unsure > 0 && h("p.hint", `Of all the sweep's comparisons, ${NUMBER.format(unsure)} could not be settled.`),
     swept && lostCases(scope, swept.sweeps),
     sweepsElsewhere(scope),
     table("others", "The other cases", ORDER.slice(5), 12),

@@ -2,6 +2,8 @@
 "use strict";
 
 const MOST_HITS = 6;
+// What users call a layer, and what the suite or a profile calls it.
+const SYNONYMS = [["sdpa", "scaleddotproduct", "scaleddotproductattention", "multiheadattention"], ["interpolate", "upsample"], ["relu", "clampmin"], ["gpu", "cuda"]];
 
 function plain(text) {
   return text.toLowerCase().replaceAll("_", "");
@@ -9,13 +11,17 @@ function plain(text) {
 
 // F.dropout, nn.BatchNorm2d and aten::sort become dropout, batchnorm and sort.
 function searchWord(word) {
-  const name = plain(word).replace(/^(aten::|(torch|nn|functional|f|tensor)\.)+/, "") || plain(word);
+  const name = plain(word).replace(/^(aten::|(torch|nn|functional|f|tensor|aten)\.(\w+\.)*)(?=.)/, "");
   return /\bnn\.[A-Z]/.test(word) ? name.replace(/(?<=.)(\dd|loss)$/, "") : name;
+}
+
+function synonymsOf(word) {
+  return SYNONYMS.find((names) => names.includes(word)) ?? [word];
 }
 
 function searchOf(query = "", track, swept, changesOf) {
   const words = query.split(/[\s,·()]+/).filter(Boolean).map(searchWord);
-  const matches = (text) => !words.length || words.every((word) => plain(text).includes(word));
+  const matches = (text) => !words.length || words.every((word) => synonymsOf(word).some((name) => plain(text).includes(name)));
   const blamedIn = (one) => (changesOf.get(one) ?? []).flatMap(blamed).map(({ name }) => name);
   const operatorsOf = (one, index) => [...blamedIn(one), ...Object.keys(swept.uses[index] ?? {})];
   // A layer such as dropout is also looked for under the operators that it has changed through.
@@ -56,7 +62,7 @@ function searchHits(scope) {
   };
   const nearest = (names, text) => names.toSorted((one, other) => plain(text(one)).length - plain(text(other)).length);
   const cases = (own) => [...own.measured].sort((one, other) => own.search.names(other) - own.search.names(one) || Boolean(one.check) - Boolean(other.check));
-  const absent = Object.values(scope.track.notRun).flat().filter((value) => words.includes(plain(value)));
+  const absent = Object.values(scope.track.notRun).flat().filter((value) => words.flatMap(synonymsOf).includes(plain(value)));
   return [
     absent.length > 0 && h("p", `${listed(absent)} was not run on ${scope.track.machine}.`),
     hits("Cases", cases, (own, one, where) => h("a", { href: pageAddress("case", { case: one.name, ...where }) }, [titleOf(one), ...variedParams(own.track, one)].join(", "))),
