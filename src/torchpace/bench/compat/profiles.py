@@ -117,15 +117,17 @@ def signatures(name: str) -> Iterator[tuple[str, list[Slot]]]:
 
 def count_operators(call: Callable[[], object], but: Collection[str] = ()) -> int:
     """The ATen operators that `call` dispatches, leaving out those that other operators call."""
-    with profiled() as events:
+    with torch.autograd.profiler.profile(use_kineto=True) as profile:
         call()
-    count = 0
-    busy_until: dict[int, int] = {}
-    for event in outermost_first(events):
-        if event.name.startswith("aten::") and event.end_ns > busy_until.get(event.thread, -1):
-            count += event.name not in but
-            busy_until[event.thread] = event.end_ns
-    return count
+
+    def count(event: Any) -> int:
+        if event.name.startswith("aten::"):
+            return event.name not in but
+        return sum(map(count, event.children))
+
+    # Before 2.4, the events' own times are too coarse to tell which lies within which.
+    results: Any = profile.kineto_results
+    return sum(map(count, results.experimental_event_tree()))
 
 
 def count_fused_kernels(call: Callable[[], object]) -> int:
