@@ -9,6 +9,17 @@ import pytest
 from projects import ROOT, Project, wait_for
 
 JIT = "recurrent.LSTMs.{}('jit', '{}', '{}', 'small', 'fp32')"
+OWN_FILE = """
+import torch
+from torchpace.bench.compat.profiles import count_operators
+
+def track_minor():
+    return int(torch.__version__.split(".")[1])
+
+def track_short_operators():
+    x = torch.ones(4, 4)
+    return count_operators(lambda: [x.t() for _ in range(500)])
+"""
 
 pytestmark = pytest.mark.xdist_group("torch")  # one worker, which installs each release once
 
@@ -48,9 +59,9 @@ def test_both_fusers_give_timings_and_say_whether_they_fused(workspace, release,
 
 def test_two_releases_are_compared_on_a_users_own_file(workspace):
     shutil.rmtree(workspace.path / "benchmarks")
-    workspace.suite("import torch\ndef track_minor(): return int(torch.__version__.split('.')[1])")
-    (case,) = workspace.report("compare", "2.0.1", "2.16.0", "-b", "minor", code=1)["cases"]
-    assert (case["before"], case["after"]) == (0, 16)
+    workspace.suite(OWN_FILE)
+    cases = workspace.report("compare", "2.0.1", "2.16.0", code=1)["cases"]
+    assert sorted((case["before"], case["after"]) for case in cases) == [(0, 16), (500, 500)]
 
 
 def test_list_shows_the_presets_and_why_a_case_cannot_run(workspace):

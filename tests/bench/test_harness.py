@@ -148,7 +148,6 @@ def test_peak_memory_is_that_of_the_pass_alone():
 def test_operators_are_counted_without_those_that_they_call():
     x, linear = torch.ones(4, 4), nn.Linear(4, 4)
     assert profiles.count_operators(lambda: linear(x).relu().sum()) == 3
-    assert profiles.count_operators(lambda: [x.t() for _ in range(500)]) == 500
 
 
 def test_a_function_without_parameters_has_no_training_step():
