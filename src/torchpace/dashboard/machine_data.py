@@ -34,7 +34,7 @@ FINE = 10_000
 MAX_OPERATORS = 8
 MODE_REVISIONS = 30
 """Modes are shown for the newest so many, and wherever they were paired."""
-MOST_JUDGED = 20_000
+MOST_JUDGED = 10_000
 """About so many steps are judged by their own pairs, beside all that may be changes."""
 EXPLAINED = {"cause", "delta_seconds", "outside_operators_seconds", "counts"}
 
@@ -157,7 +157,8 @@ class MachineData:
         for line in self.lines.values():
             finder.judge_along(line, max(DIRECT, MOST_JUDGED // len(self.cases)))
         for step in self._direct:
-            if step[0] in curve and step[1] in curve and not history.is_unchanged(step):
+            is_measured = step[0] in curve and step[1] in curve and not history.is_unchanged(step)
+            if is_measured and (finder.is_short or history.shared(*step)):
                 finder.judge(step)
         return finder
 

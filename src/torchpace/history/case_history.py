@@ -225,6 +225,8 @@ class CaseHistory:
 
     def as_measured(self, step: Step) -> Step:
         """The revisions whose values these two have, as far as those are here."""
+        if not self.origins:
+            return step
         before, after = (o if (o := self.origins.get(c)) in self.raw_values else c for c in step)
         return str(before), str(after)
 

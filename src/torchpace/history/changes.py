@@ -53,6 +53,7 @@ class ChangeFinder:
         """`rules` and `hardware` are by commit."""
         self.hardware = hardware or {}
         self.history, self.curve, self.rules = history, curve, rules
+        self.is_short = len(history.rotations) <= SHORT_HISTORY
         self.verdicts: dict[Step, StepVerdict] = {}
 
     def judge_along(self, line: Sequence[str], most: int) -> None:
@@ -110,7 +111,7 @@ class ChangeFinder:
 
     def judge(self, step: Step) -> StepVerdict | None:
         """It is kept in `verdicts`."""
-        curve = self.curve if len(self.history.rotations) > SHORT_HISTORY else None
+        curve = None if self.is_short else self.curve
         found = self.verdicts.get(step) or self.history.judge(step, self.rules[step[1]], curve)
         if found:
             self.verdicts[step] = found

@@ -10,10 +10,11 @@ few older ones, so eliminating the newest first keeps it sparse, and the work gr
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
-from operator import mul
+from itertools import chain, combinations
+
+import numpy as np
 
 from ..stats.verdicts import SERVER_BIAS
 from .repeats import SIZE_ERROR
@@ -83,39 +84,46 @@ def _equations(
 ) -> tuple[Ties, dict[int, float]]:
     ties: Ties = defaultdict(dict)
     pull: dict[int, float] = defaultdict(float)
-
-    def tie(old: int, new: int, size: float, weight: float) -> None:
-        ties[new][old] = ties[new].get(old, 0.0) + weight
-        ties.setdefault(old, {})
+    # What `sizes` correct then comes off the large ties, and moves no small step beside them.
+    edges = list(_edges(rotations, places, SIZE_ERROR if sizes else 0.0))
+    for (before, after), size in sizes.items():
+        if places.get(before, math.inf) < places.get(after, -1):
+            edges.append((places[before], places[after], size, (MIN_ERROR / 4) ** -2))
+    for old, new, size, weight in edges:
+        own = ties[new]
+        own[old] = own.get(old, 0.0) + weight
         pull[new] += weight * size
         pull[old] -= weight * size
-
-    # What `sizes` correct then comes off the large ties, and moves no small step beside them.
-    give = SIZE_ERROR if sizes else 0.0
-    for rotation in rotations:
-        known = sorted((name for name in rotation if name in places), key=places.__getitem__)
-        if len(known) > 1:
-            means, variance = _summary([rotation[name] for name in known])
-            for (old, its), (new, theirs) in combinations(zip(known, means, strict=True), 2):
-                weight = 1 / len(known) / (variance + (give * (theirs - its)) ** 2)
-                tie(places[old], places[new], theirs - its, weight)
-    for (old, new), size in sizes.items():
-        if places.get(old, math.inf) < places.get(new, -1):
-            tie(places[old], places[new], size, (MIN_ERROR / 4) ** -2)
+    ties.update({place: {} for place in pull.keys() - ties.keys()})
     return ties, pull
 
 
-def _summary(levels: Sequence[Sequence[float]]) -> tuple[list[float], float]:
-    """Each side's mean, less that of all, and their common variance."""
-    sides, processes = len(levels), len(levels[0])
-    totals = list(map(sum, zip(*levels, strict=True)))
-    grand = sum(totals) / sides / processes
-    means = [sum(side) / processes - grand for side in levels]
-    # Pooled: a few processes say too little about one side's own noise.
-    squares = sum([sum(map(mul, side, side)) for side in levels])
-    squares -= sum(map(mul, totals, totals)) / sides + processes * sum(map(mul, means, means))
-    variance = max(squares, 0.0) / (sides - 1) / (processes - 1) / processes
-    return means, variance + MIN_ERROR**2
+def _edges(
+    rotations: Iterable[Rotation], places: Mapping[str, int], size_error: float
+) -> Iterator[tuple[int, int, float, float]]:
+    """For every two revisions of a rotation: their places, their difference and its weight.
+
+    Rotations of one shape go through NumPy together, as a history may have a million.
+    """
+    alike: dict[tuple[int, int], list[list[tuple[int, Sequence[float]]]]] = defaultdict(list)
+    for rotation in rotations:
+        known = sorted([(places[name], own) for name, own in rotation.items() if name in places])
+        if len(known) > 1:
+            alike[len(known), len(known[0][1])].append(known)
+    for (sides, processes), group in alike.items():
+        at = np.array([place for known in group for place, _ in known]).reshape(-1, sides)
+        every = chain.from_iterable([own for known in group for _, own in known])
+        levels = np.fromiter(every, float).reshape(-1, sides, processes)
+        levels -= levels.mean(axis=1, keepdims=True)
+        means = levels.mean(axis=2)
+        # Pooled: a few processes say too little about one side's own noise.
+        noise = levels.var(axis=2, ddof=1).sum(axis=1) / (sides - 1) / processes + MIN_ERROR**2
+        for old, new in combinations(range(sides), 2):
+            size = means[:, new] - means[:, old]
+            weight = 1 / sides / (noise + (size_error * size) ** 2)
+            yield from zip(
+                *(one.tolist() for one in (at[:, old], at[:, new], size, weight)), strict=True
+            )
 
 
 MAX_IN_ROTATION = 4

@@ -169,7 +169,14 @@ class Notes(SideFile):
 
     def without_secrets(self) -> Self:
         """Only what holds text is looked at, as a long history has a million notes."""
-        texts = {name: (note.reason, note.notes) for name, note in self.cases.items()}
+        texts = (
+            [
+                (note.reason, note.notes)
+                for note in self.cases.values()
+                if note.reason or note.notes
+            ],
+            "\n".join(self.cases),
+        )
         self.environment, without = masked((self.environment, texts))
         if without != texts:
             self.cases = masked(self.cases)

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from .checks import CHECK, CHECKS, SOURCE, UNLESS, Check, checks_of, checks_of_suite
@@ -71,7 +72,7 @@ class Case:
         others = ({**self.benchmark, SOURCE: name} for name in self.benchmark.get(UNLESS, ()))
         return [replace(self, benchmark=benchmark).parent for benchmark in others]
 
-    @property
+    @cached_property
     def metric(self) -> Metric:
         if self.check:
             return self.check.metric
@@ -152,7 +153,7 @@ class Case:
     def has_checks(self) -> bool:
         return self.timed and not (self.check or self.screened)
 
-    @property
+    @cached_property
     def timed(self) -> bool:
         """Whether its calls are timed in turns. Other cases give one value a process."""
         return is_timed(self.benchmark)

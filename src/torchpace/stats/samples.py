@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from ..protocol.outputs import Outputs
 
@@ -67,27 +67,27 @@ class SideSamples(BaseModel):
     reason: str | None = None
     printed: str = ""
     """The end of its last process's output."""
-    lacking: list[str] = []
+    lacking: list[str] = Field(default_factory=list)
     """The modules in which it has missed a name."""
-    values: list[float] = []
+    values: list[float] = Field(default_factory=list)
     """For a timed case, each process's median."""
-    means: list[float] = []
-    log_times: list[float] = []
+    means: list[float] = Field(default_factory=list)
+    log_times: list[float] = Field(default_factory=list)
     """Logarithms, comparable only with those of the processes that ran at the same time."""
-    log_typical: list[float] = []
+    log_typical: list[float] = Field(default_factory=list)
     """The same for the typical call."""
-    servers: list[int] = []
+    servers: list[int] = Field(default_factory=list)
     """The fork server of each process."""
-    timed_calls: list[int] = []
+    timed_calls: list[int] = Field(default_factory=list)
     calls: int = 1
     """In each turn."""
-    pages: list[int] = []
+    pages: list[int] = Field(default_factory=list)
     """How many pages of memory a call needs at its peak, from the first two processes."""
-    faults: list[float] = []
+    faults: list[float] = Field(default_factory=list)
     """Page faults a call."""
-    gpu_seconds: list[float] = []
+    gpu_seconds: list[float] = Field(default_factory=list)
     """How long the GPU itself works in a call."""
-    outputs: Outputs = {}
+    outputs: Outputs = Field(default_factory=dict)
     is_variant: bool = False
     """Whether the user has chosen its mode or precision."""
     is_per_sample: bool = False
@@ -103,11 +103,11 @@ class SideSamples(BaseModel):
     is_partial: bool = False
     """Whether the command's runs leave work undone."""
     data_share: float | None = None
-    costs: dict[str, float] = {}
+    costs: dict[str, float] = Field(default_factory=dict)
     """`first_call` and `peak_memory`, as far as they are known."""
-    notes: list[str] = []
-    flags: dict[str, bool] = {}
-    facts: dict[str, Any] = {}
+    notes: list[str] = Field(default_factory=list)
+    flags: dict[str, bool] = Field(default_factory=dict)
+    facts: dict[str, Any] = Field(default_factory=dict)
 
     def drop(self, pairs: Collection[int]) -> None:
         for name in (
