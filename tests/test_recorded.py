@@ -1,16 +1,15 @@
 """The history that the repository ships: it still opens, and the shipped page is made from it."""
 
 import filecmp
-import json
 import re
 import shutil
-from itertools import pairwise, product
+from itertools import product
 
 import pytest
 import stories
 from playwright.sync_api import expect
 from projects import ROOT, Project
-from visits import PAGES, lines, visit
+from visits import PAGES, lines, visit, walk
 
 from scripts.figures.reproductions import SCRIPTS, claim
 from scripts.generators.findings import largest_lasting, recorded_findings
@@ -20,20 +19,8 @@ from torchpace.report.wording import remarks
 
 pytestmark = pytest.mark.xdist_group("browser")
 
-MACHINES = MACHINE, ZEN5 = "epyc-2core", "epyc-zen5-2core"
+MACHINES = NEWEST, SWEPT, ZEN5 = "epyc-zen3-2core", "epyc-2core", "epyc-zen5-2core"
 """A user's own machines may stand beside them. The page opens on the first."""
-RELEASES = [
-    "v2.0.1",
-    "v2.2.2",
-    "v2.4.1",
-    "v2.5.0",
-    "v2.6.0",
-    "v2.7.0",
-    "v2.9.1",
-    "v2.12.1",
-    "v2.15.0",
-    "v2.16.0",
-]
 
 
 @pytest.fixture(scope="module")
@@ -53,94 +40,82 @@ def site(workspace):
     return workspace.path / "html"
 
 
-def test_the_known_changes_are_found_at_their_releases(page, site):
-    visit(page, site, "page=changes&q=multinomial")
-    assert lines(page, "h2")[0] == "1 regression began in v2.7.0"
-    expect(page.locator(".cause").first).to_contain_text("aten::exponential_")
-    page.locator("main summary").first.click()
+def test_the_site_opens_on_the_newest_record_with_its_known_changes(page, site):
+    visit(page, site)
+    expect(page.locator("footer")).to_contain_text(f"Measured on {NEWEST}")
+    expect(page.locator("footer")).to_contain_text("Nothing was run on cuda")
+    assert set(lines(page, ".name b")[:2]) == {"multinomial, forward", "dropout, forward"}
+    row = page.locator(".change", has_text="aten::exponential_").first
+    expect(row.locator(".tags")).to_contain_text("in v2.7.0✓ confirmed")
+    row.locator("summary").click()
     link = page.get_by_role("link", name="Upstream changes, v2.6.0 to v2.7.0")
     assert link.get_attribute("href").startswith("https://github.com/pytorch/pytorch/compare/")
 
-    # Computing bf16 in fp32 is slower on a CPU with bf16 instructions. This one has none.
-    visit(page, site, "page=changes&show=all&q=sdpa_math")
-    assert lines(page, "h2")[0] == "1 change began in v2.5.0"
-    assert lines(page, ".amount")[0].endswith("faster")
-    expect(page.locator(".cause").first).to_contain_text("aten::bmm")
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_a_step_has_one_verdict_and_ratio_wherever_it_is_shown(page, workspace, machine):
+    assert walk(page, workspace, machine, ("v2.6.0", "v2.7.0")) >= 599
+
+
+def test_the_newest_record_has_few_unsure_steps_and_a_cause_for_each_slower_call(page, site):
+    visit(page, site)
+    steps = page.evaluate("""() => {
+        const { track, line } = scopeOf({});
+        return track.cases.flatMap((one) => line.revisions.slice(1)
+            .filter((at) => hasValue(one, at) && hasValue(one, at - 1))
+            .map((at) => compared(track, one, at - 1, at).verdict));
+    }""")
+    assert len(steps) > 700 and 0 < steps.count("unsure") <= 0.02 * len(steps)
+    visit(page, site, "show=worse&evidence=confirmed&q=.time_")
+    for more in page.locator("button.more:visible").all():
+        more.click()
+    assert len(lines(page, "#section-cases .cause")) == int(lines(page, "h2")[0].split()[0]) > 20
 
 
 def test_each_machine_has_its_own_verdict_on_a_release(page, site):
-    for machine, verdict in ((MACHINE, "faster"), (ZEN5, "slower")):
+    """Computing bf16 in fp32 is slower only on a CPU with bf16 instructions."""
+    for machine, verdict in ((NEWEST, "faster"), (SWEPT, "faster"), (ZEN5, "slower")):
         visit(page, site, f"page=changes&show=all&q=sdpa_math&at=2.5.0&machine={machine}")
-        assert lines(page, ".amount")[0].endswith(verdict)
+        assert lines(page, ".amount b")[0].endswith(verdict)
 
 
 def test_a_change_is_not_pinned_on_a_release_whose_parent_was_not_measured(page, site):
-    visit(page, site, "page=changes&q='softmax'")
-    assert lines(page, "h2") == ["1 regression began between v2.7.0 and v2.9.1"]
-    page.locator("main summary").click()
-    expect(page.locator("code").last).to_contain_text("torchpace bisect v2.7.0 v2.9.1")
+    visit(page, site, "q='softmax'")
+    assert lines(page, ".tag")[0] == "between v2.7.0 and v2.9.1"
+    page.locator("main summary").first.click()
+    expect(page.locator(".command").last).to_contain_text("torchpace bisect v2.7.0 v2.9.1")
 
 
-def test_the_overview_gives_each_model_one_place_and_a_count_of_zero_a_verdict(page, site):
-    visit(page, site)
-    models = [name.partition(",")[0] for name in lines(page, ".change:not(.finding) .name b")]
-    assert models[:2] == ["multinomial", "dropout"] and len(set(models)) == 5
-    visit(page, site, "page=compare&a=v2.0.1&b=v2.16.0&q=fusion profiling-te")
-    assert lines(page, "tbody tr")[0].endswith("20 kernels 0 kernels fewer")
+def test_earlier_changes_hold_their_second_measurement_or_are_not_confirmed(page, site):
+    visit(page, site, f"machine={ZEN5}&page=changes&at=2.2.2&q='softmax'")
+    low, high = map(float, lines(page, ".amount small")[0].split(" to "))
+    assert low < 8.4 and high > 11.3
+    visit(page, site, f"machine={ZEN5}&page=changes&at=2.5.0&q='layer_norm' backward")
+    assert lines(page, ".tag")[1] == "not confirmed"
+    visit(page, site, f"machine={ZEN5}&show=better&q='softmax'")
+    assert any("and back since" in tags for tags in lines(page, ".tags"))
 
 
-def test_a_regression_says_how_much_of_it_is_left(page, site):
-    series = json.loads((site / "relative.json").read_text())["series"]
-    series = [one for one in series if one["machine"] == MACHINE]
-    for query, name, fate, since in (
-        ("dropout, forward", "time_forward('dropout'", "still there", 4),
-        (
-            "mnist_cnn inference simple-none",
-            "time_inference('mnist_cnn', 'cpu', 'simple",
-            "partly recovered",
-            0,
-        ),
-    ):
-        (points,) = (one["points"] for one in series if name in one["name"])
-        visit(page, site, f"q={query}")
-        shown = re.search(f"{fate}, now ([\\d.]+)×", lines(page, ".tags")[0])[1]
-        assert float(shown) == pytest.approx(points[-1]["ratio"] / points[since]["ratio"], rel=0.02)
+def test_memory_that_is_known_to_be_too_low_is_shown_as_a_bound(page, site, workspace):
+    visit(page, site, f"machine={SWEPT}&page=compare&model=transformer&a=v2.4.1")
+    (row,) = (row for row in lines(page, "tbody tr") if "memory of" in row)
+    assert "over 65.5 kB" in row and "exact" not in row and "unsure" in row
+    visit(page, site, "page=compare&model=transformer&a=v2.4.1")
+    (row,) = (row for row in lines(page, "tbody tr") if "memory of" in row)
+    assert " MB" in row and "over" not in row
+    assert ">65.5k" in workspace.asv("compare", "v2.4.1", "v2.9.1", "-m", SWEPT).out
 
 
-def test_what_built_up_slowly_is_counted_and_what_is_unsure_is_not_averaged(page, site):
-    visit(page, site, "q=resnet18")
-    expect(page.locator("main")).to_contain_text("Timed cases in v2.16.0: 1 slower and 1 unsure")
-    expect(page.locator(".change:not(.finding)")).to_have_count(0)
-    visit(page, site, "pass=loading")
-    assert lines(page, "h1") == ["v2.16.0 against v2.15.0: too noisy to tell"]
-    assert "average" not in lines(page, ".lead")[0]
-
-
-def test_the_mode_table_offers_to_pair_what_it_cannot_tell_apart(page, site):
-    visit(page, site, "page=modes")
-    cells = " ".join(lines(page, ".modes td"))
-    assert "may be fastest" in cells and "tied" not in cells
-    assert lines(page, "code")[0].startswith("torchpace run v2.16.0 -b ")
-
-
-def test_each_confirmed_regression_has_a_cause(page, site):
-    visit(page, site, "page=changes&evidence=confirmed")
-    for more in page.locator("button.more:visible").all()[::-1]:
-        more.click()
-    count = int(lines(page, "h1")[0].split()[0])
-    assert len(lines(page, ".cause")) == count > 0
-
-
-def test_the_second_cpu_has_few_unsure_steps_and_regressions_of_its_own(page, site):
-    visit(page, site, f"machine={ZEN5}&q=sdpa_math")
-    assert lines(page, ".cause")[0].startswith("aten::bmm")
-    unsure = judged = 0
-    for before, after in pairwise(RELEASES):
-        visit(page, site, f"machine={ZEN5}&page=compare&a={before}&b={after}")
-        counts = re.findall(r"(\d+) (slower|faster|same|unsure)", lines(page, ".lead")[0])
-        unsure += sum(int(count) for count, verdict in counts if verdict == "unsure")
-        judged += sum(int(count) for count, _ in counts)
-    assert judged >= 599 and 0 < unsure <= 0.05 * judged
+def test_the_lstms_eager_forms_are_ranked_with_its_modes_and_all_have_a_first_call(page, site):
+    visit(page, site, "page=modes&pass=inference")
+    assert "not run" not in lines(page, "main")[0] and "Not paired" not in lines(page, "main")[0]
+    rows = page.locator(".modes", has_text="cudnn").locator("tbody tr").all_inner_texts()
+    assert len(rows) == 5 and rows[0].startswith("cudnn eager ★")
+    visit(page, site, f"machine={ZEN5}&page=modes&pass=forward")
+    assert lines(page, ".modes tbody tr")[0].startswith("cudnn eager ★")
+    visit(page, site, f"machine={SWEPT}&page=modes&at=v2.13.0")
+    assert lines(page, ".empty") == ["v2.13.0 has no modes to compare, so this is v2.12.1."]
+    page.get_by_role("link", name=f"{NEWEST} has 4 paired rankings").click()
 
 
 def test_the_shipped_page_says_what_a_new_one_would(page, site):
@@ -166,45 +141,13 @@ def test_stock_asv_compares_it_on_a_machine_that_has_measured_nothing(workspace)
 )
 def test_asv_compare_marks_only_what_the_pairs_confirm(workspace, factor, marked):
     """These two were measured on different days, and 17 of their raw times differ."""
-    table = workspace.asv("compare", "v2.4.1", "v2.5.0", "--factor", factor).out
+    table = workspace.asv("compare", "v2.4.1", "v2.5.0", "--factor", factor, "-m", SWEPT).out
     assert re.findall(r"^\| ([-+!*x]) .*?\('(\w+)'", table, re.MULTILINE) == marked
-
-
-def test_swapping_two_releases_swaps_their_verdicts(page, site):
-    for ends in pairwise(RELEASES[2:6]):
-        counts = []
-        for a, b in (ends, ends[::-1]):
-            visit(page, site, f"page=compare&a={a}&b={b}")
-            tally = lines(page, ".lead")[0].partition(".")[0]
-            counts.append(
-                {word: n for n, word in re.findall(r"(\d+) (slower|faster|same|unsure)", tally)}
-            )
-        swapped = {"slower": "faster", "faster": "slower"}
-        assert {swapped.get(word, word): n for word, n in counts[0].items()} == counts[1] != {}
-
-
-@pytest.mark.parametrize("base", ["", "first"])
-def test_a_cell_of_the_heat_map_agrees_with_the_comparison_that_it_opens(page, site, base):
-    visit(page, site, f"page=heat&base={base}")
-    read = "all => all.map(one => [one.hash, one.textContent, one.parentElement.className])"
-    cells = page.locator(".heat td a").evaluate_all(read)
-    opened = """cells => cells.map(([address]) => {
-        history.replaceState(null, "", address);
-        drawPage(scopeOf(chosen()));
-        const text = one => document.querySelector(one)?.textContent;
-        return [".lead", "b.worse", "b.better"].map(text);
-    })"""
-    assert sum(kind != "flat" for *_, kind in cells) > 10
-    pages = page.evaluate(opened, cells)
-    for (_, text, kind), (lead, worse, better) in zip(cells, pages, strict=True):
-        percent = re.search(r"takes (\d+)% (more|less)", lead)
-        assert text == (f"{'+' if percent[2] == 'more' else '−'}{percent[1]}%" if percent else "0%")
-        assert kind == "flat" or (worse if kind.startswith("worse") else better)
 
 
 def test_a_release_has_one_value_wherever_it_is_shown(page, site):
     visit(page, site, "page=changes&q=multinomial&at=2.7.0")
-    page.locator(".change > summary").click()
+    page.locator(".change > summary").first.click()
     value = re.search(r"to ([\d.]+ ms) in v2.7.0", page.locator(".body p").first.inner_text())[1]
     expect(page.locator("figcaption")).to_contain_text(f"v2.7.0 {value}")
     for other in ("v2.6.0", "v2.0.1"):
@@ -213,50 +156,59 @@ def test_a_release_has_one_value_wherever_it_is_shown(page, site):
 
 
 @pytest.mark.parametrize(
-    ("query", "title"),
+    ("query", "found"),
     [
-        ("bernoulli", "dropout, forward"),
-        ("scripted", "jit, backward"),
-        ("softmax, forward", "softmax, forward"),
+        ("bernoulli", ["dropout, forward", "aten::bernoulli_"]),
+        ("F.dropout", ["dropout, forward", "transformer, train step", "aten::bernoulli_"]),
+        ("nn.GELU", ["gelu, forward", "aten::gelu"]),
+        ("nn.BatchNorm2d", ["batch_norm, forward", "aten::native_batch_norm"]),
+        ("torch.sort", ["aten::sort"]),
+        ("F.scaled_dot_product_attention", ["sdpa_math, forward"]),
+        ("torch.optim.AdamW", ["gpt2-adamw-loop"]),
+        ("scripted", ["jit, backward"]),
     ],
 )
-def test_search_finds_operators_and_titles(page, site, query, title):
-    visit(page, site, f"page=changes&q={query}")
-    assert title in lines(page, ".name b")
+def test_the_search_finds_cases_and_operators_as_people_write_them(page, site, query, found):
+    visit(page, site, f"machine={SWEPT}&q={query}")
+    assert [text for text in found if text not in lines(page, "#found")[0]] == []
 
 
-def test_an_upgrade_leads_to_an_operator_and_on_to_its_cases(page, site):
-    visit(page, site, "page=upgrade&a=2.6.0&b=2.16.0")
-    assert "in v2.7.0" in lines(page, "tbody tr")[0]
-    assert lines(page, "code")[0].startswith("torchpace compare --torch 2.6.0 2.16.0")
-    page.get_by_role("link", name="aten::bernoulli_").first.click()
-    expect(page.locator("h1")).to_have_text("aten::bernoulli_")
-    page.get_by_role("link", name="dropout, forward").click()
-    expect(page.locator("h1")).to_have_text("dropout, forward")
+def test_the_search_finds_every_operator_that_a_model_uses_and_points_to_other_machines(page, site):
+    visit(page, site, "q=torch.unique")
+    assert f"Operators on {SWEPT}" in lines(page, "#found")[0]
+    missed = """machine => {
+        const used = new Set(Object.values(scopeOf({ machine }).swept.uses).flatMap(Object.keys));
+        const finds = (q) => scopeOf({ machine, q }).search.operators().includes(q);
+        return [used.size, [...used].filter((name) => !finds(name))];
+    }"""
+    assert page.evaluate(missed, SWEPT) == [90, []]
+
+
+def test_a_search_gives_a_finding_the_ratio_of_the_cases_that_match(page, site):
+    visit(page, site, f"machine={SWEPT}&page=upgrade&a=2.6.0&q=dropout")
+    assert "kron" not in lines(page, "main")[0]
+    assert lines(page, "#section-slower .name b")[0] == "aten::bernoulli_"
+    assert lines(page, "#section-own code")[0].startswith("torchpace compare --torch 2.6.0 2.16.0")
 
 
 def test_a_finding_leads_to_the_models_that_use_its_operator_and_back(page, site):
-    visit(page, site, "page=operator&operator=aten::bmm")
+    visit(page, site, f"machine={SWEPT}&page=operator&operator=aten::bmm")
     page.locator("main table").last.get_by_role("link").first.click()
-    used = page.locator("section", has_text="The operators that it uses")
+    used = page.locator("#section-operators")
     for more in used.locator("button.more:visible").all():
         more.click()
-    expect(used.locator("tr", has_text="aten::bmm")).to_contain_text(
-        "since v2.6.0bfloat16, float16"
-    )
+    expect(used.locator("tr", has_text="aten::bmm")).to_contain_text("v2.6.0bfloat16, float16")
     used.get_by_role("link", name="aten::bmm").click()
     expect(page.locator("h1")).to_have_text("aten::bmm")
 
 
-def test_a_step_of_which_less_than_the_threshold_is_left_is_not_held_against_an_upgrade(page, site):
-    visit(page, site, "page=upgrade&a=2.4.1&q='cross_entropy'")
-    assert "0 worse" in lines(page, ".answer")[0]
-
-
-def test_the_overview_tells_of_slower_operators_that_no_model_feels(page, site):
-    visit(page, site)
-    assert lines(page, ".lead")[0].endswith("findings of slower operators, up to 3.6×.")
+def test_counts_have_the_sweep_in_them_and_lead_to_as_many_findings(page, site):
+    visit(page, site, f"machine={SWEPT}")
+    assert "43 findings of slower operators, up to 3.6×" in lines(page, ".answer")[0]
     assert lines(page, ".finding .name b")[:2] == ["aten::sort", "aten::exponential_"]
+    visit(page, site, f"machine={SWEPT}&page=revisions")
+    page.get_by_role("link", name="43 worse and 53 better").click()
+    expect(page.locator("#section-findings h2")).to_contain_text("96 changes")
 
 
 def test_the_findings_that_come_with_the_package_are_those_of_the_history():

@@ -1,16 +1,17 @@
-// Graphs over revisions. A point has `label` and `value`, and may have `low`, `high`, `raw`,
-// `marked`, `newMethod`, `carried` and `text`.
+// Graphs over revisions. A point has `label` and `value`, and may have `low`, `high`, `marked`,
+// `newMethod`, `carried`, `text`, and the values of `others` that are drawn beside it.
 "use strict";
 
-const MOST_DOTS = 60;
+const MOST_DOTS = 80;
+const COLOURS = 5;
 const LEAST_SPAN = 0.3; // of the values' size, or noise would fill the graph
 
 function spanOf(points) {
-  const values = points.map((point) => point.value);
+  const values = points.flatMap((point) => [point.value, ...(point.others ?? [])]).filter(Number.isFinite);
   const [least, most] = [Math.min(...values), Math.max(...values)];
   const size = Math.max(Math.abs(least), Math.abs(most)) || 1;
   // One very wide band must not flatten the rest.
-  const all = points.flatMap((point) => [point.low, point.high, point.raw, point.value]);
+  const all = [...values, ...points.flatMap((point) => [point.low, point.high])];
   const near = all.filter((value) => value >= least - size && value <= most + size);
   const [low, high] = [Math.min(...near), Math.max(...near)];
   const pad = Math.max((high - low) * 0.08, (LEAST_SPAN * size - (high - low)) / 2);
@@ -28,6 +29,8 @@ function plotted(points, [left, top, right, bottom], [low, high]) {
   const x = (at) => left + (right - left) * (points.length > 1 ? at / (points.length - 1) : 0.5);
   const y = (value) => bottom - ((bottom - top) * (Math.min(high, Math.max(low, value)) - low)) / (high - low);
   const path = (key) => points.map((point, at) => `${x(at).toFixed(1)},${y(point[key] ?? point.value).toFixed(1)}`);
+  const line = (name, value) => svg("polyline", { class: name, points: points.flatMap((point, at) => (Number.isFinite(value(point)) ? `${x(at)},${y(value(point))}` : [])).join(" ") });
+  const stretches = (carried) => path("value").map((end, at, all) => (at && Boolean(points[at].carried) === carried ? `M${all[at - 1]}L${end}` : "")).join("").replace(/L([\d.,]+)M\1/g, "L$1");
   const shapes = [
     points.map((point, at) =>
       point.marked && at
@@ -36,13 +39,15 @@ function plotted(points, [left, top, right, bottom], [low, high]) {
     ),
     points.map((point, at) => (point.newMethod && at ? svg("line", { class: "method", x1: x(at - 0.5), x2: x(at - 0.5), y1: top, y2: bottom }) : null)),
     svg("polygon", { class: "band", points: [...path("low"), ...path("high").reverse()].join(" ") }),
-    svg("polyline", { class: "line", points: path("value").join(" ") }),
+    points[0].others?.map((_, own) => line(`line other-${own % COLOURS}`, (point) => point.others[own])),
+    svg("path", { class: "line", d: stretches(false) }),
+    points.some((point) => point.carried) && svg("path", { class: "carried", d: stretches(true) }),
   ];
   return { x, y, shapes };
 }
 
 function sparkline(points) {
-  const { shapes } = plotted(points, [2, 2, 110, 30], spanOf(points.map(({ raw, ...rest }) => rest)));
+  const { shapes } = plotted(points, [2, 2, 110, 30], spanOf(points));
   return svg("svg", { class: "spark", viewBox: "0 0 112 32", "aria-hidden": "true" }, shapes);
 }
 
@@ -56,7 +61,7 @@ function lineChart({ name, points, format, height = 220, span = spanOf(points) }
   function moveTo(at) {
     current = Math.max(0, Math.min(points.length - 1, at));
     const point = points[current];
-    readout.replaceChildren(h("b", point.label), ` ${point.text ?? format(point.value)}`);
+    readout.replaceChildren(h("b", point.label), ` ${point.text ?? format(point.value)}`, h("small", point.subject));
     cursor?.setAttribute("cx", plot.x(current));
     cursor?.setAttribute("cy", plot.y(point.value));
   }
@@ -76,15 +81,14 @@ function lineChart({ name, points, format, height = 220, span = spanOf(points) }
       free = centre - labelWidth / 2;
       return svg("text", { x: centre, y: height - 6, "text-anchor": "middle" }, points[at].label);
     });
-    const dots = (key, r) =>
-      points.map((point, at) => point[key] !== undefined && !point.carried && svg("circle", { class: key, cx: plot.x(at), cy: plot.y(point[key]), r }));
+    const dots = points.flatMap((point, at) => (point.carried ? [] : svg("circle", { class: "value", cx: plot.x(at), cy: plot.y(point.value), r: 3 })));
     cursor = svg("circle", { class: "cursor", r: 6 });
     const grid = ticks.map((tick) => [
       svg("line", { class: "grid", x1: left, x2: right, y1: plot.y(tick), y2: plot.y(tick) }),
       svg("text", { x: left - 6, y: plot.y(tick) + 4, "text-anchor": "end" }, short(tick)),
     ]);
     canvas.replaceChildren();
-    filled(canvas, {}, [grid, plot.shapes, points.filter((point) => !point.carried).length <= MOST_DOTS && [dots("raw", 3.5), dots("value", 2.5)], labels, cursor]);
+    filled(canvas, {}, [grid, plot.shapes, dots.length <= MOST_DOTS && dots, labels, cursor]);
     moveTo(current);
   }
 
@@ -105,33 +109,40 @@ function lineChart({ name, points, format, height = 220, span = spanOf(points) }
   return figure;
 }
 
+function pointAt(scope, one, at) {
+  const revision = scope.track.revisions[at];
+  const subject = revisionText(revision).slice(revision.label.length);
+  return { label: revision.label, subject, newMethod: one.newMethod?.includes(at), carried: carriedText(scope, one, at) };
+}
+
 function casePoints(scope, one, revisions, marked, asRate = false) {
   const shown = (value) => (one.kind === "scaling" ? 100 / value : asRate ? (one.batch ?? 1) / value : value);
   return revisions.map((at) => {
-    const [value, width] = [one.values[at], Math.exp(one.halves[at] / FINE)];
+    const [value, first] = [one.values[at], one.values[one.ties.indexOf(one.ties[at])]];
+    const error = one.drifts && one.ties[at] ? SITE.sizeError * Math.abs(Math.log(value / first)) : 0;
+    const width = Math.exp(one.halves[at] / FINE + error);
     const [low, high] = [shown(value / width), shown(value * width)].sort((a, b) => a - b);
-    const raw = one.drifts[at] ? shown(rawValue(one, at)) : undefined;
-    return { label: scope.label(at), value: shown(value), low, high, raw, marked: at === marked, newMethod: one.newMethod?.includes(at), carried: carriedText(scope, one, at) };
+    return { ...pointAt(scope, one, at), value: shown(value), low, high, marked: at === marked };
   });
 }
 
 function caseChart(scope, one, revisions, marked, asRate = false) {
-  const scaling = one.kind === "scaling";
-  const format = (value) => (scaling ? `${digits(value)}%` : asRate ? `${digits(value)}/s` : valueText(one, value));
+  const format = (value) => (one.kind === "scaling" ? `${digits(value)}%` : asRate ? `${digits(value)}/s` : valueText(one, value));
   const points = casePoints(scope, one, revisions, marked, asRate);
-  for (const point of points) {
+  const caveats = revisions.map((at) => stateAt(scope.track, one, at).caveat);
+  points.forEach((point, place) => {
     const band = point.low < point.high ? ` (${format(point.low)} to ${format(point.high)})` : "";
-    point.text = format(point.value) + band + (point.carried ? `; ${point.carried}` : point.raw === undefined ? "" : `; as measured ${format(point.raw)}`);
-  }
+    point.text = [(asRate ? format(point.value) : valueAt(scope, one, revisions[place])) + band, point.carried, caveats[place]].filter(Boolean).join("; ");
+  });
   const kind = KINDS[asRate ? "rate" : one.kind];
   const better = kind.better ?? (asRate || one.higherIsBetter ? "higher is better" : "lower is better");
   const title = `${asRate ? `${one.batch ? "Samples" : "Calls"} a second` : kind.noun}, ${better}`;
   const tied = revisions.filter((at) => one.ties[at]).length;
-  let legend = "Raw values, with asv's interval of their samples as the band.";
-  if (tied) legend = "The line has the machine's drift taken out, and the band is its interval. Rings are the raw values.";
-  if (tied && tied < revisions.length) legend += " Revisions that were not paired are raw.";
-  if (points.slice(1).some((point) => point.newMethod)) legend += " At a dashed line the way of measuring changed, and raw values may step.";
-  if (points.every((point) => point.low === point.high)) legend = "";
-  if (points.some((point) => point.carried)) legend += " A commit without a dot can't affect this case, and was not measured.";
-  return [h("h4", title), lineChart({ name: `${titleOf(one)}: ${title}`, points, format }), legend && h("p.hint", legend)];
+  const legend = [
+    points.some((point) => point.low < point.high) && (tied ? "The line has the machine's drift taken out, and the band is its interval against the first revision." : "Raw values, with asv's interval as the band."),
+    tied > 0 && tied < revisions.length && "Revisions that were not paired are raw.",
+    points.slice(1).some((point) => point.newMethod) && "At an upright line the way of measuring changed.",
+    points.some((point) => point.carried) && "A dot is a measurement. Where the line is dotted, no commit can affect this case, and its value is carried over.",
+  ];
+  return [h("h4", title), lineChart({ name: `${titleOf(one)}: ${title}`, points, format }), h("p.hint", legend.filter(Boolean).join(" "))];
 }

@@ -23,17 +23,16 @@ function svg(tag, attributes, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// A choice that is kept in the address. `options` are pairs of value and text. `also` is set with it.
-function picker(title, key, options, value = chosen()[key] ?? "", also = {}) {
-  const onchange = (event) => choose({ ...also, [key]: event.target.value });
+// A choice that is kept in the address. `options` are pairs of value and text.
+function picker(title, key, options, value = chosen()[key] ?? "") {
+  const onchange = (event) => choose({ [key]: event.target.value });
   const known = options.some(([own]) => own === value) ? options : [...options, [value, value]];
   const items = known.map(([own, text]) => new Option(text, own, false, own === value));
   return h("label", h("span", title), h("select", { id: `choose-${key}`, onchange }, items));
 }
 
-function revisionPicker(scope, title, key, at, revisions = scope.line.revisions, also = {}) {
-  const options = revisions.toReversed().map((own) => [scope.label(own), scope.label(own)]);
-  return picker(title, key, options, scope.label(at), also);
+function section(name, title, ...body) {
+  return h("section", { id: `section-${name}` }, h("h2", title), body);
 }
 
 // A long list, of which a button shows more. `into` takes the items' elements.
@@ -51,7 +50,8 @@ function gradually(into, items, build, first, noun, wrap = (element) => element)
   const key = shortKey(noun + more(items.length <= first + 2 ? items.length : first)?.textContent);
   more(Math.max(0, keptLength(key) - shown));
   button.addEventListener("click", () => {
-    more(Math.max(first, 50)).querySelector("summary, a")?.focus();
+    const added = more(Math.max(first, 50));
+    (added.querySelector("summary, a") ?? Object.assign(added, { tabIndex: -1 })).focus();
     keepLength(key, shown);
   });
   return [wrap(into), button];
@@ -64,7 +64,7 @@ function disclosure(className, name, summary, body) {
   const fill = () => details.open && details.children.length === 1 && details.append(h("div.body", body()));
   details.addEventListener("toggle", () => {
     fill();
-    if (details.isConnected) keepOpen(key, details.open);
+    if (details.isConnected && listIn("open").includes(key) !== details.open) amend(toggled("open", key, details.open));
   });
   fill();
   return details;
@@ -94,12 +94,31 @@ function caseLink(scope, one) {
   );
 }
 
-function operatorLink(name) {
-  return h("a", { href: pageAddress("operator", { operator: name, q: "" }) }, name);
+function operatorLink(name, where = {}) {
+  return h("a", { href: pageAddress("operator", { operator: name, ...where }) }, name);
 }
 
-function joined(elements) {
-  return elements.flatMap((one, at) => (at ? [", ", one] : [one]));
+// What changed upstream between two revisions, or else the later one's own commit.
+function sourceLink(scope, before, after) {
+  const [older, newer] = [before, after].map((at) => scope.track.revisions[at]);
+  const link = (href, text) => h("a", { href, rel: "noreferrer" }, text);
+  if (!(SITE.upstream && older)) return SITE.commitUrl && link(SITE.commitUrl + newer.commit, "The commit");
+  const ends = [older, newer].map((one) => encodeURIComponent(one.upstream ?? one.label));
+  return link(`${SITE.upstream}/compare/${ends.join("...")}`, `Upstream changes, ${older.label} to ${newer.label}`);
+}
+
+function valueMark(scope, one, at) {
+  const note = stateAt(scope.track, one, at).caveat ?? carriedText(scope, one, at);
+  return [h(`span.value.${originOf(one, at) === null ? "" : "carried"}`, valueAt(scope, one, at)), note && h("small", note)];
+}
+
+// The verdict on a step, as every page shows it.
+function verdictMark(scope, one, before, after, brief = false) {
+  const found = compared(scope.track, one, before, after);
+  const [text, more] = verdictTexts(one, found);
+  const step = JSON.stringify([one.name, ...[before, after].map((at) => scope.track.revisions[at].commit)]);
+  const tone = one.kind !== "count" && TONES[found.verdict];
+  return [h(tone ? `b.${tone}` : "span", { "data-step": step }, text), !brief && more && h("small", more)];
 }
 
 function commandBox(text) {
@@ -118,15 +137,22 @@ function factTable(rows) {
   return h("div.facts", stackedTable(["What", "Before", "After"], rows, cells, 6, "row"));
 }
 
-// Why a page has nothing to show, if that is not the page's own doing.
-function withoutCases(scope, needsNumbers = true) {
-  if (!scope.cases.length) return emptyNote(scope.track.cases.length ? "No case matches the filters." : "Only sweeps were measured here.");
-  const why = h("a", { href: pageAddress("gaps") }, "See why");
-  return needsNumbers && !scope.measured.length && emptyNote("None of these cases has a number. ", why, ".");
+function clearLink() {
+  return h("a", { href: addressOf({ ...chosen(), ...Object.fromEntries(FILTERS.map((key) => [key, ""])) }) }, "Clear the filters");
 }
 
-function emptyNote(...text) {
-  const filtered = ["device", "mode", "pass", "q"].some((key) => chosen()[key]);
-  const cleared = addressOf({ ...chosen(), device: "", mode: "", pass: "", q: "" });
-  return h("p.empty", text, filtered && [" ", h("a", { href: cleared }, "Clear the filters"), " to see all cases."]);
+// Why a page has nothing to show. `text` is for when neither the filters nor the results are to blame.
+function emptyNote(scope, text) {
+  const filtered = FILTERS.some((key) => scope.choices[key]);
+  const why = h("a", { href: pageAddress("history", { section: "gaps" }) }, "See why");
+  if (!scope.cases.length) text = scope.track.cases.length ? "No case matches the filters." : "Only sweeps were measured here.";
+  else if (!scope.measured.length) text = ["None of these cases has a number. ", why, "."];
+  return h("p.empty", text, filtered && [" ", clearLink(), " to see all cases."]);
+}
+
+// Links to the same page on the other machines that have more of something.
+function elsewhere(scope, noun, count) {
+  const richer = SITE.tracks.filter((track) => count(track) > count(scope.track));
+  const link = (track) => h("a", { href: addressOf({ ...chosen(), machine: track.machine, env: track.environment }) }, `${track.machine} has ${plural(count(track), noun)}`);
+  return richer.length > 0 && h("p.links.elsewhere", richer.slice(0, 3).map(link));
 }

@@ -4,6 +4,15 @@
 const TIMED = { kind: "time", unit: "seconds" };
 const OTHER_INPUTS = "A model may call an operator with other types and shapes than the sweep does, and so feel less of a finding, or nothing.";
 
+// Its size is that of its first case, which is the largest that the filters have left.
+function summedUp(finding) {
+  if (!finding.cases.length) return null;
+  const [size, now] = [Math.log(finding.cases[0].ratio), Math.max(...finding.cases.map(({ left }) => left.at(-1)[1]))];
+  const nowSince = Math.max(...finding.cases.map(({ left }) => left.find(([, rest]) => rest <= now)[0]));
+  const fate = !now ? "undone" : Math.abs(size) - now < Math.log1p(finding.threshold) ? "lasts" : "partly undone";
+  return { ...finding, size, now, nowSince, fate, undoneAt: now ? null : nowSince };
+}
+
 // The part of a swept case's change that a move between two revisions brings, as an absolute
 // logarithm: what is left of it by `to`, less what only takes back other changes since `from`.
 function caseBrings({ left, net }, [from, to]) {
@@ -11,71 +20,46 @@ function caseBrings({ left, net }, [from, to]) {
   return sizes.findLast(([at]) => at <= to)[1];
 }
 
-// Without a range, the most that is left of a case in the newest revision.
-function brings(finding, range) {
-  return range ? Math.max(...finding.cases.map((own) => caseBrings(own, range))) : finding.now;
-}
-
-function byWhatIsLeft(findings, range) {
-  const sizes = new Map(findings.map((one) => [one, brings(one, range)]));
-  return findings.toSorted((one, other) => sizes.get(other) - sizes.get(one) || Math.abs(other.size) - Math.abs(one.size));
-}
-
-function lastingSlowdowns(findings) {
-  return byWhatIsLeft(findings.filter((one) => one.size > 0 && one.fate !== "undone"));
-}
-
-function findingFate(scope, finding) {
-  const verb = finding.size > 0 ? "mended" : "lost again";
-  const since = scope.label(finding.nowSince);
-  if (finding.fate === "undone") return `${verb} in ${since}`;
-  return finding.fate === "lasts" ? "still there" : `partly ${verb} by ${since}, now ${factor(Math.exp(finding.now))}×`;
-}
-
-// With a range, its amount is what that move brings.
-function findingRow(scope, finding, range) {
+// `found` is what a move between two revisions brings of it, if the page is about one.
+function findingRow(scope, finding) {
   const worse = finding.size > 0;
-  const size = range ? Math.sign(finding.size) * brings(finding, range) : finding.size;
-  const more = finding.operators.length - 4;
-  const operators = listed([...finding.operators.slice(0, 4), ...(more > 0 ? [`${more} more`] : [])]);
+  const own = (key) => [...new Set(finding.cases.map((one) => one[key]).filter(Boolean))];
+  const more = own("operator").length - 4;
+  const operators = listed([...own("operator").slice(0, 4), ...(more > 0 ? [`${more} more`] : [])]);
+  const [shown, whole] = [finding.found ?? finding, finding].map(({ size }) => amount(TIMED, size));
+  const [verb, since] = [worse ? "recovered" : "lost", scope.label(finding.nowSince)];
+  const fate = { lasts: "still there", undone: `${verb} by ${since}` }[finding.fate] ?? `${isMostlyGone(finding) ? "mostly" : "partly"} ${verb}${leftText(scope, finding.now, scope.swept.sweeps.at(-1).after)}`;
   const summary = [
-    h(`b.amount.${worse ? "worse" : "better"}`, finding.cases.length > 1 && h("small", "up to"), amount(TIMED, size)),
-    h("span.name", h("b", finding.cause), h("small", `${finding.types.join(", ")} · ${plural(finding.cases.length, "case")} of ${operators}`)),
+    h("span.amount", finding.cases.length > 1 && h("small", "up to"), h(`b.${worse ? "worse" : "better"}`, shown)),
+    h("span.name", h("b", finding.cause), h("small", `${own("type").sort().join(", ")} · ${plural(finding.cases.length, "case")} of ${operators}`)),
     h(
       "span.tags",
-      h("span.tag", sinceText(scope, finding)),
+      h("span.tag", shown !== whole && `${whole} `, whenText(scope, finding)),
       finding.reverts !== null && h("span.tag", `undoes ${scope.label(finding.reverts)}`),
-      h(`span.tag.${worse && finding.fate === "lasts" ? "strong" : ""}`, findingFate(scope, finding)),
+      h(`span.tag.${worse && finding.fate === "lasts" ? "strong" : ""}`, fate),
     ),
   ];
-  return disclosure("change.finding", `${finding.cause} ${scope.label(finding.after)} ${worse}`, summary, () => findingBody(scope, finding, range));
+  return disclosure("change.finding", `${finding.cause} ${scope.label(finding.after)} ${worse}`, summary, () => findingBody(scope, finding));
 }
 
-function sinceText(scope, finding) {
-  return `in ${scope.label(finding.after)}, against ${scope.label(finding.before)}`;
-}
-
-function findingBody(scope, finding, range = [finding.before, scope.swept.sweeps.at(-1).after]) {
+function findingBody(scope, finding) {
   const [before, after] = [finding.before, finding.after].map(scope.label);
-  const left = (own) => caseBrings(own, range);
-  const cases = finding.cases.toSorted((one, other) => left(other) - left(one));
-  const hasShrunk = cases.some((own) => left(own) < own.left[0][1]);
   const cells = (own) => {
-    const [figure, interval] = ratioParts(own);
-    const rest = left(own) ? amount(TIMED, Math.sign(finding.size) * left(own)) : "nothing";
-    return [h("span.name", sweptTitle(own.name)), quantity(own.before, "seconds"), quantity(own.before * own.ratio, "seconds"), [figure, h("small", interval)], ...(hasShrunk ? [rest] : [])];
+    const [text, range] = verdictTexts(TIMED, { ...own, verdict: "slower", size: Math.log(own.ratio) });
+    const left = own.left.at(-1)[1];
+    const now = left === own.left[0][1] ? "all" : left ? amount(TIMED, Math.sign(finding.size) * left) : "nothing";
+    return [h("span.name", sweptTitle(own.name)), quantity(own.before, "seconds"), [text, h("small", range)], now];
   };
-  const source = sourceAddress(scope, finding.before, finding.after);
   return [
-    stackedTable(["Case", before, after, "Ratio", ...(hasShrunk ? [`Left of it, ${range.map(scope.label).join(" to ")}`] : [])], cases, cells, 10, "case"),
+    stackedTable(["Case", before, after, "Left of it now"], finding.cases, cells, 10, "case"),
     chosen().page !== "operator" && modelsUsing(scope, finding.cause, 5),
     h("h4", "Reproduce it"),
-    commandBox(commandText(scope.track, "explain", before, after, "-b", cases[0].name)),
+    commandBox(commandText(scope.track, "explain", before, after, "-b", finding.cases[0].name)),
     h("p.hint", INSTALL),
     h(
       "p.links",
-      chosen().page !== "operator" && h("a", { href: pageAddress("operator", { operator: finding.cause, q: "" }) }, `All about ${finding.cause}`),
-      source && h("a", { href: source, rel: "noreferrer" }, SITE.upstream ? `Upstream changes, ${before} to ${after}` : "The commit"),
+      chosen().page !== "operator" && h("a", { href: pageAddress("operator", { operator: finding.cause }) }, `All about ${finding.cause}`),
+      sourceLink(scope, finding.before, finding.after),
     ),
   ];
 }
@@ -87,19 +71,24 @@ function sweptTitle(name) {
 }
 
 function modelsUsing(scope, operator, first) {
-  const users = Object.entries(scope.swept.uses).filter(([, shares]) => Object.hasOwn(shares, operator));
-  users.sort(([, one], [, other]) => other[operator] - one[operator]);
-  const cells = ([index, shares]) => [caseLink(scope, scope.track.cases[index]), `${digits(100 * shares[operator], 2)}%`];
-  return users.length > 0 && [h("h4", "Models that use it"), h("p.hint", OTHER_INPUTS), stackedTable(["Case", "Its share of the time"], users, cells, first, "case")];
+  const share = (shares) => Object.entries(shares).find(([name]) => operatorKey(name) === operatorKey(operator))?.[1];
+  const users = Object.entries(scope.swept.uses).map(([index, shares]) => [scope.track.cases[index], share(shares)]).filter(([, own]) => own);
+  const cells = ([one, own]) => [caseLink(scope, one), `${digits(100 * own, 2)}%`];
+  users.sort(([, one], [, other]) => other - one);
+  return users.length > 0 && [h("h4", `Models that use ${operator}`), h("p.hint", OTHER_INPUTS), stackedTable(["Case", "Its share of the time"], users, cells, first, "case")];
 }
 
-function findingList(scope, findings, range) {
-  return gradually(h("div"), byWhatIsLeft(findings, range), (one) => findingRow(scope, one, range), 10, "finding");
+function findingList(scope, findings, first = 10) {
+  return gradually(h("div"), findings, (one) => findingRow(scope, one), first, "finding");
 }
 
 // The cases that failed on either side of these sweeps, or that the later side no longer has.
-function lostCases(scope, heading, sweeps) {
+function lostCases(scope, sweeps) {
   const rows = sweeps.flatMap((sweep) => sweep.lost.filter(({ name }) => scope.keepsSwept(name)).map((one) => ({ ...one, sweep })));
-  const cells = ({ name, verdict, reason, sweep }) => [h("span.name", sweptTitle(name)), sinceText(scope, sweep), [verdict, h("small", reason)]];
-  return rows.length > 0 && h("section.lost", h("h2", heading), stackedTable(["Case", "Sweep", "Why"], rows, cells, 6, "case"));
+  const cells = ({ name, verdict, reason, sweep }) => [h("span.name", sweptTitle(name)), whenText(scope, sweep), [verdict, h("small", reason)]];
+  return rows.length > 0 && h("div.lost", h("h3", "Failed or lost in the sweep"), stackedTable(["Case", "Sweep", "Why"], rows, cells, 6, "case"));
+}
+
+function sweepsElsewhere(scope) {
+  return elsewhere(scope, "sweep", (track) => Math.max(...track.swept.map((one) => one.sweeps.length)));
 }

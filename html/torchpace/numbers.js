@@ -47,11 +47,6 @@ function factor(ratio) {
   return ratio.toFixed(ratio >= 20 ? 0 : ratio >= 2.5 ? 1 : 2);
 }
 
-function signedPercent(level) {
-  const percent = Math.round(100 * Math.expm1(level));
-  return `${percent > 0 ? "+" : percent < 0 ? "−" : ""}${Math.abs(percent)}%`;
-}
-
 function signedSeconds(seconds) {
   return `${seconds > 0 ? "+" : seconds < 0 ? "−" : ""}${quantity(Math.abs(seconds), "seconds", 2)}`;
 }

@@ -1,71 +1,63 @@
-// Model against mode, on one revision.
+// Which mode is fastest, on the revision To.
 "use strict";
 
-const MARKS = { fastest: " ★ fastest", tied: " = tied", "may be fastest": " ≈ may be fastest" };
+const MARKS = { fastest: "★ fastest", tied: "= tied", "may be fastest": "≈ may be fastest" };
+
+// What says that a mode didn't do what its name promises.
+function modeNotes(state) {
+  return state.notes.flatMap((note) => note.match(/^(unfused|partly eager)/)?.[0] ?? []);
+}
 
 function modesPage(scope) {
   const { track } = scope;
-  // The mode filter picks a column, which is of no use without the others beside it.
+  // The mode filter picks a row, which is of no use without the others beside it.
   const wanted = new Set(scope.cases);
-  const rows = track.modes
-    .map((row) => ({ ...row, cases: row.cases.map((index) => track.cases[index]) }))
-    .filter((row) => row.cases.some((one) => wanted.has(one)));
-  const revisions = scope.line.revisions.filter((at) => rows.some((row) => row.standings[at]));
-  const title = h("h1", "Which mode wins");
-  if (!revisions.length) return [title, withoutCases(scope) || emptyNote("No model here was measured in more than one mode.")];
-
-  const named = revisionNamed(track, scope.choices.at);
-  const at = revisions.includes(named) ? named : revisions.at(-1);
-  const modes = [...new Set(rows.flatMap((row) => row.cases.map((one) => one.mode)))];
-  modes.sort((one, other) => (other === "eager") - (one === "eager") || one.localeCompare(other));
-  const ranked = rows.filter((row) => Object.keys(row.standings[at]?.modes ?? {}).length > 1);
-  const unpaired = ranked.filter((row) => !row.standings[at].paired);
-  const line = (row) =>
-    h(
-      "tr",
-      h("th", { scope: "row" }, titleOf(row.cases[0]), h("small", qualifiersOf(track, row.cases[0], ["model", "mode"])), unpaired.includes(row) && h("small", "not paired")),
-      modes.map((mode) => modeCell(track, row, mode, at)),
-    );
+  const models = track.modes.filter((model) => Object.values(model.cases).some((index) => wanted.has(track.cases[index])));
+  const revisions = scope.line.revisions.filter((at) => models.some((model) => model.standings[at]));
+  const at = revisions.findLast((own) => own <= scope.to) ?? revisions[0];
+  const ranked = elsewhere(scope, "paired ranking", (own) => own.modes.filter((model) => Object.values(model.standings).some((one) => one.paired)).length);
+  if (at === undefined) return [h("h1", "Which mode is fastest"), emptyNote(scope, "No model here was measured in more than one mode."), ranked];
+  const shown = models.filter((model) => model.standings[at]);
   return [
-    title,
-    h("p.lead", "The time of a call in each mode, and of its first call, which includes compiling with empty caches.",
-      modes.some((mode) => /^(legacy|simple|profiling)-/.test(mode)) && " A name such as legacy-old is a TorchScript executor and its fuser.",
-      " Unfused means that the fuser made no kernel."),
-    h("div.controls", revisionPicker(scope, "Revision", "at", at, revisions)),
-    gradually(h("tbody"), rows, line, 60, "row", (body) => scrolling("Modes", h("table.modes.stacked", headRow(["Model", ...modes]), body))),
-    unpaired.length < ranked.length &&
-      h("p.hint", "The modes of a row took turns, so the machine's drift is in none of their ratios. Each time is the baseline's, times that ratio."),
-    unpaired.length > 0 && [
-      h("p.hint", "In a row that is not paired, the modes were measured one after another. One that is nearer to the fastest than the machine has drifted may be the fastest. This pairs them:"),
-      commandBox(commandText(track, "run", scope.label(at), ...unpaired[0].cases.filter((one) => hasValue(one, at)).flatMap((one) => ["-b", one.name]))),
-    ],
+    h("h1", `Which mode is fastest on ${scope.label(at)}`),
+    at !== scope.to && h("p.empty", `${scope.label(scope.to)} has no modes to compare, so this is ${scope.label(at)}.`),
+    h("p.lead", "A first call includes compiling, with empty caches. A name such as legacy-old is a TorchScript executor and its fuser. Unfused means that the fuser made no kernel."),
+    gradually(h("div"), shown, (model) => modeCard(scope, model, at), 20, "model"),
+    ranked,
   ];
 }
 
-function modeCell(track, row, mode, at) {
-  const one = row.cases.find((other) => other.mode === mode);
-  const state = one && stateAt(track, one, at);
-  if (!state) return h("td.none.absent", "not run");
-  const link = (text) => h("a", { href: pageAddress("case", { case: one.name }) }, text);
-  const standing = row.standings[at]?.modes[mode];
-  if (!standing) return h("td.none", { "data-title": mode }, link(state.status));
-  const first = track.cases[row.firstCalls[mode]];
-  const { baseline } = row.standings[at];
-  const lines = [
-    mode !== baseline && againstBaseline(standing, baseline),
-    first && hasValue(first, at) && `first call ${quantity(first.values[at], "seconds", 2)}`,
-    ...state.notes.map((note) => note.match(/^(unfused|partly eager)/)?.[0]),
-  ];
+function modeCard(scope, { cases, firstCalls, standings }, at) {
+  const { track } = scope;
+  const { paired, baseline, modes } = standings[at];
+  const caseOf = (name) => track.cases[cases[name]];
+  const names = Object.keys(cases).filter((name) => stateAt(track, caseOf(name), at)).sort((one, other) => (modes[one]?.ratio ?? Infinity) - (modes[other]?.ratio ?? Infinity));
+  const hasFirst = Object.keys(firstCalls).length > 0;
+  const cells = (name) => {
+    const [one, state, first] = [caseOf(name), stateAt(track, caseOf(name), at), track.cases[firstCalls[name]]];
+    const speed = name === baseline ? [valueMark(scope, one, at), h("small", "the baseline")] : modes[name] ? againstBaseline(modes[name], baseline) : [state.status, h("small", state.reason)];
+    return [
+      [h("a", { href: pageAddress("case", { case: one.name }) }, name), modes[name]?.mark && h("b.mark", ` ${MARKS[modes[name].mark]}`), modeNotes(state).map((note) => h("small", note))],
+      speed,
+      ...(hasFirst ? [first && hasValue(first, at) ? valueMark(scope, first, at) : "not run"] : []),
+    ];
+  };
+  const first = caseOf(baseline);
+  const forms = [...new Set(names.map((name) => caseOf(name).model))];
+  const command = commandText(track, "run", scope.label(at), ...Object.keys(modes).flatMap((name) => ["-b", caseOf(name).name]));
   return h(
-    `td.${standing.mark ? "wins" : ""}`,
-    { "data-title": mode },
-    h("div", link(quantity(standing.seconds, "seconds")), standing.mark && h("b", MARKS[standing.mark]), lines.map((line) => line && h("small", line))),
+    "section.card.modes",
+    h("h3", forms.length > 1 ? `${listed(forms)}, ${methodText(first)}` : titleOf(first)),
+    h("p.hint", qualifiersOf(track, first, ["mode"])),
+    stackedTable(["Mode", "Speed", ...(hasFirst ? ["First call"] : [])], names, cells, 20, "mode"),
+    !paired && Object.keys(modes).length > 1 &&
+      disclosure("plain", `pair ${first.name}`, "Not paired: the machine's drift is in these ratios", () => [h("p.hint", "This ranks them in turns:"), commandBox(command)]),
   );
 }
 
 function againstBaseline({ verdict, ratio, low, high }, baseline) {
   if (verdict === "same") return `the same as ${baseline}`;
-  if (!low) return `${verdict === "unsure" ? "perhaps" : "about"} ${digits(1 / ratio, 2)}× ${baseline}'s speed`;
+  if (!low) return `${verdict === "unsure" ? "perhaps" : "about"} ${digits(1 / ratio, 2)}× the speed of ${baseline}`;
   const [figure, range] = ratioParts({ ratio: 1 / ratio, low: 1 / high, high: 1 / low });
-  return `${figure}× ${baseline}'s speed (${range})`;
+  return [`${figure}× the speed of ${baseline}`, h("small", range)];
 }

@@ -1,11 +1,9 @@
-// Light or dark: the system's choice until the visitor makes one, which the explorer then shares.
+// Light or dark: the system's choice until the visitor makes one.
 "use strict";
 
 function storedTheme(chosen) {
   try {
-    for (const key of chosen ? ["torchpace-theme", "asv-tachyon-theme"] : []) {
-      localStorage.setItem(key, chosen);
-    }
+    if (chosen) localStorage.setItem("torchpace-theme", chosen);
     return localStorage.getItem("torchpace-theme");
   } catch {
     return chosen; // storage is switched off
@@ -14,9 +12,7 @@ function storedTheme(chosen) {
 
 function switchTheme() {
   const style = document.documentElement.style;
-  const dark = style.colorScheme
-    ? style.colorScheme === "dark"
-    : matchMedia("(prefers-color-scheme: dark)").matches;
+  const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = storedTheme(dark ? "light" : "dark");
 }
 

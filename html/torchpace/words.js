@@ -1,4 +1,4 @@
-// Values and names as the page says them.
+// Values, names and verdicts as the page says them.
 "use strict";
 
 // For each kind of case: what it measures, and the words for more and for less of its value.
@@ -11,11 +11,10 @@ const KINDS = {
   count: { noun: "Count", more: "more", less: "fewer", better: "neither way is better" },
   other: { noun: "Value", more: "higher", less: "lower" },
 };
-
-const DIFFERS = "“Output differs” means that from the same seed the two compute different values. Other random numbers or another order of sums are enough for that.";
+const TONES = { slower: "worse", faster: "better", different: "different" };
 
 function differsText({ text }) {
-  return text ? `The output differs: ${text}.` : DIFFERS;
+  return text ? `The output differs: ${text}.` : "From the same seed the two compute different values. Other random numbers or another order of sums are enough for that.";
 }
 
 // Scaling is stored upside down, because asv takes more for worse.
@@ -25,13 +24,33 @@ function valueText(one, value) {
   return `${quantity(value, one.unit)} ${value === 1 && /^[a-z]+s$/.test(one.unit) ? one.unit.slice(0, -1) : one.unit}`;
 }
 
-// Such as "1.25× faster". Both ways the factor is above 1, so that equal changes read alike.
-function amount(one, size) {
-  return `${factor(Math.exp(Math.abs(size)))}× ${wayOf(one, size)}`;
+// The one value that a case has on a revision, on every page.
+function valueAt(scope, one, at) {
+  return `${stateAt(scope.track, one, at).caveat ? "over " : ""}${valueText(one, one.values[at])}`;
 }
 
-function wayOf(one, size) {
-  return KINDS[one.kind][size > 0 ? "more" : "less"];
+function carriedText(scope, one, at) {
+  const origin = originOf(one, at);
+  return origin === null ? "" : `carried over from ${origin < 0 ? "an earlier commit" : scope.label(origin)}`;
+}
+
+// Such as "1.25× faster". Both ways the factor is above 1, so that equal changes read alike.
+function amount(one, size) {
+  return `${factor(Math.exp(Math.abs(size)))}× ${KINDS[one.kind][size > 0 ? "more" : "less"]}`;
+}
+
+// A verdict in a few words, and what qualifies it.
+function verdictTexts(one, found) {
+  const { verdict, ratio, low, size } = found;
+  if (found.unchanged) return ["unchanged", "nothing that it runs or reads has changed"];
+  if (!CHANGED.includes(verdict)) {
+    const upright = one.kind === "scaling" ? reversed(found) : found;
+    const [figure, range] = low ? ratioParts(upright) : [ratio && factor(upright.ratio)];
+    return [verdict, [figure && (range ? `${figure} (${range})` : figure), found.reason].filter(Boolean).join(": ")];
+  }
+  const text = ratio ? amount(one, size) : KINDS[one.kind][size > 0 ? "more" : "less"];
+  const range = low && ratioParts(size > 0 ? found : reversed(found))[1];
+  return [verdict === "different" ? `different (${text.replace("faster", "quicker")})` : text, range];
 }
 
 function plural(count, noun) {
@@ -42,44 +61,41 @@ function listed(parts) {
   return new Intl.ListFormat("en-GB").format(parts);
 }
 
-function dateText(revision) {
-  return new Date(revision.date).toISOString().slice(0, 10);
+// With a commit's subject, unless that only repeats its tag.
+function revisionText({ label, subject }) {
+  return ["", label, `${SITE.project} ${label.replace(/^v/, "")}`].includes(subject) ? label : `${label} ${subject}`;
+}
+
+// A change began in a revision only if that one's parent was measured.
+function whenText(scope, { before, after }) {
+  const [older, newer] = [before, after].map((at) => scope.track.revisions[at]);
+  return newer.parent === older.commit ? `in ${newer.label}` : `between ${older.label} and ${newer.label}`;
 }
 
 function methodText(one) {
+  if (one.check) return one.pass && "model" in one.params ? `${one.check} (${one.pass.replace("_", " ")})` : one.check;
   return one.method.replace(/^(time|track)_/, "").replace(/^memory_/, "memory of ").replaceAll("_", " ");
 }
 
 function titleOf(one) {
-  if (one.check && "model" in one.params) return `${one.model}, ${one.check} (${one.pass.replace("_", " ")})`;
   return "model" in one.params ? `${one.model}, ${methodText(one)}` : one.name;
 }
 
-// Such as "recurrent.LSTMs", which says what a model named "jit" is.
-function homeOf(one) {
-  return one.benchmark.split(".").slice(0, -1).join(".") || one.family;
-}
-
 // The parameters in which the track's measured cases differ. The others would only be noise.
-function qualifiersOf(track, one, except = ["model"]) {
-  if (!("model" in one.params)) return "";
+function variedParams(track, one, except = []) {
   track.varied ??= new Map();
   const varies = (name) => {
-    if (!track.varied.has(name)) {
-      const values = new Set(track.cases.map((other) => other.values && other.params[name]).filter(Boolean));
-      track.varied.set(name, values);
-    }
+    if (!track.varied.has(name)) track.varied.set(name, new Set(track.cases.map((other) => other.values && other.params[name]).filter(Boolean)));
     return track.varied.get(name).size > 1 || !track.varied.get(name).has(one.params[name]);
   };
-  const own = Object.entries(one.params).filter(([name]) => !except.includes(name) && varies(name));
-  const said = ([name, value]) => (/^(\d+|True|False|None)$/.test(value) ? `${name} ${value}` : value);
-  return [homeOf(one), ...own.map(said)].join(" · ");
+  const own = Object.entries(one.params).filter(([name]) => "model" in one.params && !["model", ...except].includes(name) && varies(name));
+  return own.map(([name, value]) => (/^(\d+|True|False|None)$/.test(value) ? `${name} ${value}` : value));
 }
 
-// What a search looks through, beside the operators in a case's explanations.
-function wordsOf(one) {
-  const scripted = /^(legacy|simple|profiling|freeze)/.test(one.mode ?? "") || /^jit/.test(one.model);
-  return [one.name, titleOf(one), homeOf(one), one.check, scripted && "scripted TorchScript"].filter(Boolean).join(" ");
+// Its class, such as "recurrent.LSTMs", says what a model named "jit" is.
+function qualifiersOf(track, one, except) {
+  const home = one.benchmark.split(".").slice(0, -1).join(".") || one.family;
+  return "model" in one.params ? [home, ...variedParams(track, one, except)].join(" · ") : "";
 }
 
 // For a POSIX shell. Case names are full of single quotes, so double ones read better if they will do.

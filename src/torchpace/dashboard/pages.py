@@ -43,7 +43,7 @@ class Dashboard:
         ]
         # The page opens on the first: the publisher's own machine, or else the fullest.
         own = machine_name()
-        machines.sort(key=lambda one: (one.machine != own, -len(one.facts) * len(one.cases)))
+        machines.sort(key=lambda one: (one.machine == own, _fullness(one)), reverse=True)
         self.machines = [
             MachineData(machine, outline, config.settings, add_series) for machine in machines
         ]
@@ -63,6 +63,12 @@ class Dashboard:
             "tracks": [machine.as_json(breaks) for machine in self.machines],
         }
         _write_files(site, data)
+
+
+def _fullness(machine: MachineHistory) -> tuple[int, int]:
+    """The results whose method is known count first."""
+    values = [raw for case in machine.cases.values() for raw in case.history.raw_values.values()]
+    return sum(raw.scale is not None for raw in values), len(values)
 
 
 def _write_files(site: Path, data: dict[str, Any]) -> None:

@@ -70,6 +70,10 @@ class MachineResults:
         results, notes = self._read(commit)
         return upgraded(case, results.cell(case.benchmark, case.params), current_note(notes, case))
 
+    def every(self, case: Case) -> dict[str, Stored]:
+        """On the commits that have been read."""
+        return {commit: self.get(commit, case) for commit in self._files}
+
     def count_measured(self, commit: str) -> int:
         return count_measured(*self._read(commit))
 
@@ -260,13 +264,19 @@ class ResultStore:
         return self.get(commit, case).carried_from or commit
 
     def history(self, case: Case, step: Step) -> CaseHistory:
-        """Of two measured revisions, and of their anchors if they took no turns with each other."""
-        history = self._linked(case, step)
-        if home := self.home(step[1], case):
-            if home not in self._follow_ups:
-                environment = self.header(home, step[1])["env_name"]
-                self._follow_ups[home] = read_follow_ups(self.results_dir / home, environment)
-            history.add_follow_ups(case, self._follow_ups[home].get(case.name))
+        """Of two measured revisions, and of their anchors if they took no turns with each other.
+
+        If the case has repeats, it is of all revisions, as those may correct any step.
+        """
+        history, home = self._linked(case, step), self.home(step[1], case)
+        if home is None or history.is_unchanged(step):
+            return history
+        if home not in self._follow_ups:
+            environment = self.header(home, step[1])["env_name"]
+            self._follow_ups[home] = read_follow_ups(self.results_dir / home, environment)
+        if (later := self._follow_ups[home].get(case.name)) and home == self.home(step[0], case):
+            history = CaseHistory.of(case, self._of(home).every(case))
+            history.add_follow_ups(case, later)
         return history
 
     def put_repeat(
