@@ -112,7 +112,7 @@ def test_the_lstms_eager_forms_are_ranked_with_its_modes_and_all_have_a_first_ca
     rows = page.locator(".modes", has_text="cudnn").locator("tbody tr").all_inner_texts()
     assert len(rows) == 5 and rows[0].startswith("cudnn eager ★")
     visit(page, site, f"machine={ZEN5}&page=modes&pass=forward")
-    assert lines(page, ".modes tbody tr")[0].startswith("cudnn eager ★")
+    assert lines(page, ".modes tbody tr")[0].startswith("cudnn eager ≈ may be fastest")
     visit(page, site, f"machine={SWEPT}&page=modes&at=v2.13.0")
     assert lines(page, ".empty") == ["v2.13.0 has no modes to compare, so this is v2.12.1."]
     page.get_by_role("link", name=f"{NEWEST} has 4 paired rankings").click()
