@@ -6,6 +6,7 @@ import subprocess
 from collections import Counter
 from contextlib import ExitStack
 from importlib.metadata import version
+from itertools import groupby
 from types import SimpleNamespace
 
 import psutil
@@ -109,7 +110,8 @@ def test_when_a_worker_is_killed_midway_every_case_is_still_stored_once(project,
     }
     log = (cluster.folder / "log").read_text()
     assert str(project.path) not in log
-    assert [line[0] for line in log.splitlines()] == sorted(line[0] for line in log.splitlines())
+    order = [case for case, _ in groupby(line[0] for line in log.splitlines())]
+    assert order[:6] == list("012345") and sorted(order[6:]) == order[:6]  # and one repeat
     wait_for(lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in family))
     wait_for(lambda: not psutil.Process(cluster.workers[other].pid).children())
     project.torchpace("publish")

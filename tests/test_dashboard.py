@@ -83,7 +83,7 @@ def test_changes_are_ranked_followed_up_and_the_right_way_up(page, site):
     assert lines(page, ".tags")[0] == "in v3 ✓ confirmed still there output differs"
     assert lines(page, ".tags")[3] == "in v2 not confirmed recovered by v5"
     assert lines(page, ".subject")[0] == "change 3"
-    page.get_by_label("Show").select_option("Regressions that are still there")
+    page.get_by_label("Show").select_option("Lasting regressions")
     expect(page.locator(".change")).to_have_count(4)
     page.get_by_label("To").select_option("v4")
     expect(page.locator(".change")).to_have_count(3)

@@ -118,5 +118,7 @@ def test_each_format_has_the_facts_that_the_terminal_has(kind, form):
     document = DOCUMENTS[kind]()
     terminal, text = to_text(document), as_read(FORMATS[form](document))
     assert ALLOCATOR in terminal and MARKUP in terminal
+    if form != "markdown":
+        terminal = re.sub("`(torchpace [^`]+)`", r"\1", terminal)
     assert [fact for fact in facts_of(terminal) if fact not in text] == []
     assert "***" in terminal and TOKEN not in terminal + text

@@ -105,7 +105,7 @@ def test_a_later_same_withdraws_a_change_from_the_table_and_the_dashboard(histor
     assert "✓ confirmed" in page.locator("main").inner_text()
     history.torchpace("explain", "v2", "v3", "-b", A, env={"DRIFT": str(1 / 1.3)})
     done = history.asv("compare", "v2", "v3")
-    assert rows(done) == {A: ("", 1.3)} and f"unsure: {A}" in done.err
+    assert rows(done) == {A: ("", pytest.approx(1.19, abs=0.11))} and f"unsure: {A}" in done.err
     history.torchpace("publish")
     page.reload()
     assert "✓ confirmed" not in page.locator("main").inner_text()

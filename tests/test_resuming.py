@@ -58,8 +58,8 @@ def test_the_total_keeps_what_is_known_and_the_same_command_goes_on(project, see
     released(seen)
     done = project.torchpace(*command)
     assert "--total" not in done.text and A in done.out and B in done.out
-    # These two go on to profile or to confirm the first case.
-    assert (seen / "a").exists() == (name in ("explain", "bisect"))
+    # These go on to profile or to confirm the first case.
+    assert (seen / "a").exists() == (name in ("explain", "bisect", "run"))
     assert "Resuming: 1 case" in done.err or "Keeping 2 stored results" in done.err
 
 

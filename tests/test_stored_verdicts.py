@@ -11,6 +11,7 @@ from torchpace.history.asv_files import save_suite
 from torchpace.history.case_history import CaseHistory, RawValue, curve_of
 from torchpace.history.changes import ChangeFinder
 from torchpace.history.reading import read_histories
+from torchpace.history.repeats import widen
 from torchpace.history.store import ResultStore
 from torchpace.history.stored_comparisons import NOT_PAIRED, compare_revisions, compare_stored
 from torchpace.protocol.cases import cases_of
@@ -75,6 +76,7 @@ def test_a_stored_change_must_hold_without_any_one_server(store, new, servers, v
     put(store, measured, [A, B], new)
     live = compare(CASE.name, measured, ("A", "B"), RULE)
     assert (live.verdict, live.reason) == (verdict, reason)
+    widen(live)
     for found in everywhere(store, (A, B)):
         assert (found.verdict, found.reason) == (verdict, reason)
         assert (found.low, found.high) == pytest.approx((live.low, live.high), rel=1e-4)
@@ -141,11 +143,11 @@ def test_the_table_of_all_revisions_agrees_with_the_verdict_on_each_two(metric):
         curve = curve_of(history, history.relative(order), rule)
         finder = ChangeFinder(history, curve, dict.fromkeys(order, rule))
         steps = sorted(combinations(order, 2), key=lambda step: int(step[1]))
-        for step in steps:
-            finder.judge_if_paired(step)
-        letters = RevisionPairs(order, [order], (), 1).letters(finder, [])
+        for step in (step for step in steps if history.shared(*step)):
+            finder.judge(step)
+        letters = RevisionPairs(order, [order], (), 1).letters(finder)
         for step, letter in zip(steps, letters, strict=True):
-            found = finder.judge(step)
+            found = history.judge(step, rule, curve)
             assert letter == LETTERS[found.verdict if found else "not paired"], step
             seen.add(letter)
     assert seen == set("+-=?.")

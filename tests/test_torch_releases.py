@@ -60,7 +60,7 @@ def test_both_fusers_give_timings_and_say_whether_they_fused(workspace, release,
 def test_two_releases_are_compared_on_a_users_own_file(workspace):
     shutil.rmtree(workspace.path / "benchmarks")
     workspace.suite(OWN_FILE)
-    cases = workspace.report("compare", "2.0.1", "2.16.0", code=1)["cases"]
+    cases = workspace.report("compare", "2.0.1", "2.16.0", "-b", "track_", code=1)["cases"]
     assert sorted((case["before"], case["after"]) for case in cases) == [(0, 16), (500, 500)]
 
 

@@ -221,7 +221,10 @@ def test_run_carries_results_over_and_a_change_lands_on_its_commit(toy, page):
 
     toy.asv("publish")
     page.goto(f"{(toy.path / 'html' / 'index.html').as_uri()}#page=case&case={A}")
-    assert page.locator("tr", has_text="carried over from v3").count() == 3
+    page.locator(".chart .line").first.wait_for(state="attached")
+    assert "3 commits, v4 to v6" in page.locator("tr", has_text="carried over from v3").inner_text()
+    assert page.locator(".chart").first.locator(".carried").count() == 1
+    assert page.locator(".chart").first.locator("circle.value").count() == 2
     assert "v3" in page.locator("section", has_text="Where it changed").inner_text()
 
     # A later run goes on from what is stored, and stock asv reads all of it.

@@ -3,7 +3,7 @@
 
 // For each choice of what to show: its name in the list, its noun, and the verdicts that it takes.
 const SHOWN = {
-  "": ["Regressions that are still there", "regression", ["slower"]],
+  "": ["Lasting regressions", "regression", ["slower"]],
   worse: ["All regressions", "regression", ["slower"]],
   better: ["Improvements", "improvement", ["faster"]],
   all: ["All changes", "change", CHANGED],
@@ -35,10 +35,14 @@ function changesPage(scope) {
       picker("Order", "order", [["", "Largest first"], ["newest", "Newest first"]]),
     ),
     section("cases", `${plural(changes.length, noun)} of models and other cases`, changes.length ? changeList(scope, changes) : emptyNote(scope, `No such ${noun} is past the threshold.`)),
-    elsewhere(scope, "measured revision", (track) => Math.max(...track.lines.map((line) => line.revisions.length))),
+    longerElsewhere(scope),
     scope.swept.sweeps.length > 0 && section("findings", `${plural(findings.length, noun)} of operators by themselves`, findingList(scope, findings, 6)),
     sweepsElsewhere(scope),
   ];
+}
+
+function longerElsewhere(scope) {
+  return elsewhere(scope, "measured revision", (track) => Math.max(...track.lines.map((line) => line.revisions.length)));
 }
 
 // Of a change or a finding, by To.
@@ -53,6 +57,6 @@ function firstRevision(scope) {
     h("p.lead", "It takes a second revision to show a change. This measures the one before:"),
     commandBox(commandText(scope.track, "run", `${scope.label(scope.to)}~1`)),
     cases.length ? stackedTable(["Case", "Value"], cases, (one) => [caseLink(scope, one), valueMark(scope, one, scope.to)], 50, "case") : emptyNote(scope, "No case has a number on it."),
-    elsewhere(scope, "measured revision", (track) => Math.max(...track.lines.map((line) => line.revisions.length))),
+    longerElsewhere(scope),
   ];
 }

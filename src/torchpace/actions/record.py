@@ -217,7 +217,14 @@ class _Recorder:
     def repeat(self) -> None:
         for step in self._steps():
             both = (c for c in self.cases if all(self.store.get(end, c).measured for end in step))
-            repeat_step(self.revisions, step, self._rules(step, both))
+            # The commits that were measured are built already.
+            by_origins: dict[tuple[str, ...], dict[Case, DecisionRule]] = defaultdict(dict)
+            for case, rule in self._rules(step, both).items():
+                origins = tuple(self.store.origin(end, case) for end in step)
+                by_origins[origins if self.revisions.known >= {*origins} else step][case] = rule
+            for (before, after), rules in by_origins.items():
+                if before != after:
+                    repeat_step(self.revisions, (before, after), rules)
 
     def _steps(self) -> list[tuple[str, str]]:
         if self.how.gate:

@@ -35,12 +35,14 @@ def repeat_step(revisions: Revisions, step: Step, rules: Mapping[Case, DecisionR
         policies = project.planner.policies(cases, runner, sides)
         jobs = runner.jobs(policies, sides, replace(project.sampling, rechecks=True))
         jobs = [replace(job, home=store.home(step[1], job.case)) for job in jobs]
+        cases = []
         with runner.reporting(jobs, hurry=False):
             for result in runner.measure(jobs, None):
                 compared, home = result.compared, store.home(step[1], result.case)
                 # Another machine's ratio says nothing of this one's.
                 if home and result.machine == home and compared.reason != UNMEASURED:
                     store.put_repeat(home, (before, after), result.case, compared)
+                    cases.append(result.case)
                     if not compared.pairs:
                         logger.warning(f"{compared.name} {compared.verdict}: {compared.reason}")
 

@@ -26,6 +26,7 @@ class Revisions:
         self.stored = set(filter(store.has, repo.existing(prefixes)))
         wanted = commits_in(repo, ranges, project.heads(), self.stored)
         self.order = oldest_first(repo, [*wanted, *self.stored]) if wanted else []
+        self.known = set(self.order)
         self.wanted = sorted(wanted, key=self.order.index)
         self.broken: set[str] = set()
         """Commits that can't be installed."""

@@ -23,7 +23,8 @@ EARLIER_OUTPUTS = {
     "--reproduce, the script": rb'"""Times aten::\S+ by itself\.',
     "--reproduce, the report": rb"# [^\n]* than in .*?\n## To reproduce\n",
     "export, as csv": (
-        rb"format,machine,environment,commit,[^\n]*,statistic,allocator(,carried_from)?\r\n"
+        rb"format,machine,environment,commit,[^\n]*,statistic,allocator"
+        rb"(,carried_from(,caveat,previous,verdict,ratio,low,high,confirmed)?)?\r\n"
     ),
     "export, as jsonl": rb'\{"format": \d+, "machine": ',
 }

@@ -109,7 +109,8 @@ def _block(block: Block) -> str:
 
 
 def _sentence(text: str) -> str:
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
+    """Our commands become code. Other backticks may be a user's."""
+    return re.sub(r"`((?:torchpace |asv |--)[^`]+)`", r"<code>\1</code>", escape(text))
 
 
 def _table(table: Table) -> str:

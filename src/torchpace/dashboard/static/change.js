@@ -96,8 +96,9 @@ function changeText(scope, one, change) {
   return [`From ${before} to ${after}${rates}.`, evidenceOf(verdictOn(scope, change))[1], ...said, differs && differsText(differs)].filter(Boolean).join(" ");
 }
 
+// Our commands become code. Other backticks may be a user's.
 function withCode(text) {
-  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
+  return text.split(/`((?:torchpace |asv |--)[^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
 }
 
 // Bars from a common zero line: to the right is time lost, to the left time saved.

@@ -90,5 +90,5 @@ function lostCases(scope, sweeps) {
 }
 
 function sweepsElsewhere(scope) {
-  return elsewhere(scope, "sweep", (track) => Math.max(...track.swept.map((one) => one.sweeps.length)));
+  return elsewhere(scope, "operator sweep", (track) => Math.max(...track.swept.map((one) => one.sweeps.length)));
 }
