@@ -76,7 +76,7 @@ def test_a_stored_change_must_hold_without_any_one_server(store, new, servers, v
     put(store, measured, [A, B], new)
     live = compare(CASE.name, measured, ("A", "B"), RULE)
     assert (live.verdict, live.reason) == (verdict, reason)
-    widen(live)
+    widen(live, RULE)
     for found in everywhere(store, (A, B)):
         assert (found.verdict, found.reason) == (verdict, reason)
         assert (found.low, found.high) == pytest.approx((live.low, live.high), rel=1e-4)

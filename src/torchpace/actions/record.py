@@ -234,9 +234,11 @@ class _Recorder:
 
     def _rules(self, step: tuple[str, str], cases: Iterable[Case]) -> dict[Case, DecisionRule]:
         """A gate's own cases share its error rate, and otherwise all that the revision has."""
-        stored = (self.store.get(step[1], case) for case in self.cases)
-        own = sum(one.measured and not one.carried_from for one in stored)
-        count = own if self.how.gate else self.store.count_measured(step[1])
+        if self.how.gate:
+            stored = (self.store.get(step[1], case) for case in self.cases)
+            count = sum(one.measured and not one.carried_from for one in stored)
+        else:
+            count = self.store.count_measured(step[1])
         return {case: self.project.planner.decision_rule(case, count) for case in cases}
 
     def conclude(self, result: RunResult) -> None:

@@ -59,7 +59,7 @@ class MachineData:
         named = {c for c, one in outline.commits.items() if not c.startswith(one.label)}
         named.update(outline.heads.values())
         self._pairs = RevisionPairs(self.order, self.lines.values(), named, len(self.cases))
-        self._direct = self._pairs.direct(self._rules.measured)
+        self._direct = self._pairs.direct(machine.comparisons)
         self._states: dict[State, int] = {}
         self._finders = [self._finder(stored, add_series) for stored in self.cases]
         self._data = list(map(self._case, self.cases, self._finders))

@@ -120,7 +120,10 @@ def relative_file(path: Path) -> Iterator[AddSeries]:
         def add(machine: MachineHistory, name: str, points: Mapping[str, RelativePoint]) -> None:
             nonlocal separator
             if points:
-                rows = [{"commit": commit, **vars(point)} for commit, point in points.items()]
+                rows = [
+                    {"commit": commit, "ratio": ratio, "error": error, "reference": reference}
+                    for commit, (ratio, error, reference) in points.items()
+                ]
                 origin = {"machine": machine.machine, "environment": machine.environment}
                 file.write(separator + json.dumps({**origin, "name": name, "points": rows}))
                 separator = ", "

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 from asv import util
@@ -75,8 +75,7 @@ def _read_or(path: Path, read: Callable[[Path], T], on_damage: Callable[[], str]
         return None
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     value: float | None
     """None if the case failed, NaN if it was skipped."""
     stats: dict[str, Any] | None = None
@@ -88,7 +87,7 @@ class Cell:
 
     @property
     def measured(self) -> bool:
-        return self.value is not None and not self.skipped
+        return self.value is not None and not math.isnan(self.value)
 
     @property
     def counts(self) -> bool:

@@ -29,8 +29,7 @@ CORRECTION = 0.02
 TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     """What a revision's files hold about a case. `upgraded` makes one."""
 
     cell: Cell | None
@@ -295,10 +294,9 @@ class CaseHistory:
         elif first:
             is_exact = old.spread is None and new.spread is None
             found = StepVerdict(**vars(first), confirmed=is_exact and first.verdict in CHANGED)
+            widen(found, rule)
         else:
             return None
-        if rule.metric.drifts:
-            widen(found)
         if found.verdict == "faster" and not rule.metric.is_score and self.difference(step):
             found.verdict = "different"
         return found

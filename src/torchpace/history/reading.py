@@ -26,7 +26,7 @@ from ..stats.samples import GpuRecord, Status
 from ..vcs.git import oldest_first, steps_to
 from ..vcs.repository import open_repository
 from .asv_files import Cell, read_or_skip, read_results, read_suite, result_paths
-from .case_history import CaseHistory, Stored, current_note, upgraded
+from .case_history import CaseHistory, Stored, count_measured, current_note, upgraded
 from .side_files import (
     AmongModes,
     CaseNote,
@@ -41,13 +41,14 @@ NO_REASON = "asv stores no reason; `asv run --show-stderr` prints it"
 ONE_CALL = "a single call, as `asv run --quick` makes"
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     header: dict[str, Any]
     facts: dict[str, Any]
     """The environment, as the notes describe it."""
     case: Case
     stored: Stored
+    comparisons: int = 1
+    """How many cases of its revision share the error rate."""
 
     @property
     def machine(self) -> str:
@@ -76,6 +77,7 @@ def read_entries(results_dir: Path) -> Iterator[Entry]:
         if not (results := read_or_skip(path, read_results)):
             continue
         notes = read_notes(path)
+        count = max(1, count_measured(results, notes))
         cells = {
             case_name(name, params): cell
             for name, row in results.rows.items()
@@ -87,12 +89,8 @@ def read_entries(results_dir: Path) -> Iterator[Entry]:
                 note = current_note(notes, case)
                 is_skipped = note and note.status == "skipped" and note.reason != NOT_APPLICABLE
                 if name in cells or is_skipped:
-                    yield Entry(
-                        results.header,
-                        notes.environment,
-                        case,
-                        upgraded(case, cells.get(name), note),
-                    )
+                    stored = upgraded(case, cells.get(name), note)
+                    yield Entry(results.header, notes.environment, case, stored, count)
 
 
 class Swept(NamedTuple):
@@ -149,6 +147,8 @@ class MachineHistory:
     dates: dict[str, int] = field(default_factory=dict)
     facts: dict[str, dict[str, str]] = field(default_factory=dict)
     """By commit: the machine, and what was installed."""
+    comparisons: dict[str, int] = field(default_factory=dict)
+    """By each commit that has a number, as in an `Entry`."""
     cases: dict[str, StoredCase] = field(default_factory=dict)
     """By the case's name."""
     sweeps: list[StoredSweep] = field(default_factory=list)
@@ -180,6 +180,7 @@ def read_histories(
         stored.states[commit] = states.setdefault(state, state)
         if state.status == "ok":
             stored.history.add(commit, entry.case, entry.stored)
+            machine.comparisons[commit] = entry.comparisons
             stored.batch = (note and note.batch) or stored.batch
             if note and note.modes:
                 stored.among_modes[commit] = note.modes

@@ -11,8 +11,8 @@ few older ones, so eliminating the newest first keeps it sparse, and the work gr
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain, combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,8 +32,7 @@ Ties = dict[int, dict[int, float]]
 """From a revision's place to the places of older ones, each with the weight of that tie."""
 
 
-@dataclass(frozen=True)
-class RelativePoint:
+class RelativePoint(NamedTuple):
     ratio: float
     error: float
     """The standard error of the ratio's logarithm."""

@@ -57,7 +57,7 @@ class StepVerdict(Judgement):
     """On two stored revisions."""
 
     confirmed: bool = False
-    """Whether it is a change that is exact, or the verdict of two measurements."""
+    """Whether it is a change that is exact, or the verdict of enough measurements."""
     repeats: int = 0
     ratios: list[float] = []
     """Of each measurement, oldest first, if it was repeated."""
@@ -107,7 +107,8 @@ def weighed(
     """`whole` is their `pooled` interval, and `level` the older revision's value.
 
     A change needs a measurement that found it, and two if another contradicts it. The newest one
-    can withdraw any verdict.
+    can withdraw any verdict. Two confirm it, or three if it may be smaller than the threshold:
+    among hundreds of steps, some that lie just under that come out over it twice.
     """
     if level > 0:
         rule = replace(rule, threshold=max(rule.threshold, rule.metric.floor / level))
@@ -119,16 +120,20 @@ def weighed(
     if decided[-1] not in (verdict, "unsure") or not is_founded:
         verdict = "unsure"
     may_be_worse = rule.reaches_far(whole) if whole else "slower" in decided
-    return StepVerdict(
+    found = StepVerdict(
         verdict=verdict,
         **(vars(whole) if whole else {}),
         reason=DISAGREE if verdict == "unsure" and not is_unanimous else None,
         confidence=first.confidence if first else None,
         in_doubt=verdict == "unsure" and may_be_worse,
-        confirmed=verdict in CHANGED and votes > 1,
         repeats=len(repeats),
         ratios=[one.ratio for one in (first, *repeats) if one and one.ratio],
     )
+    widen(found, rule)
+    ends = filter(None, (found.low, found.high))
+    may_be_small = any(abs(math.log(end)) < rule.limit for end in ends)
+    found.confirmed = verdict in CHANGED and votes >= (3 if may_be_small else 2)
+    return found
 
 
 def _verdict(repeat: Repeat, rule: DecisionRule) -> Verdict:
@@ -138,9 +143,10 @@ def _verdict(repeat: Repeat, rule: DecisionRule) -> Verdict:
     return rule.verdict(own) if (own := interval_of(repeat)) else repeat.verdict
 
 
-def widen(found: Judgement) -> None:
+def widen(found: Judgement, rule: DecisionRule) -> None:
     """By SIZE_ERROR, which takes no end of a change's interval past 1."""
-    if found.verdict in CHANGED and found.low and found.high and found.low < found.high:
+    is_rough = found.verdict in CHANGED and rule.metric.drifts
+    if is_rough and found.low and found.high and found.low < found.high:
         ends = [
             end ** (1 + sign * SIZE_ERROR) for end in (found.low, found.high) for sign in (-1, 1)
         ]

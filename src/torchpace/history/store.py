@@ -268,15 +268,17 @@ class ResultStore:
 
         If the case has repeats, it is of all revisions, as those may correct any step.
         """
-        history, home = self._linked(case, step), self.home(step[1], case)
-        if home is None or history.is_unchanged(step):
-            return history
+        before, home = (self.home(commit, case) for commit in step)
+        is_unchanged = len({self.origin(commit, case) for commit in step}) == 1
+        if home is None or home != before or is_unchanged:
+            return self._linked(case, step)
         if home not in self._follow_ups:
             environment = self.header(home, step[1])["env_name"]
             self._follow_ups[home] = read_follow_ups(self.results_dir / home, environment)
-        if (later := self._follow_ups[home].get(case.name)) and home == self.home(step[0], case):
-            history = CaseHistory.of(case, self._of(home).every(case))
-            history.add_follow_ups(case, later)
+        if not (later := self._follow_ups[home].get(case.name)):
+            return self._linked(case, step)
+        history = CaseHistory.of(case, self._of(home).every(case))
+        history.add_follow_ups(case, later)
         return history
 
     def put_repeat(

@@ -1,6 +1,5 @@
 """By which rule the dashboard and the export judge a stored step. It is the one that `run` uses."""
 
-from collections import Counter
 from functools import cache
 
 from ..config.settings import Settings
@@ -22,9 +21,7 @@ class StoredRules:
         cases = [stored.case for stored in every]
         matched = by_pattern(settings.thresholds, [*cases, *(case.parent for case in cases)])
         self.thresholds = {c: threshold_of(c, matched, settings.threshold) for c in cases}
-        self.measured = Counter(commit for one in every for commit in one.history.raw_values)
-        """By commit, how many cases have a number."""
-        self._carried = Counter(commit for one in every for commit in one.history.origins)
+        self._comparisons = machine.comparisons
         self._rules = cache(self._by_commit)
 
     def of(self, case: Case) -> dict[str, DecisionRule]:
@@ -32,7 +29,5 @@ class StoredRules:
         return self._rules(self.thresholds[case], case.metric)
 
     def _by_commit(self, threshold: float, metric: Metric) -> dict[str, DecisionRule]:
-        return {
-            commit: DecisionRule(threshold, max(1, count - self._carried[commit]), metric)
-            for commit, count in self.measured.items()
-        }
+        counts = self._comparisons.items()
+        return {commit: DecisionRule(threshold, count, metric) for commit, count in counts}

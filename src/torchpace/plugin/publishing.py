@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -175,6 +176,8 @@ class _MeasuredBenchmarks:
         suite = masked(dict(Benchmarks.load(conf)))
         measured: dict[str, set[Params]] = {name: set() for name in suite}
         for path in result_paths(Path(conf.results_dir)):
+            if all(measured[n].issuperset(product(*one["params"])) for n, one in suite.items()):
+                break
             try:
                 rows = read_results(path).rows
             except Damaged:

@@ -15,12 +15,11 @@ from typing import Any
 from .._util.files import TemporaryFolder
 from .._util.text import one_line
 from ..causes.python_functions import LOADER, THREAD, WAITING, Frame, Stack, StackSamples
-from ..protocol.frames import is_users, short_path
+from ..protocol.frames import OURS, is_users, short_path
 
 RATE = 250
 OPTIONS = ["--subprocesses", "--idle", "--nonblocking", "--full-filenames", "--format=speedscope"]
 _INLINE = {"<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>"}
-_OURS = re.compile(r"(torchpace/)?(bench|worker|protocol|_harness|compat|adapters|profiling)/")
 _WRAPPERS = re.compile(r"_?(wrapped_)?call_impl|inner|decorate_context")
 
 
@@ -34,7 +33,8 @@ class SourceFiles:
     def frame(self, name: str, file: str, line: int) -> Frame:
         name = name.rpartition(".")[2]  # py-spy has the class only from Python 3.11
         if not is_users(file):
-            return Frame(name, short_path(file, self.root), line)
+            ours = re.search(f"{OURS}.*", file)
+            return Frame(name, ours[0] if ours else short_path(file, self.root), line)
         lines, scopes = self._parsed(file)
         names = [scope for scope, first, last in scopes if first <= line <= last]
         if name in _INLINE:
@@ -144,7 +144,7 @@ def _is_ours(frame: Frame, name: str, module: str) -> bool:
 def _tidied(stack: Stack) -> Stack:
     if (waiting := _after(stack, "_try_get_data")) is not None:
         stack = (*stack[: -len(waiting) - 1], WAITING)
-    *outer, leaf = [one for one in stack if one.is_users or not _OURS.match(one.file)] or stack[-1:]
+    *outer, leaf = [one for one in stack if not re.match(OURS, one.file)] or stack[-1:]
     shown = (
         frame
         for frame in outer

@@ -10,8 +10,9 @@ from typing import Any, Literal
 
 from . import env_vars
 
+OURS = "torchpace/(bench|worker|protocol)/"
 _NOT_THE_USERS = re.compile(
-    r"^<|-packages/torch/|/torchpace/(bench|worker|protocol)/|asv_runner/"
+    rf"^<|-packages/torch/|/{OURS}|asv_runner/"
     r"|/python3[\d.t]+/(?!site-packages|dist-packages)"
 )
 
