@@ -34,6 +34,8 @@ def test_it_has_the_distributions_the_operators_and_the_flame_graph_as_text(page
     assert page.locator("circle").count() == 6 and page.locator("img, script").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert page.evaluate("document.querySelector('.summary').scrollWidth") <= 360
+    page.emulate_media(media="print")
+    expect(page.locator(".frame").first).to_have_css("print-color-adjust", "exact")
 
 
 @pytest.mark.slow

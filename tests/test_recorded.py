@@ -106,6 +106,13 @@ def test_memory_that_is_known_to_be_too_low_is_shown_as_a_bound(page, site, work
     assert ">65.5k" in workspace.asv("compare", "v2.4.1", "v2.9.1", "-m", SWEPT).out
 
 
+def test_a_count_that_is_known_to_be_inexact_is_not_shown_as_exact(page, site, workspace):
+    for machine, value in ((ZEN5, "about 577 operators"), (NEWEST, "566 operators")):
+        visit(page, site, f"machine={machine}&page=compare&q=transformer track_operators&a=v2.2.2")
+        assert lines(page, "tbody td")[1:3] == [value, "566 operators"]
+    assert "~577" in workspace.asv("compare", "v2.2.2", "v2.4.1", "-m", ZEN5).out
+
+
 def test_the_lstms_eager_forms_are_ranked_with_its_modes_and_all_have_a_first_call(page, site):
     visit(page, site, "page=modes&pass=inference")
     assert "not run" not in lines(page, "main")[0] and "Not paired" not in lines(page, "main")[0]

@@ -23,7 +23,9 @@ from .not_run import not_run
 from .unmeasured import unmeasured
 
 TO_FIRST_RESULT = ("import_suite", "import", "build", "first_call")
-ONLY_EXPLAINS = "a count of operators doesn't set the exit code, unless `thresholds` names it"
+ONLY_EXPLAINS = (
+    "a count of operators doesn't set the exit code, unless it has a threshold of its own"
+)
 GONE = "No longer measured, as {} lacks them: {}. If that is meant, leave them out with -b or -k."
 MOVED = 0.2
 """Of a check's change. If less than this is left in their sum, the time has only moved."""

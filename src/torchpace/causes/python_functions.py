@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -110,18 +110,22 @@ def _owner(stack: Stack) -> Frame:
 
 
 def _described(larger: Stacks, smaller: Stacks, delta: float) -> Function:
-    def most_grown(key: Callable[[Stack], Hashable]) -> tuple[Stack, float]:
+    def most_grown(key: Callable[[Stack], Hashable], among: Iterable[Stack]) -> tuple[Stack, float]:
         growth: dict[Hashable, float] = defaultdict(float)
         for sign, own in ((1, larger), (-1, smaller)):
             for stack, seconds in own.items():
                 growth[key(stack)] += sign * seconds
-        stack = max(larger, key=lambda stack: (growth[key(stack)], larger[stack]))
+        stack = max(among, key=lambda stack: (growth[key(stack)], larger[stack]))
         return stack, growth[key(stack)]
 
-    stack, _ = most_grown(lambda stack: _owner(stack).text or _owner(stack).line)
-    innermost, grown = most_grown(lambda stack: stack[-1][:2])
+    def line_of(stack: Stack) -> Hashable:
+        return _owner(stack).text or _owner(stack).line
+
+    stack, on_line = most_grown(line_of, larger)
+    from_line = (one for one in larger if line_of(one) == line_of(stack))
+    innermost, in_leaf = most_grown(lambda one: (line_of(one), one[-1][:2]), from_line)
     owner, leaf = _owner(stack), innermost[-1]
-    is_inside = leaf[:2] != owner[:2] and grown > abs(delta) / 2
+    is_inside = leaf[:2] != owner[:2] and in_leaf > on_line / 2
     return Function(
         name=owner.name,
         file=owner.file,

@@ -175,8 +175,8 @@ def _show(document: "Document", result: "Report | BisectReport", files: ReportFi
     if files.markdown:
         write_report(files.markdown, to_markdown(document))
     if files.html:
-        appendix = [provenance(result, sys.argv[1:]), *document.appendix]
-        write_report(files.html, to_page(replace(document, appendix=appendix)))
+        sections = [provenance(result, sys.argv[1:]), *document.sections]
+        write_report(files.html, to_page(replace(document, sections=sections)))
 
 
 @contextmanager

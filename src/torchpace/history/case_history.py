@@ -27,6 +27,7 @@ MOST_FOR_SEVEN_PAIRS = 100
 CORRECTION = 0.02
 """A repeat that moves a step by less leaves the ratios of other revisions as they are."""
 TOO_LOW = "too low: the freeing of the last step's gradients was counted against this one"
+INEXACT = "inexact: it varied by process, as operators within others were counted before torch 2.4"
 
 
 class Stored(NamedTuple):
@@ -76,6 +77,9 @@ def upgraded(case: Case, cell: Cell | None, note: CaseNote | None) -> Stored:
     counts_gradients = case.self_contained and ".track_memory_train_step(" in case.name
     if note and counts_gradients and GRADIENTS_COUNTED not in note.flags:
         scale, caveat = "less the gradients", TOO_LOW
+    counts_operators = case.self_contained and ".track_operators(" in case.name
+    if note and counts_operators and not note.measured_at and cell and cell.stats:
+        caveat = INEXACT
     return Stored(cell, note, scale, caveat, has_trimmed_turns)
 
 

@@ -18,6 +18,7 @@ from tabulate import tabulate
 from .._util.errors import TorchpaceError
 from .._util.text import plural
 from ..history.asv_files import NOT_RUN, Cell, machine_name
+from ..history.case_history import INEXACT, TOO_LOW
 from ..history.stored_comparisons import Row, compare_revisions
 from ..plan.selection import by_pattern, only_explains
 from ..protocol.cases import Case
@@ -28,6 +29,7 @@ ASV_FACTOR = 1.1
 MAX_NAMED = 5
 """Cases in a suggested command."""
 WORSE, BETTER = ("+", "!"), ("-", "*")
+CAVEAT_MARKS = {None: "", TOO_LOW: ">", INEXACT: "~"}
 SECTIONS = {
     "Benchmarks that have improved:": BETTER,
     "Benchmarks that have stayed the same:": (" ",),
@@ -85,7 +87,7 @@ class CompareTable:
             if row.difference:
                 _say(f"different: {row.case.name}: {row.difference}")
         for caveat in {one.caveat for line in lines for one in line.row.sides if one.caveat}:
-            _say(f"A value with > is {caveat}. `asv run` measures it again.")
+            _say(f"A value with {CAVEAT_MARKS[caveat]} is {caveat}. `asv run` measures it again.")
         if unchanged := sum(line.row.is_unchanged for line in lines):
             _say(f"{plural(unchanged, 'row')} unchanged, with one measurement for both revisions.")
         return {one.mark for one in lines if not only_explains(one.row.case, config.settings)}
@@ -204,7 +206,7 @@ def _cells(line: Line, machine: str | None) -> list[str]:
     if row.paired and row.case.metric.drifts and line.ratio and before.value and after.value:
         scale = line.ratio * before.value / after.value
     values = [value_with_error(before, unit), value_with_error(after, unit, scale)]
-    values = [f">{v}" if one.caveat else v for v, one in zip(values, row.sides, strict=True)]
+    values = [CAVEAT_MARKS[one.caveat] + v for v, one in zip(values, row.sides, strict=True)]
     ratio = "n/a" if line.ratio is None else f"{'~' if line.is_doubtful else ''}{line.ratio:.2f}"
     name = f"{row.case.name} [{machine}/{row.environment}]" if machine else row.case.name
     return [line.mark, *values, ratio, name]

@@ -61,7 +61,7 @@ class CommandProfiler(Profiler[Program]):
         if metric not in ("first_step", "wall_time", "cpu_time"):
             return Explanation(cause="not profiled: a profile shows the steps, or the whole run")
         if metric in WHOLE_RUN and self._change_in_steps() / (after - before) > MOSTLY:
-            return Explanation(cause="the steps, which `step_time` explains")
+            return Explanation(cause="the steps, which step_time explains")
         sums = {side: StackSamples() for side in self.sides}
         for side in (*self.sides, *reversed(self.sides)):
             first = steps_to_start(self._warm_ups[side].kind)

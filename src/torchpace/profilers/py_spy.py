@@ -144,7 +144,7 @@ def _is_ours(frame: Frame, name: str, module: str) -> bool:
 def _tidied(stack: Stack) -> Stack:
     if (waiting := _after(stack, "_try_get_data")) is not None:
         stack = (*stack[: -len(waiting) - 1], WAITING)
-    *outer, leaf = [one for one in stack if not re.match(OURS, one.file)] or stack[-1:]
+    *outer, leaf = _without_ours(stack) or stack[-1:]
     shown = (
         frame
         for frame in outer
@@ -152,3 +152,13 @@ def _tidied(stack: Stack) -> Stack:
         or not (_WRAPPERS.fullmatch(frame.name) or frame.file.startswith("<frozen importlib"))
     )
     return (*shown, leaf)
+
+
+def _without_ours(stack: Stack) -> list[Frame]:
+    """What we call in Python's library is ours too. What we call in torch may be the model."""
+    kept, is_ours = [], False
+    for frame in stack:
+        goes_on = is_ours and not (frame.is_users or frame.file.startswith("torch/"))
+        if not (is_ours := goes_on or bool(re.match(OURS, frame.file))):
+            kept.append(frame)
+    return kept

@@ -43,7 +43,7 @@ th, td { padding: .3rem .6rem; border-bottom: 1px solid var(--rule); text-align:
 .chart svg { display: block; width: 100%; height: 22px; overflow: visible }
 circle { fill: var(--better); opacity: .55 } line { stroke: currentColor; stroke-width: 2 }
 .more { fill: var(--worse) } .less { fill: var(--better) }
-.axis { display: flex; justify-content: space-between; flex-wrap: wrap; gap: 0 .5rem }
+.axis { display: flex; flex-wrap: wrap; gap: 0 .5rem } .axis :last-child { margin-left: auto }
 * { print-color-adjust: exact }
 @media (max-width: 45rem) {
   .summary thead { display: none } .summary :is(table, tbody) { display: block }

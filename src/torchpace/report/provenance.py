@@ -21,7 +21,7 @@ def provenance(result: Report | BisectReport, arguments: Sequence[str]) -> Secti
     lines.append(
         f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}, torchpace {version('torchpace')}"
     )
-    return Section("What was measured", [Items(lines)])
+    return Section(blocks=[Items(lines)])
 
 
 def _side(side: Revision) -> str:

@@ -136,7 +136,7 @@ def remarks(case: Comparison, says_difference: bool = True) -> list[str]:
     if case.output_differs and case.verdict != "failed" and says_difference:
         found.append(difference_line(case))
     if case.per_sample:
-        found.append("the ratio is for a sample, and `after` for as many samples as before")
+        found.append("the ratio is for a sample, and the time after for as many samples as before")
     if case.tokens_per_second:
         rates = (quantity(rate, PLAIN, digits_of(case)) for rate in case.tokens_per_second)
         found.append(f"{' to '.join(rates)} tokens a second")
