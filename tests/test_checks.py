@@ -17,6 +17,8 @@ from torchpace._util.errors import TorchpaceError
 from torchpace.actions.two_sides import ungate_shifted_start_up
 from torchpace.config.settings import parse_settings
 from torchpace.plan.check_choice import applies, threshold_of, usual_checks
+from torchpace.plan.planner import Planner
+from torchpace.plan.request import CommonOptions
 from torchpace.plan.selection import by_pattern, select
 from torchpace.protocol.cases import cases_of
 from torchpace.protocol.checks import CHECKS
@@ -239,6 +241,16 @@ def test_a_model_is_started_once_and_its_training_step_stands_for_both_its_halve
     assert "m.M.growth_gpu_train_step('net', 'cuda')" in names
     assert [name for name in names if "thread" in name] == ["m.M.threads_inference('net', 'cpu')"]
     assert not [name for name in names if "gpu" in name and "'cpu'" in name]
+
+
+def test_checks_that_are_selected_by_name_fit_the_chosen_device():
+    def selected(pattern, device):
+        planner = Planner(parse_settings({}), CommonOptions(bench=[pattern], device=device))
+        return {case.check.name for case in planner.select(models("time_inference"))}
+
+    assert selected("growth", "cuda") - selected("growth", "cpu") == {"growth_gpu"}
+    with pytest.raises(TorchpaceError, match="No selected check is made on cuda"):
+        selected("threads", "cuda")
 
 
 def test_a_threshold_for_a_model_leaves_the_wider_ones_of_its_checks():

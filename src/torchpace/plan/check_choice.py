@@ -22,10 +22,8 @@ def usual_checks(cases: Sequence[Case], has_gpu: bool, fallbacks: bool = False) 
     for case in timed:
         home, _, method = case.function.rpartition(".")
         in_step = case.self_contained and method in ("time_forward", "time_backward")
-        on_gpu = case.device != "cpu" if "device" in case.values else has_gpu
         for derived in (case_of(benchmark, case.params) for benchmark in checks_of(case.benchmark)):
             check = CHECKS[derived.benchmark[CHECK]]
-            fits = on_gpu if check.on_gpu else not (check.group == "threads" and on_gpu)
             if check.probe == "memory":
                 earlier = ["time_train_step"] if in_step else []
             elif method in START_UP_PASSES:
@@ -33,9 +31,17 @@ def usual_checks(cases: Sequence[Case], has_gpu: bool, fallbacks: bool = False) 
             else:
                 continue
             others = [f"{home}.{name}" for name in earlier if name in passes[home, case.params]]
-            if fits and (fallbacks or not others):
+            if fits_device(derived, has_gpu) and (fallbacks or not others):
                 found.append(replace(derived, benchmark={**derived.benchmark, UNLESS: others}))
     return [*found, *(case for one in checks_of_suite() if timed for case in cases_of(one))]
+
+
+def fits_device(case: Case, has_gpu: bool) -> bool:
+    """Some checks are only for a GPU, and one is only for the CPU."""
+    if not (check := case.check):
+        return True
+    on_gpu = case.device != "cpu" if "device" in case.values else has_gpu
+    return on_gpu if check.on_gpu else not (check.group == "threads" and on_gpu)
 
 
 def all_checks(benchmarks: Sequence[Benchmark], pattern: str) -> list[Case]:

@@ -15,7 +15,7 @@ from ..machine.gpus import gpu_facts
 from ..protocol.cases import Benchmark, Case, cases_of
 from ..protocol.checks import GROUPS, Group
 from ..stats.verdicts import DecisionRule
-from .check_choice import all_checks, threshold_of, usual_checks
+from .check_choice import all_checks, fits_device, threshold_of, usual_checks
 from .request import CommonOptions, parsed_option
 from .selection import BUILT_IN, by_pattern, matching, select, warn_if_many, with_value
 
@@ -67,6 +67,8 @@ class Planner:
                 anywhere += [c for c in cases if "device" not in c.values and c not in anywhere]
             others = [case for case in cases if case not in anywhere]
             cases = (with_value(others, "device", device) if others else []) + anywhere
+            if not (cases := [case for case in cases if fits_device(case, device != "cpu")]):
+                raise TorchpaceError(f"No selected check is made on {device}. Leave out --device.")
         if whole_suite and not self._is_typed:
             self._require_matches(benchmarks)
         directions = by_pattern(self.settings.higher_is_better, cases)
