@@ -70,7 +70,11 @@ class Stored(NamedTuple):
 def upgraded(case: Case, cell: Cell | None, note: CaseNote | None) -> Stored:
     """The one place that knows how earlier releases measured. Their files stay as they are."""
     scale, caveat, has_trimmed_turns = None, None, False
-    if note and note.method and case.metric.drifts:
+    if (
+        note
+        and note.method
+        and (case.metric.drifts or (case.check and case.check.is_resident_size))
+    ):
         scale = sys.intern(note.method.raw_scale)
     if note and note.paired and not note.method:
         has_trimmed_turns = case.timed or case.one_shot
@@ -296,7 +300,9 @@ class CaseHistory:
             rule = rule.with_floors(old.floor, new.floor)
             found = weighed(first, repeats, whole if has_ratio else None, rule, old.value)
         elif first:
-            is_exact = old.spread is None and new.spread is None
+            # Forks of one server may agree on their size to the byte, and another server's won't.
+            of_process = rule.is_check and rule.metric.kind == "memory"
+            is_exact = old.spread is None and new.spread is None and not of_process
             found = StepVerdict(**vars(first), confirmed=is_exact and first.verdict in CHANGED)
             widen(found, rule)
         else:

@@ -41,6 +41,10 @@ class Check:
     def of_suite(self) -> bool:
         return self.probe in ("import_suite", "import_torch")
 
+    @property
+    def is_resident_size(self) -> bool:
+        return self.group == "memory" and not self.on_gpu
+
 
 def _time(floor: float, least_threshold: float) -> Metric:
     return replace(TIME, floor=floor, least_threshold=least_threshold, in_mean=False)

@@ -77,7 +77,9 @@ class CheckSampler(Sampler[Workers]):
         return {
             case: Measurement(
                 sides=[samples(readings[side], case.check.name) for side in sides],
-                method=self.method("value", self.tuned),
+                method=self.method(
+                    "anonymous" if case.check.is_resident_size else "value", self.tuned
+                ),
                 seconds=seconds,
             )
             for case in cases

@@ -41,7 +41,7 @@ class Method(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     statistic: str
-    """`mean`, or `value` for a case that measures itself."""
+    """`mean`, `value` for a case that measures itself, or `anonymous` for resident memory."""
     turns: str | None = None
     """`short`, `sliced`, `long` or `apart`."""
     allocator: str

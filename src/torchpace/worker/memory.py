@@ -63,8 +63,21 @@ def resident_bytes(children: Iterable[int] = ()) -> int:
 
 def peak_bytes() -> int:
     """Unlike ru_maxrss, this starts anew in a fork. gVisor has only that."""
-    high = Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()
-    return 1024 * int(high[0] if high else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    return _status(b"VmHWM:") or 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def anonymous(size: int) -> int:
+    """A size of this process, less the pages of libraries and other files that it has mapped.
+
+    How many a fault maps depends on how the file came into the page cache. So a torch that was
+    just installed would seem to take tens of megabytes more.
+    """
+    return size - _status(b"RssFile:")
+
+
+def _status(key: bytes) -> int:
+    words = Path("/proc/self/status").read_bytes().partition(key)[2].split()
+    return 1024 * int(words[0]) if words else 0
 
 
 def new_tensor_bytes() -> int:

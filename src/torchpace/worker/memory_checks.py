@@ -68,7 +68,8 @@ class GrowthWatch:
         self._call, self._children = call, descendants()
         """Those that last, such as a loader's persistent workers, count too."""
         gc.collect(1)
-        self._start, self._early_peak = memory.usage(self._children), memory.peak_bytes()
+        self._early_peak = memory.anonymous(memory.peak_bytes())
+        self._start = memory.usage(self._children)
         self._began = time.process_time()
         self._emptied: list[Callable[[], None]] = []
         """Each takes from a cache what the calls have added."""
@@ -83,7 +84,7 @@ class GrowthWatch:
             gc.freeze()  # so that collecting and searching take no time
             rates, windows = self._follow_up(seconds, room)
             gc.unfreeze()
-        values = rates | {"resident_peak": memory.peak_bytes()}
+        values = rates | {"resident_peak": memory.anonymous(memory.peak_bytes())}
         told = {"floors": self._floors, "early_peak": self._early_peak, "windows": windows}
         return {"values": values, **told}
 

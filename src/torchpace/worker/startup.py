@@ -87,7 +87,7 @@ def start_up(cold: ColdCase, traced: bool) -> dict[str, Any]:
     parts = {"import": watch.parts() if traced else [], "build": building}
     gc.collect()
     layout.release_free_memory()
-    values["resident_built"] = memory.resident_bytes()
+    values["resident_built"] = memory.anonymous(memory.resident_bytes())
     values["gpu_built"] = accelerators.allocated_bytes()
     values["first_call"], parts["first_call"] = _timed(cold.first_call, traced)
     return {"values": values, "parts": parts}
