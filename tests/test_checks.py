@@ -179,6 +179,20 @@ def test_a_pattern_takes_checks_only_if_it_names_them_or_they_are_asked_for(chec
     assert OBJECTS in checked.cases("compare", "base", "-b", "Calls", "--checks", FAST, code=1)
 
 
+@pytest.mark.parametrize(
+    ("held", "verdict"),
+    [("mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)", "same"), ("file.read()", "slower")],
+)
+def test_resident_memory_leaves_out_mapped_files(checked, tmp_path, held, verdict):
+    (path := tmp_path / "library").write_bytes(b"1" * 60_000_000)
+    top = f"import mmap\nfile = open({str(path)!r}, 'rb')\nHELD = {held}"
+    checked.change(top=top, call="HELD[::4096]")
+    (case,) = checked.cases(
+        "compare", "base", "-b", "resident_peak", FAST, code=int(verdict == "slower")
+    ).values()
+    assert (case["verdict"], case["method"]["statistic"]) == (verdict, "anonymous")
+
+
 def test_the_checks_of_a_failed_case_are_left_out(checked):
     checked.change(call="raise ValueError")
     assert list(checked.cases("compare", "base", FAST, code=3)) == ["suite.Calls.time_call"]

@@ -7,6 +7,7 @@ import time
 from contextlib import closing, contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import requests
@@ -168,6 +169,19 @@ def test_a_full_disk_during_an_install_is_explained(tmp_path, monkeypatch):
     monkeypatch.setattr("torchpace.envs.installer.find_uv_bin", lambda: uv)
     with pytest.raises(BuildError, match=r"is full\. Free some space"):
         Installer(tmp_path / "downloads").install(tmp_path, ["x"])
+
+
+def test_installed_libraries_are_dropped_from_the_page_cache(tmp_path, monkeypatch):
+    (folder := tmp_path / "lib/python3.11/site-packages/torch/lib").mkdir(parents=True)
+    for name in ("libtorch.so", "libgomp.so.1", "notes.txt"):
+        (folder / name).touch()
+    dropped = []
+    monkeypatch.setattr("torchpace.envs.installer.find_uv_bin", lambda: "true")
+    monkeypatch.setattr(
+        "os.posix_fadvise", lambda file, *_: dropped.append(Path(f"/dev/fd/{file}").resolve().name)
+    )
+    Installer(tmp_path / "downloads").install(tmp_path / "bin" / "python", ["x"])
+    assert sorted(dropped) == ["libgomp.so.1", "libtorch.so"]
 
 
 def fill(path, size=100_000):

@@ -11,7 +11,7 @@ from torchpace.history.case_history import CaseHistory, RawValue, curve_of
 from torchpace.history.repeats import Repeat
 from torchpace.history.side_files import FollowUps, read_follow_ups
 from torchpace.protocol.cases import case_of
-from torchpace.protocol.metrics import MEMORY, TIME
+from torchpace.protocol.metrics import HELD, MEMORY, TIME
 from torchpace.stats.verdicts import DecisionRule, Interval
 
 pytestmark = pytest.mark.in_process
@@ -137,6 +137,13 @@ def test_values_that_are_known_to_be_wrong_get_no_ratio():
     }
     found = CaseHistory(raw).judge(("0", "1"), DecisionRule(0.05, 1, MEMORY))
     assert (found.verdict, found.ratio) == ("unsure", None)
+
+
+@pytest.mark.parametrize(("metric", "confirmed"), [(MEMORY, True), (HELD, False)])
+def test_the_size_of_a_process_is_not_exact_even_if_all_forks_agree(metric, confirmed):
+    raw = {name: RawValue(value, samples=[value]) for name, value in (("0", 3e8), ("1", 4e8))}
+    found = CaseHistory(raw).judge(("0", "1"), DecisionRule(0.05, 1, metric))
+    assert (found.verdict, found.confirmed) == ("slower", confirmed)
 
 
 VARYING = """

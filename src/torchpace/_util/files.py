@@ -21,6 +21,13 @@ PREFIX, LOCK_SUFFIX = "torchpace-", ".in-use"
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 
 
+def drop_from_page_cache(paths: Iterable[Path]) -> None:
+    for path in filter(Path.is_file, paths):
+        with path.open("rb") as file:
+            os.fdatasync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")

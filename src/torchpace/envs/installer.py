@@ -17,7 +17,7 @@ from pypi_simple import DistributionPackage
 from uv import find_uv_bin
 
 from .._util.errors import BuildError
-from .._util.files import TemporaryFolder
+from .._util.files import TemporaryFolder, drop_from_page_cache
 from .._util.masking import masked
 from .._util.tools import PYPI, default_index, is_same_index, pip_settings, run_tool
 from ..vcs.index import by_version, files_on
@@ -210,6 +210,9 @@ class Installer:
                 args.append("--compile-bytecode")
             args += [*self.indexes.arguments(source), *_backend(backend)]
             self._uv(*args, stdin="\n".join(lines))
+        # Fresh from being written, torch's libraries are mapped in larger pieces than once they
+        # have been read from disk, and a process's peak is up to a quarter higher.
+        drop_from_page_cache(python.parents[1].glob("lib/python*/site-packages/**/*.so*"))
 
     def uninstall(self, python: Path, names: Sequence[str]) -> None:
         self._uv("pip", "uninstall", "--python", str(python), *names)
