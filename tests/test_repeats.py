@@ -144,6 +144,7 @@ def test_the_size_of_a_process_is_not_exact_even_if_all_forks_agree(metric, conf
     raw = {name: RawValue(value, samples=[value]) for name, value in (("0", 3e8), ("1", 4e8))}
     found = CaseHistory(raw).judge(("0", "1"), DecisionRule(0.05, 1, metric))
     assert (found.verdict, found.confirmed) == ("slower", confirmed)
+    assert found.high / found.ratio == pytest.approx(1 if confirmed else 1.01)
 
 
 VARYING = """

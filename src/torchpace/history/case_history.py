@@ -300,9 +300,7 @@ class CaseHistory:
             rule = rule.with_floors(old.floor, new.floor)
             found = weighed(first, repeats, whole if has_ratio else None, rule, old.value)
         elif first:
-            # Forks of one server may agree on their size to the byte, and another server's won't.
-            of_process = rule.is_check and rule.metric.kind == "memory"
-            is_exact = old.spread is None and new.spread is None and not of_process
+            is_exact = old.spread is None and new.spread is None and not rule.metric.is_process_size
             found = StepVerdict(**vars(first), confirmed=is_exact and first.verdict in CHANGED)
             widen(found, rule)
         else:

@@ -17,6 +17,8 @@ from ..stats.verdicts import DecisionRule, Interval, Verdict
 SIZE_ERROR = 0.15
 """Of a change's logarithm. The work that a change adds feels the machine's load in another way
 than the rest does, so its share varies from one measurement to the next."""
+SERVER_ERROR = 1.01
+"""Forks of one server may agree on their size to the byte, and another server's differ by this."""
 DISAGREE = "its measurements disagree"
 OPPOSITE: dict[Verdict, Verdict] = {"slower": "faster", "faster": "slower"}
 
@@ -144,9 +146,12 @@ def _verdict(repeat: Repeat, rule: DecisionRule) -> Verdict:
 
 
 def widen(found: Judgement, rule: DecisionRule) -> None:
-    """By SIZE_ERROR, which takes no end of a change's interval past 1."""
-    is_rough = found.verdict in CHANGED and rule.metric.drifts
-    if is_rough and found.low and found.high and found.low < found.high:
+    """A change's interval, to hold another measurement. SIZE_ERROR takes no end past 1."""
+    if not (found.verdict in CHANGED and found.low and found.high):
+        return
+    if rule.metric.is_process_size:
+        found.low, found.high = found.low / SERVER_ERROR, found.high * SERVER_ERROR
+    elif rule.metric.drifts and found.low < found.high:
         ends = [
             end ** (1 + sign * SIZE_ERROR) for end in (found.low, found.high) for sign in (-1, 1)
         ]

@@ -31,6 +31,10 @@ class Metric:
         """Whether it follows the machine's speed, so that only paired values can be compared."""
         return self.kind in ("time", "rate", "scaling") or self.is_printed
 
+    @property
+    def is_process_size(self) -> bool:
+        return self.kind == "memory" and self.least_threshold is not None
+
 
 TIME = Metric(
     "seconds",
