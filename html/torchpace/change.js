@@ -55,8 +55,17 @@ function changeRow(scope, change) {
   return disclosure("change", one.name + revision.label, summary, () => changeBody(scope, one, change, revisions));
 }
 
+// One cause, such as a larger torch, moves a check in every model at once. Those share a row.
 function changeList(scope, changes, first = 10) {
-  return gradually(h("div"), changes, (change) => changeRow(scope, change), first, "change");
+  const groups = Map.groupBy(changes, (change) => {
+    const { check, kind } = scope.track.cases[change.case];
+    return check ? `${[kind === "memory" || check, change.before, change.after, wayOfChange(scope, change)]}` : change;
+  });
+  const rows = ([key, [change, ...others]]) => {
+    const list = () => gradually(h("div"), others, (other) => changeRow(scope, other), 10, "change");
+    return [changeRow(scope, change), ...(others.length ? [disclosure("plain.alike", key, `${plural(others.length, "more check")} like it, in the same step`, list)] : [])];
+  };
+  return gradually(h("div"), [...groups], rows, first, "row");
 }
 
 function changeBody(scope, one, change, revisions) {

@@ -26,7 +26,8 @@ function valueText(one, value) {
 
 // The one value that a case has on a revision, on every page.
 function valueAt(scope, one, at) {
-  return `${stateAt(scope.track, one, at).caveat ? "over " : ""}${valueText(one, one.values[at])}`;
+  const { caveat } = stateAt(scope.track, one, at);
+  return `${caveat ? (caveat.startsWith("too low") ? "over " : "about ") : ""}${valueText(one, one.values[at])}`;
 }
 
 function carriedText(scope, one, at) {
