@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from .._util.masking import masked
 from .._util.text import digest
 from ..config import Config
@@ -113,9 +115,9 @@ def relative_file(path: Path) -> Iterator[AddSeries]:
 
     It is written a series at a time, as a long history has a million points.
     """
-    with path.open("w") as file:
-        file.write(f'{{"format": {RELATIVE_FORMAT}, "series": [')
-        separator = ""
+    with path.open("wb") as file:
+        file.write(b'{"format":%d,"series":[' % RELATIVE_FORMAT)
+        separator, dump = b"", TypeAdapter(dict[str, Any]).dump_json
 
         def add(machine: MachineHistory, name: str, points: Mapping[str, RelativePoint]) -> None:
             nonlocal separator
@@ -125,8 +127,8 @@ def relative_file(path: Path) -> Iterator[AddSeries]:
                     for commit, (ratio, error, reference) in points.items()
                 ]
                 origin = {"machine": machine.machine, "environment": machine.environment}
-                file.write(separator + json.dumps({**origin, "name": name, "points": rows}))
-                separator = ", "
+                file.write(separator + dump({**origin, "name": name, "points": rows}))
+                separator = b","
 
         yield add
-        file.write("]}")
+        file.write(b"]}")

@@ -116,8 +116,8 @@ class RawValue(NamedTuple):
         return len(self.samples) == 1 and not self.caveat
 
 
-def _raw_value(case: Case, stored: Stored) -> RawValue:
-    cell, paired, metric = stored.cell, stored.paired, case.metric
+def _raw_value(case: Case, stored: Stored, paired: Paired | None) -> RawValue:
+    cell, metric = stored.cell, case.metric
     assert cell and cell.value is not None
     samples: Sequence[float] = ()
     if cell.stats is None:
@@ -183,12 +183,14 @@ class CaseHistory:
 
     def add(self, commit: str, case: Case, stored: Stored) -> None:
         """A revision that has a number. Call `restore_links` after the last."""
-        self.raw_values[commit] = _raw_value(case, stored)
+        note = stored.note if stored.measured else None
+        paired = note.paired if note else None
+        self.raw_values[commit] = _raw_value(case, stored, paired)
         if stored.carried_from:
             self.origins[commit] = sys.intern(stored.carried_from)
-        if stored.note and stored.measured:
-            self.add_levels(stored.note)
-        if paired := stored.paired:
+        if note:
+            self.add_levels(note)
+        if paired:
             for other in paired.output_differs:
                 self.output_differs[frozenset((commit, other))] = paired.differences.get(other)
 

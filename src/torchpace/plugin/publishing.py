@@ -52,6 +52,19 @@ def install() -> None:
     asv.plugins.github.Publish = SimpleNamespace(run=lambda conf: None)  # it is published by then
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A long history is millions of objects with no cycles, which the collector walks in vain."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+@_without_collecting()
 def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
     results_dir = Path(conf.results_dir)
     if not (any(result_paths(results_dir)) or StoredSweep.paths(results_dir)):
@@ -62,7 +75,6 @@ def publish(conf: Any, range_spec: Any = None, pull: bool = True) -> None:
         repo.pull()
     with (
         staged(Path(conf.html_dir), keep) as site,
-        _without_collecting(),
         ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _die_quietly) as process,
     ):
         graphs = process.submit(_publish_graphs, conf, site, range_spec)
@@ -122,18 +134,6 @@ def _publish_graphs(conf: Any, site: Path, range_spec: Any) -> Breaks:
     finally:
         log.flush()
     return _Breaks.found
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """A long history is millions of objects with no cycles, which the collector walks in vain."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _outline(conf: Any, repo: Any, machines: Sequence[MachineHistory], range_spec: Any) -> Outline:
