@@ -46,30 +46,34 @@ def relative_series(
     """`order` lists the revisions, oldest first. Those in no rotation get no point."""
     ties, pull = _equations(rotations, {name: i for i, name in enumerate(order)}, sizes or {})
     for new in sorted(ties, reverse=True):
-        total = sum(ties[new].values())
-        for old, weight in ties[new].items():
+        own = ties[new]
+        total = sum(own.values())
+        for old, weight in own.items():
             pull[old] += pull[new] * weight / total
-        for (one, its), (other, theirs) in combinations(sorted(ties[new].items()), 2):
-            ties[other][one] = ties[other].get(one, 0.0) + its * theirs / total
+            for older, its in own.items():
+                if older < old:
+                    ties[old][older] = ties[old].get(older, 0.0) + its * weight / total
 
     points: dict[str, RelativePoint] = {}
     levels: dict[int, float] = {}
-    covariance: dict[tuple[int, int], float] = {}
-    for new in sorted(ties):
-        if not (total := sum(ties[new].values())):
-            levels[new] = covariance[new, new] = 0.0
+    covariance: dict[int, dict[int, float]] = {}
+    for new, own in sorted(ties.items()):
+        row = covariance[new] = {}
+        if not (total := sum(own.values())):
+            levels[new] = row[new] = 0.0
             points[order[new]] = RelativePoint(1.0, 0.0, order[new])
             continue
-        shares = [(old, weight / total) for old, weight in ties[new].items()]
-        level, variance = pull[new] / total, 1 / total
-        for old, share in shares:  # Takahashi's recurrence for the entries of a sparse inverse
-            joint = sum([part * covariance[old, other] for other, part in shares])
-            covariance[new, old] = covariance[old, new] = joint
-            level += share * levels[old]
-            variance += share * joint
-        levels[new], covariance[new, new] = level, variance
-        reference = points[order[shares[0][0]]].reference
-        points[order[new]] = RelativePoint(math.exp(level), math.sqrt(variance), reference)
+        level, variance = pull[new], 1.0
+        for old, weight in own.items():  # Takahashi's recurrence for a sparse inverse's entries
+            known, joint = covariance[old], 0.0
+            for other, its in own.items():
+                joint += its * known[other]
+            row[old] = known[new] = joint / total
+            level += weight * levels[old]
+            variance += weight * row[old]
+        levels[new], row[new] = level / total, variance / total
+        reference = points[order[old]].reference
+        points[order[new]] = RelativePoint(math.exp(levels[new]), math.sqrt(row[new]), reference)
     return points
 
 

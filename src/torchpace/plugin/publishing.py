@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +20,7 @@ import asv.plugins.github
 from asv.benchmarks import Benchmarks
 from asv.commands.publish import Publish
 from asv.console import log
+from asv.graph import Graph
 from asv.plugins.github import GithubPages
 from asv.publishing import OutputPublisher
 from asv.repo import get_repo
@@ -125,6 +127,7 @@ def _die_quietly() -> None:
 
 def _publish_graphs(conf: Any, site: Path, range_spec: Any) -> Breaks:
     """In a process of its own, with its own copy of `conf`."""
+    Graph.get_data = cache(Graph.get_data)  # asv fills a graph, and then averages it three times
     conf.html_dir = str(site)
     conf.project_url, conf.show_commit_url = masked((conf.project_url, conf.show_commit_url))
     try:
