@@ -15,6 +15,7 @@ from scripts.figures.reproductions import SCRIPTS, claim
 from scripts.generators.findings import largest_lasting, recorded_findings
 from torchpace.causes import recorded
 from torchpace.dashboard.pages import STATIC
+from torchpace.history.case_history import INEXACT
 from torchpace.report.wording import remarks
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -65,11 +66,27 @@ def test_the_newest_record_has_few_unsure_steps_and_a_cause_for_each_slower_call
             .filter((at) => hasValue(one, at) && hasValue(one, at - 1))
             .map((at) => compared(track, one, at - 1, at).verdict));
     }""")
-    assert len(steps) > 700 and 0 < steps.count("unsure") <= 0.02 * len(steps)
+    assert len(steps) > 1900 and 0 < steps.count("unsure") <= 0.02 * len(steps)
     visit(page, site, "show=worse&evidence=confirmed&q=.time_")
-    for more in page.locator("button.more:visible").all():
-        more.click()
+    page.locator("#section-cases button.more").click()
     assert len(lines(page, "#section-cases .cause")) == int(lines(page, "h2")[0].split()[0]) > 20
+
+
+def test_a_check_that_changed_in_many_models_has_one_row_that_opens_into_the_others(page, site):
+    visit(page, site, "show=worse&at=2.2.2&q=resident")
+    assert lines(page, "h2")[0].startswith("16 regressions")
+    assert page.locator("#section-cases .change").count() == 1
+    page.get_by_text("15 more checks like it, in the same step").click()
+    page.locator(".alike button.more").click()
+    names = lines(page, "#section-cases .name b")
+    assert len(names) == len(set(names)) == 16
+
+
+def test_the_newest_record_has_a_sweep_and_leads_to_the_longer_one(page, site):
+    visit(page, site)
+    assert lines(page, ".finding .name b")[:2] == ["aten::sort", "aten::bernoulli_"]
+    page.get_by_role("link", name=f"{SWEPT} has 16 operator sweeps").click()
+    expect(page.locator("footer")).to_contain_text(f"Measured on {SWEPT}")
 
 
 def test_each_machine_has_its_own_verdict_on_a_release(page, site):
@@ -107,7 +124,7 @@ def test_memory_that_is_known_to_be_too_low_is_shown_as_a_bound(page, site, work
 
 
 def test_a_count_that_is_known_to_be_inexact_is_not_shown_as_exact(page, site, workspace):
-    for machine, value in ((ZEN5, "about 577 operators"), (NEWEST, "566 operators")):
+    for machine, value in ((ZEN5, f"about 577 operators {INEXACT}"), (NEWEST, "566 operators")):
         visit(page, site, f"machine={machine}&page=compare&q=transformer track_operators&a=v2.2.2")
         assert lines(page, "tbody td")[1:3] == [value, "566 operators"]
     assert "~577" in workspace.asv("compare", "v2.2.2", "v2.4.1", "-m", ZEN5).out
@@ -181,8 +198,8 @@ def test_the_search_finds_cases_and_operators_as_people_write_them(page, site, q
 
 
 def test_the_search_finds_every_operator_that_a_model_uses_and_points_to_other_machines(page, site):
-    visit(page, site, "q=torch.unique")
-    assert f"Operators on {SWEPT}" in lines(page, "#found")[0]
+    visit(page, site, f"machine={ZEN5}&q=torch.unique")
+    assert f"Operators on {NEWEST}" in lines(page, "#found")[0]
     missed = """machine => {
         const used = new Set(Object.values(scopeOf({ machine }).swept.uses).flatMap(Object.keys));
         const finds = (q) => scopeOf({ machine, q }).search.operators().includes(q);
