@@ -73,13 +73,53 @@ def test_the_newest_record_has_few_unsure_steps_and_a_cause_for_each_slower_call
 
 
 def test_a_check_that_changed_in_many_models_has_one_row_that_opens_into_the_others(page, site):
-    visit(page, site, "show=worse&at=2.2.2&q=resident")
+    visit(page, site, "show=worse&b=v2.2.2&q=resident")
     assert lines(page, "h2")[0].startswith("16 regressions")
     assert page.locator("#section-cases .change").count() == 1
     page.get_by_text("15 more checks like it, in the same step").click()
     page.locator(".alike button.more").click()
     names = lines(page, "#section-cases .name b")
     assert len(names) == len(set(names)) == 16
+
+
+def test_checks_that_share_a_row_have_the_same_evidence(page, site):
+    visit(page, site, "show=worse&a=v2.2.2&b=v2.4.1&q=resident")
+    assert sorted(lines(page, ".change .tag:nth-child(2)")) == ["not confirmed", "✓ confirmed"]
+
+
+@pytest.mark.parametrize(
+    ("query", "least"),
+    [("cudnn first_call_inference", "50.0 ms"), ("diffusion_unet threads", "15%")],
+)
+def test_a_check_that_moved_and_is_the_same_says_from_where_it_counts(page, site, query, least):
+    visit(page, site, f"page=compare&a=v2.0.1&b=v2.2.2&q={query}")
+    assert lines(page, "#section-others tbody td")[3].endswith(f"a change counts from {least}")
+
+
+def test_the_band_of_memory_is_about_as_narrow_as_its_interval_against_the_first(page, site):
+    name = "fields.Fields.resident_built_inference('dlrm', 'cpu', 'eager', 'small', 'fp32')"
+    visit(page, site, f"page=case&case={name}")
+    value, low, high = map(int, re.findall(r"(\d+) MB", lines(page, "figcaption")[0]))
+    assert 0.97 * value < low <= value <= high < 1.03 * value
+
+
+def test_a_search_for_leaks_finds_the_checks_of_growth(page, site):
+    visit(page, site, "page=compare&q=leak")
+    assert "Of 93 cases: 93 the same" in lines(page, ".answer")[0]
+
+
+@pytest.mark.parametrize("choices", ["", "&a=v2.7.0", "&pass=backward"])
+@pytest.mark.parametrize("name", ["aten::sort", "aten::bmm", "functional.dropout"])
+def test_an_operators_page_has_the_findings_that_its_row_counts(page, site, name, choices):
+    visit(page, site, f"page=history&q={name}{choices}")
+    link = page.locator("#section-operators").get_by_role("link", name=name, exact=True)
+    count = int(link.locator("xpath=ancestor::tr/td[3]").inner_text() or 0)
+    link.click()
+    expect(page.locator("h1")).to_have_text(name)
+    page.evaluate("document.querySelector('#section-findings button.more:not([hidden])')?.click()")
+    assert page.locator(".finding").count() == count
+    assert (name, choices) != ("aten::sort", "") or count == 13
+    assert choices != "&a=v2.7.0" or not any("v2.2.2" in tags for tags in lines(page, ".tags"))
 
 
 def test_the_newest_record_has_a_sweep_and_leads_to_the_longer_one(page, site):

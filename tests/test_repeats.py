@@ -147,6 +147,12 @@ def test_the_size_of_a_process_is_not_exact_even_if_all_forks_agree(metric, conf
     assert found.high / found.ratio == pytest.approx(1 if confirmed else 1.01)
 
 
+def test_nor_is_it_exact_where_it_grew_by_less_than_its_floor():
+    raw = {name: RawValue(value, samples=[value]) for name, value in (("0", 2e8), ("1", 2.15e8))}
+    found = CaseHistory(raw).judge(("0", "1"), DecisionRule(0.05, 1, HELD))
+    assert (found.verdict, found.high) == ("same", pytest.approx(1.075 * 1.01))
+
+
 VARYING = """
 import os, random, toy
 from pathlib import Path

@@ -13,6 +13,20 @@ function summedUp(finding) {
   return { ...finding, size, now, nowSince, fate, undoneAt: now ? null : nowSince };
 }
 
+// Gives what changed through an operator or in its own calls, between From and To. A search leads
+// to an operator, and hides nothing of it.
+function changesByOperator(scope) {
+  const { findings, changes, spans } = scopeOf({ ...scope.choices, q: "" });
+  const cases = findings.filter((one) => spans(one.after)).flatMap((finding) =>
+    finding.cases.flatMap((one) => [...new Set([finding.cause, one.operator ?? finding.cause].map(operatorKey))].map((key) => ({ key, finding, one }))));
+  const parts = changes.filter((one) => spans(one.after)).flatMap((change) => blamed(change).map((operator) => ({ key: operatorKey(operator.name), change, operator })));
+  const [casesOf, partsOf] = [cases, parts].map((all) => Map.groupBy(all, ({ key }) => key));
+  return (name) => {
+    const own = Map.groupBy(casesOf.get(operatorKey(name)) ?? [], ({ finding }) => finding);
+    return { findings: bySize([...own].map(([finding, some]) => summedUp({ ...finding, cases: some.map(({ one }) => one) }))), parts: partsOf.get(operatorKey(name)) ?? [] };
+  };
+}
+
 // The part of a swept case's change that a move between two revisions brings, as an absolute
 // logarithm: what is left of it by `to`, less what only takes back other changes since `from`.
 function caseBrings({ left, net }, [from, to]) {

@@ -86,13 +86,11 @@ function familySpeeds(scope) {
 }
 
 function operatorTable(scope) {
-  const findings = Map.groupBy(scope.findings.filter((one) => scope.spans(one.after)), (one) => operatorKey(one.cause));
-  const through = scope.changes.filter((change) => scope.spans(change.after)).flatMap((change) => blamed(change).map(({ name }) => ({ name, model: scope.track.cases[change.case].model })));
-  const felt = Map.groupBy(through, ({ name }) => operatorKey(name));
+  const changesOf = changesByOperator(scope);
   const rows = scope.search.operators().map((name) => {
-    const [own, models] = [findings, felt].map((byName) => byName.get(operatorKey(name)) ?? []);
-    const [worst] = bySize(own.filter((one) => one.size > 0 && !isGone(scope, one) && !isMostlyGone(one)));
-    return { name, worst, size: worst?.size ?? 0, count: own.length, models: [...new Set(models.map(({ model }) => model))] };
+    const { findings, parts } = changesOf(name);
+    const worst = findings.find((one) => one.size > 0 && !isGone(scope, one) && !isMostlyGone(one));
+    return { name, worst, size: worst?.size ?? 0, count: findings.length, models: [...new Set(parts.map(({ change }) => scope.track.cases[change.case].model))] };
   });
   const cells = ({ name, worst, count, models }) => [
     h("span.name", operatorLink(name)),

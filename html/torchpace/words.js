@@ -47,7 +47,10 @@ function verdictTexts(one, found) {
   if (!CHANGED.includes(verdict)) {
     const upright = one.kind === "scaling" ? reversed(found) : found;
     const [figure, range] = low ? ratioParts(upright) : [ratio && factor(upright.ratio)];
-    return [verdict, [figure && (range ? `${figure} (${range})` : figure), found.reason].filter(Boolean).join(": ")];
+    const isLarge = verdict === "same" && ratio && Math.abs(size) > Math.log1p(SITE.threshold);
+    const least = Math.abs(size) > Math.log1p(one.threshold) ? valueText(one, one.floor) : `${digits(100 * one.threshold)}%`;
+    const reason = isLarge ? `a change counts from ${least}` : found.reason;
+    return [verdict, [figure && (range ? `${figure} (${range})` : figure), reason].filter(Boolean).join(": ")];
   }
   const text = ratio ? amount(one, size) : KINDS[one.kind][size > 0 ? "more" : "less"];
   const range = low && ratioParts(size > 0 ? found : reversed(found))[1];

@@ -305,6 +305,7 @@ def _facets(case: Case, modules: Collection[str]) -> dict[str, Any]:
         "mode": params.get("mode") or params.get("jit"),
         "pass": params.get("pass") or (found[0] if found else usual),
         "unit": case.metric.unit,
+        "floor": case.metric.floor,
         "kind": case.metric.kind,
         "higherIsBetter": case.metric.higher_is_better,
         "isSpeed": case.metric.in_mean,

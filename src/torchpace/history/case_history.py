@@ -19,7 +19,7 @@ from ..stats.samples import Measurement, Method, SideSamples
 from ..stats.verdicts import CHECKPOINTS, DecisionRule, Interval
 from .asv_files import Cell, ResultFile
 from .relative_series import RelativePoint, Rotation, freedom_of, relative_series
-from .repeats import Repeat, StepVerdict, interval_of, pooled, weighed, widen
+from .repeats import SIZE_ERROR, Repeat, StepVerdict, interval_of, pooled, weighed, widen
 from .side_files import CaseNote, FollowUps, Notes, Paired, Step
 
 MOST_FOR_SEVEN_PAIRS = 100
@@ -170,6 +170,8 @@ class CaseHistory:
     """By a commit whose value was carried over, the one that was measured."""
     repeats: dict[Step, list[Repeat]] = field(default_factory=dict)
     """By two commits that were measured, in both orders."""
+    drifts: bool = True
+    """Whether its values feel the machine's load, as times do and memory doesn't."""
 
     @classmethod
     def of(cls, case: Case, stored: Mapping[str, Stored]) -> "CaseHistory":
@@ -201,6 +203,7 @@ class CaseHistory:
         """Before any verdict. A repeat of other code, or older than their results, is left out."""
         if found is None:
             return
+        self.drifts = case.metric.drifts
         version = case_version(case.benchmark.get("version"), case.params)
         for step, repeats in found.repeats.items():
             before, after = self.as_measured(step)
@@ -304,7 +307,8 @@ class CaseHistory:
         elif first:
             is_exact = old.spread is None and new.spread is None and not rule.metric.is_process_size
             found = StepVerdict(**vars(first), confirmed=is_exact and first.verdict in CHANGED)
-            widen(found, rule)
+            if not self.is_unchanged(step):
+                widen(found, rule)
         else:
             return None
         if found.verdict == "faster" and not rule.metric.is_score and self.difference(step):
@@ -331,9 +335,8 @@ class CaseHistory:
     def _series(
         self, rotations: Iterable[Rotation], order: Sequence[str]
     ) -> dict[str, RelativePoint]:
-        return relative_series(
-            rotations, order, {step: one[1] for step, one in self._sizes.items()}
-        )
+        sizes = {step: one[1] for step, one in self._sizes.items()}
+        return relative_series(rotations, order, sizes, SIZE_ERROR if self.drifts else 0.0)
 
     def needs_links(self, step: Step) -> bool:
         """Whether other revisions have a say. Repeats may have corrected a step between the two."""

@@ -17,7 +17,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..stats.verdicts import SERVER_BIAS
-from .repeats import SIZE_ERROR
 
 Rotation = Mapping[str, Sequence[float]]
 """From a revision to the levels of its processes."""
@@ -41,10 +40,17 @@ class RelativePoint(NamedTuple):
 
 
 def relative_series(
-    rotations: Iterable[Rotation], order: Sequence[str], sizes: Sizes | None = None
+    rotations: Iterable[Rotation],
+    order: Sequence[str],
+    sizes: Sizes | None = None,
+    size_error: float = 0.0,
 ) -> dict[str, RelativePoint]:
-    """`order` lists the revisions, oldest first. Those in no rotation get no point."""
-    ties, pull = _equations(rotations, {name: i for i, name in enumerate(order)}, sizes or {})
+    """`order` lists the revisions, oldest first. Those in no rotation get no point.
+
+    `size_error` is the share of its size by which a step may differ in another measurement.
+    """
+    places = {name: i for i, name in enumerate(order)}
+    ties, pull = _equations(rotations, places, sizes or {}, size_error)
     for new in sorted(ties, reverse=True):
         own = ties[new]
         total = sum(own.values())
@@ -83,12 +89,12 @@ def freedom_of(rotation: Rotation) -> int:
 
 
 def _equations(
-    rotations: Iterable[Rotation], places: Mapping[str, int], sizes: Sizes
+    rotations: Iterable[Rotation], places: Mapping[str, int], sizes: Sizes, size_error: float
 ) -> tuple[Ties, dict[int, float]]:
     ties: Ties = defaultdict(dict)
     pull: dict[int, float] = defaultdict(float)
     # What `sizes` correct then comes off the large ties, and moves no small step beside them.
-    edges = list(_edges(rotations, places, SIZE_ERROR if sizes else 0.0))
+    edges = list(_edges(rotations, places, size_error if sizes else 0.0))
     for (before, after), size in sizes.items():
         if places.get(before, math.inf) < places.get(after, -1):
             edges.append((places[before], places[after], size, (MIN_ERROR / 4) ** -2))

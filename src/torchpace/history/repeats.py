@@ -146,12 +146,12 @@ def _verdict(repeat: Repeat, rule: DecisionRule) -> Verdict:
 
 
 def widen(found: Judgement, rule: DecisionRule) -> None:
-    """A change's interval, to hold another measurement. SIZE_ERROR takes no end past 1."""
-    if not (found.verdict in CHANGED and found.low and found.high):
+    """An interval, to hold another measurement. SIZE_ERROR takes no end of a change past 1."""
+    if not (found.low and found.high):
         return
     if rule.metric.is_process_size:
         found.low, found.high = found.low / SERVER_ERROR, found.high * SERVER_ERROR
-    elif rule.metric.drifts and found.low < found.high:
+    elif found.verdict in CHANGED and rule.metric.drifts and found.low < found.high:
         ends = [
             end ** (1 + sign * SIZE_ERROR) for end in (found.low, found.high) for sign in (-1, 1)
         ]

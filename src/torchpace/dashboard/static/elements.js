@@ -102,7 +102,7 @@ function operatorLink(name, where = {}) {
 function sourceLink(scope, before, after) {
   const [older, newer] = [before, after].map((at) => scope.track.revisions[at]);
   const link = (href, text) => h("a", { href, rel: "noreferrer" }, text);
-  if (!(SITE.upstream && older)) return SITE.commitUrl && link(SITE.commitUrl + newer.commit, "The commit");
+  if (!(SITE.upstream && older)) return SITE.commitUrl && link(SITE.commitUrl + newer.commit, newer.parent === older?.commit ? "The commit" : `The last commit, ${newer.label}`);
   const ends = [older, newer].map((one) => encodeURIComponent(one.upstream ?? one.label));
   return link(`${SITE.upstream}/compare/${ends.join("...")}`, `Upstream changes, ${older.label} to ${newer.label}`);
 }

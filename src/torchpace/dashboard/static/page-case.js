@@ -72,11 +72,10 @@ function operatorPage(scope) {
   if (!SITE.tracks.some((track) => scopeOf({ machine: track.machine, env: track.environment }).search.operators().some(isIt))) {
     return [h("h1", "No such operator"), h("p.empty", `No sweep or profile has ${name || "an operator without a name"}.`)];
   }
-  const own = (finding) => summedUp({ ...finding, cases: finding.cases.filter((one) => isIt(finding.cause) || isIt(one.operator)) });
-  const findings = bySize(scope.swept.findings.map(own).filter(Boolean));
-  const changes = scope.line.changes.filter((change) => blamed(change).some((operator) => isIt(operator.name)) && verdictOn(scope, change));
-  const cells = (change) => {
-    const [one, operator] = [scope.track.cases[change.case], blamed(change).find((other) => isIt(other.name))];
+  const { findings, parts } = changesByOperator(scope)(name);
+  const changes = parts.map((part) => ({ ...part, found: verdictOn(scope, part.change) }));
+  const cells = ({ change, operator }) => {
+    const one = scope.track.cases[change.case];
     const part = [`${digits(100 * operator.share, 2)}% of it`, h("small", `${signedSeconds(operator.delta_seconds)} a call, ${operator.change}`)];
     return [caseLink(scope, one), [verdictMark(scope, one, change.before, change.after, true), h("small", whenText(scope, change))], part];
   };
@@ -84,7 +83,7 @@ function operatorPage(scope) {
   const noUsers = isProfiled ? "No stored model spends 0.5% of its time in it. An operator that only calls others has no time of its own." : "Which models use it is not known here, as they are profiled with a sweep.";
   return [
     h("h1", name),
-    !findings.length && !changes.length && h("p.empty", `On ${scope.track.machine} no change is put down to it.`),
+    !findings.length && !changes.length && h("p.empty", `On ${scope.track.machine} no change${["a", "b", "device", "mode", "pass"].some((key) => scope.choices[key]) ? " that the filters leave" : ""} is put down to it.`),
     findings.length > 0 && section("findings", "By itself", findingList(scope, findings)),
     sweepsElsewhere(scope),
     changes.length > 0 && section("changes", "Cases that changed through it", stackedTable(["Case", "The case's change", "The operator's part"], bySize(changes), cells, 8, "case")),

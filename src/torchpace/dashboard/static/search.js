@@ -28,7 +28,7 @@ function searchOf(query = "", track, swept, changesOf) {
   const isLayer = (one) => words.length === 1 && plain(one.model) === words[0] && swept.operators.some((name) => searchWord(name) === words[0]);
   const related = new Set(track.cases.filter(isLayer).flatMap(blamedIn));
   const scripted = (one) => (/^(legacy|simple|profiling|freeze)/.test(one.mode) || /^jit/.test(one.model) ? "scripted TorchScript" : "");
-  const textOf = (one) => [one.name, titleOf(one), one.check, scripted(one)].join(" ");
+  const textOf = (one) => [one.name, titleOf(one), one.check, one.kind === "growth" ? "leaks" : "", scripted(one)].join(" ");
   return {
     words,
     matches,
@@ -58,7 +58,7 @@ function searchHits(scope) {
     const where = own === scope ? {} : { machine: own.track.machine, env: own.track.environment };
     const more = find(own).length - MOST_HITS;
     const links = find(own).slice(0, MOST_HITS).map((one) => link(own, one, where));
-    return h("p.links", h("b", own === scope ? title : `${title} on ${own.track.machine}`), links, more > 0 && h("a", { href: pageAddress("history", where) }, `${NUMBER.format(more)} more`));
+    return h("p.links", h("b", own === scope ? title : `${title} on ${own.track.machine}`), links, more > 0 && h("a", { href: pageAddress("history", where) }, `${NUMBER.format(more)} more, in History`));
   };
   const nearest = (names, text) => names.toSorted((one, other) => plain(text(one)).length - plain(text(other)).length);
   const cases = (own) => [...own.measured].sort((one, other) => own.search.names(other) - own.search.names(one) || Boolean(one.check) - Boolean(other.check));
