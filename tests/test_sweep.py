@@ -182,7 +182,10 @@ def test_the_page_says_what_an_upgrade_brings_and_what_was_mended_on_the_way(swe
     assert "undoes v2" in lines(page, ".tags")[1]
     page.locator(".finding summary").first.click()
     expect(page.locator(".finding code")).to_contain_text("torchpace explain v3 v4 -b")
-    page.get_by_role("link", name="All about op3").click()
+    page.get_by_role("link", name="More about op3").click()
+    expect(page.locator("h1")).to_have_text("op3")
+    expect(page.locator(".finding")).to_have_count(1)
+    page.get_by_label("From").select_option("The first")
     expect(page.locator(".finding")).to_have_count(2)
 
 

@@ -72,7 +72,7 @@ function findingBody(scope, finding) {
     h("p.hint", INSTALL),
     h(
       "p.links",
-      chosen().page !== "operator" && h("a", { href: pageAddress("operator", { operator: finding.cause }) }, `All about ${finding.cause}`),
+      chosen().page !== "operator" && h("a", { href: pageAddress("operator", { operator: finding.cause }) }, `More about ${finding.cause}`),
       sourceLink(scope, finding.before, finding.after),
     ),
   ];
