@@ -59,7 +59,7 @@ function changeRow(scope, change) {
 function changeList(scope, changes, first = 10) {
   const groups = Map.groupBy(changes, (change) => {
     const { check, kind } = scope.track.cases[change.case];
-    return check ? `${[kind === "memory" || check, change.before, change.after, wayOfChange(scope, change), evidenceOf(change.found)[0]]}` : change;
+    return check ? `${[kind === "memory" || check, change.before, change.after, wayOfChange(scope, change), evidenceOf(verdictOn(scope, change))[0]]}` : change;
   });
   const rows = ([key, [change, ...others]]) => {
     const list = () => gradually(h("div"), others, (other) => changeRow(scope, other), 10, "change");

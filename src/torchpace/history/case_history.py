@@ -185,13 +185,12 @@ class CaseHistory:
 
     def add(self, commit: str, case: Case, stored: Stored) -> None:
         """A revision that has a number. Call `restore_links` after the last."""
-        note = stored.note if stored.measured else None
-        paired = note.paired if note else None
+        paired = stored.paired
         self.raw_values[commit] = _raw_value(case, stored, paired)
         if stored.carried_from:
             self.origins[commit] = sys.intern(stored.carried_from)
-        if note:
-            self.add_levels(note)
+        if stored.note and stored.measured:
+            self.add_levels(stored.note)
         if paired:
             for other in paired.output_differs:
                 self.output_differs[frozenset((commit, other))] = paired.differences.get(other)
